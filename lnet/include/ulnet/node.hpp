@@ -1,0 +1,107 @@
+// A node is one LNet instance: interfaces, portals and workers. A process may hold any number.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <ulnet/driver.hpp>
+#include <ulnet/statistics.hpp>
+#include <ulnet/worker.hpp>
+
+namespace ulnet {
+
+namespace core {
+class Node;
+}
+
+enum class LogLevel : std::uint8_t { debug, info, warning, error };
+
+enum class WaitMode : std::uint8_t {
+  adaptive,  // Poll while traffic flows, yielding to other threads, then sleep.
+  busy,      // Never sleep.
+  sleep,     // Sleep as soon as a turn finds nothing.
+};
+
+struct NodeOptions {
+  std::vector<std::shared_ptr<lnd::Driver>> drivers{};
+  unsigned workers = 1;     // 1 to 64.
+  bool own_threads = true;  // Off: the application drives each worker.
+  WaitMode wait = WaitMode::adaptive;
+  std::vector<unsigned> cpus{};  // Worker i's thread is pinned to cpus[i % size].
+  // Called from any of the node's threads, possibly at once. It must not call the node.
+  std::function<void(LogLevel, std::string_view)> log{};
+};
+
+struct InterfaceConfig {
+  Nid nid{};
+  std::string device{};  // "eth0". Empty: the one that has the NID's address.
+  // `credits`, `peer_credits`, `peer_buffer_credits`, `peer_timeout` and the driver's own.
+  std::map<std::string, std::string> tunables{};
+};
+
+struct PingOptions {
+  Duration timeout = std::chrono::seconds{1};
+  Nid source{};
+};
+
+struct PingReply {
+  struct Interface {
+    Nid nid;
+    bool up = false;
+  };
+  Nid primary_nid;
+  std::uint32_t pid = 0;
+  bool multi_rail = false;
+  bool router = false;
+  std::vector<Interface> interfaces;  // Without 0@lo.
+};
+
+// Any thread may call a node. Calls marked "blocks" need the workers to turn: from a handler they
+// fail with `busy`; on a thread that drives a worker they drive it meanwhile.
+class Node {
+ public:
+  // The new node has the interface 0@lo.
+  static Result<std::unique_ptr<Node>> create(NodeOptions options);
+
+  // Ends every operation with `shut_down` and releases every buffer, so handlers must outlive
+  // this. With `own_threads` off, stop driving first; the last events run on the calling thread.
+  ~Node();
+
+  // The interface is listening when this returns.
+  Result<void> add_interface(const InterfaceConfig& config);
+  // Blocks. Messages that were using the interface fail, or move to another.
+  Result<void> remove_interface(const Nid& nid);
+  // Without 0@lo. The first is the primary NID.
+  std::vector<Nid> nids() const;
+
+  unsigned worker_count() const;
+  Worker& worker(unsigned index = 0);
+
+  // On a lazy portal a PUT that matches nothing waits, unread, for a buffer. Clearing the mark
+  // drops those that wait.
+  Result<void> set_lazy(std::uint32_t portal, bool lazy);
+
+  // From the pool, which grows on demand. Page-aligned from 4096 bytes up; not zeroed.
+  Result<RegisteredMemory> allocate(std::size_t size_bytes);
+  // Pins the application's memory, which must be writable and may not overlap a registration.
+  Result<RegisteredMemory> register_memory(void* data, std::size_t size_bytes);
+  // Device memory, which the CPU never touches; only RDMA interfaces can carry it.
+  Result<RegisteredMemory> register_dmabuf(int fd, std::uint64_t offset, std::size_t size_bytes);
+
+  // Blocks. Asks a node for its interfaces.
+  Result<PingReply> ping(const ProcessId& target, const PingOptions& options = {});
+
+  Statistics statistics() const;
+
+ private:
+  friend class core::Node;
+  explicit Node(std::unique_ptr<core::Node> core);
+  std::unique_ptr<core::Node> core_;
+};
+
+}  // namespace ulnet

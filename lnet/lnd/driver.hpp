@@ -1,0 +1,85 @@
+// The control path between the core and a driver (an LND).
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <ulnet/node.hpp>
+
+#include "lnet/lnd/endpoint.hpp"
+#include "lnet/lnd/tunables.hpp"
+
+namespace ulnet::lnd {
+
+// Memory that the node has registered. Regions do not overlap.
+struct Region {
+  std::byte* data = nullptr;  // For a dmabuf, addresses that stand for it and cannot be touched.
+  std::size_t size = 0;
+  int dmabuf_fd = -1;
+  std::uint64_t dmabuf_offset = 0;
+};
+
+// What an interface may ask of its node, from any thread, for as long as it exists.
+class InterfaceHost {
+ public:
+  virtual unsigned worker_count() const = 0;
+  // The worker whose endpoint gets every send to this peer; give it the peer's connections.
+  virtual unsigned worker_of(const ProcessId& peer) const = 0;
+  // Makes that worker call poll() soon, even if it is asleep or about to be.
+  virtual void wake(unsigned worker) = 0;
+  virtual void link_changed(bool up) = 0;
+  // Warnings and errors are rate-limited by the node.
+  virtual void log(LogLevel level, std::string_view text) = 0;
+
+ protected:
+  ~InterfaceHost() = default;
+};
+
+struct InterfaceSetup {
+  Nid nid;
+  std::string device;  // May be empty.
+  Tunables tunables;
+  InterfaceHost& host;
+};
+
+// One local NID. Any thread may call it, and it is destroyed after its endpoints.
+class Interface {
+ public:
+  virtual ~Interface() = default;
+
+  // Once for each worker, on its thread, in its next turn: a connection may be accepted sooner.
+  virtual Result<std::unique_ptr<Endpoint>> open_endpoint(unsigned worker, Host& host) = 0;
+
+  // A region is added before any send or receive uses it, and removed after the last has ended.
+  virtual Result<void> add_region(const Region& /*region*/) { return {}; }
+  virtual void remove_region(const Region& /*region*/) {}
+  virtual bool carries_device_memory() const { return false; }
+  // Of the device; -1 if unknown.
+  virtual int numa_node() const { return -1; }
+
+  // Takes new values, which differ only in tunables declared live.
+  virtual void retune(const Tunables& /*tunables*/) {}
+  // Fills in counters, summed over the workers, and properties. Every driver counts
+  // `payload_bytes_copied`: the bytes of outgoing payload that its own code copied.
+  virtual void report(InterfaceStatistics& statistics) const = 0;
+};
+
+// One driver object may serve any number of interfaces and nodes.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  virtual NetType net_type() const = 0;
+  // Declaring `peer_credits` or `credits` here changes their default or range.
+  virtual std::span<const Tunable> tunables() const = 0;
+  virtual Result<std::unique_ptr<Interface>> open(const InterfaceSetup& setup) = 0;
+};
+
+// A driver module exports `extern "C" ulnet::lnd::Driver* ulnet_make_driver()`. It stays loaded.
+Result<std::shared_ptr<Driver>> load_driver(const std::string& path);
+
+}  // namespace ulnet::lnd

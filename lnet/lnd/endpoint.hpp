@@ -1,0 +1,140 @@
+// The data path between the core and a driver: one Endpoint and one Host for each interface and
+// worker. Every call of both is on that worker's thread. The core never calls an endpoint from
+// inside a Host call, and an endpoint may call its host from inside any of its own calls.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include <ulnet/portals.hpp>
+
+#include "lnet/lnd/payload.hpp"
+#include "lnet/wire/header.hpp"
+
+namespace ulnet::lnd {
+
+// Whose fault a failure is. It moves health values, and decides on a resend.
+enum class Health : std::uint8_t {
+  ok,
+  local_interrupt,
+  local_dropped,
+  local_aborted,
+  local_no_route,
+  local_timeout,
+  local_error,
+  remote_dropped,
+  remote_error,
+  remote_timeout,
+  network_timeout,
+};
+
+struct Outcome {
+  Errc status = Errc::ok;
+  Health health = Health::ok;
+  // A failure before any byte could leave: sending again cannot make a duplicate.
+  bool never_left = false;
+  // A GET that the driver answered itself, by filling the sink with so many bytes.
+  bool replied = false;
+  std::uint32_t reply_bytes = 0;
+};
+
+// The core owns it. It and its memory stay valid from Endpoint::send() to Host::sent().
+struct Send {
+  wire::Header header;
+  ProcessId next_hop;
+  // PUT, REPLY: the data. GET: the sink if the driver may fill it directly, else empty. It may
+  // only if the next hop is the destination, and must then hold the send until it knows the
+  // answer. Otherwise a GET completes when its header has left, and a REPLY arrives by itself.
+  Payload payload;
+  bool exact_size = false;  // GET: the reply is known to fill the sink.
+
+  // The driver's, while it has the send.
+  Send* next = nullptr;
+  std::uint64_t scratch[4];
+};
+
+// The core owns it. It stays valid from Host::arrived() to Host::received().
+struct Receive {
+  // Where the first payload.size() bytes go; the driver discards the rest. For a direct GET, the
+  // data to write to the peer's sink.
+  Payload payload;
+  std::uint64_t scratch[2];  // The driver's.
+};
+
+struct Verdict {
+  enum Kind : std::uint8_t {
+    place,           // Move the payload, then call Host::received().
+    hold,            // Keep the payload unread until Endpoint::resume().
+    drop,            // Discard the payload. There is no Receive.
+    protocol_error,  // Close the connections to this peer. The core has logged why.
+  };
+  Kind kind = drop;
+  Receive* receive = nullptr;
+};
+
+class Host {
+ public:
+  // A header that decoded without error. `direct_get` marks a GET that carries its sink, and that
+  // the driver answers itself; it is never held.
+  virtual Verdict arrived(const wire::Header& header, const ProcessId& last_hop,
+                          bool direct_get = false) = 0;
+  // Exactly once for each `place` or `hold`, when no device can touch the memory any more. A
+  // failure may be reported for a held message too; resume() then never comes.
+  virtual void received(Receive& receive, Errc status) = 0;
+  // Exactly once for each send, when no device can touch the memory any more.
+  virtual void sent(Send& send, const Outcome& outcome) = 0;
+
+  // The last connection to a peer is gone, or none could be made: answers to completed sends
+  // will not come. Call it after delivering all that had arrived, and failing what was queued.
+  // `why` is a sentence for whoever asks about the failure.
+  virtual void peer_lost(const ProcessId& peer, Errc status, std::string_view why) = 0;
+  // The peer's transport has acknowledged nothing for about 1.5 s though there was data for it. A
+  // peer whose application is only slow does not count. Repeat it about each second while it
+  // lasts. If there is another path the core calls disconnect(); if not, keep trying.
+  virtual void peer_stalled(const ProcessId& peer) = 0;
+
+ protected:
+  ~Host() = default;
+};
+
+struct Wait {
+  bool busy = false;                      // There is work; do not sleep.
+  TimePoint deadline = TimePoint::max();  // Call poll() by then.
+};
+
+// Made on the worker's thread. It may be destroyed, after close(), on another one once that
+// thread has stopped driving.
+class Endpoint {
+ public:
+  virtual ~Endpoint() = default;
+
+  // Only queues. The core has taken the send's credits, and limits its time through abort().
+  virtual void send(Send& send) = 0;
+  // Hands what is queued to the kernel or device. Called after each batch of sends, and after
+  // each poll() that returned true.
+  virtual void flush(TimePoint now) = 0;
+  // Does what can be done without blocking, a bounded amount. Returns whether anything happened.
+  virtual bool poll(TimePoint now) = 0;
+  // Goes on with a held message as if the verdict had been `place`, perhaps with no payload.
+  virtual void resume(Receive& receive) = 0;
+  // Completes the send soon, with `cancelled` if it has not left. One that is under way may be
+  // left to finish, unless `expired`: then its connection is closed, if nothing less stops it.
+  virtual void abort(Send& send, bool expired) = 0;
+
+  // A response from this peer is overdue. Unless it has just been heard, send something that its
+  // transport must acknowledge, so that a dead path shows. Never connects.
+  virtual void probe(const ProcessId& peer) = 0;
+  // Drops the peer's connections, fails its messages with network_timeout and calls peer_lost().
+  virtual void disconnect(const ProcessId& peer) = 0;
+
+  // Before the worker sleeps until wait_fd() is readable or the deadline. The next call is poll().
+  virtual Wait prepare_wait(TimePoint now) = 0;
+  // The same for the endpoint's whole life; -1 if it has none.
+  virtual int wait_fd() const = 0;
+
+  // Ends every send and receive before it returns, with network_down and local_aborted. It may be
+  // called on the thread that destroys the endpoint. No other call follows.
+  virtual void close() = 0;
+};
+
+}  // namespace ulnet::lnd

@@ -1,0 +1,132 @@
+#include "lnet/wire/ping_buffer.hpp"
+
+#include <algorithm>
+
+#include "lnet/base/bytes.hpp"
+#include "lnet/base/format.hpp"
+
+namespace ulnet::wire {
+namespace {
+
+constexpr std::uint32_t ping_magic = 0x70696e67;
+
+struct RawPingEntry {
+  le64 nid;
+  le32 status, total_bytes;
+};
+
+struct RawPingHead {
+  le32 magic, features, pid, small_entries;
+  RawPingEntry loopback;  // Its status is the sequence number.
+
+  bool swapped() const { return magic != ping_magic; }
+};
+static_assert(sizeof(RawPingEntry) == 16 && sizeof(RawPingHead) == 32);
+
+constexpr std::size_t large_entry_bytes(std::size_t nid_size) { return (12 + nid_size + 3) & ~3U; }
+
+// Appends the entries with large NIDs. One too long for any NID that we know is skipped.
+Result<void> decode_large_entries(std::span<const std::byte> bytes, bool swapped,
+                                  std::vector<PingBuffer::Entry>& entries) {
+  while (!bytes.empty()) {
+    const std::size_t nid_size = bytes.size() > 4 ? std::to_integer<std::size_t>(bytes[4]) : 0;
+    if (large_entry_bytes(nid_size) > bytes.size()) {
+      return fail(Errc::protocol_error, "the ping buffer ends inside an entry");
+    }
+    Nid::Bytes raw{};
+    std::memcpy(raw.data(), bytes.data() + 4, std::min(raw.size(), 8 + nid_size));
+    if (const auto nid = Nid::from_bytes(raw)) {
+      entries.push_back({*nid, NiStatus{load<le32>(bytes).get(swapped)}});
+    }
+    bytes = bytes.subspan(large_entry_bytes(nid_size));
+  }
+  return {};
+}
+
+}  // namespace
+
+std::vector<std::byte> encode_ping_buffer(const PingBuffer& buffer) {
+  std::vector<std::byte> bytes(ping_buffer_capacity(buffer.entries.size()));
+  std::size_t end = sizeof(RawPingHead);
+  std::uint32_t small_entries = 1;
+  for (const auto& entry : buffer.entries) {
+    if (entry.nid.is_large()) continue;
+    store(bytes, RawPingEntry{entry.nid.nid4(), static_cast<std::uint32_t>(entry.status), 0}, end);
+    end += sizeof(RawPingEntry);
+    ++small_entries;
+  }
+  auto features =
+      buffer.features & ~(ping_feature::large_addresses | ping_feature::primary_is_large);
+  for (const auto& entry : buffer.entries) {
+    if (!entry.nid.is_large()) continue;
+    features |= ping_feature::large_addresses;
+    if (&entry == buffer.entries.data()) features |= ping_feature::primary_is_large;
+    store<le32>(bytes, static_cast<std::uint32_t>(entry.status), end);
+    store(bytes, entry.nid.bytes(), end + 4);
+    end += large_entry_bytes(entry.nid.bytes()[0]);
+  }
+  const auto total =
+      static_cast<std::uint32_t>((features & ping_feature::large_addresses) != 0 ? end : 0);
+  store(bytes, RawPingHead{ping_magic,
+                           features,
+                           buffer.pid,
+                           small_entries,
+                           {Nid::loopback().nid4(), buffer.sequence, total}});
+  bytes.resize(end);
+  return bytes;
+}
+
+Result<std::size_t> ping_buffer_length(std::span<const std::byte> bytes) {
+  if (bytes.size() < sizeof(RawPingHead)) {
+    return fail(Errc::protocol_error, "a ping buffer of {} bytes is too short", bytes.size());
+  }
+  const auto head = load<RawPingHead>(bytes);
+  const bool swapped = head.swapped();
+  if (head.magic.get(swapped) != ping_magic) {
+    return fail(Errc::protocol_error, "the ping buffer has magic {:#x}", head.magic.get(false));
+  }
+  const std::size_t small_bytes = 16 + std::size_t{16} * head.small_entries.get(swapped);
+  const std::size_t length = (head.features.get(swapped) & ping_feature::large_addresses) != 0
+                                 ? head.loopback.total_bytes.get(swapped) & ~3U
+                                 : small_bytes;
+  if (small_bytes < sizeof head || length < small_bytes ||
+      head.loopback.nid.get(swapped) != Nid::loopback().nid4() ||
+      (head.features.get(swapped) & ping_feature::ni_status) == 0) {
+    return fail(Errc::protocol_error, "the ping buffer does not start as one must");
+  }
+  return length;
+}
+
+Result<PingBuffer> decode_ping_buffer(std::span<const std::byte> bytes, std::size_t max_entries) {
+  const auto length = ping_buffer_length(bytes);
+  if (!length) return length.error();
+  const auto too_many = [&] {
+    return fail(Errc::too_large, "the ping buffer lists more than {} interfaces", max_entries);
+  };
+  if (*length > ping_buffer_capacity(max_entries)) return too_many();
+  if (*length > bytes.size()) {
+    return fail(Errc::truncated, "got {} of the ping buffer's {} bytes", bytes.size(), *length);
+  }
+  const auto head = load<RawPingHead>(bytes);
+  const bool swapped = head.swapped();
+  PingBuffer buffer{head.features.get(swapped), head.pid.get(swapped),
+                    head.loopback.status.get(swapped)};
+  std::size_t at = sizeof head;
+  for (std::uint32_t i = 1; i < head.small_entries.get(swapped); ++i, at += sizeof(RawPingEntry)) {
+    const auto raw = load<RawPingEntry>(bytes, at);
+    buffer.entries.push_back(
+        {Nid::from_nid4(raw.nid.get(swapped)), NiStatus{raw.status.get(swapped)}});
+  }
+  auto& entries = buffer.entries;
+  const auto small_count = entries.size();
+  auto large = decode_large_entries(bytes.subspan(at, *length - at), swapped, entries);
+  if (!large) return large.error();
+  if (entries.size() > max_entries) return too_many();
+  if (buffer.has(ping_feature::primary_is_large) && entries.size() > small_count) {
+    const auto primary = entries.begin() + static_cast<std::ptrdiff_t>(small_count);
+    std::rotate(entries.begin(), primary, primary + 1);
+  }
+  return buffer;
+}
+
+}  // namespace ulnet::wire

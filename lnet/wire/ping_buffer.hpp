@@ -1,0 +1,54 @@
+// The ping buffer: the list of its interfaces that a node shows in a ping reply or a push.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <ulnet/nid.hpp>
+
+namespace ulnet::wire {
+
+inline constexpr std::uint32_t ping_portal = 0;
+inline constexpr std::uint64_t ping_match_bits = std::uint64_t{1} << 63;
+
+namespace ping_feature {
+inline constexpr std::uint32_t ni_status = 0x02;
+inline constexpr std::uint32_t routing_disabled = 0x04;
+inline constexpr std::uint32_t multi_rail = 0x08;
+inline constexpr std::uint32_t discovery = 0x10;
+inline constexpr std::uint32_t large_addresses = 0x20;
+inline constexpr std::uint32_t primary_is_large = 0x40;
+}  // namespace ping_feature
+
+enum class NiStatus : std::uint32_t { invalid = 0, up = 0x15aac0de, down = 0xdeadface };
+
+struct PingBuffer {
+  struct Entry {
+    Nid nid;
+    NiStatus status = NiStatus::up;
+    friend bool operator==(const Entry&, const Entry&) = default;
+  };
+
+  std::uint32_t features = ping_feature::ni_status;  // The encoder sets the two "large" bits.
+  std::uint32_t pid = lustre_pid;
+  std::uint32_t sequence = 1;
+  std::vector<Entry> entries{};  // The primary NID first; without 0@lo.
+
+  bool has(std::uint32_t feature) const { return (features & feature) != 0; }
+  friend bool operator==(const PingBuffer&, const PingBuffer&) = default;
+};
+
+// The most that a buffer of so many entries can take.
+constexpr std::size_t ping_buffer_capacity(std::size_t entries) { return 32 + 24 * entries; }
+
+std::vector<std::byte> encode_ping_buffer(const PingBuffer& buffer);
+
+// The length of the whole buffer, from its first 32 bytes.
+Result<std::size_t> ping_buffer_length(std::span<const std::byte> bytes);
+
+// Takes either byte order. Fails with `truncated` if the bytes are only the start of a buffer.
+Result<PingBuffer> decode_ping_buffer(std::span<const std::byte> bytes, std::size_t max_entries);
+
+}  // namespace ulnet::wire
