@@ -75,10 +75,11 @@ fetch_kernel() {
 build_initramfs() {
   local release=$1 scratch=$2 busybox modules module count=100
   busybox=$(command -v busybox)
-  ldd "$busybox" &>/dev/null &&
-    cannot_start "$busybox is not static; install the package busybox-static"
   rm -rf "$scratch" && mkdir -p "$scratch"/root/{bin,modules}
   cp "$busybox" "$scratch/root/bin/busybox"
+  # Debian has a static busybox and a dynamic one; either will do.
+  { ldd "$busybox" 2>/dev/null || true; } | { grep -o '/[^ ]*' || true; } |
+    xargs -r cp -L --parents -t "$scratch/root"
   install -m 755 "$lab_dir/init" "$scratch/root/init"
 
   modules=$(modprobe -C /dev/null -d "$kernel_dir" -S "$release" --show-depends -a \
