@@ -1,0 +1,50 @@
+# shellcheck shell=bash disable=SC2034 # The scripts that source this file use the lists.
+# What scripts/test, scripts/demo and .ci/run share: Debian's packages, and the build.
+
+build_packages=(g++ ccache cmake ninja-build pkg-config catch2 libboost1.81-dev libboost-json1.81-dev
+  libcli11-dev libfmt-dev libspdlog-dev libyaml-cpp-dev liburing-dev libibverbs-dev librdmacm-dev
+  ibverbs-providers iproute2)
+lab_packages=(qemu-system-x86 cpio kmod)
+# Installing one busybox would remove the other.
+command -v busybox >/dev/null || lab_packages+=(busybox-static)
+test_packages=(rdmacm-utils tshark nftables)
+
+readonly status_no_guest=125
+
+heading() { printf '\n== %s\n' "$*"; }
+
+# Installs those of the packages that are missing, and asks for root only then.
+install_packages() {
+  local package
+  local -a missing=() as_root=(env)
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian, so nothing is installed. Debian 12's names for what is needed: $*"
+    return
+  fi
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  heading "Installing with apt-get: ${missing[*]}"
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "That needs root, and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+    as_root=(sudo env)
+  fi
+  "${as_root[@]}" apt-get -qq update &&
+    "${as_root[@]}" DEBIAN_FRONTEND=noninteractive \
+      apt-get -qq install --no-install-recommends --no-remove -o Dpkg::Use-Pty=0 "${missing[@]}"
+}
+
+# build PRESET [TARGET]...
+build() {
+  local preset=$1
+  shift
+  heading "Building ${*:-everything} (preset $preset)"
+  cmake --preset "$preset" --log-level=WARNING
+  cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target "$@"}
+}
