@@ -1,0 +1,4 @@
+# What a node needs to take part in a selftest.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp wire/*.cpp measure/*.cpp load/*.cpp node/*.cpp)
+add_library(ulnet_selftest STATIC ${sources})
+target_link_libraries(ulnet_selftest PUBLIC ulnet_core)
