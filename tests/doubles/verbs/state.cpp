@@ -1,0 +1,45 @@
+#include "state.hpp"
+
+#include <chrono>
+
+namespace verbs_double {
+
+void record_violation(std::string text) {
+  constexpr size_t most_kept = 100;
+  if (state->violations.size() < most_kept) state->violations.push_back(std::move(text));
+}
+
+void DataPathLock::enter(std::atomic<int>* callers) {
+  callers_ = callers;
+  const bool shared = callers != nullptr && callers->fetch_add(1, std::memory_order_relaxed) != 0;
+  state_mutex.lock();
+  if (shared) violation("two threads are in one thread domain or single-threaded queue at once");
+}
+
+void DataPathLock::leave() {
+  if (callers_ != nullptr) callers_->fetch_sub(1, std::memory_order_relaxed);
+  state_mutex.unlock();
+}
+
+Pinned::~Pinned() { state->locked_bytes -= bytes_; }
+
+bool Pinned::charge(size_t bytes) {
+  if (state->locked_bytes + bytes > state->memlock_limit) return false;
+  state->locked_bytes += bytes;
+  bytes_ += bytes;
+  return true;
+}
+
+int busy(const char* call, const char* users) {
+  violation("{}: still in use by {}", call, users);
+  return EBUSY;
+}
+
+void await_acknowledgements(Lock& lock, const int& unacknowledged, const char* call) {
+  constexpr std::chrono::seconds patience{10};
+  if (!event_acknowledged.wait_for(lock, patience, [&] { return unacknowledged <= 0; })) {
+    violation("{}: would block for good on {} unacknowledged events", call, unacknowledged);
+  }
+}
+
+}  // namespace verbs_double
