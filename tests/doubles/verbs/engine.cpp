@@ -75,7 +75,7 @@ Outcome write_remote(Qp& qp, const Wqe& wqe, Qp& target) {
   std::byte* to = translate_remote_write(target, wqe.key, wqe.address, wqe.size_bytes);
   if (to == nullptr || (target.attributes.qp_access_flags & IBV_ACCESS_REMOTE_WRITE) == 0) {
     violation("RDMA WRITE: key {:#x} gives no access to these {} bytes", wqe.key, wqe.size_bytes);
-    raise_event(target, IBV_EVENT_QP_ACCESS_ERR);
+    if (!target.adapter->profile.soft_roce_quirks) raise_event(target, IBV_EVENT_QP_ACCESS_ERR);
     enter_error_state(target);
     return IBV_WC_REM_ACCESS_ERR;
   }
@@ -122,7 +122,8 @@ void deliver(Qp& qp, const Wqe& wqe, Qp& target, uint64_t wr_id, std::span<const
   *entry = {good_completion(target, wr_id, IBV_WC_RECV), nullptr, 0, nullptr};
   entry->wc.byte_len = wqe.size_bytes;
   if (wqe.opcode == IBV_WR_SEND_WITH_INV) {
-    entry->wc.wc_flags = IBV_WC_WITH_INV;
+    entry->wc.wc_flags =
+        target.adapter->profile.soft_roce_quirks ? IBV_WC_IP_CSUM_OK : IBV_WC_WITH_INV;
     entry->wc.invalidated_rkey = wqe.key;
   }
   ++target.adapter->counters.received;
@@ -244,7 +245,7 @@ void enter_error_state(Qp& qp) {
   if (std::exchange(qp.state, IBV_QPS_ERR) == IBV_QPS_ERR) return;
   execute_sends(qp);
   flush_receives(qp);
-  if (qp.srq != nullptr && qp.adapter->profile.last_wqe_event) {
+  if (qp.srq != nullptr && !qp.adapter->profile.soft_roce_quirks) {
     raise_event(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
   }
 }

@@ -27,7 +27,7 @@ Profile Profile::rxe() {
           .max_inline_bytes = 512,
           .max_queue_wrs = 1048576,
           .max_cq_entries = 32767,
-          .last_wqe_event = false,
+          .soft_roce_quirks = true,
           .pins_queues = false,
           .work_request_api = Support::broken,
           .extended_polling = Support::broken};

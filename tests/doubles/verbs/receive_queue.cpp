@@ -37,7 +37,7 @@ int post_receive(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** refused) {
     return EINVAL;
   }
   const int error = post_buffers(qp.receives, qp.adapter->counters, request, refused);
-  if (qp.state == IBV_QPS_ERR) flush_receives(qp);
+  if (qp.state == IBV_QPS_ERR && !qp.adapter->profile.soft_roce_quirks) flush_receives(qp);
   return error;
 }
 

@@ -33,7 +33,9 @@ struct Profile {
   bool advertises_windows = true;
   bool send_with_invalidate = true;
   bool shared_receive_queue = true;
-  bool last_wqe_event = true;
+  // As Soft-RoCE in Linux 6.1: no event for a queue pair's error or its last request, no flush of a
+  // receive posted after the error, and the kernel's bit in place of IBV_WC_WITH_INV.
+  bool soft_roce_quirks = false;
   bool thread_domains = false;
   bool dmabuf = false;
   bool mlx5dv = false;
