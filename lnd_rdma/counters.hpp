@@ -1,0 +1,43 @@
+// The driver's counters; docs/rdma.md says what each counts.
+#pragma once
+
+#include <ulnet/statistics.hpp>
+
+#include "lnet/base/counter.hpp"
+
+// clang-format off
+#define ULNET_RDMA_COUNTERS(X)                                                                   \
+  X(sends_inline) X(sends_chain) X(sends_copy) X(sends_rdma) X(sends_header_only)                \
+  X(payload_bytes_copied) X(inline_work_requests) X(compact_frames_sent)                         \
+  X(work_requests) X(doorbells) X(signalled_sends) X(completions) X(completion_polls)            \
+  X(receives) X(receive_posts) X(compact_frames_received) X(scatter_eligible_receives)           \
+  X(copies_forced) X(copies_small) X(copies_unregistered) X(copies_too_many_fragments)           \
+  X(inline_too_large) X(rdma_writes) X(source_bounces) X(source_registrations)                   \
+  X(sink_windows) X(sink_registrations) X(sink_plain_keys) X(sink_bounces_unregistered)          \
+  X(sink_bounces_scattered) X(sink_bytes_copied) X(window_shortages) X(staging_waits)            \
+  X(registration_failures) X(device_memory_refusals) X(invalidations_local)                      \
+  X(invalidations_remote) X(sends_with_invalidate) X(messages_held) X(noops_sent)                \
+  X(keepalives_sent) X(probes_sent) X(credit_waits) X(send_queue_waits) X(connections_dialled)   \
+  X(connections_accepted) X(connections_closed) X(connections_extended) X(connect_failures)      \
+  X(connect_retries) X(rejects_sent) X(rejects_received) X(connection_races) X(protocol_errors)  \
+  X(completion_errors) X(timeouts) X(async_events) X(port_downs) X(device_resets)                \
+  X(receive_buffer_bytes)
+// clang-format on
+
+namespace ulnet::rdma {
+
+// Each thread writes its own. Only the sum means anything, since one thread may subtract from a
+// level what another has added.
+struct alignas(64) Tally {
+#define ULNET_RDMA_DECLARE(name) Counter name;
+  ULNET_RDMA_COUNTERS(ULNET_RDMA_DECLARE)
+#undef ULNET_RDMA_DECLARE
+
+  void add_to(Counters& sum) const {
+#define ULNET_RDMA_ADD(name) sum[#name] += (name).get();
+    ULNET_RDMA_COUNTERS(ULNET_RDMA_ADD)
+#undef ULNET_RDMA_ADD
+  }
+};
+
+}  // namespace ulnet::rdma

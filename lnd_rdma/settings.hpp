@@ -1,0 +1,59 @@
+// An interface's tunables, checked against each other and typed.
+#pragma once
+
+#include <netinet/in.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "lnet/base/counter.hpp"
+#include "lnet/lnd/driver.hpp"
+
+namespace ulnet::rdma {
+
+inline constexpr unsigned max_batch = 64;  // Of work requests in a post, or completions in a poll.
+inline constexpr unsigned max_gather_entries = 32;
+
+enum class SendPath : std::uint8_t { automatic, inlined, chain, copy };
+enum class SinkKey : std::uint8_t { window, transfer, plain };
+
+std::span<const lnd::Tunable> declared_tunables();
+
+struct Settings {
+  static Result<Settings> from(const lnd::InterfaceSetup& setup);
+
+  in_addr address{};
+  std::uint16_t service = 0;
+  bool listen = false, use_privileged_port = false, require_privileged_port = false;
+  unsigned peer_credits = 0, peer_credits_hiw = 0, conns_per_peer = 0;
+  Duration timeout{}, keepalive{};
+  std::uint8_t retry_count = 0, rnr_retry_count = 0, min_rnr_timer = 0;
+  std::optional<unsigned> ack_timeout, tos, max_inline;
+  unsigned send_sge = 0;
+  SinkKey sink_key = SinkKey::window;
+  bool expose_gaps = false;
+  std::size_t staging_bytes = 0;
+  bool extensions = false, remote_invalidation = false, compact_frames = false;
+  bool scatter_to_cqe = false, scatter_unsignalled = false;
+  unsigned cqe_bytes = 0;
+  unsigned repost_batch = 0, srq_depth = 0;
+  bool shared_receive_queue = false, thread_domains = false, extended_verbs = false;
+};
+
+// Those that change while workers read them.
+struct LiveSettings {
+  void update(const lnd::Tunables& tunables);
+  unsigned inline_threshold_or(unsigned automatic) const {
+    const int threshold = inline_threshold.get();
+    return threshold < 0 ? automatic : static_cast<unsigned>(threshold);
+  }
+
+  Published<SendPath> send_path;
+  Published<int> inline_threshold;  // Negative for `auto`.
+  Published<unsigned> chain_threshold, chain_fragment_threshold, register_threshold;
+  Published<unsigned> signal_interval, doorbell_batch, poll_batch;
+};
+
+}  // namespace ulnet::rdma

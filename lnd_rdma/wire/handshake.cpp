@@ -1,0 +1,213 @@
+#include "lnd_rdma/wire/handshake.hpp"
+
+#include <algorithm>
+
+#include "lnet/base/format.hpp"
+
+namespace ulnet::rdma {
+namespace {
+
+constexpr std::uint32_t hello_bytes = 56;
+constexpr std::uint8_t offer_mark = 0x55;  // In the credits byte, which a kernel never reads here.
+constexpr std::uint32_t generic_lnet_magic = 0x45726963;
+constexpr std::uint16_t min_queue_depth = 2;
+constexpr unsigned max_races = 20;
+
+struct RawLimits {
+  le16 queue_depth, max_fragments;
+  le32 frame_bytes;
+
+  Limits get(bool swapped) const { return {queue_depth.get(swapped), max_fragments.get(swapped)}; }
+};
+static_assert(common_bytes + sizeof(RawLimits) == hello_bytes);
+
+struct RawReject {
+  le32 magic;
+  le16 version;
+  RejectReason reason;
+  std::uint8_t zero;
+  le64 incarnation;
+  RawLimits limits;
+};
+static_assert(sizeof(RawReject) == 24);
+
+bool usable(const Limits& limits) {
+  return limits.queue_depth >= min_queue_depth && limits.max_fragments != 0;
+}
+
+}  // namespace
+
+std::vector<std::byte> encode_hello(const Hello& hello) {
+  const std::uint32_t size = hello_bytes + (hello.answer ? extension_block_bytes : 0);
+  std::vector<std::byte> bytes(size);
+  encode_common(bytes,
+                {hello.type, hello.offer ? offer_mark : std::uint8_t{0}, size, hello.envelope});
+  store(bytes, RawLimits{hello.limits.queue_depth, hello.limits.max_fragments, hello.frame_bytes},
+        common_bytes);
+  if (hello.answer) encode_extension(std::span{bytes}.subspan(hello_bytes), *hello.answer);
+  return bytes;
+}
+
+Fault decode_hello(Bytes bytes, Hello& hello) {
+  Common common;
+  if (const Fault fault = decode_common(bytes, common)) return fault;
+  if (common.size_bytes < hello_bytes) return "a handshake that is too short";
+  if (Nid::from_nid4(common.envelope.source_nid).is_any()) return "the wildcard as its NID";
+  const auto raw = load<RawLimits>(bytes, common_bytes);
+  hello = {common.type, common.envelope, raw.get(common.swapped),
+           raw.frame_bytes.get(common.swapped)};
+  if (common.type == FrameType::connection_request) {
+    hello.offer = common.credits == offer_mark;
+  } else {
+    hello.answer = decode_extension(bytes.first(common.size_bytes).subspan(hello_bytes));
+  }
+  return nullptr;
+}
+
+std::vector<std::byte> encode_reject(const Reject& reject) {
+  std::vector<std::byte> bytes(sizeof(RawReject));
+  store(bytes,
+        RawReject{protocol_magic,
+                  reject.version,
+                  reject.reason,
+                  0,
+                  reject.incarnation,
+                  {reject.limits.queue_depth, reject.limits.max_fragments, max_frame_bytes}});
+  return bytes;
+}
+
+std::optional<Reject> decode_reject(Bytes bytes) {
+  if (bytes.size() < sizeof(RawReject)) return std::nullopt;
+  const auto raw = load<RawReject>(bytes);
+  for (const bool swapped : {false, true}) {
+    const std::uint32_t magic = raw.magic.get(swapped);
+    if (magic != protocol_magic && magic != generic_lnet_magic) continue;
+    return Reject{raw.reason, raw.version.get(swapped), raw.incarnation.get(swapped),
+                  raw.limits.get(swapped)};
+  }
+  return std::nullopt;
+}
+
+Reject reject_from(const Identity& self, RejectReason reason) {
+  return {reason, protocol_version, self.incarnation, self.limits};
+}
+
+std::variant<Terms, Refusal> judge_request(const Identity& self, const Hello& request,
+                                           const Requester& requester) {
+  const auto refuse = [&](RejectReason reason, std::string why, bool restarted = false) {
+    return Refusal{reject_from(self, reason), std::move(why), restarted};
+  };
+  const Envelope& ends = request.envelope;
+  if (ends.destination_nid != self.nid) {
+    return Refusal{{}, fmt::format("it asked for {}", Nid::from_nid4(ends.destination_nid))};
+  }
+  if (ends.destination_stamp != 0 && ends.destination_stamp != self.incarnation) {
+    return refuse(RejectReason::stale, "it asked for an earlier incarnation");
+  }
+  if (request.type != FrameType::connection_request) {
+    return refuse(RejectReason::fatal, "it sent no connection request");
+  }
+
+  const bool extended = request.offer && self.features;
+  if (!extended && requester.reads_rejects) {
+    if (request.limits.queue_depth > self.limits.queue_depth) {
+      return refuse(RejectReason::queue_depth, "its queue is deeper than peer_credits");
+    }
+    if (request.limits.max_fragments > self.limits.max_fragments) {
+      return refuse(RejectReason::fragments, "it proposed too many fragments");
+    }
+  }
+  if (!usable(request.limits)) {
+    return refuse(RejectReason::fatal, "it proposed a queue depth below 2, or no fragments");
+  }
+  if (request.frame_bytes > max_frame_bytes) {
+    return refuse(RejectReason::fatal, "it proposed messages above 4096 bytes");
+  }
+  if (requester.incarnation && *requester.incarnation != ends.source_stamp) {
+    return refuse(RejectReason::stale, "it has restarted", true);
+  }
+  // Kernel releases disagree on who wins a race, and a second connection does no harm.
+  if (extended && requester.being_dialled && ends.source_nid < self.nid &&
+      requester.races_lost < max_races) {
+    return refuse(RejectReason::race, "we are dialling it");
+  }
+
+  return Terms{{self.nid, self.incarnation, ends.source_nid, ends.source_stamp},
+               {std::min(request.limits.queue_depth, self.limits.queue_depth),
+                std::min(request.limits.max_fragments, self.limits.max_fragments)},
+               false,
+               extended ? self.features : std::nullopt};
+}
+
+Hello accept_of(const Terms& terms) {
+  return {.type = FrameType::connection_accept,
+          .envelope = terms.outgoing,
+          .limits = terms.limits,
+          .answer = terms.features};
+}
+
+Proposal::Proposal(const Identity& self, std::uint64_t peer_nid)
+    : features_(self.features),
+      request_{.envelope = {self.nid, self.incarnation, peer_nid, 0},
+               .limits = self.limits,
+               .offer = self.features.has_value()} {}
+
+Result<Terms> Proposal::accepted(Bytes private_data) const {
+  const auto refuse = [](Fault fault) {
+    return fail(Errc::protocol_error, "it answered with {}", fault);
+  };
+  Hello accept;
+  if (const Fault fault = decode_hello(private_data, accept)) return refuse(fault);
+  if (accept.type != FrameType::connection_accept) return refuse("a message of the wrong type");
+  Envelope outgoing = request_.envelope;
+  outgoing.destination_stamp = accept.envelope.source_stamp;
+  if (accept.envelope != outgoing.reversed()) return refuse("other NIDs or another incarnation");
+  if (!usable(accept.limits) || accept.limits.queue_depth > request_.limits.queue_depth ||
+      accept.limits.max_fragments > request_.limits.max_fragments ||
+      accept.frame_bytes > max_frame_bytes) {
+    return refuse("limits outside those proposed");
+  }
+  Terms terms{outgoing, accept.limits, true};
+  if (features_ && accept.answer) terms.features = *features_ & *accept.answer;
+  return terms;
+}
+
+Result<void> Proposal::rejected(const Reject& reject) {
+  const auto refused = [](std::string_view why) {
+    return fail(Errc::connection_refused, "it rejected the connection: {}", why);
+  };
+  if (reject.version != protocol_version) {
+    return fail(Errc::protocol_error, "it speaks protocol version {:#x}, not {:#x}", reject.version,
+                protocol_version);
+  }
+  if (reject.incarnation != 0) request_.envelope.destination_stamp = reject.incarnation;
+
+  Limits lower = request_.limits;
+  switch (reject.reason) {
+    case RejectReason::race:
+    case RejectReason::stale:
+      return {};
+    case RejectReason::fragments:
+      lower.max_fragments = std::min(lower.max_fragments, reject.limits.max_fragments);
+      break;
+    case RejectReason::queue_depth:
+      lower.queue_depth = std::min(lower.queue_depth, reject.limits.queue_depth);
+      break;
+    case RejectReason::no_resources:
+      return refused("it is out of resources");
+    case RejectReason::early:
+      return refused("it is still starting");
+    case RejectReason::fatal:
+      return refused("it does not have that NID, or wants a privileged source port");
+    default:
+      return refused(fmt::format("reason {}", static_cast<unsigned>(reject.reason)));
+  }
+  if (lower == request_.limits || !usable(lower)) {
+    return refused(fmt::format("it wants a queue depth of {} and {} fragments",
+                               reject.limits.queue_depth, reject.limits.max_fragments));
+  }
+  request_.limits = lower;
+  return {};
+}
+
+}  // namespace ulnet::rdma

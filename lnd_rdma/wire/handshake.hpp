@@ -1,0 +1,113 @@
+// Connecting: the private data of a request, an accept and a reject, and each side's decisions.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <ulnet/result.hpp>
+
+#include "lnd_rdma/wire/common.hpp"
+
+namespace ulnet::rdma {
+
+struct Limits {
+  std::uint16_t queue_depth = 0;
+  std::uint16_t max_fragments = 0;
+
+  friend bool operator==(const Limits&, const Limits&) = default;
+};
+
+// A CONNREQ or a CONNACK.
+struct Hello {
+  FrameType type = FrameType::connection_request;
+  Envelope envelope{};
+  Limits limits{};
+  std::uint32_t frame_bytes = max_frame_bytes;
+  bool offer = false;                // CONNREQ: the initiator knows the extension.
+  std::optional<Features> answer{};  // CONNACK: so does the acceptor, with these features.
+
+  friend bool operator==(const Hello&, const Hello&) = default;
+};
+
+std::vector<std::byte> encode_hello(const Hello& hello);
+[[nodiscard]] Fault decode_hello(Bytes bytes, Hello& hello);
+
+enum class RejectReason : std::uint8_t {
+  race = 1,
+  no_resources,
+  fatal,
+  incompatible,
+  stale,
+  fragments,
+  queue_depth,
+  invalid_service,
+  early,
+};
+
+struct Reject {
+  RejectReason reason = RejectReason::fatal;
+  std::uint16_t version = protocol_version;
+  std::uint64_t incarnation = 0;
+  Limits limits{};
+
+  friend bool operator==(const Reject&, const Reject&) = default;
+};
+
+std::vector<std::byte> encode_reject(const Reject& reject);
+std::optional<Reject> decode_reject(Bytes bytes);
+
+// One interface's side of every handshake.
+struct Identity {
+  std::uint64_t nid = 0;
+  std::uint64_t incarnation = 0;
+  Limits limits{};
+  std::optional<Features> features{};  // None: no offer and no answer.
+};
+
+// What a handshake settles.
+struct Terms {
+  Envelope outgoing{};
+  Limits limits{};
+  bool initiator = false;
+  // For an initiator those to confirm; for an acceptor those that it listed.
+  std::optional<Features> features{};
+};
+
+// What an acceptor knows of a requester, beyond the request.
+struct Requester {
+  std::optional<std::uint64_t> incarnation{};  // That of its present connections.
+  bool being_dialled = false;
+  unsigned races_lost = 0;
+  bool reads_rejects = true;  // A kernel on iWARP does not.
+};
+
+struct Refusal {
+  Reject reject;
+  std::string why;
+  bool peer_restarted = false;  // Its present connections are dead.
+};
+
+Reject reject_from(const Identity& self, RejectReason reason);
+std::variant<Terms, Refusal> judge_request(const Identity& self, const Hello& request,
+                                           const Requester& requester);
+Hello accept_of(const Terms& terms);
+
+// An initiator's proposal, which it lowers from one try to the next.
+class Proposal {
+ public:
+  Proposal(const Identity& self, std::uint64_t peer_nid);
+
+  const Hello& request() const { return request_; }
+  Result<Terms> accepted(Bytes private_data) const;
+  // Succeeds if another try is worth making.
+  Result<void> rejected(const Reject& reject);
+
+ private:
+  std::optional<Features> features_;
+  Hello request_;
+};
+
+}  // namespace ulnet::rdma
