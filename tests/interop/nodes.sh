@@ -41,3 +41,35 @@ kernel_bulk() {
     prints "Total 0 error nodes" lst show_error clients &&
     lst end_session && (($(received_bytes) - before >= 8 * 1024 * 1024))
 }
+
+# start_lnetd NET:INTERFACE...
+start_lnetd() {
+  local pair
+  {
+    echo "net:"
+    for pair; do
+      printf '  - net type: %s\n    local NI(s):\n      - interfaces:\n          0: %s\n' \
+        "${pair%:*}" "${pair#*:}"
+    done
+  } >lnet.yaml
+  export ULNET_ADMIN=$PWD/admin
+  lnetd --config lnet.yaml --admin "$ULNET_ADMIN" --selftest &>>lnetd.log &
+  lnetd_pid=$!
+  check "lnetd starts on $*" within 30 test -S "$ULNET_ADMIN"
+}
+
+stop_lnetd() {
+  kill "$lnetd_pid"
+  check "lnetd stops cleanly" wait "$lnetd_pid"
+  unset ULNET_ADMIN
+}
+
+# figure KEY: a number from the JSON that the last check printed.
+figure() { grep -o "\"$1\": *[0-9]*" output | grep -m 1 -o '[0-9]*$'; }
+
+# ulnet_selftest NID TEST SIZE [OPTION]...: checked operations against that server, without error.
+ulnet_selftest() {
+  check "ulnet runs checked ${*:2} against $1" \
+    lnet-selftest run --to "$1" --test "$2" --size "$3" "${@:4}" --seconds 1 --check --json
+  (($(figure ops) > 0 && $(figure errors) == 0)) || { echo "not ok: $(<output)" && exit 1; }
+}
