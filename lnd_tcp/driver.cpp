@@ -1,0 +1,159 @@
+// Puts the endpoints, the engines and the control thread together.
+#include <ulnet/driver.hpp>
+
+#include "lnd_tcp/system/control_thread.hpp"
+#include "lnd_tcp/system/engines.hpp"
+#include "lnd_tcp/system/socket.hpp"
+#include "lnet/base/format.hpp"
+
+namespace ulnet::tcp {
+namespace {
+
+class WorkerConnector final : public Connector {
+ public:
+  WorkerConnector(ControlThread& control, Site& site, unsigned worker)
+      : control_(control), site_(site), mailbox_(site.mailboxes[worker]), worker_(worker) {}
+
+  void dial(std::uint64_t dial, const ProcessId& peer, const Hello& offer) override {
+    control_.dial(site_, worker_, dial, peer, offer);
+  }
+  void cancel(std::uint64_t dial) override { control_.cancel(site_, worker_, dial); }
+  bool has_events() const override { return mailbox_.has_events(); }
+  std::vector<Event> take_events() override { return mailbox_.take_events(); }
+
+ private:
+  ControlThread& control_;
+  Site& site_;
+  Mailbox& mailbox_;
+  unsigned worker_;
+};
+
+DeviceBinding device_binding(const lnd::Tunables& tunables) {
+  if (tunables.text("bind_device") == "auto") return DeviceBinding::automatic;
+  return tunables.flag("bind_device") ? DeviceBinding::always : DeviceBinding::never;
+}
+
+// It must differ between runs, as the time of day does.
+std::uint64_t new_incarnation() {
+  return Duration{std::chrono::system_clock::now().time_since_epoch()}.count();
+}
+
+class SocketInterface final : public lnd::Interface {
+ public:
+  SocketInterface(std::shared_ptr<ControlThread> control, const lnd::InterfaceSetup& setup,
+                  const Settings& settings, const Device& device)
+      : control_(std::move(control)),
+        site_{{setup.nid, new_incarnation(), settings, {1}, setup.host},
+              device,
+              device_binding(setup.tunables),
+              std::deque<Mailbox>(setup.host.worker_count())},
+        counters_(setup.host.worker_count()) {
+    for (unsigned worker = 0; worker < setup.host.worker_count(); ++worker) {
+      connectors_.emplace_back(*control_, site_, worker);
+    }
+    retune(setup.tunables);
+  }
+  ~SocketInterface() override { control_->detach(site_); }
+
+  Result<void> start(const std::string& engine) {
+    auto congestion = try_settings(site_.local.settings, site_.local.nid.is_large());
+    if (!congestion) return congestion.error();
+    congestion_ = *congestion;
+    if (auto chosen = choose_engine(engine); !chosen) return chosen;
+    return control_->attach(site_);
+  }
+
+  Result<std::unique_ptr<lnd::Endpoint>> open_endpoint(unsigned worker, lnd::Host& host) override {
+    WorkerCounters& counters = counters_[worker];
+    auto engine = uring_ ? make_uring_engine(counters) : make_epoll_engine(counters);
+    if (!engine) return engine.error();
+    return std::make_unique<Endpoint>(site_.local, host, std::move(*engine), connectors_[worker],
+                                      counters);
+  }
+
+  int numa_node() const override { return site_.device.numa_node; }
+
+  void retune(const lnd::Tunables& tunables) override {
+    const auto given = static_cast<unsigned>(tunables.number("conns_per_peer"));
+    site_.local.bulk_connections =
+        given != 0 ? given : connections_for_speed(site_.device.megabits_per_s);
+  }
+
+  void report(InterfaceStatistics& statistics) const override {
+    for (const auto& each : counters_) each.add_to(statistics.counters);
+    statistics.counters["handshakes_failed"] = site_.handshakes_failed.get();
+    auto& properties = statistics.properties;
+    properties["engine"] = uring_ ? "uring" : "epoll";
+    if (!engine_note_.empty()) properties["engine_note"] = engine_note_;
+    properties["congestion"] = congestion_;
+    properties["device"] = site_.device.name;
+    properties["conns_per_peer"] = std::to_string(site_.local.bulk_connections);
+  }
+
+ private:
+  Result<void> choose_engine(const std::string& wanted) {
+    if (wanted == "epoll") return {};
+    Error why_not;
+    // A ring that is destroyed interrupts the thread that made it, so that is not the caller's.
+    control_->run([&] {
+      WorkerCounters unused;
+      why_not = make_uring_engine(unused).error();
+    });
+    uring_ = why_not.code == Errc::ok;
+    if (uring_) return {};
+    if (wanted == "uring") {
+      return fail(why_not.code, "{}; engine=epoll works without it", why_not.message());
+    }
+    engine_note_ = why_not.message();
+    site_.local.node.log(LogLevel::info,
+                         fmt::format("{} runs on epoll: {}", site_.local.nid, engine_note_));
+    return {};
+  }
+
+  std::shared_ptr<ControlThread> control_;
+  Site site_;
+  std::deque<WorkerConnector> connectors_;
+  std::vector<WorkerCounters> counters_;
+  bool uring_ = false;
+  std::string engine_note_, congestion_;
+};
+
+class SocketDriver final : public lnd::Driver {
+ public:
+  NetType net_type() const override { return NetType::tcp; }
+  std::span<const lnd::Tunable> tunables() const override { return declared_tunables(); }
+
+  Result<std::unique_ptr<lnd::Interface>> open(const lnd::InterfaceSetup& setup) override {
+    const auto settings = Settings::from(setup.tunables, setup.nid);
+    if (!settings) return settings.error();
+    const auto device = Device::find(setup.nid, setup.device);
+    if (!device) return device.error();
+    const auto control = control_thread();
+    if (!control) return control.error();
+    auto interface = std::make_unique<SocketInterface>(*control, setup, *settings, *device);
+    if (auto started = interface->start(setup.tunables.text("engine")); !started) {
+      return started.error();
+    }
+    return interface;
+  }
+
+ private:
+  // It runs for as long as the driver has an interface.
+  Result<std::shared_ptr<ControlThread>> control_thread() {
+    const std::lock_guard lock{mutex_};
+    if (auto running = control_.lock()) return running;
+    auto started = ControlThread::start();
+    if (started) control_ = *started;
+    return started;
+  }
+
+  std::mutex mutex_;
+  std::weak_ptr<ControlThread> control_;
+};
+
+}  // namespace
+}  // namespace ulnet::tcp
+
+std::shared_ptr<ulnet::lnd::Driver> ulnet::tcp_driver() {
+  return std::make_shared<tcp::SocketDriver>();
+}

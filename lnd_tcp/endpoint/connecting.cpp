@@ -1,0 +1,152 @@
+// How links get their connections: dialling, and answering those who dial us.
+#include "lnd_tcp/endpoint/endpoint.hpp"
+#include "lnd_tcp/protocol/handshake.hpp"
+#include "lnet/base/format.hpp"
+
+namespace ulnet::tcp {
+namespace {
+
+// After a failed dial, messages wait for the next if it is this near, and otherwise fail at once.
+constexpr Duration max_wait_for_redial = std::chrono::milliseconds{250};
+
+}  // namespace
+
+Hello Endpoint::hello_to(const ProcessId& peer, std::uint32_t version, ConnectionType type) const {
+  return {.version = version,
+          .source = {local_.nid},
+          .destination = {peer.nid, 0},
+          .source_incarnation = local_.incarnation,
+          .type = type};
+}
+
+// Returns when to ask again.
+TimePoint Endpoint::dial_if_due(Link& link) {
+  const bool has_messages = !link.waiting.empty();
+  if (has_messages && is_user_process(link.peer)) {
+    link.failure = {
+        Errc::unreachable, lnd::Health::remote_error,
+        fmt::format("{} has no connection, and a user process cannot be dialled", link.peer)};
+    return now_;
+  }
+  const auto type = link.state.missing(has_messages, local_.bulk_connections);
+  if (!type) return TimePoint::max();
+  if (now_ < link.state.dial_time()) {
+    if (!link.last_dial_failure || link.state.dial_time() - now_ <= max_wait_for_redial) {
+      return link.state.dial_time();
+    }
+    link.failure = link.last_dial_failure;
+    return now_;
+  }
+  link.dial = ++dials_;
+  link.state.dial_started(now_);
+  ++counters_.dials;
+  connector_.dial(link.dial, link.peer, hello_to(link.peer, link.state.version(), *type));
+  return TimePoint::max();
+}
+
+void Endpoint::handle(const Connector::Event& event) {
+  if (event.kind == Connector::Event::offered) return answer_offer(event);
+  Link* link = find_link(event.peer);
+  if (link == nullptr || link->dial != event.dial || link->failure) {
+    if (event.stream >= 0) engine_->close(event.stream, true);
+  } else if (event.kind != Connector::Event::stalled) {
+    link->dial = 0;
+    finish_dial(*link, event);
+    visit_by(*link, now_);
+  } else if (!link->state.is_connected()) {
+    ++counters_.stalls;
+    host_.peer_stalled(event.peer);
+  }
+}
+
+void Endpoint::finish_dial(Link& link, const Connector::Event& event) {
+  if (event.kind == Connector::Event::failed) {
+    link.state.dial_failed(now_);
+    return fail_dial(link, event.failure);
+  }
+  if (link.state.shows_restart(event.hello)) {
+    engine_->close(event.stream, false);
+    return broke(link, Errc::connection_lost, "it has restarted");
+  }
+  if (event.hello.type != ConnectionType::none) {
+    link.state.dial_accepted(event.anonymous);
+    return add_connection(link, event);
+  }
+  engine_->close(event.stream, false);
+  ++counters_.dials_refused;
+  link.last_dial_failure.reset();
+  if (!link.state.dial_refused(event.hello, now_)) {
+    fail_dial(link, {Errc::connection_refused, lnd::Health::remote_dropped,
+                     fmt::format("cannot connect to {}: it keeps declining our HELLO, as it does "
+                                 "while it believes that it has connections from {}",
+                                 link.peer.nid, local_.nid)});
+  }
+}
+
+void Endpoint::fail_dial(Link& link, const Failure& failure) {
+  ++counters_.dials_failed;
+  if (link.state.is_connected()) {
+    local_.node.log(LogLevel::info, failure.why + "; going on with the connections there are");
+  } else {
+    link.failure = link.last_dial_failure = failure;
+  }
+}
+
+void Endpoint::answer_offer(const Connector::Event& event) {
+  if (counters_.connections.get() >= settings_.max_connections) {
+    local_.node.log(LogLevel::warning,
+                    fmt::format("{} turned {} away: max_connections ({}) is reached", local_.nid,
+                                event.peer, settings_.max_connections));
+    ++counters_.offers_refused;
+    return engine_->close(event.stream, true);
+  }
+  Link& link = link_to(event.peer);
+  if (link.failure) close_link(link);
+  visit_by(link, now_);
+  switch (link.state.judge_offer(event.hello, local_.bulk_connections)) {
+    case LinkState::Admission::accept:
+      return add_connection(link, event);
+    case LinkState::Admission::restarted:
+      broke(link, Errc::connection_lost, "it has restarted");
+      break;
+    case LinkState::Admission::enough:
+      // It may have dropped those that we have while the network was down. This finds out.
+      send_keepalive(link);
+      break;
+    case LinkState::Admission::lost_race:
+      break;
+  }
+  refuse(event);
+}
+
+void Endpoint::refuse(const Connector::Event& event) {
+  ++counters_.offers_refused;
+  Bytes bytes;
+  append(bytes, hello_to(event.peer, event.hello.version, ConnectionType::none));
+  iovec entry{bytes.data(), bytes.size()};
+  Engine::Transfer transfer{event.stream, {&entry, 1}, 0};
+  engine_->write({&transfer, 1});
+  engine_->close(event.stream, false);
+}
+
+void Endpoint::add_connection(Link& link, const Connector::Event& event) {
+  auto connection =
+      std::make_unique<Connection>(link, event.stream, event.hello, host_, settings_.checksums);
+  if (const auto added = pump_.add(*connection); !added) {
+    return condemn(link, added.code(), lnd::Health::local_error, added.error().message());
+  }
+  if (event.kind == Connector::Event::offered) {
+    connection->writer.push_hello(hello_to(link.peer, event.hello.version, connection->type));
+    pump_.has_output(*connection);
+  }
+  link.connections.push_back(std::move(connection));
+  link.small_messages = link.connection_for(false);
+  link.state.connected(event.hello);
+  link.last_dial_failure.reset();
+  link.last_heard = now_;
+  for (auto waiting = std::move(link.waiting); !waiting.empty();) {
+    enqueue(link, *waiting.pop_front());
+  }
+}
+
+}  // namespace ulnet::tcp

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <atomic>
+#include <boost/intrusive/set.hpp>
+#include <unordered_map>
+
+#include "lnd_tcp/endpoint/pump.hpp"
+#include "lnet/lnd/driver.hpp"
+
+namespace ulnet::tcp {
+
+// What the endpoints of one interface have in common. It outlives them.
+struct Local {
+  Nid nid;
+  std::uint64_t incarnation;
+  Settings settings;
+  std::atomic<unsigned> bulk_connections;  // Each way, for each peer.
+  lnd::InterfaceHost& node;
+};
+
+// The links of one worker: their making, timers and ending. It makes no system call and reads no
+// clock of its own.
+class Endpoint final : public lnd::Endpoint, private Pump::Owner {
+ public:
+  Endpoint(const Local& local, lnd::Host& host, std::unique_ptr<Engine> engine,
+           Connector& connector, WorkerCounters& counters);
+
+  void send(lnd::Send& send) override;
+  void flush(TimePoint now) override;
+  bool poll(TimePoint now) override;
+  void resume(lnd::Receive& receive) override;
+  void abort(lnd::Send& send, bool expired) override;
+  void probe(const ProcessId& peer) override;
+  void disconnect(const ProcessId& peer) override;
+  lnd::Wait prepare_wait(TimePoint now) override;
+  int wait_fd() const override { return engine_->wait_fd(); }
+  void close() override;
+
+ private:
+  struct DueEarlier {
+    bool operator()(const Link& a, const Link& b) const { return a.due < b.due; }
+  };
+  using Timers = boost::intrusive::multiset<
+      Link, boost::intrusive::member_hook<Link, decltype(Link::timer), &Link::timer>,
+      boost::intrusive::compare<DueEarlier>, boost::intrusive::constant_time_size<false>>;
+
+  // endpoint.cpp
+  Link* find_link(const ProcessId& peer);
+  Link& link_to(const ProcessId& peer);
+  void enqueue(Link& link, lnd::Send& send);
+  void send_keepalive(Link& link);
+
+  // connecting.cpp
+  void handle(const Connector::Event& event);
+  void answer_offer(const Connector::Event& event);
+  void refuse(const Connector::Event& event);
+  void finish_dial(Link& link, const Connector::Event& event);
+  void fail_dial(Link& link, const Failure& failure);
+  void add_connection(Link& link, const Connector::Event& event);
+  TimePoint dial_if_due(Link& link);
+  Hello hello_to(const ProcessId& peer, std::uint32_t version, ConnectionType type) const;
+
+  // upkeep.cpp
+  void broke(Link& link, Errc status, std::string_view why) override;
+  void watch(Link& link, TimePoint now) override;
+  void condemn(Link& link, Errc status, lnd::Health health, std::string_view why);
+  void visit_by(Link& link, TimePoint due);
+  bool run_timers();
+  void visit(Link& link);
+  TimePoint check_progress(Link& link);
+  TimePoint keep_alive(Link& link);
+  void close_link(Link& link);
+  void end_messages(Link& link, const Failure& failure);
+
+  const Local& local_;
+  const Settings& settings_;
+  lnd::Host& host_;
+  std::unique_ptr<Engine> engine_;
+  Connector& connector_;
+  WorkerCounters& counters_;
+  Pump pump_;
+
+  Timers timers_;
+  std::unordered_map<ProcessId, Link> links_;
+  Link* latest_link_ = nullptr;
+  std::uint64_t dials_ = 0;
+  TimePoint now_{};  // As of the latest call that brought the time.
+};
+
+}  // namespace ulnet::tcp

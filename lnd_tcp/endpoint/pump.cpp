@@ -1,0 +1,311 @@
+#include "lnd_tcp/endpoint/pump.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "lnet/base/format.hpp"
+
+namespace ulnet::tcp {
+namespace {
+
+constexpr std::size_t shared_buffer_bytes = 512 << 10;
+constexpr std::size_t max_entries_per_call = 1024;  // The system's IOV_MAX.
+constexpr std::size_t shared_entries = 4 * max_entries_per_call;
+constexpr std::size_t read_ahead_bytes = 128 << 10;
+constexpr std::size_t write_limit_bytes = 1 << 20;
+// After a payload of this size we read only headers ahead, so that the next one is not copied.
+constexpr std::size_t direct_payload_bytes = 32 << 10;
+// ACKs that a peer asks for and does not read.
+constexpr std::size_t max_unread_ack_bytes = 1 << 20;
+constexpr std::size_t max_spare_surplus = 16;
+constexpr unsigned max_drain_reads = 1024;
+
+// Reads in a row that make a favourite, and turns and time for which it may hide the others.
+constexpr unsigned streak_to_favour = 4;
+constexpr unsigned streak_to_mute = 64;
+constexpr unsigned max_blind_turns = 32;
+constexpr Duration max_blind_time = std::chrono::microseconds{20};
+
+template <class List>
+std::span<Connection* const> take_batch(List& list, std::span<Connection*> room) {
+  std::size_t count = 0;
+  for (; count < room.size() && !list.empty(); list.pop_front()) room[count++] = &list.front();
+  return room.first(count);
+}
+
+bool would_block(std::ptrdiff_t result) { return result == -EAGAIN || result == -EINTR; }
+
+}  // namespace
+
+Pump::Pump(Engine& engine, lnd::Host& host, Owner& owner, WorkerCounters& counters)
+    : engine_(engine),
+      host_(host),
+      owner_(owner),
+      counters_(counters),
+      batch_size_(engine.batch_size()),
+      buffer_(new std::byte[shared_buffer_bytes]),
+      entries_(batch_size_ == 1 ? max_entries_per_call : shared_entries) {}
+
+Result<void> Pump::add(Connection& connection) {
+  if (auto adopted = engine_.adopt(connection.stream); !adopted) return adopted;
+  const auto index = static_cast<std::size_t>(connection.stream);
+  if (index >= by_stream_.size()) by_stream_.resize(index + 1);
+  by_stream_[index] = &connection;
+  ++counters_.connections;
+  return {};
+}
+
+void Pump::remove(Connection& connection, bool reset) {
+  if (favourite_ == &connection) forget_favourite();
+  by_stream_[connection.stream] = nullptr;
+  connection.to_read.unlink();
+  connection.to_write.unlink();
+  engine_.close(connection.stream, reset);
+  --counters_.connections;
+}
+
+void Pump::resume(Connection& connection) {
+  connection.reader.resume();
+  connection.resumed = true;
+  has_input(connection);
+}
+
+bool Pump::prepare_wait() {
+  blind_turns_left_ = 0;
+  favourite_streak_ = std::min(favourite_streak_, streak_to_favour);
+  if (std::exchange(favourite_muted_, false)) engine_.mute(favourite_->stream, false);
+  return !has_work() && engine_.prepare_wait();
+}
+
+// The part of the shared space that goes to one of `count` transfers.
+Gather Pump::share(std::size_t index, std::size_t count) {
+  if (count == 1) [[likely]] {
+    return {std::span{entries_}.first(max_entries_per_call), {buffer_.get(), shared_buffer_bytes}};
+  }
+  const std::size_t entries = std::min(entries_.size() / count, max_entries_per_call);
+  const std::size_t bytes = shared_buffer_bytes / count;
+  return {std::span{entries_}.subspan(index * entries, entries),
+          {buffer_.get() + index * bytes, bytes}};
+}
+
+bool Pump::read(TimePoint now) {
+  const bool blind =
+      favourite_streak_ >= streak_to_favour && blind_turns_left_ != 0 && now < blind_until_;
+  if (blind) {
+    --blind_turns_left_;
+  } else {
+    collect(now);
+  }
+  if (blind || favourite_muted_) has_input(*favourite_);
+
+  bool progress = false;
+  ReadList turn;
+  turn.swap(to_read_);
+  std::array<Connection*, Engine::max_batch> room;
+  while (!turn.empty()) {
+    progress |= read_batch(take_batch(turn, std::span{room}.first(batch_size_)), now);
+  }
+  return progress;
+}
+
+void Pump::collect(TimePoint now) {
+  blind_turns_left_ = max_blind_turns;
+  blind_until_ = now + max_blind_time;
+  for (const auto& event : engine_.collect()) {
+    Connection* connection = by_stream_[event.stream];
+    if (connection == nullptr) continue;
+    connection->hung_up |= event.hung_up;
+    if (event.hung_up && connection->reader.held()) {
+      owner_.broke(connection->link, Errc::connection_lost, "it closed the connection");
+    }
+    if (event.readable || event.hung_up) has_input(*connection);
+    if ((event.writable || event.hung_up) && std::exchange(connection->full, false)) {
+      has_output(*connection);
+    }
+  }
+}
+
+void Pump::has_input(Connection& connection) {
+  if (connection.to_read.is_linked() || connection.reader.held()) return;
+  connection.type == ConnectionType::bulk_in ? to_read_.push_back(connection)
+                                             : to_read_.push_front(connection);
+}
+
+void Pump::drain(Connection& connection, TimePoint now) {
+  Connection* const batch[] = {&connection};
+  for (unsigned reads = 0; reads < max_drain_reads && read_batch(batch, now);) ++reads;
+}
+
+bool Pump::read_batch(std::span<Connection* const> connections, TimePoint now) {
+  std::array<Plan, Engine::max_batch> plans;
+  std::array<Engine::Transfer, Engine::max_batch> transfers;
+  std::size_t count = 0;
+  bool progress = false;
+  for (Connection* connection : connections) {
+    if (connection->resumed) [[unlikely]] {
+      deliver_surplus(*connection, now);
+      progress = true;
+    }
+    const FrameReader& reader = connection->reader;
+    if (reader.held() || reader.failed()) continue;
+
+    Gather space = share(count, connections.size());
+    for (const auto piece : reader.destination()) {
+      if (space.has_room(0)) space.refer(piece);
+    }
+    Plan& plan = plans[count] = {connection, 0, space.size_bytes(), nullptr};
+    if (space.has_room(0)) {
+      const bool bulk =
+          reader.last_payload_bytes() >= direct_payload_bytes ||
+          (connection->type == ConnectionType::bulk_in && reader.last_payload_bytes() == 0);
+      const std::size_t ahead =
+          bulk && !reader.discarding() ? reader.headers_wanted() : read_ahead_bytes;
+      plan.buffer = space.stage(std::min(ahead, space.staging_left())).data();
+    }
+    plan.size_bytes = space.size_bytes();
+    transfers[count++] = {connection->stream, space.entries(), 0};
+  }
+  if (count != 0) engine_.read(std::span{transfers}.first(count));
+  for (std::size_t i = 0; i < count; ++i) {
+    progress |= finish_read(plans[i], transfers[i].result, now);
+  }
+  return progress;
+}
+
+bool Pump::finish_read(const Plan& plan, std::ptrdiff_t result, TimePoint now) {
+  if (would_block(result)) return false;
+  Connection& connection = *plan.connection;
+  if (result <= 0) [[unlikely]] {
+    const int error = static_cast<int>(-result);
+    owner_.broke(connection.link, result == 0 ? Errc::connection_lost : errc_from_errno(error),
+                 result == 0 ? "it closed the connection" : errno_text(error));
+    return false;
+  }
+  const auto size = static_cast<std::size_t>(result);
+  counters_.bytes_received += size;
+  const std::size_t direct = std::min(size, plan.direct_bytes);
+  if (direct != 0) connection.reader.placed(direct, harvest_);
+  if (size > direct) deliver(connection, {plan.buffer, size - direct});
+  settle(connection, now);
+  note_activity(connection);
+  // A short read has emptied the socket, but an end of stream may wait behind it.
+  if (size == plan.size_bytes || connection.hung_up) has_input(connection);
+  return true;
+}
+
+void Pump::deliver(Connection& connection, std::span<const std::byte> bytes) {
+  const std::size_t used = connection.reader.consume(bytes, harvest_);
+  if (!connection.reader.held() || used == bytes.size()) return;
+  if (!spare_surplus_.empty()) {
+    connection.surplus = std::move(spare_surplus_.back());
+    spare_surplus_.pop_back();
+  }
+  connection.surplus.assign(bytes.begin() + static_cast<std::ptrdiff_t>(used), bytes.end());
+}
+
+void Pump::deliver_surplus(Connection& connection, TimePoint now) {
+  connection.resumed = false;
+  Bytes& surplus = connection.surplus;
+  connection.surplus_used +=
+      connection.reader.consume(std::span{surplus}.subspan(connection.surplus_used), harvest_);
+  if (!surplus.empty() && connection.surplus_used == surplus.size()) {
+    Bytes spent = std::exchange(surplus, {});
+    connection.surplus_used = 0;
+    if (spare_surplus_.size() < max_spare_surplus) spare_surplus_.push_back(std::move(spent));
+  }
+  settle(connection, now);
+}
+
+// Acts on what the reader has just been through.
+void Pump::settle(Connection& connection, TimePoint now) {
+  Link& link = connection.link;
+  const FrameReader& reader = connection.reader;
+  connection.last_read = link.last_heard = now;
+  counters_.frames_received += std::exchange(harvest_.frames, 0);
+  counters_.received_bytes_copied += std::exchange(harvest_.payload_bytes_copied, 0);
+  if (!harvest_.cookies.empty()) {
+    Connection& acks = *link.connection_for_noop();
+    acks.writer.push_acks(harvest_.cookies);
+    has_output(acks);
+    counters_.zero_copy_acks += harvest_.cookies.size();
+    harvest_.cookies.clear();
+    if (acks.writer.urgent_bytes() > max_unread_ack_bytes) {
+      owner_.broke(link, Errc::protocol_error, "it asks for zero-copy ACKs and does not read them");
+    }
+  }
+  if (reader.failed()) [[unlikely]] {
+    owner_.broke(link, Errc::protocol_error, reader.problem());
+  } else if (reader.held()) {
+    ++counters_.messages_held;
+    if (connection.hung_up) owner_.broke(link, Errc::connection_lost, "it closed the connection");
+  } else if (reader.mid_frame()) {
+    owner_.watch(link, now);
+  }
+}
+
+void Pump::note_activity(Connection& connection) {
+  if (favourite_ != &connection || connection.reader.held()) {
+    forget_favourite();
+    favourite_ = &connection;
+  } else if (favourite_streak_ < streak_to_mute) {
+    ++favourite_streak_;
+  } else if (!favourite_muted_ && !connection.wants_writable) {
+    favourite_muted_ = true;
+    engine_.mute(connection.stream, true);
+  }
+}
+
+void Pump::forget_favourite() {
+  if (std::exchange(favourite_muted_, false)) engine_.mute(favourite_->stream, false);
+  favourite_ = nullptr;
+  favourite_streak_ = 0;
+}
+
+void Pump::write(TimePoint now) {
+  WriteList turn;
+  turn.swap(to_write_);
+  std::array<Connection*, Engine::max_batch> room;
+  while (!turn.empty()) write_batch(take_batch(turn, std::span{room}.first(batch_size_)), now);
+}
+
+void Pump::write_batch(std::span<Connection* const> connections, TimePoint now) {
+  std::array<Plan, Engine::max_batch> plans;
+  std::array<Engine::Transfer, Engine::max_batch> transfers;
+  std::size_t count = 0;
+  for (Connection* connection : connections) {
+    if (connection->writer.empty() || connection->link.failure) continue;
+    Gather space = share(count, connections.size());
+    counters_.payload_bytes_copied += connection->writer.gather(space, write_limit_bytes);
+    plans[count] = {connection, space.size_bytes(), 0, nullptr};
+    transfers[count++] = {connection->stream, space.entries(), 0};
+  }
+  if (count != 0) engine_.write(std::span{transfers}.first(count));
+  for (std::size_t i = 0; i < count; ++i) finish_write(plans[i], transfers[i].result, now);
+}
+
+void Pump::finish_write(const Plan& plan, std::ptrdiff_t result, TimePoint now) {
+  Connection& connection = *plan.connection;
+  if (result < 0 && !would_block(result)) [[unlikely]] {
+    const int error = static_cast<int>(-result);
+    return owner_.broke(connection.link, errc_from_errno(error), errno_text(error));
+  }
+  const auto size = static_cast<std::size_t>(std::max<std::ptrdiff_t>(result, 0));
+  counters_.bytes_sent += size;
+  counters_.frames_sent += connection.writer.advance(size, host_);
+  connection.last_write = now;
+  if (!std::exchange(connection.unconfirmed, true)) {
+    connection.last_progress = now;
+    owner_.watch(connection.link, now);
+  }
+
+  connection.full = size < plan.size_bytes;
+  if (!connection.writer.empty()) has_output(connection);
+  const bool wants_writable =
+      connection.full || (connection.wants_writable && !connection.writer.empty());
+  if (wants_writable == connection.wants_writable) return;
+  if (favourite_ == &connection) forget_favourite();
+  connection.wants_writable = wants_writable;
+  engine_.want_writable(connection.stream, wants_writable);
+}
+
+}  // namespace ulnet::tcp

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+
+#include "lnd_tcp/endpoint/counters.hpp"
+#include "lnd_tcp/endpoint/link.hpp"
+
+namespace ulnet::tcp {
+
+// Moves bytes between a worker's connections and its engine. It visits only connections that have
+// work, and all of them share its buffers.
+class Pump {
+ public:
+  class Owner {
+   public:
+    // The link must be closed, but not from inside this call.
+    virtual void broke(Link& link, Errc status, std::string_view why) = 0;
+    // The link has a frame half read, or bytes that the peer has yet to acknowledge.
+    virtual void watch(Link& link, TimePoint now) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  Pump(Engine& engine, lnd::Host& host, Owner& owner, WorkerCounters& counters);
+
+  Result<void> add(Connection& connection);
+  void remove(Connection& connection, bool reset);
+
+  // Call after pushing to a connection's writer.
+  void has_output(Connection& connection) {
+    if (connection.to_write.is_linked() || connection.full) return;
+    // Small messages leave ahead of bulk, which keeps the worker in the kernel for long.
+    connection.type == ConnectionType::bulk_out ? to_write_.push_back(connection)
+                                                : to_write_.push_front(connection);
+  }
+  void resume(Connection& connection);
+
+  // Each gives every connection that has work one system call's worth.
+  bool read(TimePoint now);
+  void write(TimePoint now);
+  // Delivers all that has arrived on a connection that is about to close.
+  void drain(Connection& connection, TimePoint now);
+
+  bool has_work() const { return !to_read_.empty() || !to_write_.empty(); }
+  // Returns whether the worker may sleep.
+  bool prepare_wait();
+
+ private:
+  template <ListHook Connection::*Hook>
+  using List =
+      boost::intrusive::list<Connection, boost::intrusive::member_hook<Connection, ListHook, Hook>,
+                             boost::intrusive::constant_time_size<false>>;
+  using ReadList = List<&Connection::to_read>;
+  using WriteList = List<&Connection::to_write>;
+
+  // One transfer, between its planning and its result.
+  struct Plan {
+    Connection* connection;
+    std::size_t size_bytes;
+    std::size_t direct_bytes;  // Of a read: so many go to the message, and the rest to `buffer`.
+    std::byte* buffer;
+  };
+
+  void collect(TimePoint now);
+  void has_input(Connection& connection);
+  bool read_batch(std::span<Connection* const> connections, TimePoint now);
+  bool finish_read(const Plan& plan, std::ptrdiff_t result, TimePoint now);
+  void deliver(Connection& connection, std::span<const std::byte> bytes);
+  void deliver_surplus(Connection& connection, TimePoint now);
+  void settle(Connection& connection, TimePoint now);
+  void note_activity(Connection& connection);
+  void forget_favourite();
+  void write_batch(std::span<Connection* const> connections, TimePoint now);
+  void finish_write(const Plan& plan, std::ptrdiff_t result, TimePoint now);
+  Gather share(std::size_t index, std::size_t count);
+
+  Engine& engine_;
+  lnd::Host& host_;
+  Owner& owner_;
+  WorkerCounters& counters_;
+  std::size_t batch_size_;
+
+  std::vector<Connection*> by_stream_;
+  ReadList to_read_;
+  WriteList to_write_;
+
+  // While one connection brings all the traffic, reading it blind saves a system call a message.
+  Connection* favourite_ = nullptr;
+  unsigned favourite_streak_ = 0;
+  bool favourite_muted_ = false;
+  unsigned blind_turns_left_ = 0;
+  TimePoint blind_until_{};
+
+  std::unique_ptr<std::byte[]> buffer_;  // Reads and writes never overlap, so they share it.
+  std::vector<iovec> entries_;
+  FrameReader::Harvest harvest_;
+  std::vector<Bytes> spare_surplus_;
+};
+
+}  // namespace ulnet::tcp

@@ -1,0 +1,108 @@
+// All that an endpoint needs of the world: an engine that moves bytes, and a connector that makes
+// streams. The system's versions are in ../system; a test or a simulator brings its own.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lnd_tcp/protocol/wire.hpp"
+#include "lnet/lnd/endpoint.hpp"
+
+namespace ulnet::tcp {
+
+// A connected byte stream. Ids are small and not negative, and may be reused after a close.
+using StreamId = int;
+
+// A peer whose TCP has acknowledged nothing for this long, though it was asked to, has stalled.
+inline constexpr Duration stall_time = std::chrono::milliseconds{1500};
+inline constexpr Duration stall_repeat = std::chrono::seconds{1};
+
+// No call blocks, and none keeps a pointer once it has returned.
+class Engine {
+ public:
+  // Edge-triggered: a stream is reported again only after something new has happened to it. A
+  // report may be spurious, except for `hung_up`.
+  struct Readiness {
+    StreamId stream;
+    bool readable, writable, hung_up;
+  };
+  struct Transfer {
+    StreamId stream;
+    std::span<iovec> entries;
+    std::ptrdiff_t result;  // Bytes moved, 0 at the end of the stream, or minus an errno.
+  };
+  struct Health {
+    bool outstanding = false;  // Bytes that were written are not acknowledged yet.
+    bool retrying = false;     // TCP keeps asking in vain. A closed window is not that.
+    Duration silence{};        // Since the last acknowledgement.
+    std::uint64_t acknowledged_bytes = 0;
+  };
+
+  virtual ~Engine() = default;
+
+  // Starts to report a stream. The engine owns it either way.
+  virtual Result<void> adopt(StreamId stream) = 0;
+  // Also for a stream that was never adopted. A reset discards what is unsent.
+  virtual void close(StreamId stream, bool reset) = 0;
+  // Whether to report when a stream that was full takes bytes again.
+  virtual void want_writable(StreamId stream, bool wanted) = 0;
+  // A stream that is muted costs its sender less, and must be read without being reported.
+  virtual void mute(StreamId stream, bool muted) = 0;
+
+  // Valid until the next call.
+  virtual std::span<const Readiness> collect() = 0;
+  // How many transfers are worth handing over together; 1 to max_batch.
+  static constexpr std::size_t max_batch = 16;
+  virtual std::size_t batch_size() const = 0;
+  virtual void read(std::span<Transfer> transfers) = 0;
+  virtual void write(std::span<Transfer> transfers) = 0;
+  virtual Health health(StreamId stream) = 0;
+
+  // Returns whether the caller may sleep until wait_fd() is readable.
+  virtual bool prepare_wait() = 0;
+  virtual int wait_fd() const = 0;
+};
+
+// Why a link, or the attempt to make one, has ended.
+struct Failure {
+  Errc status = Errc::connection_lost;
+  lnd::Health health = lnd::Health::remote_error;
+  std::string why;
+};
+
+// Runs handshakes, for one endpoint.
+class Connector {
+ public:
+  struct Event {
+    enum Kind : std::uint8_t {
+      offered,   // A caller waits on `stream` for the answer to its `hello`.
+      answered,  // A dial has its `hello`, which may be a refusal, and its `stream`.
+      failed,    // A dial has ended in `failure`.
+      stalled,   // A dial is getting no response from the peer's TCP, and goes on.
+    };
+    Kind kind = failed;
+    ProcessId peer{};
+    std::uint64_t dial = 0;
+    StreamId stream = -1;
+    Hello hello{};
+    bool anonymous = false;  // The peer knows this connection by its port, not by our NID.
+    Failure failure{};
+  };
+
+  // `dial` names the attempt in its events; it is not 0 and is never used again.
+  virtual void dial(std::uint64_t dial, const ProcessId& peer, const Hello& offer) = 0;
+  // Events of the dial may still come.
+  virtual void cancel(std::uint64_t dial) = 0;
+  virtual bool has_events() const = 0;
+  // The caller then owns their streams.
+  virtual std::vector<Event> take_events() = 0;
+
+ protected:
+  ~Connector() = default;
+};
+
+}  // namespace ulnet::tcp

@@ -1,0 +1,160 @@
+#include "lnd_tcp/protocol/frame_reader.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "lnd_tcp/protocol/handshake.hpp"
+
+namespace ulnet::tcp {
+
+FrameReader::FrameReader(lnd::Host& host, const ProcessId& peer, const Hello& hello,
+                         std::uint64_t tag)
+    : host_(host), peer_(peer), tag_(tag), version_(hello.version), swapped_(hello.swapped) {}
+
+std::size_t FrameReader::consume(std::span<const std::byte> bytes, Harvest& harvest) {
+  auto rest = bytes;
+  for (;;) {
+    if (state_ == State::headers && !rest.empty()) rest = rest.subspan(take_headers(rest, harvest));
+    if (state_ == State::payload) {
+      const std::size_t size = std::min<std::size_t>(rest.size(), payload_left_);
+      const std::size_t kept = std::min<std::size_t>(size, wanted_.size());
+      wanted_.slice(0, kept).copy_from(rest.data());
+      harvest.payload_bytes_copied += kept;
+      if (claimed_checksum_ != 0) checksum_.process_bytes(rest.data(), size);
+      rest = rest.subspan(size);
+      advance_payload(size);
+      if (payload_left_ == 0) end_frame(harvest);
+    }
+    if (state_ != State::headers || rest.empty()) return bytes.size() - rest.size();
+  }
+}
+
+void FrameReader::placed(std::size_t size_bytes, Harvest& harvest) {
+  assert(size_bytes != 0 && size_bytes <= destination().size());
+  if (claimed_checksum_ != 0) {
+    for (const auto piece : wanted_.slice(0, size_bytes)) {
+      checksum_.process_bytes(piece.data(), piece.size());
+    }
+  }
+  advance_payload(size_bytes);
+  if (payload_left_ == 0) end_frame(harvest);
+}
+
+void FrameReader::resume() {
+  assert(held());
+  begin_payload();
+}
+
+void FrameReader::abandon(Errc status) {
+  state_ = State::failed;
+  if (receive_ != nullptr) host_.received(*std::exchange(receive_, nullptr), status);
+}
+
+std::size_t FrameReader::headers_length(std::span<const std::byte> start) const {
+  const bool lnet = start.size() >= 4 && load<le32>(start).get(swapped_) == lnet_frame;
+  return lnet ? headers_bytes(version_) : frame_header_bytes;
+}
+
+std::size_t FrameReader::take_headers(std::span<const std::byte> bytes, Harvest& harvest) {
+  if (const auto length = headers_length(bytes); partial_bytes_ == 0 && length <= bytes.size()) {
+    begin_frame(bytes.first(length), harvest);
+    return length;
+  }
+  const auto gathered = [&] { return std::span{partial_}.first(partial_bytes_); };
+  const std::size_t size = std::min(bytes.size(), headers_length(gathered()) - partial_bytes_);
+  std::copy_n(bytes.data(), size, partial_.data() + partial_bytes_);
+  partial_bytes_ += size;
+  if (partial_bytes_ == headers_length(gathered())) {
+    begin_frame(gathered(), harvest);
+    partial_bytes_ = 0;
+  }
+  return size;
+}
+
+void FrameReader::begin_frame(std::span<const std::byte> headers, Harvest& harvest) {
+  const FrameHeader frame = decode_frame_header(headers, swapped_);
+  if (frame.type != lnet_frame && frame.type != noop_frame) [[unlikely]] {
+    return reject("it sent a frame of unknown type");
+  }
+  if ((frame.request_cookie | frame.ack_cookie) != 0 && !accept_cookies(frame)) return;
+  claimed_checksum_ = frame.checksum;
+  if (claimed_checksum_ != 0) [[unlikely]] {
+    begin_checksum(headers);
+  }
+  if (frame.type == noop_frame) return end_frame(harvest);
+
+  wire::Header header;
+  const auto lnet = headers.subspan(frame_header_bytes);
+  const Errc status = version_ == 4
+                          ? wire::decode_header16(lnet.first<wire::header16_bytes>(), header)
+                          : wire::decode_header4(lnet.first<wire::header4_bytes>(), header);
+  if (status != Errc::ok) [[unlikely]] {
+    return reject(status == Errc::too_large
+                      ? "it sent an LNet header with a payload length that its type cannot have"
+                      : "it sent an LNet header with an unknown type or a malformed NID");
+  }
+  if (is_user_process(peer_)) header.source = peer_;
+  payload_left_ = last_payload_bytes_ = header.payload_bytes;
+
+  const lnd::Verdict verdict = host_.arrived(header, peer_);
+  if (verdict.kind == lnd::Verdict::protocol_error) [[unlikely]] {
+    return reject("it sent a message that breaks LNet's rules");
+  }
+  receive_ = verdict.kind == lnd::Verdict::drop ? nullptr : verdict.receive;
+  if (verdict.kind != lnd::Verdict::hold) return begin_payload();
+  receive_->scratch[0] = tag_;
+  state_ = State::held;
+}
+
+bool FrameReader::accept_cookies(const FrameHeader& frame) {
+  const bool noop = frame.type == noop_frame;
+  const bool keepalive = version_ > 2 && frame.ack_cookie == keepalive_cookie &&
+                         (!noop || frame.request_cookie <= keepalive_cookie);
+  if (frame.ack_cookie != 0 && !keepalive) {
+    // We never ask for an ACK, so none can be due.
+    reject("it acknowledged a zero-copy cookie that was not outstanding");
+  } else if (!noop && frame.request_cookie == keepalive_cookie && version_ > 2) {
+    reject("it used the keepalive cookie for a zero-copy request");
+  } else if (!noop) {
+    cookie_ = frame.request_cookie;
+  }
+  return !failed();
+}
+
+void FrameReader::begin_checksum(std::span<const std::byte> headers) {
+  checksum_.reset();
+  if (version_ != 2) return;  // Later versions sum the payload alone.
+  constexpr std::uint32_t blank_checksum = 0;
+  checksum_.process_bytes(headers.data(), 4);
+  checksum_.process_bytes(&blank_checksum, 4);
+  checksum_.process_bytes(headers.data() + 8, headers.size() - 8);
+}
+
+void FrameReader::begin_payload() {
+  wanted_ = receive_ != nullptr ? receive_->payload : lnd::Payload{};
+  assert(wanted_.size() <= payload_left_);
+  state_ = State::payload;
+}
+
+void FrameReader::advance_payload(std::size_t size_bytes) {
+  payload_left_ -= static_cast<std::uint32_t>(size_bytes);
+  wanted_ = size_bytes < wanted_.size() ? wanted_.from(size_bytes) : lnd::Payload{};
+}
+
+void FrameReader::end_frame(Harvest& harvest) {
+  if (claimed_checksum_ != 0 && claimed_checksum_ != checksum_.checksum()) [[unlikely]] {
+    return reject("it sent a frame with a wrong checksum");
+  }
+  state_ = State::headers;
+  ++harvest.frames;
+  // A kernel peer reuses its pages only once it has the ACK, even if we dropped the message.
+  if (cookie_ != 0) harvest.cookies.push_back(std::exchange(cookie_, 0));
+  if (receive_ != nullptr) host_.received(*std::exchange(receive_, nullptr), Errc::ok);
+}
+
+void FrameReader::reject(std::string_view problem) {
+  problem_ = problem;
+  abandon(Errc::protocol_error);
+}
+
+}  // namespace ulnet::tcp

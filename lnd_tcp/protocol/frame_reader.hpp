@@ -1,0 +1,79 @@
+#pragma once
+
+#include <array>
+
+#include "lnd_tcp/protocol/wire.hpp"
+#include "lnet/lnd/endpoint.hpp"
+
+namespace ulnet::tcp {
+
+// Turns one connection's incoming bytes, split anywhere, into calls on the host. It keeps no more
+// than a frame's headers, so that read buffers can be shared between connections.
+class FrameReader {
+ public:
+  // `hello` is the peer's. The tag is left in scratch[0] of each Receive that is held.
+  FrameReader(lnd::Host& host, const ProcessId& peer, const Hello& hello, std::uint64_t tag = 0);
+
+  // What a run of bytes has brought besides messages.
+  struct Harvest {
+    std::uint64_t frames = 0;
+    std::uint64_t payload_bytes_copied = 0;
+    std::vector<std::uint64_t> cookies;  // The peer waits for an ACK of each.
+  };
+
+  // Returns how many bytes it used: all, unless it became held() or failed().
+  std::size_t consume(std::span<const std::byte> bytes, Harvest& harvest);
+
+  // Where the next bytes belong, if they may be read straight there. Report them to placed().
+  lnd::Payload destination() const { return state_ == State::payload ? wanted_ : lnd::Payload{}; }
+  void placed(std::size_t size_bytes, Harvest& harvest);
+
+  // Follow it with consume(), even of nothing: the message may be empty.
+  void resume();
+  // Fails the message under way, if there is one.
+  void abandon(Errc status);
+
+  bool held() const { return state_ == State::held; }
+  bool failed() const { return state_ == State::failed; }
+  // For a reader that failed(): what the peer did.
+  std::string_view problem() const { return problem_; }
+  bool mid_frame() const { return state_ == State::payload || partial_bytes_ != 0; }
+  // For sizing reads: whether payload is being dropped, and what the next headers still lack.
+  bool discarding() const { return payload_left_ > wanted_.size(); }
+  std::size_t headers_wanted() const { return headers_bytes(version_) - partial_bytes_; }
+  std::uint32_t last_payload_bytes() const { return last_payload_bytes_; }
+
+ private:
+  enum class State : std::uint8_t { headers, payload, held, failed };
+
+  std::size_t headers_length(std::span<const std::byte> start) const;
+  std::size_t take_headers(std::span<const std::byte> bytes, Harvest& harvest);
+  void begin_frame(std::span<const std::byte> headers, Harvest& harvest);
+  bool accept_cookies(const FrameHeader& frame);
+  void begin_checksum(std::span<const std::byte> headers);
+  void begin_payload();
+  void advance_payload(std::size_t size_bytes);
+  void end_frame(Harvest& harvest);
+  void reject(std::string_view problem);
+
+  lnd::Host& host_;
+  ProcessId peer_;
+  std::uint64_t tag_;
+  std::uint32_t version_;
+  bool swapped_;
+  State state_ = State::headers;
+
+  lnd::Receive* receive_ = nullptr;
+  lnd::Payload wanted_;
+  std::uint32_t payload_left_ = 0;  // On the wire; more than wanted_ if the end is dropped.
+  std::uint32_t last_payload_bytes_ = 0;
+  std::uint64_t cookie_ = 0;
+  std::uint32_t claimed_checksum_ = 0;
+  Checksum checksum_;
+
+  std::size_t partial_bytes_ = 0;
+  std::array<std::byte, max_headers_bytes> partial_{};
+  std::string_view problem_;
+};
+
+}  // namespace ulnet::tcp

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "lnd_tcp/protocol/gather.hpp"
+#include "lnd_tcp/protocol/wire.hpp"
+#include "lnet/base/queue.hpp"
+#include "lnet/lnd/endpoint.hpp"
+
+namespace ulnet::tcp {
+
+// One connection's outgoing stream. It keeps only the queue and a position in it, and encodes
+// again what a socket did not take, so that staging buffers can be shared between connections.
+// It uses scratch[1] of a send.
+class FrameWriter {
+ public:
+  // A piece of payload up to this size is cheaper to copy than to give an entry of its own.
+  static constexpr std::size_t copy_limit_bytes = 512;
+
+  FrameWriter(std::uint32_t version, bool checksums)
+      : version_(version), checksums_(checksums && version == 2) {}
+
+  bool can_carry(const lnd::Send& send) const {
+    return version_ == 4 || wire::fits_header4(send.header);
+  }
+  void push(lnd::Send& send);
+
+  // These pass the messages that have not begun to leave.
+  void push_hello(const Hello& hello) { append(urgent_, hello); }
+  void push_keepalive();
+  // Acknowledges each cookie once, in as few frames as the version allows. Sorts them.
+  void push_acks(std::span<std::uint64_t> cookies);
+
+  // Describes the start of what is queued, stopping soon after `limit_bytes`. Returns how many
+  // bytes of payload it copied.
+  std::size_t gather(Gather& out, std::size_t limit_bytes);
+  // So many bytes have left. Completes, and counts, the messages that they end.
+  std::size_t advance(std::size_t size_bytes, lnd::Host& host);
+
+  // Fails for a message that has begun to leave.
+  bool withdraw(lnd::Send& send);
+  void fail_all(lnd::Host& host, Errc status, lnd::Health health);
+
+  bool empty() const { return queue_.empty() && urgent_.empty(); }
+  std::size_t queued_bytes() const { return queued_bytes_; }
+  std::size_t urgent_bytes() const { return urgent_.size(); }
+
+ private:
+  std::size_t frame_bytes(const lnd::Send& send) const {
+    return headers_bytes(version_) + send.header.payload_bytes;
+  }
+  void encode_headers(const lnd::Send& send, std::span<std::byte> out) const;
+  void push_noop(std::uint64_t first_cookie, std::uint64_t second_cookie);
+  bool gather_frame(const lnd::Send& send, std::size_t skip, Gather& out, std::size_t limit_bytes,
+                    std::size_t& copied) const;
+  bool advance_front(std::size_t& size_bytes, lnd::Host& host);
+
+  std::uint32_t version_;
+  bool checksums_;
+  Queue<lnd::Send> queue_;
+  std::size_t front_sent_bytes_ = 0;
+  std::size_t queued_bytes_ = 0;
+  Bytes urgent_;
+};
+
+}  // namespace ulnet::tcp

@@ -1,0 +1,31 @@
+// What the host's network configuration says about the device under an interface.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <ulnet/nid.hpp>
+
+namespace ulnet::tcp {
+
+struct Device {
+  // The one that has the NID's address. If `name` is given, it must be that one.
+  static Result<Device> find(const Nid& nid, const std::string& name);
+
+  // Up, with a carrier.
+  bool is_running() const;
+
+  std::string name;
+  unsigned index = 0;
+  bool loopback = false;
+  std::uint64_t megabits_per_s = 0;  // 0 if unknown.
+  int numa_node = -1;
+  // Another device is on the same subnet, so routes alone do not keep their traffic apart.
+  bool shares_subnet = false;
+  // It is, and either may answer ARP for the other: a socket tied to one would lose packets.
+  bool arp_flux = false;
+};
+
+bool is_local_address(const Nid& nid);
+
+}  // namespace ulnet::tcp

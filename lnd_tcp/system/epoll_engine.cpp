@@ -1,0 +1,91 @@
+#include <sys/epoll.h>
+
+#include <array>
+#include <cerrno>
+
+#include "lnd_tcp/system/engines.hpp"
+#include "lnd_tcp/system/socket.hpp"
+#include "lnet/base/format.hpp"
+#include "lnet/base/unique_fd.hpp"
+
+namespace ulnet::tcp {
+namespace {
+
+class EpollEngine final : public Engine {
+ public:
+  EpollEngine(UniqueFd epoll, WorkerCounters& counters)
+      : epoll_(std::move(epoll)), counters_(counters) {}
+
+  Result<void> adopt(StreamId stream) override {
+    if (control(EPOLL_CTL_ADD, stream, input_events)) return {};
+    const Error error = fail_errno(errno, "cannot add a socket to epoll");
+    close_socket(stream, true);
+    return error;
+  }
+
+  void close(StreamId stream, bool reset) override {
+    control(EPOLL_CTL_DEL, stream, 0);
+    close_socket(stream, reset);
+  }
+
+  void want_writable(StreamId stream, bool wanted) override {
+    control(EPOLL_CTL_MOD, stream, input_events | (wanted ? std::uint32_t{EPOLLOUT} : 0));
+  }
+
+  void mute(StreamId stream, bool muted) override {
+    control(EPOLL_CTL_MOD, stream, muted ? std::uint32_t{EPOLLET} : input_events);
+  }
+
+  std::span<const Readiness> collect() override {
+    ++counters_.poll_calls;
+    const int count = epoll_wait(epoll_.get(), events_.data(), max_events, 0);
+    for (int i = 0; i < count; ++i) {
+      const std::uint32_t events = events_[i].events;
+      ready_[i] = {events_[i].data.fd, (events & EPOLLIN) != 0, (events & EPOLLOUT) != 0,
+                   (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0};
+    }
+    return std::span{ready_}.first(std::max(count, 0));
+  }
+
+  std::size_t batch_size() const override { return 1; }
+
+  void read(std::span<Transfer> transfers) override {
+    for (auto& transfer : transfers) read_socket(transfer);
+    counters_.receive_calls += transfers.size();
+  }
+
+  void write(std::span<Transfer> transfers) override {
+    for (auto& transfer : transfers) write_socket(transfer);
+    counters_.send_calls += transfers.size();
+  }
+
+  Health health(StreamId stream) override { return socket_health(stream); }
+  bool prepare_wait() override { return true; }
+  int wait_fd() const override { return epoll_.get(); }
+
+ private:
+  static constexpr int max_events = 64;
+  static constexpr std::uint32_t input_events = EPOLLIN | EPOLLRDHUP | EPOLLET;
+
+  bool control(int operation, StreamId stream, std::uint32_t events) {
+    ++counters_.poll_calls;
+    epoll_event event{.events = events, .data = {.u64 = 0}};
+    event.data.fd = stream;
+    return epoll_ctl(epoll_.get(), operation, stream, &event) == 0;
+  }
+
+  UniqueFd epoll_;
+  WorkerCounters& counters_;
+  std::array<epoll_event, max_events> events_{};
+  std::array<Readiness, max_events> ready_{};
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Engine>> make_epoll_engine(WorkerCounters& counters) {
+  UniqueFd epoll{epoll_create1(EPOLL_CLOEXEC)};
+  if (!epoll) return fail_errno(errno, "cannot make an epoll instance");
+  return std::make_unique<EpollEngine>(std::move(epoll), counters);
+}
+
+}  // namespace ulnet::tcp

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "lnd_tcp/endpoint/endpoint.hpp"
+#include "lnd_tcp/system/device.hpp"
+
+namespace ulnet::tcp {
+
+// Carries the results of handshakes from the control thread to one worker.
+class Mailbox {
+ public:
+  ~Mailbox();
+  // Turns an offer away, and closes its stream, if so many events wait already.
+  bool post(Connector::Event event, std::size_t max_offers);
+  bool has_events() const { return has_events_.load(); }
+  std::vector<Connector::Event> take_events();
+
+ private:
+  std::mutex mutex_;
+  std::vector<Connector::Event> events_;
+  std::atomic<bool> has_events_ = false;
+};
+
+enum class DeviceBinding : std::uint8_t { automatic, never, always };
+
+// One interface as the control thread sees it.
+struct Site {
+  void deliver(unsigned worker, Connector::Event event);
+  void turned_away(std::string_view caller, std::string_view why);
+
+  Local local;
+  Device device;
+  DeviceBinding binding;
+  std::deque<Mailbox> mailboxes;  // One for each worker.
+
+  // Only the control thread writes these.
+  Counter handshakes_failed{};
+  bool link_up = true;
+  bool warned_of_source_port = false;
+};
+
+}  // namespace ulnet::tcp
