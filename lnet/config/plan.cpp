@@ -1,0 +1,354 @@
+#include "lnet/config/plan.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "lnet/base/format.hpp"
+#include "lnet/config/driver_options.hpp"
+#include "lnet/config/limits.hpp"
+#include "lnet/config/settings.hpp"
+#include "lnet/config/words.hpp"
+
+namespace ulnet::config {
+namespace {
+
+const TunableValues& options_for(const DriverOptions& options, NetType type) {
+  static const TunableValues none;
+  const auto found = options.find(type);
+  return found == options.end() ? none : found->second;
+}
+
+Error no_such_interface(const Host& host, const std::string& name) {
+  return fail(Errc::no_device, "no interface {} on this host (it has {})", name, host.names());
+}
+
+// As the node does when its nets change.
+void drop_impossible_routes(State& state) {
+  std::erase_if(state.routes, [&](const auto& entry) {
+    return state.is_local(entry.second.net) || !state.is_local(entry.second.gateway.net());
+  });
+}
+
+class Planner {
+ public:
+  Planner(State& state, const Config& config, const Environment& environment,
+          Diagnostics& diagnostics)
+      : state_(state), config_(config), environment_(environment), diagnostics_(diagnostics) {}
+
+  void add_interfaces() {
+    diagnostics_.enter("net");
+    for (const auto& [type, options] : config_.driver_options) {
+      for (const auto& [name, value] : options) state_.driver_options[type][name] = value;
+    }
+    for (const auto& request : config_.interfaces) add_interface(request);
+    if (config_.default_net && config_.interfaces.empty() && state_.interfaces.empty()) {
+      add_interface({*config_.default_net, address_net});
+    }
+    drop_impossible_routes(state_);
+  }
+
+  void add_routes() {
+    diagnostics_.enter("route");
+    std::set<RouteKey> seen;
+    for (const auto& request : config_.routes) {
+      const auto& route = request.route;
+      const RouteKey key{route.net, route.gateway};
+      if (request.site_wide && state_.find_interface(route.gateway) != nullptr) {
+        if (!config_.settings.contains("routing")) state_.settings.routing = 1;
+      } else if (const auto possible = check_route(request); !possible) {
+        // An interface that failed is the cause, and has been reported.
+        if (!request.site_wide && !failed_nets_.contains(route.gateway.net())) {
+          diagnostics_.error(request.place, possible.error());
+        }
+      } else if (seen.insert(key).second || !request.site_wide) {
+        state_.routes[key] = route;
+      }
+    }
+  }
+
+  void add_peers() {
+    diagnostics_.enter("peer");
+    std::unordered_map<Nid, Nid> owners;
+    for (const auto& [primary, peer] : state_.peers) {
+      for (const auto& nid : peer.nids) owners.emplace(nid, primary);
+    }
+    for (const auto& request : config_.peers) {
+      diagnostics_.check(request.place, add_peer(request, owners));
+    }
+  }
+
+  void add_policies() {
+    diagnostics_.enter("udsp");
+    auto& policies = state_.policies;
+    for (const auto& request : config_.policies) {
+      const auto& policy = request.policy;
+      if (policy.gateway ? policy.source || !policy.destination
+                         : !policy.source && !policy.destination) {
+        diagnostics_.error(request.place,
+                           {Errc::invalid_argument,
+                            "invalid value: a udsp rule has src, dst, src with dst, or dst with "
+                            "rte"});
+        continue;
+      }
+      const auto same = std::find_if(policies.begin(), policies.end(),
+                                     [&](const auto& each) { return same_patterns(each, policy); });
+      if (same != policies.end()) {
+        same->priority = policy.priority;
+      } else {
+        const auto index = std::min(request.index.value_or(SIZE_MAX), policies.size());
+        policies.insert(policies.begin() + index, policy);
+      }
+    }
+  }
+
+  void change_settings() {
+    diagnostics_.enter("global");
+    auto& settings = state_.settings;
+    const bool health_was_off = settings.health_sensitivity == 0;
+    Place place;
+    for (const auto& [name, request] : config_.settings) {
+      settings.*find_setting(name)->member = request.value;
+      if (place.empty() || is_one_of(name, "retry_count transaction_timeout")) {
+        place = request.place;
+      }
+    }
+    const bool retries_given = config_.settings.contains("retry_count");
+    if (settings.health_sensitivity == 0 && config_.settings.contains("health_sensitivity")) {
+      if (retries_given && settings.retry_count != 0) {
+        diagnostics_.warn(place, "retry_count is 0, because health_sensitivity is");
+      }
+      settings.retry_count = 0;
+    } else if (health_was_off && settings.health_sensitivity != 0 && !retries_given) {
+      settings.retry_count =
+          std::min(control::Settings{}.retry_count, settings.transaction_timeout - 1);
+    }
+    diagnostics_.check(place, control::check(settings));
+    if (state_.interfaces.size() > settings.max_interfaces) {
+      diagnostics_.error(place, fail(Errc::limit_reached,
+                                     "{} interfaces are more than "
+                                     "max_interfaces, {}",
+                                     state_.interfaces.size(), settings.max_interfaces));
+    }
+  }
+
+ private:
+  void add_interface(const InterfaceRequest& request) {
+    auto located = locate(request, state_, environment_);
+    if (!diagnostics_.check(request.place, located)) {
+      failed_nets_.insert(request.net);
+      return;
+    }
+    if (request.nid && *request.nid != located->nid) {
+      diagnostics_.warn(request.place,
+                        fmt::format("the file says {}, but {} gives {}; the interface decides",
+                                    *request.nid, located->device, located->nid));
+    }
+    if (request.device.empty() && !request.nid) {
+      diagnostics_.warn(request.place, fmt::format("no interface is named for {}; taking {}",
+                                                   request.net, located->device));
+    }
+    auto& interfaces = state_.interfaces;
+    auto present = std::find_if(interfaces.begin(), interfaces.end(),
+                                [&](const auto& each) { return each.nid == located->nid; });
+    const NetType type = request.net.type;
+    if (present == interfaces.end()) {
+      located->tunables = options_for(state_.driver_options, type);
+      // The node keeps the interfaces of one net together.
+      const auto last = std::find_if(interfaces.rbegin(), interfaces.rend(), [&](const auto& each) {
+        return each.nid.net() == request.net;
+      });
+      present = interfaces.insert(last == interfaces.rend() ? interfaces.end() : last.base(),
+                                  std::move(*located));
+    }
+    const auto& declared = environment_.drivers.at(type);
+    TunableValues given = present->tunables;
+    for (const auto* layer : {&options_for(config_.driver_options, type), &request.tunables,
+                              &options_for(environment_.forced, type)}) {
+      for (const auto& [name, value] : *layer) given[name] = value;
+    }
+    if (declared_tunable(declared, "ipif_name") == nullptr) given.erase("ipif_name");
+    const auto tunables = lnd::Tunables::resolve(declared, given);
+    if (diagnostics_.check(request.place, tunables)) present->tunables = tunables->all();
+  }
+
+  Result<void> check_route(const RouteRequest& request) const {
+    const auto& route = request.route;
+    const auto gateway = [&] {
+      return request.written.empty() ? to_string(route.gateway)
+                                     : fmt::format("{} ('{}')", route.gateway, request.written);
+    };
+    if (state_.is_local(route.net) || route.net.type == NetType::lo) {
+      return fail(Errc::invalid_argument, "{} is a local net, and needs no route through {}",
+                  route.net, gateway());
+    }
+    if (!state_.is_local(route.gateway.net())) {
+      return fail(Errc::unreachable,
+                  "gateway {} is on no local net: this node has no interface on {}; name the "
+                  "router by its NID on this side",
+                  gateway(), route.gateway.net());
+    }
+    if (state_.find_interface(route.gateway) != nullptr) {
+      return fail(Errc::invalid_argument, "gateway {} is this node itself", gateway());
+    }
+    return {};
+  }
+
+  Result<void> add_peer(const PeerRequest& request, std::unordered_map<Nid, Nid>& owners) {
+    const Nid& primary = request.peer.primary_nid;
+    // A saved export lists the node itself, if it ever pinged one of its own NIDs; and a list of
+    // peers is often shared by all of them.
+    if (state_.find_interface(primary) != nullptr) {
+      diagnostics_.warn(request.place, fmt::format("peer {} is this node; skipped", primary));
+      return {};
+    }
+    auto& peer = state_.peers.try_emplace(primary, control::PeerConfig{primary}).first->second;
+    if (request.multi_rail_given) peer.multi_rail = request.peer.multi_rail;
+    peer.lock_primary = peer.lock_primary || request.peer.lock_primary;
+    for (const auto& nid : request.peer.nids) {
+      if (nid.net().type == NetType::lo) continue;
+      const auto [owner, is_new] = owners.emplace(nid, primary);
+      if (owner->second != primary) {
+        return fail(Errc::exists, "{} is in two peers, {} and {}; remove it from one", nid,
+                    owner->second, primary);
+      }
+      if (is_new) peer.nids.push_back(nid);
+    }
+    if (peer.nids.size() > max_peer_nids) {
+      return fail(Errc::too_large, "peer {} has more than the limit of {} NIDs", primary,
+                  max_peer_nids);
+    }
+    return {};
+  }
+
+  State& state_;
+  const Config& config_;
+  const Environment& environment_;
+  Diagnostics& diagnostics_;
+  std::set<Net> failed_nets_;
+};
+
+void remove_peers(State& state, const Config& config, Diagnostics& diagnostics) {
+  diagnostics.enter("peer");
+  std::set<Nid> gateways;
+  for (const auto& entry : state.routes) gateways.insert(entry.second.gateway);
+  for (const auto& request : config.peers) {
+    const Nid& primary = request.peer.primary_nid;
+    const auto found = state.peers.find(primary);
+    if (found == state.peers.end()) continue;
+    // The request has the primary NID once in any case. Listed again, it means the whole peer.
+    const auto& named = request.peer.nids;
+    const auto is_named = [&](const Nid& nid) {
+      return std::find(named.begin() + 1, named.end(), nid) != named.end();
+    };
+    const bool whole = named.size() == 1 || is_named(primary);
+    std::erase_if(found->second.nids, [&](const Nid& nid) {
+      if ((whole || is_named(nid)) && gateways.contains(nid)) {
+        diagnostics.error(request.place,
+                          fail(Errc::busy, "{} is a gateway; delete its routes first", nid));
+      }
+      return is_named(nid);
+    });
+    if (whole) state.peers.erase(found);
+  }
+}
+
+}  // namespace
+
+const InterfaceConfig* State::find_interface(const Nid& nid) const {
+  for (const auto& each : interfaces) {
+    if (each.nid == nid) return &each;
+  }
+  return nullptr;
+}
+
+bool State::is_local(Net net) const {
+  return std::any_of(interfaces.begin(), interfaces.end(),
+                     [&](const InterfaceConfig& each) { return each.nid.net() == net; });
+}
+
+bool same_patterns(const control::Policy& a, const control::Policy& b) {
+  return a.source.text == b.source.text && a.destination.text == b.destination.text &&
+         a.gateway.text == b.gateway.text;
+}
+
+Result<InterfaceConfig> locate(const InterfaceRequest& request, const State& state,
+                               const Environment& environment) {
+  const Host& host = environment.host;
+  const NetType type = request.net.type;
+  std::string device = request.device;
+  if (device.empty() && !request.nid && type == NetType::o2ib) {
+    const auto& options = options_for(state.driver_options, type);
+    device = options.contains("ipif_name") ? options.at("ipif_name") : "ib0";
+  }
+  const bool has_driver = environment.drivers.contains(type);
+  // The likelier fault, and one that waiting may cure, comes first.
+  if (!device.empty() && host.find(device) == nullptr && (has_driver || type == NetType::o2ib)) {
+    return no_such_interface(host, device);
+  }
+  if (!has_driver) {
+    return fail(Errc::not_supported, "{} cannot be a local net: there is no driver for {}{}",
+                request.net, Net{type, 0},
+                type == NetType::o2ib ? " (the RDMA module needs rdma-core)" : "");
+  }
+  const auto* interface = !device.empty() ? host.find(device)
+                          : request.nid   ? host.owner_of(*request.nid)
+                                          : host.default_interface();
+  if (interface == nullptr && request.nid) {
+    return fail(Errc::no_device, "no interface of this host has the address of {} (it has {})",
+                *request.nid, host.names());
+  }
+  if (interface == nullptr) {
+    return fail(Errc::no_device, "no interface for {}: none but loopback is up with an address",
+                request.net);
+  }
+  if (request.nid && interface->has_address_of(*request.nid)) {
+    return InterfaceConfig{moved_to(*request.nid, request.net), interface->name};
+  }
+  const auto nid = host.nid_on(*interface, request.net);
+  if (!nid) return nid.error();
+  return InterfaceConfig{*nid, interface->name};
+}
+
+bool names_interface(const InterfaceRequest& request, const InterfaceConfig& interface) {
+  if (interface.nid.net() != request.net) return false;
+  if (!request.device.empty()) return interface.device == request.device;
+  return !request.nid || interface.nid == *request.nid;
+}
+
+State with_added(State state, const Config& config, const Environment& environment,
+                 Diagnostics& diagnostics) {
+  Planner planner{state, config, environment, diagnostics};
+  planner.add_interfaces();
+  planner.add_routes();
+  planner.add_peers();
+  planner.add_policies();
+  planner.change_settings();
+  return state;
+}
+
+State with_removed(State state, const Config& config, Diagnostics& diagnostics) {
+  for (const auto& request : config.interfaces) {
+    std::erase_if(state.interfaces,
+                  [&](const InterfaceConfig& each) { return names_interface(request, each); });
+  }
+  for (const auto& request : config.routes) {
+    state.routes.erase({request.route.net, request.route.gateway});
+  }
+  drop_impossible_routes(state);
+  remove_peers(state, config, diagnostics);
+  for (const auto& request : config.policies) {
+    std::erase_if(state.policies,
+                  [&](const control::Policy& each) { return same_patterns(each, request.policy); });
+  }
+  // A setting goes back to its default, unless that would clash with one that stays.
+  control::Settings settings = state.settings;
+  for (const auto& entry : config.settings) {
+    const auto member = find_setting(entry.first)->member;
+    settings.*member = control::Settings{}.*member;
+  }
+  diagnostics.enter("global");
+  if (diagnostics.check({}, control::check(settings))) state.settings = settings;
+  return state;
+}
+
+}  // namespace ulnet::config

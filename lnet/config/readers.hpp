@@ -1,0 +1,39 @@
+// Reads configuration files of every kind.
+#pragma once
+
+#include "lnet/config/model.hpp"
+
+namespace ulnet::config {
+
+enum class Syntax : std::uint8_t { yaml, modprobe, route_table };
+
+// UTF-8 with plain line ends, spaces and quotes, from a file as an editor may have saved it.
+std::string plain_text(std::string_view bytes);
+
+// Lustre's own YAML file is named lnet.conf, so the first line counts for more than the name.
+Syntax syntax_of(std::string_view name, std::string_view plain);
+
+// Module options add up across the files.
+void read_files(Reading& reading, const std::vector<ConfigFile>& files);
+
+// These take plain text.
+void read_yaml(Reading& reading, const std::string& name, std::string_view text);
+void read_route_table(Reading& reading, const std::string& name, std::string_view text);
+
+struct ModuleOption {
+  Place place;
+  std::string module, key, value;
+};
+
+std::vector<ModuleOption> parse_modprobe(Diagnostics& diagnostics, const std::string& name,
+                                         std::string_view text);
+void read_module_options(Reading& reading, const std::vector<ModuleOption>& options);
+
+// The values of the module options of these names. Interfaces start from `shape`.
+void read_networks(Reading& reading, const InterfaceRequest& shape, std::string_view text);
+void read_ip2nets(Reading& reading, const InterfaceRequest& shape, std::string_view text);
+void read_routes(Reading& reading, const Place& place, std::string_view text);
+
+Error no_rule_applies(const Host& host);
+
+}  // namespace ulnet::config

@@ -1,0 +1,39 @@
+// The names that lnetctl and the lnet module give to a node's settings.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "lnet/config/model.hpp"
+
+namespace ulnet::config {
+
+struct SettingKey {
+  enum class Home : std::uint8_t {
+    global,   // lnetctl shows it in `global`.
+    module,   // Only a module option in Lustre; ulnet takes it in `global` too.
+    routing,  // It has a section of its own.
+  };
+
+  std::string_view name;
+  std::string_view option;  // Of the module lnet.
+  Home home;
+  std::uint32_t control::Settings::*member;  // Null: shown, but derived or without effect.
+  std::int64_t min = 0;
+  std::int64_t max = INT32_MAX;
+  bool zero_is_default = false;
+};
+
+// In the order of `global show`.
+std::span<const SettingKey> setting_keys();
+std::vector<std::string_view> setting_names();
+// By any name that lnetctl has had for it.
+const SettingKey* find_setting(std::string_view name);
+
+std::uint32_t value_of(const SettingKey& key, const control::Settings& settings);
+
+// Checks the value and notes it in the config.
+void request_setting(Reading& reading, const Place& place, const SettingKey& key,
+                     std::string_view text);
+
+}  // namespace ulnet::config
