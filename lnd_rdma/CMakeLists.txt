@@ -2,3 +2,21 @@
 add_library(ulnet_rdma_wire STATIC wire/codec.cpp wire/common.cpp wire/compact.cpp
                                    wire/handshake.cpp)
 target_link_libraries(ulnet_rdma_wire PUBLIC ulnet_core)
+
+pkg_check_modules(RDMA_CORE IMPORTED_TARGET libibverbs librdmacm libmlx5)
+if(NOT RDMA_CORE_FOUND)
+  message(WARNING "Not building the RDMA driver: it needs libibverbs-dev and librdmacm-dev")
+  return()
+endif()
+
+# Not linked to rdma-core, so that tests can put a double in its place.
+file(GLOB sources CONFIGURE_DEPENDS connect/*.cpp data/*.cpp verbs/*.cpp)
+add_library(ulnet_rdma_objects OBJECT driver.cpp settings.cpp shared.cpp ${sources})
+target_include_directories(ulnet_rdma_objects PUBLIC ${RDMA_CORE_INCLUDE_DIRS})
+target_link_libraries(ulnet_rdma_objects PUBLIC ulnet_rdma_wire)
+
+add_library(ulnet_o2ib MODULE module.cpp)
+target_link_libraries(ulnet_o2ib PRIVATE ulnet_rdma_objects PkgConfig::RDMA_CORE)
+target_link_options(ulnet_o2ib PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(ulnet_o2ib PROPERTIES PREFIX "" OUTPUT_NAME o2ib
+                      LIBRARY_OUTPUT_DIRECTORY ${ULNET_MODULE_DIR})

@@ -1,0 +1,230 @@
+// The connector's loop, and what dialled and accepted connections have in common.
+#include "lnd_rdma/connect/connector.hpp"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "lnet/base/format.hpp"
+
+namespace ulnet::rdma {
+
+sockaddr_in socket_address(in_addr address, std::uint16_t port) {
+  return {AF_INET, htons(port), address, {}};
+}
+
+std::string to_text(const sockaddr_in& address) {
+  char text[INET_ADDRSTRLEN];
+  ::inet_ntop(AF_INET, &address.sin_addr, text, sizeof text);
+  return address.sin_port == 0 ? text : fmt::format("{}:{}", text, ntohs(address.sin_port));
+}
+
+Connector::Connector(Shared& shared, std::uint64_t incarnation)
+    : shared_(shared),
+      settings_(shared.settings),
+      tally_(shared.connector_tally),
+      identity_{shared.nid.nid4(),
+                incarnation,
+                {static_cast<std::uint16_t>(settings_.peer_credits), max_descriptor_fragments}},
+      may_bind_privileged_(settings_.use_privileged_port),
+      queues_(shared.workers.size()) {}
+
+Result<std::unique_ptr<Connector>> Connector::open(Shared& shared, std::uint64_t incarnation) {
+  std::unique_ptr<Connector> connector{new Connector{shared, incarnation}};
+  connector->channel_.reset(::rdma_create_event_channel());
+  if (!connector->channel_) {
+    const int cause = errno;
+    if (cause != ENODEV && cause != ENOENT) return fail_errno(cause, "cannot open rdma_cm");
+    return fail(Errc::no_device, "{}: this host has no RDMA device, or rdma_ucm is not loaded",
+                shared.nid);
+  }
+  make_nonblocking(connector->channel_->fd);
+  if (auto opened = connector->open_device(); !opened) return opened.error();
+  return connector;
+}
+
+Connector::~Connector() {
+  for (auto& [id, contact] : contacts_) {
+    if (!contact.is_dialling()) ::rdma_disconnect(contact.cm_id.get());
+  }
+}
+
+std::array<int, 3> Connector::wait_fds() const {
+  return {shared_.connector_wakeup.get(), channel_->fd,
+          device_ ? device_->context()->async_fd : -1};
+}
+
+TimePoint Connector::step(TimePoint now) {
+  now_ = now;
+  eventfd_t wakeups = 0;
+  ::eventfd_read(shared_.connector_wakeup.get(), &wakeups);
+
+  if (now >= reopen_at_) reopen_device();
+  take_device_events();
+  for (const Request& request : shared_.requests.take()) {
+    if (const auto* wanted = std::get_if<request::Dial>(&request)) {
+      dial(*wanted);
+    } else {
+      release(std::get<request::Release>(request).link_id);
+    }
+  }
+  take_cm_events();
+  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
+    expire(contacts_.at(deadlines_.begin()->second));
+  }
+  return deadlines_.empty() ? reopen_at_ : std::min(reopen_at_, deadlines_.begin()->first);
+}
+
+// A bounded number, so that a flood of requests does not hold up releases and deadlines.
+void Connector::take_cm_events() {
+  rdma_cm_event* raw = nullptr;
+  for (int left = 64; left != 0 && ::rdma_get_cm_event(channel_.get(), &raw) == 0; --left) {
+    CmEvent event{raw->event, raw->status, raw->id, {}};
+    if (const auto* data = static_cast<const std::byte*>(raw->param.conn.private_data)) {
+      event.private_data.assign(data, data + raw->param.conn.private_data_len);
+    }
+    ::rdma_ack_cm_event(raw);
+    handle(event);
+  }
+}
+
+void Connector::handle(const CmEvent& event) {
+  if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) return take_request(event);
+  if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) return lose_device("it was removed");
+  if (event.type == RDMA_CM_EVENT_ADDR_CHANGE) return lose_device("its address has moved");
+  if (Contact* contact = find_contact(event.cm_id->context)) handle(*contact, event);
+}
+
+void Connector::handle(Contact& contact, const CmEvent& event) {
+  if (contact.is_dialling()) {
+    if (event.type == RDMA_CM_EVENT_REJECTED) return take_reject(contact, event);
+    const auto advanced = advance_dial(contact, event);
+    if (advanced) return;
+    const lnd::Health health = advanced.code() == Errc::unreachable ? lnd::Health::network_timeout
+                               : advanced.code() == Errc::protocol_error
+                                   ? lnd::Health::remote_dropped
+                                   : lnd::Health::local_dropped;
+    return break_off(contact, {advanced.code(), health, advanced.error().message()});
+  }
+  if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
+    // On iWARP the initiator must send first; its message tells the worker.
+    const bool may_send = device_->capabilities().transport != Transport::iwarp;
+    if (contact.stage != Stage::accepting) return;
+    return may_send ? establish(contact) : enter(contact, Stage::connected);
+  }
+  break_off(contact, {Errc::connection_lost, lnd::Health::remote_dropped,
+                      event.type == RDMA_CM_EVENT_DISCONNECTED
+                          ? "it closed the connection"
+                          : fmt::format("the connection ended with {}, status {}",
+                                        ::rdma_event_str(event.type), event.status)});
+}
+
+void Connector::expire(Contact& contact) {
+  if (contact.stage == Stage::pausing) return try_dial(contact);
+  ++tally_.timeouts;
+  break_off(contact,
+            {Errc::timed_out, lnd::Health::network_timeout, "it did not finish the handshake"});
+}
+
+Connector::Contact& Connector::add_contact(std::uint64_t peer_nid, unsigned worker) {
+  do {
+    ++last_id_;
+  } while (last_id_ == 0 || contacts_.contains(last_id_));
+  Contact& contact = contacts_[last_id_] = {last_id_, peer_nid, worker};
+  peers_[peer_nid].contacts.push_back(&contact);
+  return contact;
+}
+
+Connector::Contact* Connector::find_contact(const void* context) {
+  const auto found = contacts_.find(static_cast<std::uint32_t>(address_of(context)));
+  return found == contacts_.end() ? nullptr : &found->second;
+}
+
+void Connector::remove_contact(Contact& contact) {
+  drop_link(contact);
+  deadlines_.erase({contact.deadline, contact.id});
+  auto& others = peers_.at(contact.peer_nid).contacts;
+  std::erase(others, &contact);
+  if (others.empty()) peers_.erase(contact.peer_nid);
+  contacts_.erase(std::uint32_t{contact.id});
+}
+
+void Connector::enter(Contact& contact, Stage stage, TimePoint deadline) {
+  deadlines_.erase({contact.deadline, contact.id});
+  contact.stage = stage;
+  contact.deadline = deadline;
+  if (deadline != TimePoint::max()) deadlines_.emplace(deadline, contact.id);
+}
+
+Result<void> Connector::make_link(Contact& contact, unsigned queue_depth) {
+  std::shared_ptr<WorkerQueues>& queues = queues_[contact.worker];
+  if (!queues) {
+    auto made = WorkerQueues::create(device_, contact.worker);
+    if (!made) return made.error();
+    queues = std::move(*made);
+    if (queues->shared_receives() != nullptr) {
+      tally_.receive_buffer_bytes += queues->shared_receives()->size_bytes();
+    }
+  }
+  auto link = Link::create(queues, contact.id, queue_depth);
+  if (!link) return link.error();
+  contact.link = std::move(*link);
+  return {};
+}
+
+void Connector::drop_link(Contact& contact) {
+  if (contact.link) shared_.tell(contact.worker, notice::Unused{std::move(contact.link)});
+}
+
+void Connector::hand_over(Contact& contact, const Terms& terms) {
+  contact.peer_incarnation = terms.outgoing.destination_stamp;
+  enter(contact, Stage::accepting, now_ + handshake_time());
+  shared_.tell(contact.worker, notice::Opened{std::move(contact.link), terms});
+}
+
+void Connector::establish(Contact& contact) {
+  enter(contact, Stage::connected);
+  shared_.tell(contact.worker, notice::Established{contact.id});
+}
+
+// Removes a contact that is still dialling.
+void Connector::break_off(Contact& contact, Cause cause) {
+  if (contact.is_dialling()) return end_dial(contact, std::move(cause));
+  if (contact.stage == Stage::broken) return;
+  enter(contact, Stage::broken);
+  shared_.tell(contact.worker, notice::Broken{contact.id, std::move(cause)});
+}
+
+void Connector::break_off_earlier_incarnations(std::uint64_t peer_nid, std::uint64_t incarnation) {
+  for (Contact* contact : peers_.at(peer_nid).contacts) {
+    if (!contact->is_open() || contact->peer_incarnation == incarnation) continue;
+    break_off(*contact, {Errc::connection_lost, lnd::Health::remote_dropped, "it has restarted"});
+  }
+}
+
+void Connector::release(std::uint32_t link_id) {
+  const auto found = contacts_.find(link_id);
+  if (found == contacts_.end()) return;  // It went with the device.
+  ::rdma_disconnect(found->second.cm_id.get());
+  remove_contact(found->second);
+}
+
+rdma_conn_param Connector::parameters(Link& link,
+                                      const std::vector<std::byte>& private_data) const {
+  rdma_conn_param parameters{};
+  parameters.private_data = private_data.data();
+  parameters.private_data_len = static_cast<std::uint8_t>(private_data.size());
+  parameters.flow_control = 1;
+  parameters.retry_count = settings_.retry_count;
+  parameters.rnr_retry_count = settings_.rnr_retry_count;
+  parameters.srq = link.queues()->shared_queue() != nullptr;
+  parameters.qp_num = link.queue_pair().number();
+  return parameters;
+}
+
+Duration Connector::handshake_time() const {
+  return std::max<Duration>(std::chrono::seconds{5}, settings_.timeout / 4);
+}
+
+}  // namespace ulnet::rdma

@@ -1,0 +1,138 @@
+// An interface's slow side: it listens, dials, makes links and hands them to the workers, and
+// follows the life of the device. It never blocks; one thread calls step().
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <unordered_map>
+#include <vector>
+
+#include "lnd_rdma/shared.hpp"
+
+namespace ulnet::rdma {
+
+class Connector {
+ public:
+  // The interface is listening when this returns.
+  static Result<std::unique_ptr<Connector>> open(Shared& shared, std::uint64_t incarnation);
+  ~Connector();
+
+  // Returns when to call it again, unless one of wait_fds() is readable sooner.
+  TimePoint step(TimePoint now);
+  // Some may be -1.
+  std::array<int, 3> wait_fds() const;
+
+ private:
+  enum class Stage : std::uint8_t {
+    pausing,     // Between two tries of a dial.
+    resolving,   // The address, then the route.
+    requesting,  // Our request is out.
+    accepting,   // From here on, the worker has the link.
+    connected,
+    broken,  // Until the worker releases it.
+  };
+
+  // One connection, from its first try to its release.
+  struct Contact {
+    std::uint32_t id = 0;
+    std::uint64_t peer_nid = 0;
+    unsigned worker = 0;
+    Stage stage = Stage::pausing;
+    TimePoint deadline = TimePoint::max();
+    unsigned tries = 0;
+    std::uint64_t peer_incarnation = 0;
+    std::optional<Proposal> proposal{};
+    std::unique_ptr<Link> link{};
+    Owned<rdma_cm_id> cm_id{};
+
+    bool is_dialling() const { return stage < Stage::accepting; }
+    bool is_open() const { return stage == Stage::accepting || stage == Stage::connected; }
+  };
+
+  struct KnownPeer {
+    std::vector<Contact*> contacts;
+    unsigned races_lost = 0;
+  };
+
+  // A copy, since an id cannot be destroyed while one of its events is unacknowledged.
+  struct CmEvent {
+    rdma_cm_event_type type;
+    int status;
+    rdma_cm_id* cm_id;
+    std::vector<std::byte> private_data;
+  };
+
+  Connector(Shared& shared, std::uint64_t incarnation);
+
+  // connector.cpp
+  void take_cm_events();
+  void handle(const CmEvent& event);
+  void handle(Contact& contact, const CmEvent& event);
+  void expire(Contact& contact);
+  Contact& add_contact(std::uint64_t peer_nid, unsigned worker);
+  Contact* find_contact(const void* context);
+  void remove_contact(Contact& contact);
+  void enter(Contact& contact, Stage stage, TimePoint deadline = TimePoint::max());
+  Result<void> make_link(Contact& contact, unsigned queue_depth);
+  void drop_link(Contact& contact);
+  void hand_over(Contact& contact, const Terms& terms);
+  void establish(Contact& contact);
+  void break_off(Contact& contact, Cause cause);
+  void break_off_earlier_incarnations(std::uint64_t peer_nid, std::uint64_t incarnation);
+  void release(std::uint32_t link_id);
+  rdma_conn_param parameters(Link& link, const std::vector<std::byte>& private_data) const;
+  Duration handshake_time() const;
+
+  // dial.cpp
+  void dial(const request::Dial& request);
+  void try_dial(Contact& contact);
+  Result<void> bind_source(rdma_cm_id& cm_id);
+  Result<void> advance_dial(Contact& contact, const CmEvent& event);
+  Result<void> send_request(Contact& contact);
+  Result<void> take_accept(Contact& contact, const CmEvent& event);
+  void take_reject(Contact& contact, const CmEvent& event);
+  void end_dial(Contact& contact, Cause cause);
+
+  // accept.cpp
+  void take_request(const CmEvent& event);
+  Requester describe(std::uint64_t peer_nid) const;
+  void accept(Owned<rdma_cm_id> cm_id, const Terms& terms);
+  void refuse(rdma_cm_id& cm_id, const Refusal& refusal);
+
+  // device_life.cpp
+  Result<void> open_device();
+  Result<Owned<rdma_cm_id>> bind_anchor() const;
+  void take_device_events();
+  void handle(ibv_event_type type, int port, const void* queue_pair_context);
+  void set_link(bool up);
+  void lose_device(std::string_view why);
+  void reopen_device();
+  Cause link_down_cause() const;
+
+  Shared& shared_;
+  const Settings& settings_;
+  Tally& tally_;
+  Identity identity_;
+  TimePoint now_{};
+  TimePoint reopen_at_ = TimePoint::max();
+  bool link_checked_ = false;
+  bool may_bind_privileged_;
+  std::uint32_t last_id_ = 0;
+
+  // Destroyed bottom up.
+  Owned<rdma_event_channel> channel_;
+  std::shared_ptr<Device> device_;
+  std::vector<std::shared_ptr<WorkerQueues>> queues_;  // Each is made for its first connection.
+  Owned<rdma_cm_id> anchor_;  // Bound to our address. It listens, unless we accept nothing.
+  std::unordered_map<std::uint32_t, Contact> contacts_;
+  std::unordered_map<std::uint64_t, KnownPeer> peers_;
+  std::set<std::pair<TimePoint, std::uint32_t>> deadlines_;
+};
+
+sockaddr_in socket_address(in_addr address, std::uint16_t port);
+std::string to_text(const sockaddr_in& address);
+
+}  // namespace ulnet::rdma

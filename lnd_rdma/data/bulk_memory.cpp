@@ -1,0 +1,228 @@
+#include "lnd_rdma/data/bulk_memory.hpp"
+
+#include <algorithm>
+
+namespace ulnet::rdma {
+namespace {
+
+constexpr unsigned transfer_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+constexpr std::size_t min_idle_windows = 8;  // So that even a lone transfer's key recurs seldom.
+
+}  // namespace
+
+BulkMemory::BulkMemory(const Device& device, RegionView& regions, Shared& shared, Tally& tally)
+    : device_(device),
+      regions_(regions),
+      shared_(shared),
+      tally_(tally),
+      sources_(device, IBV_ACCESS_LOCAL_WRITE),
+      sinks_(device, device.sink_access()),
+      windows_(64) {}
+
+// When the system refuses to pin more, first wait for our own transfers, then unpin what is idle.
+template <class Acquire>
+Errc BulkMemory::stage(Staging& staging, Lease& lease, std::size_t size, Acquire acquire) {
+  for (bool trimmed = false;; trimmed = true) {
+    if (!staging.charge(lease, size)) break;
+    const Result<void> acquired = acquire();
+    if (acquired) return Errc::ok;
+    staging.release(lease);
+    ++tally_.registration_failures;
+    if (acquired.code() == Errc::no_memory && !staging.idle()) break;
+    if (acquired.code() != Errc::no_memory || trimmed) {
+      shared_.host.log(LogLevel::error, acquired.error().message());
+      return acquired.code() == Errc::busy ? Errc::io_error : acquired.code();
+    }
+    sources_.trim(0);
+    sinks_.trim(0);
+  }
+  ++tally_.staging_waits;
+  return Errc::busy;
+}
+
+BulkMemory::Survey BulkMemory::survey(const lnd::Payload& sink) {
+  regions_.refresh();
+  Survey where{.region = regions_.find(*sink.begin()), .begin = UINT64_MAX};
+  std::uint64_t previous_end = 0;
+  for (const auto piece : sink) {
+    const RegionKey* region = regions_.find(piece);
+    if (region == nullptr) where.unregistered = true;
+    if (region != where.region) where.region = nullptr;
+    const std::uint64_t address =
+        region != nullptr ? region->device_address(piece.data()) : address_of(piece.data());
+    const bool adjoins = where.fragments != 0 && address == previous_end;
+    if (!adjoins) ++where.fragments;
+    if (where.fragments <= fragments_.size()) {
+      RemoteFragment& fragment = fragments_[where.fragments - 1];
+      if (!adjoins) fragment = {address, 0};
+      fragment.size += piece.size();
+    }
+    previous_end = address + piece.size();
+    where.begin = std::min(where.begin, address);
+    where.end = std::max(where.end, previous_end);
+  }
+  return where;
+}
+
+Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, Exposure& exposure,
+                        Offer& offer) {
+  const Survey where = survey(sink);
+  const bool describable =
+      where.fragments <= std::min<std::size_t>(max_fragments, fragments_.size());
+  const bool gapless = where.fragments == 1;
+  const bool may_span = describable && (gapless || device_.settings().expose_gaps);
+  const bool lasting_keys = device_.capabilities().sink_key != SinkKey::transfer;
+
+  bool in_place = false;
+  if (sink.on_device()) {
+    if (where.region == nullptr || !may_span) {
+      ++tally_.device_memory_refusals;
+      return Errc::not_supported;
+    }
+    in_place = true;
+  } else if (!lasting_keys) {
+    in_place = gapless;  // A bounce buffer would need a registration too.
+  } else if (where.region != nullptr) {
+    in_place = may_span;
+  } else {
+    in_place = gapless && sink.size() >= shared_.live.register_threshold.get();
+  }
+
+  const Errc status = in_place ? expose_in_place(where, sink.size(), exposure, offer)
+                               : expose_bounce(sink.size(), exposure, offer);
+  if (status != Errc::ok) return status;
+  if (exposure.lease.has_bounce()) {
+    ++(where.unregistered ? tally_.sink_bounces_unregistered : tally_.sink_bounces_scattered);
+    fragments_[0] = {address_of(exposure.lease.bounce.pages.data()), sink.size()};
+  }
+  ++(exposure.window               ? tally_.sink_windows
+     : exposure.lease.registration ? tally_.sink_registrations
+                                   : tally_.sink_plain_keys);
+  offer.descriptor = {exposure.rkey,
+                      {fragments_.data(), exposure.lease.has_bounce() ? 1 : where.fragments},
+                      exposure.window != nullptr};
+  return Errc::ok;
+}
+
+Errc BulkMemory::expose_in_place(const Survey& where, std::size_t size, Exposure& exposure,
+                                 Offer& offer) {
+  // A dmabuf cannot have windows.
+  const bool dmabuf = where.region != nullptr && where.region->dmabuf_fd >= 0;
+  const bool has_key =
+      where.region != nullptr && (!dmabuf || device_.capabilities().sink_key == SinkKey::plain);
+  if (has_key && use_lasting_key(*where.region->region, where.begin, where.end, exposure, offer)) {
+    return Errc::ok;
+  }
+  if (where.fragments != 1 && !dmabuf) return expose_bounce(size, exposure, offer);
+  return stage(sinks_, exposure.lease, size, [&] { return register_sink(where, exposure); });
+}
+
+Errc BulkMemory::expose_bounce(std::size_t size, Exposure& exposure, Offer& offer) {
+  return stage(sinks_, exposure.lease, size, [&]() -> Result<void> {
+    if (auto added = sinks_.add_bounce(exposure.lease, size); !added) return added;
+    const PinnedMemory& bounce = exposure.lease.bounce;
+    const std::uint64_t begin = address_of(bounce.pages.data());
+    if (use_lasting_key(*bounce.region, begin, begin + size, exposure, offer)) return {};
+    return register_sink({.begin = begin, .end = begin + size}, exposure);
+  });
+}
+
+// A window over the region, or the region's own key: neither takes a system call.
+bool BulkMemory::use_lasting_key(ibv_mr& region, std::uint64_t begin, std::uint64_t end,
+                                 Exposure& exposure, Offer& offer) {
+  switch (device_.capabilities().sink_key) {
+    case SinkKey::transfer:
+      return false;
+    case SinkKey::plain:
+      exposure.rkey = region.rkey;
+      return true;
+    case SinkKey::window:
+      break;
+  }
+  exposure.window = take_window();
+  if (!exposure.window) {
+    ++tally_.window_shortages;
+    return false;
+  }
+  exposure.rkey = ::ibv_inc_rkey(exposure.window->rkey);
+  offer.bind = {&region, begin, end - begin, IBV_ACCESS_REMOTE_WRITE};
+  return true;
+}
+
+Result<void> BulkMemory::register_sink(const Survey& where, Exposure& exposure) {
+  const std::size_t size = where.end - where.begin;
+  auto registration =
+      where.region != nullptr && where.region->dmabuf_fd >= 0
+          ? device_.register_dmabuf(where.region->dmabuf_fd, where.begin, size, transfer_access)
+          : device_.register_memory(reinterpret_cast<void*>(where.begin), size, transfer_access);
+  if (!registration) return registration.error();
+  exposure.rkey = (*registration)->rkey;
+  exposure.lease.registration = std::move(*registration);
+  return {};
+}
+
+Owned<ibv_mw> BulkMemory::take_window() {
+  if (windows_.size() < min_idle_windows) {
+    if (Owned<ibv_mw> made{::ibv_alloc_mw(device_.domain(), IBV_MW_TYPE_2)}) return made;
+    if (windows_.empty()) return nullptr;
+  }
+  Owned<ibv_mw> window = std::move(windows_.front());
+  windows_.pop_front();
+  return window;
+}
+
+void BulkMemory::conceal(Exposure& exposure, const lnd::Payload& filled) {
+  if (exposure.window) {
+    if (windows_.full()) windows_.set_capacity(2 * windows_.capacity());
+    windows_.push_back(std::move(exposure.window));
+  }
+  exposure.lease.registration.reset();
+  if (exposure.lease.has_bounce()) {
+    filled.copy_from(exposure.lease.bounce.pages.data());
+    tally_.sink_bytes_copied += filled.size();
+  }
+  sinks_.release(exposure.lease);
+}
+
+Errc BulkMemory::prepare(Source& source) {
+  const lnd::Payload data = source.rest;
+  std::byte* const first = (*data.begin()).data();
+  bool registered = true, contiguous = true;
+  std::uintptr_t next = address_of(first);
+  regions_.refresh();
+  for (const auto piece : data) {
+    registered = registered && regions_.find(piece) != nullptr;
+    contiguous = contiguous && address_of(piece.data()) == next;
+    next += piece.size();
+  }
+  if (registered) return Errc::ok;
+  if (data.on_device()) {
+    ++tally_.device_memory_refusals;
+    return Errc::not_supported;
+  }
+
+  Lease& lease = source.lease;
+  const bool in_place = contiguous && data.size() >= shared_.live.register_threshold.get();
+  const Errc status = stage(sources_, lease, data.size(), [&]() -> Result<void> {
+    // Some memory cannot be pinned, such as a mapping of a device; it can still be copied.
+    if (in_place) {
+      auto registration = device_.register_memory(first, data.size(), 0);
+      if (registration) lease.registration = std::move(*registration);
+      if (registration || registration.code() == Errc::no_memory) return registration.error();
+      ++tally_.registration_failures;
+    }
+    return sources_.add_bounce(lease, data.size());
+  });
+  if (status != Errc::ok) return status;
+
+  source.staged = {lease.has_bounce() ? lease.bounce.pages.data() : first, data.size()};
+  source.rest = {&source.staged, 0, data.size()};
+  ++(lease.has_bounce() ? tally_.source_bounces : tally_.source_registrations);
+  if (lease.has_bounce()) {
+    data.copy_to(lease.bounce.pages.data());
+    tally_.payload_bytes_copied += data.size();
+  }
+  return Errc::ok;
+}
+
+}  // namespace ulnet::rdma

@@ -1,0 +1,219 @@
+// A connection's life: opening, timers and closing.
+#include "lnd_rdma/data/worker_state.hpp"
+#include "lnet/base/format.hpp"
+
+namespace ulnet::rdma {
+namespace {
+
+constexpr std::chrono::seconds drain_time{1};
+
+unsigned high_water(const Settings& settings, unsigned queue_depth) {
+  return queue_depth * settings.peer_credits_hiw / settings.peer_credits;
+}
+
+}  // namespace
+
+Connection::Connection(WorkerState& worker, std::unique_ptr<Link> link, const Terms& terms)
+    : worker_(worker),
+      tally_(worker.tally),
+      link_(std::move(link)),
+      credits_(terms.limits.queue_depth,
+               high_water(worker.shared.settings, terms.limits.queue_depth)),
+      codec_(terms.outgoing),
+      send_queue_(*link_, worker.batch, worker.shared.live, tally_),
+      max_inline_(link_->queue_pair().max_inline()),
+      max_gather_(link_->queue_pair().max_gather()),
+      terms_(terms),
+      // Soft-RoCE never reports it, and leaves a destroyed queue pair's completions in place.
+      awaits_last_receive_(link_->receives() == nullptr && !worker.device->can.soft_roce) {
+  if (link_->receives() != nullptr) tally_.receive_buffer_bytes += link_->receives()->size_bytes();
+}
+
+void Connection::open() {
+  state_ = State::open;
+  last_sent_ = worker_.now;
+  worker_.tick_soon();
+  if (!terms_.initiator) return;
+  // The initiator always sends first, as iWARP demands.
+  extended_ = confirmation_due_ = terms_.features.has_value();
+  noop_due_ = true;
+  mark_dirty();
+}
+
+TimePoint Connection::tick() {
+  if (state_ != State::open) return TimePoint::max();
+  const Settings& settings = worker_.shared.settings;
+  const TimePoint now = worker_.now;
+  bool busy = !send_queue_.empty();
+
+  if (busy) {
+    if (stalled_ticks_++ * tick_interval > settings.timeout) {
+      time_out(lnd::Health::network_timeout, "it has acknowledged nothing");
+      return TimePoint::max();
+    }
+    if (is_time_to_report_stall(stalled_ticks_)) worker_.host.peer_stalled(peer());
+  }
+  // The core limits the time of sends, and nobody else that of a receive.
+  for (const Transfer& transfer : transfers_) {
+    if (transfer.state != Transfer::State::awaiting_put_done) continue;
+    busy = true;
+    if (now < transfer.deadline) continue;
+    time_out(lnd::Health::remote_timeout, "it has not finished a PUT");
+    return TimePoint::max();
+  }
+  if (busy) return now;
+
+  if (settings.keepalive == Duration::zero()) return TimePoint::max();
+  if (now - last_sent_ >= settings.keepalive) {
+    ++tally_.keepalives_sent;
+    noop_due_ = true;
+    last_sent_ = now;
+    mark_dirty();
+  }
+  return last_sent_ + settings.keepalive;
+}
+
+void Connection::probe() {
+  const bool just_heard = heard_ && worker_.now - last_heard_ < tick_interval;
+  if (state_ != State::open || just_heard || !send_queue_.empty()) return;
+  probe_due_ = true;
+  mark_dirty();
+}
+
+void Connection::abort(lnd::Send& send, bool expired) {
+  if (deferred_.remove(send) || sends_.remove(send)) {
+    mark_dirty();  // What waited behind it may be able to go.
+    return worker_.host.sent(send, {Errc::cancelled, lnd::Health::local_aborted, true});
+  }
+  // Nothing less than closing stops a late write.
+  if (!expired) return;
+  time_out(send_queue_.empty() ? lnd::Health::remote_timeout : lnd::Health::network_timeout,
+           "a message did not finish");
+}
+
+void Connection::time_out(lnd::Health health, const char* what) {
+  if (state_ >= State::closing) return;
+  ++tally_.timeouts;
+  close({Errc::timed_out, health, fmt::format("{} in time", what)});
+}
+
+void Connection::protocol_error(Fault fault) {
+  ++tally_.protocol_errors;
+  misbehaved_ = true;
+  close({Errc::protocol_error, lnd::Health::remote_error, fmt::format("it sent {}", fault)});
+}
+
+void Connection::completion_failed(ibv_wc_status status) {
+  if (state_ >= State::closing) return;
+  ++tally_.completion_errors;
+  Cause cause{Errc::connection_lost, lnd::Health::remote_dropped,
+              fmt::format("a work request failed: {}", ::ibv_wc_status_str(status))};
+  if (status == IBV_WC_RETRY_EXC_ERR) {
+    cause.health = lnd::Health::network_timeout;
+  } else if (status == IBV_WC_LOC_QP_OP_ERR || status == IBV_WC_LOC_PROT_ERR ||
+             status == IBV_WC_MW_BIND_ERR) {
+    cause.health = lnd::Health::local_dropped;
+  }
+  close(std::move(cause));
+}
+
+void Connection::close(Cause cause) {
+  if (state_ >= State::closing) return;
+  cause_ = std::move(cause);
+  cause_.why = fmt::format("lost a connection to {}: {}", peer().nid, cause_.why);
+  state_ = State::closing;
+  worker_.closing.push_back(this);
+  if (!link_->queue_pair().move_to_error()) {
+    state_ = State::drained;
+  } else if (!awaits_last_receive_) {
+    start_drain();
+  }
+}
+
+void Connection::abandon(Cause cause) {
+  awaits_last_receive_ = true;  // Which keeps close() from posting.
+  close(std::move(cause));
+  state_ = State::drained;
+}
+
+// Destroying the queue pair sooner could lose shared buffers along with their completions.
+void Connection::last_receive_reached() {
+  if (std::exchange(awaits_last_receive_, false) && state_ == State::closing) start_drain();
+}
+
+void Connection::start_drain() {
+  if (!send_queue_.post_drain_marker()) state_ = State::drained;
+}
+
+bool Connection::may_tear_down() {
+  if (!drain_deadline_) drain_deadline_ = worker_.now + drain_time;
+  return state_ == State::drained || worker_.now >= *drain_deadline_;
+}
+
+void Connection::tear_down() {
+  // A queue pair in error executes no invalidation, and cannot be destroyed under a bound window.
+  for (Transfer& transfer : transfers_) transfer.exposure.window.reset();
+  link_->queue_pair().destroy();
+  if (link_->receives() != nullptr) tally_.receive_buffer_bytes -= link_->receives()->size_bytes();
+  ++tally_.connections_closed;
+
+  const lnd::Outcome failure{cause_.status, cause_.health};
+  while (!send_queue_.empty()) {
+    const Posted& posted = send_queue_.retire();
+    if (posted.slot != nullptr) worker_.device->slots.give(*posted.slot);
+    if (posted.send != nullptr) worker_.host.sent(*posted.send, failure);
+  }
+  while (!transfers_.empty()) {
+    Transfer& transfer = transfers_.front();
+    // One that was only waiting for its window to close has its result, and now that too.
+    if (transfer.state != Transfer::State::revoking) transfer.outcome = failure;
+    finish(transfer);
+  }
+  fail_unsent(deferred_);
+  fail_unsent(sends_);
+
+  worker_.wake_starved();
+  if (dirty) worker_.dirty.remove(*this);
+}
+
+void Connection::fail_unsent(Queue<lnd::Send>& sends) {
+  while (lnd::Send* send = sends.pop_front()) {
+    worker_.host.sent(*send, {cause_.status, cause_.health, true});
+  }
+}
+
+lnd::Outcome Connection::outcome_of_status(std::int32_t negative_status) {
+  constexpr std::int32_t max_errno = 4095;
+  const Errc status =
+      negative_status < -max_errno ? Errc::protocol_error : errc_from_errno(-negative_status);
+  return {status, lnd::Health::remote_error};
+}
+
+Transfer& Connection::start_transfer(Transfer::State state) {
+  Transfer& transfer = worker_.transfers.take();
+  transfer.state = state;
+  transfer.connection = this;
+  transfers_.push_back(transfer);
+  return transfer;
+}
+
+// No device may be able to touch the transfer's memory any more.
+void Connection::finish(Transfer& transfer) {
+  const lnd::Outcome outcome = transfer.outcome;
+  lnd::Send* const send = transfer.send;
+  lnd::Receive* const receive = transfer.receive;
+  const bool frees_staging =
+      transfer.exposure.lease.charged_bytes != 0 || transfer.source.lease.charged_bytes != 0;
+
+  BulkMemory& bulk = worker_.device->bulk;
+  bulk.conceal(transfer.exposure, outcome.status == Errc::ok ? transfer.sink : lnd::Payload{});
+  bulk.release(transfer.source);
+  transfers_.erase(TransferList::s_iterator_to(transfer));
+  worker_.transfers.give(transfer);
+  if (frees_staging) worker_.wake_starved();
+
+  if (send != nullptr) worker_.host.sent(*send, outcome);
+  if (receive != nullptr) worker_.host.received(*receive, outcome.status);
+}
+
+}  // namespace ulnet::rdma

@@ -1,0 +1,163 @@
+// One queue pair's share of the protocol. It takes sends, completions and the time from its
+// endpoint, and posts only in pump().
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "lnd_rdma/data/send_queue.hpp"
+#include "lnd_rdma/data/transfer.hpp"
+#include "lnd_rdma/shared.hpp"
+#include "lnd_rdma/wire/codec.hpp"
+#include "lnd_rdma/wire/credits.hpp"
+
+namespace ulnet::rdma {
+
+struct WorkerState;
+
+// Busy connections are looked at this often.
+inline constexpr std::chrono::milliseconds tick_interval{250};
+
+// After 1.5 s without progress, then each second. Ticks are counted, so that time for which this
+// process stood still is not held against the peer.
+constexpr bool is_time_to_report_stall(unsigned ticks) { return ticks >= 7 && ticks % 4 == 3; }
+
+class Connection {
+ public:
+  enum class State : std::uint8_t {
+    pending,  // The handshake's last packet is still to come.
+    open,
+    closing,  // The queue pair is in the error state, and its completions are being collected.
+    drained,
+  };
+
+  Connection(WorkerState& worker, std::unique_ptr<Link> link, const Terms& terms);
+
+  State state() const { return state_; }
+  Link& link() const { return *link_; }
+  const ProcessId& peer() const { return codec_.peer(); }
+  const Cause& cause() const { return cause_; }
+
+  // connection.cpp
+  void open();
+  // Returns when it next needs this.
+  TimePoint tick();
+  void probe();
+  // Completes the send, or closes the connection if that is the only way.
+  void abort(lnd::Send& send, bool expired);
+  void close(Cause cause);
+  // The same, for a device that may never complete anything again.
+  void abandon(Cause cause);
+  void last_receive_reached();
+  void marker_completed() { state_ = State::drained; }
+  void completion_failed(ibv_wc_status status);
+  // For a closing connection: whether it is drained, or has had long enough.
+  bool may_tear_down();
+  // Destroys the queue pair, and only then gives every buffer back to the core.
+  void tear_down();
+
+  // send.cpp
+  void enqueue(lnd::Send& send);
+  void pump();
+  void sends_completed(std::uint32_t position);
+  void mark_dirty();
+
+  // receive.cpp
+  void receive(Bytes bytes, std::optional<std::uint32_t> invalidated_key);
+  void resume(Transfer& transfer);
+
+  // Links of the worker's lists.
+  Connection* next_dirty = nullptr;
+  Connection* next_starved = nullptr;
+  bool dirty = false, starved = false;
+
+ private:
+  struct Gathered {
+    unsigned entries = 0;  // With the header's. 0: the payload cannot be gathered.
+    bool unregistered = false;
+  };
+
+  static constexpr Fault unacceptable_header = "an LNet header that this node cannot accept";
+
+  // connection.cpp
+  static lnd::Outcome outcome_of_status(std::int32_t negative_status);
+  void start_drain();
+  void protocol_error(Fault fault);
+  void time_out(lnd::Health health, const char* what);
+  void fail_unsent(Queue<lnd::Send>& sends);
+  Transfer& start_transfer(Transfer::State state);
+  void finish(Transfer& transfer);
+
+  // send.cpp
+  bool can_post(unsigned work_requests);
+  bool grow_slots();
+  void starve();
+  void post_messages();
+  void post_upkeep();
+  bool goes_by_rdma(const lnd::Send& send);
+  void post_immediate(lnd::Send& send);
+  unsigned add_payload(const lnd::Payload& payload, SendSlot& slot, ibv_sge* entries,
+                       bool& inlined);
+  Gathered gather_registered(const lnd::Payload& payload, ibv_sge* entries);
+  unsigned gather_inline(const lnd::Payload& payload, ibv_sge* entries) const;
+  unsigned inline_limit() const;
+  ibv_send_wr& post_frame(SendSlot& slot, std::uint32_t size_bytes, Posted posted = {});
+  void count_frame(const SendSlot& slot, bool inlined);
+
+  // receive.cpp
+  Fault take(const Frame& frame, std::optional<std::uint32_t> invalidated_key);
+  Fault take_confirmation(Features features);
+  Fault take_immediate(const Frame& frame);
+  void place(lnd::Receive& receive, Bytes payload);
+  Transfer& hold(lnd::Receive& receive, Transfer::State state);
+  Transfer* find_transfer(std::uint64_t cookie, Transfer::State state) const;
+
+  // sink.cpp
+  Fault take_put_request(const Frame& frame);
+  void accept_put(Transfer& transfer);
+  void refuse_put(Transfer& transfer, Errc status);
+  void post_put_acks();
+  bool post_get_request(lnd::Send& send);
+  Errc expose(Transfer& transfer, Offer& offer);
+  Fault take_done(const Frame& frame, std::optional<std::uint32_t> invalidated_key);
+  void post_revocations();
+
+  // source.cpp
+  bool post_request(lnd::Send& send);
+  Fault take_put_answer(const Frame& frame);
+  Fault take_get_request(const Frame& frame);
+  void start_writing(Transfer& transfer, const Frame& frame, const lnd::Payload& data);
+  void fail_writing(Transfer& transfer, Errc status, lnd::Health health);
+  void post_writes();
+  void post_write(Transfer& transfer);
+  void post_last_message(Transfer& transfer);
+
+  WorkerState& worker_;
+  Tally& tally_;
+  std::unique_ptr<Link> link_;
+  State state_ = State::pending;
+  Credits credits_;
+  Codec codec_;
+  SendQueue send_queue_;
+  const unsigned max_inline_, max_gather_;
+
+  Queue<lnd::Send> sends_;
+  Queue<lnd::Send> deferred_;  // Requests that cannot go yet, and must not hold up the rest.
+  Queue<Transfer> put_acks_, revocations_, writes_;
+  TransferList transfers_;
+
+  const Terms terms_;
+  bool extended_ = false;  // The peer has shown that it is a ulnet node.
+  bool heard_ = false, misbehaved_ = false;
+  bool confirmation_due_ = false, noop_due_ = false, probe_due_ = false;
+  bool awaits_last_receive_ = false;
+  unsigned stalled_ticks_ = 0;
+  std::size_t unsignalled_bytes_ = 0;
+  TimePoint last_sent_{}, last_heard_{};
+  std::optional<TimePoint> drain_deadline_;
+  Cause cause_;
+};
+
+}  // namespace ulnet::rdma

@@ -1,0 +1,223 @@
+// The endpoint's peers: waiting for connections, taking them from the connector, and losing them.
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "lnd_rdma/data/endpoint.hpp"
+#include "lnet/base/format.hpp"
+
+namespace ulnet::rdma {
+
+bool RdmaEndpoint::Peer::expects_connection() const {
+  return dials != 0 || std::any_of(connections.begin(), connections.end(), [](const auto* each) {
+           return each->state() < Connection::State::closing;
+         });
+}
+
+RdmaEndpoint::Peer& RdmaEndpoint::peer_for(const Nid& nid) {
+  return peers_.try_emplace(nid, Peer{nid}).first->second;
+}
+
+RdmaEndpoint::Peer* RdmaEndpoint::find_peer(const Nid& nid) {
+  const auto found = peers_.find(nid);
+  return found == peers_.end() ? nullptr : &found->second;
+}
+
+Connection* RdmaEndpoint::find_link(std::uint32_t link_id) {
+  const auto found = connections_.find(link_id);
+  return found == connections_.end() ? nullptr : found->second.get();
+}
+
+void RdmaEndpoint::send_to_other(lnd::Send& send) {
+  if (!wire::fits_header4(send.header) || send.next_hop.nid.is_large()) {
+    return state_.host.sent(send, {Errc::not_supported, lnd::Health::local_error, true});
+  }
+  Peer& peer = *(last_peer_ = &peer_for(send.next_hop.nid));
+  if (Connection* connection = peer.next_open()) return connection->enqueue(send);
+
+  send.scratch[0] = 0;
+  if (peer.waiting.empty()) peer.waited_ticks = 0;
+  peer.waiting.push_back(send);
+  state_.tick_soon();
+  if (!peer.expects_connection()) dial(peer);
+}
+
+void RdmaEndpoint::dial(Peer& peer) {
+  for (; peer.dials < state_.shared.settings.conns_per_peer; ++peer.dials) {
+    state_.shared.ask(request::Dial{index_, peer.nid.nid4()});
+  }
+}
+
+void RdmaEndpoint::abort(lnd::Send& send, bool expired) {
+  if (auto* connection = reinterpret_cast<Connection*>(send.scratch[0])) {
+    return connection->abort(send, expired);
+  }
+  peers_.at(send.next_hop.nid).waiting.remove(send);
+  state_.host.sent(send, {Errc::cancelled, lnd::Health::local_aborted, true});
+}
+
+void RdmaEndpoint::probe(const ProcessId& peer) {
+  if (const Peer* known = find_peer(peer.nid)) {
+    for (Connection* connection : known->connections) connection->probe();
+  }
+}
+
+void RdmaEndpoint::disconnect(const ProcessId& peer) {
+  const Cause cause{Errc::timed_out, lnd::Health::network_timeout, "it has stopped answering"};
+  if (Peer* known = find_peer(peer.nid)) {
+    fail_waiting(*known, cause);
+    for (Connection* connection : known->connections) connection->close(cause);
+    if (!known->connections.empty()) return;  // The last one to go reports the loss.
+  }
+  state_.host.peer_lost(peer, cause.status, fmt::format("{} has stopped answering", peer.nid));
+}
+
+void RdmaEndpoint::close() {
+  const Cause cause{Errc::network_down, lnd::Health::local_aborted, "the interface is closing"};
+  closed_ = true;
+  leave_device(cause);
+  for (auto& [nid, peer] : peers_) fail_waiting(peer, cause);
+}
+
+// In the middle of a poll nothing may go away, so the other notices wait. Links of a device that
+// has been opened again cannot be among these: the connector waits until we have left the old one.
+void RdmaEndpoint::adopt_links() {
+  for (Notice& each : notices_.take()) {
+    if (auto* opened = std::get_if<notice::Opened>(&each)) {
+      take(*opened);
+    } else {
+      postponed_.push_back(std::move(each));
+    }
+  }
+}
+
+void RdmaEndpoint::take_notices() {
+  adopt_links();
+  for (Notice& each : std::exchange(postponed_, {})) {
+    std::visit([this](auto& notice) { take(notice); }, each);
+  }
+}
+
+void RdmaEndpoint::take(notice::Opened& opened) {
+  Link& link = *opened.link;
+  int watch_error = 0;
+  if (!state_.device) {
+    state_.device.emplace(link.queues(), state_.shared, state_.tally);
+    epoll_event readable{EPOLLIN, {}};
+    if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, link.queues()->channel().fd, &readable) != 0) {
+      watch_error = errno;
+    }
+  }
+  auto& queues = state_.device->completion_queues;
+  if (std::find(queues.begin(), queues.end(), &link.completions()) == queues.end()) {
+    queues.push_back(&link.completions());
+  }
+
+  auto& connection = connections_[link.id()];
+  connection = std::make_unique<Connection>(state_, std::move(opened.link), opened.terms);
+  by_queue_pair_[link.queue_pair().number()] = connection.get();
+  Peer& peer = peer_for(connection->peer().nid);
+  peer.connections.push_back(connection.get());
+  if (opened.terms.initiator) --peer.dials;
+
+  // Without the channel this worker could sleep through completions.
+  if (watch_error == 0) return;
+  postponed_.emplace_back(
+      notice::DeviceLost{{Errc::no_memory, lnd::Health::local_dropped,
+                          fail_errno(watch_error, "cannot watch a completion channel").detail}});
+}
+
+void RdmaEndpoint::take(const notice::Established& established) {
+  Connection* connection = find_link(established.link_id);
+  if (connection != nullptr && connection->state() == Connection::State::pending) {
+    open_connection(*connection);
+  }
+}
+
+void RdmaEndpoint::take(const notice::Broken& broken) {
+  if (Connection* connection = find_link(broken.link_id)) connection->close(broken.cause);
+}
+
+void RdmaEndpoint::take(const notice::LastReceive& reached) {
+  if (Connection* connection = find_link(reached.link_id)) connection->last_receive_reached();
+}
+
+void RdmaEndpoint::take(const notice::DialEnded& ended) {
+  Peer& peer = peers_.at(Nid::from_nid4(ended.peer_nid));
+  --peer.dials;
+  // The connection that made the dial needless may be gone already.
+  const bool failed = ended.cause.status != Errc::ok;
+  if (!failed && !peer.waiting.empty() && !peer.expects_connection()) dial(peer);
+  settle(peer, ended.cause, failed && peer.dials == 0);
+}
+
+void RdmaEndpoint::take(notice::Unused& unused) { unused.link.reset(); }
+
+void RdmaEndpoint::take(const notice::DeviceLost& lost) { leave_device(lost.cause); }
+
+void RdmaEndpoint::open_connection(Connection& connection) {
+  connection.open();
+  Peer& peer = peers_.at(connection.peer().nid);
+  while (lnd::Send* send = peer.waiting.pop_front()) peer.next_open()->enqueue(*send);
+}
+
+bool RdmaEndpoint::reap() {
+  auto& closing = state_.closing;
+  const auto ready = std::partition(closing.begin(), closing.end(),
+                                    [](Connection* each) { return !each->may_tear_down(); });
+  if (ready == closing.end()) return false;
+  std::for_each(ready, closing.end(), [this](Connection* each) { remove(*each); });
+  closing.erase(ready, closing.end());
+  return true;
+}
+
+void RdmaEndpoint::remove(Connection& connection) {
+  const Cause cause = connection.cause();
+  const std::uint32_t link_id = connection.link().id();
+  Peer& peer = peers_.at(connection.peer().nid);
+  const bool routine = closed_ || cause.status == Errc::connection_lost;
+  state_.shared.host.log(routine ? LogLevel::debug : LogLevel::warning, cause.why);
+
+  by_queue_pair_.erase(connection.link().queue_pair().number());
+  std::erase(peer.connections, &connection);
+  last_connection_ = nullptr;
+  connection.tear_down();
+  connections_.erase(link_id);
+  state_.shared.ask(request::Release{link_id});
+
+  if (cause.status == Errc::protocol_error) {
+    for (Connection* other : peer.connections) {
+      postponed_.emplace_back(notice::Broken{
+          other->link().id(), {cause.status, cause.health, "it broke the protocol on another"}});
+    }
+  }
+  settle(peer, cause, true);
+}
+
+// After a connection or a dial has ended.
+void RdmaEndpoint::settle(Peer& peer, const Cause& cause, bool failed) {
+  if (!peer.expects_connection()) fail_waiting(peer, cause);
+  if (!peer.connections.empty()) return;
+  if (failed && !closed_) state_.host.peer_lost({peer.nid}, cause.status, cause.why);
+  if (peer.dials != 0) return;
+  last_peer_ = nullptr;
+  peers_.erase(Nid{peer.nid});
+}
+
+void RdmaEndpoint::fail_waiting(Peer& peer, const Cause& cause) {
+  while (lnd::Send* send = peer.waiting.pop_front()) {
+    state_.host.sent(*send, {cause.status, cause.health, true});
+  }
+}
+
+void RdmaEndpoint::leave_device(const Cause& cause) {
+  if (!state_.device) return;
+  for (const auto& [link_id, connection] : connections_) connection->abandon(cause);
+  reap();
+  polled_ = 0;
+  ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, state_.device->queues->channel().fd, nullptr);
+  state_.device.reset();
+}
+
+}  // namespace ulnet::rdma

@@ -1,0 +1,117 @@
+#include "lnd_rdma/driver.hpp"
+
+#include <poll.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <thread>
+
+#include "lnd_rdma/connect/connector.hpp"
+#include "lnd_rdma/data/endpoint.hpp"
+#include "lnet/base/format.hpp"
+
+namespace ulnet::rdma {
+namespace {
+
+class RdmaInterface final : public lnd::Interface {
+ public:
+  RdmaInterface(const lnd::InterfaceSetup& setup, const Settings& settings)
+      : shared_(setup, settings) {}
+
+  ~RdmaInterface() override {
+    if (!thread_.joinable()) return;
+    stopping_ = true;
+    shared_.wake_connector();
+    thread_.join();
+  }
+
+  Result<void> start() {
+    if (!shared_.connector_wakeup) return fail_errno(errno, "cannot make an eventfd");
+    // Peers only compare incarnations, so a finer clock than the kernel's does no harm.
+    const auto incarnation = std::chrono::system_clock::now().time_since_epoch().count();
+    auto connector = Connector::open(shared_, static_cast<std::uint64_t>(incarnation));
+    if (!connector) return connector.error();
+    connector_ = std::move(*connector);
+    try {
+      thread_ = std::thread{[this] { run_connector(); }};
+    } catch (const std::system_error& error) {
+      return fail_errno(error.code().value(), "cannot start the RDMA connection thread");
+    }
+    return {};
+  }
+
+  Result<std::unique_ptr<lnd::Endpoint>> open_endpoint(unsigned worker, lnd::Host& host) override {
+    return RdmaEndpoint::open(shared_, worker, host);
+  }
+
+  Result<void> add_region(const lnd::Region& region) override {
+    return shared_.device.add_region(region);
+  }
+  void remove_region(const lnd::Region& region) override { shared_.device.remove_region(region); }
+  bool carries_device_memory() const override { return shared_.device.capabilities().dmabuf; }
+  int numa_node() const override { return shared_.device.capabilities().numa_node; }
+  void retune(const lnd::Tunables& tunables) override { shared_.live.update(tunables); }
+
+  void report(InterfaceStatistics& statistics) const override {
+    shared_.connector_tally.add_to(statistics.counters);
+    for (const auto& worker : shared_.workers) worker.tally.add_to(statistics.counters);
+
+    const LiveSettings& live = shared_.live;
+    const Capabilities can = shared_.device.capabilities();
+    const auto on_above_one = [](unsigned batch) { return batch > 1 ? "on" : "off"; };
+    Properties& properties = statistics.properties;
+    properties.merge(shared_.device.properties());
+    properties["link"] = shared_.link_up ? "up" : "down";
+    properties["inline_threshold"] =
+        std::to_string(std::min(can.max_inline, live.inline_threshold_or(can.inline_threshold)));
+    properties["selective_signalling"] = on_above_one(live.signal_interval.get());
+    properties["doorbell_batching"] = on_above_one(live.doorbell_batch.get());
+    properties["poll_batching"] = on_above_one(live.poll_batch.get());
+  }
+
+ private:
+  void run_connector() {
+    sigset_t all;  // Signals are for the application's threads.
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    ::pthread_setname_np(::pthread_self(), "ulnet-rdma-cm");
+
+    for (;;) {
+      const TimePoint now = TimePoint::clock::now();
+      const TimePoint deadline = connector_->step(now);
+      if (stopping_) return;  // After the step, which may have taken the wake-up.
+      const auto fds = connector_->wait_fds();
+      pollfd watched[] = {{fds[0], POLLIN, 0}, {fds[1], POLLIN, 0}, {fds[2], POLLIN, 0}};
+      const auto wait = std::chrono::ceil<std::chrono::milliseconds>(deadline - now);
+      ::poll(watched, std::size(watched),
+             deadline == TimePoint::max() ? -1 : static_cast<int>(wait.count()));
+    }
+  }
+
+  Shared shared_;
+  std::unique_ptr<Connector> connector_;
+  std::atomic<bool> stopping_{false};
+  std::thread thread_;
+};
+
+class RdmaDriver final : public lnd::Driver {
+ public:
+  NetType net_type() const override { return NetType::o2ib; }
+  std::span<const lnd::Tunable> tunables() const override { return declared_tunables(); }
+
+  Result<std::unique_ptr<lnd::Interface>> open(const lnd::InterfaceSetup& setup) override {
+    const auto settings = Settings::from(setup);
+    if (!settings) return settings.error();
+    auto interface = std::make_unique<RdmaInterface>(setup, *settings);
+    if (auto started = interface->start(); !started) return started.error();
+    return interface;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<lnd::Driver> make_driver() { return std::make_unique<RdmaDriver>(); }
+
+}  // namespace ulnet::rdma

@@ -1,0 +1,95 @@
+#include "lnd_rdma/verbs/device.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include <cerrno>
+
+#include "lnet/base/format.hpp"
+
+namespace ulnet::rdma {
+
+void make_nonblocking(int fd) { ::fcntl(fd, F_SETFL, ::fcntl(fd, F_GETFL) | O_NONBLOCK); }
+
+Result<std::shared_ptr<Device>> Device::open(const rdma_cm_id& bound, const Settings& settings) {
+  std::shared_ptr<Device> device{new Device{settings, bound.port_num}};
+  device->name_ = ::ibv_get_device_name(bound.verbs->device);
+  device->context_.reset(::ibv_open_device(bound.verbs->device));
+  if (!device->context_) return fail_errno(errno, "cannot open {}", device->name_);
+  make_nonblocking(device->context_->async_fd);
+  device->domain_.reset(::ibv_alloc_pd(device->context()));
+  if (!device->domain_) return device->failure(errno, "a protection domain");
+  if (auto probed = device->probe(); !probed) return probed.error();
+  return device;
+}
+
+bool Device::port_is_active() const {
+  ibv_port_attr attributes{};
+  return ibv_query_port(context(), port_, &attributes) == 0 && attributes.state >= IBV_PORT_ACTIVE;
+}
+
+unsigned Device::sink_access() const {
+  switch (capabilities_.sink_key) {
+    case SinkKey::window:
+      return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;
+    case SinkKey::plain:
+      return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+    case SinkKey::transfer:
+      break;
+  }
+  return IBV_ACCESS_LOCAL_WRITE;
+}
+
+// Relaxed ordering is safe, since data is read only after a completion.
+Result<Owned<ibv_mr>> Device::register_memory(void* data, std::size_t size_bytes,
+                                              unsigned access) const {
+  Owned<ibv_mr> region{::ibv_reg_mr_iova2(domain(), data, size_bytes, address_of(data),
+                                          access | IBV_ACCESS_RELAXED_ORDERING)};
+  if (region) return region;
+  const int cause = errno;
+  return failure(cause, fmt::format("a registration of {} bytes", size_bytes));
+}
+
+Result<Owned<ibv_mr>> Device::register_dmabuf(int fd, std::uint64_t offset, std::size_t size_bytes,
+                                              unsigned access) const {
+  Owned<ibv_mr> region{::ibv_reg_dmabuf_mr(domain(), offset, size_bytes, offset, fd,
+                                           static_cast<int>(access | IBV_ACCESS_RELAXED_ORDERING))};
+  if (region) return region;
+  return fail_errno(errno, "cannot register {} bytes of a dmabuf with {}", size_bytes, name_);
+}
+
+Result<PinnedMemory> Device::allocate(std::size_t size_bytes, unsigned access) const {
+  const std::size_t unit = size_bytes >= Pages::huge_page_bytes ? Pages::huge_page_bytes : 4096;
+  auto pages = Pages::map((size_bytes + unit - 1) / unit * unit, capabilities_.numa_node);
+  if (!pages) return pages.error();
+  auto region = register_memory(pages->data(), size_bytes, access);
+  if (!region) return region.error();
+  return PinnedMemory{std::move(*pages), std::move(*region)};
+}
+
+Error Device::failure(int errno_value, std::string_view what) const {
+  Error error = fail_errno(errno_value, "{} refused {}", name_, what);
+  if (errno_value != ENOMEM) return error;
+  rlimit limit{};
+  ::getrlimit(RLIMIT_MEMLOCK, &limit);
+  error.detail += limit.rlim_cur == RLIM_INFINITY
+                      ? "; RLIMIT_MEMLOCK is unlimited"
+                      : fmt::format(
+                            "; pinned memory counts against RLIMIT_MEMLOCK, which is {} KiB: raise "
+                            "it with 'ulimit -l' or LimitMEMLOCK=, or grant CAP_IPC_LOCK",
+                            limit.rlim_cur / 1024);
+  return error;
+}
+
+Result<void> Device::add_region(const lnd::Region& region) {
+  const bool dmabuf = region.dmabuf_fd >= 0;
+  if (dmabuf && !capabilities_.dmabuf) return {};  // The core sends none of it through us.
+  auto registration = dmabuf ? register_dmabuf(region.dmabuf_fd, region.dmabuf_offset, region.size,
+                                               sink_access() & ~IBV_ACCESS_MW_BIND)
+                             : register_memory(region.data, region.size, sink_access());
+  if (!registration) return registration.error();
+  regions_.add(region, std::move(*registration));
+  return {};
+}
+
+}  // namespace ulnet::rdma

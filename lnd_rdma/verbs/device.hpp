@@ -1,0 +1,97 @@
+// One interface's own context on a device. librdmacm's context is shared by the whole process, and
+// so would its asynchronous events be.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "lnd_rdma/settings.hpp"
+#include "lnd_rdma/verbs/owned.hpp"
+#include "lnd_rdma/verbs/regions.hpp"
+#include "lnet/base/pages.hpp"
+
+namespace ulnet::rdma {
+
+enum class Transport : std::uint8_t { infiniband, roce, iwarp };
+
+// What the settings ask for and the device turned out to have.
+struct Capabilities {
+  Transport transport = Transport::infiniband;
+  bool mlx5 = false;
+  bool soft_roce = false;
+  int numa_node = -1;
+  unsigned max_completions = 0, max_work_requests = 0;
+  unsigned max_inline = 0, send_sge = 0;
+  unsigned inline_threshold = 0;  // For `auto`.
+  unsigned cqe_bytes = 0;         // 0: the provider's ordinary queue.
+  unsigned scatter_bytes = 0;     // The largest message that arrives inside its completion.
+  unsigned srq_depth = 0;         // 0: each connection has its own receive queue.
+  SinkKey sink_key = SinkKey::transfer;
+  bool remote_invalidation = false;
+  bool thread_domains = false;
+  bool extended_verbs = false;
+  bool dmabuf = false;
+};
+
+using Properties = std::map<std::string, std::string>;
+
+// The driver's own buffers.
+struct PinnedMemory {
+  Pages pages;
+  Owned<ibv_mr> region;
+};
+
+// Any thread.
+class Device {
+ public:
+  // The device and port that `bound` is on. The settings must outlive the result.
+  static Result<std::shared_ptr<Device>> open(const rdma_cm_id& bound, const Settings& settings);
+
+  ibv_context* context() const { return context_.get(); }
+  ibv_pd* domain() const { return domain_.get(); }
+  std::uint8_t port() const { return port_; }
+  const std::string& name() const { return name_; }
+  const Settings& settings() const { return settings_; }
+  const Capabilities& capabilities() const { return capabilities_; }
+  const Properties& properties() const { return properties_; }
+  bool port_is_active() const;
+
+  // For memory that may become a bulk sink under a key that outlasts the transfer, or a window.
+  unsigned sink_access() const;
+  Result<Owned<ibv_mr>> register_memory(void* data, std::size_t size_bytes, unsigned access) const;
+  Result<Owned<ibv_mr>> register_dmabuf(int fd, std::uint64_t offset, std::size_t size_bytes,
+                                        unsigned access) const;
+  Result<PinnedMemory> allocate(std::size_t size_bytes, unsigned access) const;
+  // For a verb that failed to make `what`. Names RLIMIT_MEMLOCK where that may be the cause.
+  Error failure(int errno_value, std::string_view what) const;
+
+  Result<void> add_region(const lnd::Region& region);
+  RegionKeys& regions() { return regions_; }
+
+ private:
+  Device(const Settings& settings, std::uint8_t port) : settings_(settings), port_(port) {}
+
+  // In probe.cpp.
+  Result<void> probe();
+  void probe_windows();
+  void probe_thread_domains();
+  void probe_dmabuf();
+  void probe_shared_receive_queue(const ibv_device_attr& limits);
+  Result<void> probe_queues();
+  bool decide(const std::string& technique, bool wanted, const std::string& obstacle);
+
+  const Settings& settings_;
+  std::uint8_t port_;
+  std::string name_;
+  Capabilities capabilities_;
+  Properties properties_;
+  Owned<ibv_context> context_;
+  Owned<ibv_pd> domain_;
+  RegionKeys regions_;
+};
+
+void make_nonblocking(int fd);
+
+}  // namespace ulnet::rdma

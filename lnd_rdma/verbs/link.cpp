@@ -1,0 +1,104 @@
+#include "lnd_rdma/verbs/link.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+
+#include "lnet/base/format.hpp"
+
+namespace ulnet::rdma {
+
+Result<std::shared_ptr<WorkerQueues>> WorkerQueues::create(std::shared_ptr<Device> device,
+                                                           unsigned worker) {
+  std::shared_ptr<WorkerQueues> queues{new WorkerQueues{std::move(device), worker}};
+  const Device& on = queues->device();
+  queues->channel_.reset(::ibv_create_comp_channel(on.context()));
+  if (!queues->channel_) return on.failure(errno, "a completion channel");
+  make_nonblocking(queues->channel_->fd);
+  if (on.capabilities().thread_domains) queues->make_thread_domain();
+  if (auto grown = queues->slots_.grow(); !grown) return grown.error();
+  if (auto made = queues->make_shared_queue(); !made) return made.error();
+  return queues;
+}
+
+// A device that has run out of doorbell pages still works, with locks.
+void WorkerQueues::make_thread_domain() {
+  ibv_td_init_attr thread{};
+  thread_domain_.reset(::ibv_alloc_td(device_->context(), &thread));
+  if (!thread_domain_) return;
+  ibv_parent_domain_init_attr parent{};
+  parent.pd = device_->domain();
+  parent.td = thread_domain_.get();
+  parent_domain_.reset(::ibv_alloc_parent_domain(device_->context(), &parent));
+}
+
+Result<void> WorkerQueues::make_shared_queue() {
+  const unsigned depth = device_->capabilities().srq_depth;
+  if (depth == 0) return {};
+  ibv_srq_init_attr attributes{};
+  attributes.attr.max_wr = depth;
+  attributes.attr.max_sge = 1;
+  shared_queue_.reset(::ibv_create_srq(domain(), &attributes));
+  if (!shared_queue_) return device_->failure(errno, "a shared receive queue");
+  auto receives = ReceiveQueue::create(*device_, {.shared = shared_queue()}, depth);
+  if (!receives) return receives.error();
+  shared_receives_ = std::move(*receives);
+  return {};
+}
+
+Result<CompletionQueue*> WorkerQueues::reserve_completions(unsigned entries) {
+  for (const auto& queue : completions_) {
+    if (queue->reserve(entries)) return queue.get();
+  }
+  // Any one queue may get the completions of all shared buffers. Providers round the size up to
+  // one less than a power of two.
+  const unsigned shared = device_->capabilities().srq_depth;
+  const unsigned planned = 4096U << 2 * std::min<std::size_t>(completions_.size(), 3);
+  const unsigned size = std::max(planned, std::bit_ceil(shared + entries + 1)) - 1;
+  auto queue = CompletionQueue::create(*device_, channel_.get(), size, worker_);
+  if (!queue) return queue.error();
+  if (!(*queue)->reserve(shared + entries)) {
+    return fail(Errc::limit_reached, "a completion queue of {} cannot hold {} entries",
+                device_->name(), shared + entries);
+  }
+  return completions_.emplace_back(std::move(*queue)).get();
+}
+
+Result<std::unique_ptr<Link>> Link::create(std::shared_ptr<WorkerQueues> queues, std::uint32_t id,
+                                           unsigned queue_depth) {
+  const Device& device = queues->device();
+  ibv_srq* shared = queues->shared_queue();
+  const unsigned entries =
+      QueuePair::send_depth_for(device, queue_depth) +
+      (shared != nullptr ? 0 : QueuePair::receive_depth_for(device, queue_depth));
+  const auto completions = queues->reserve_completions(entries);
+  if (!completions) return completions.error();
+
+  std::unique_ptr<Link> link{new Link{std::move(queues), id, **completions, entries}};
+  auto queue_pair = QueuePair::create(
+      device, {link->queues_->domain(), link->completions_.handle(), shared, queue_depth, id});
+  if (!queue_pair) return queue_pair.error();
+  link->queue_pair_ = std::move(*queue_pair);
+  return link;
+}
+
+Result<void> Link::initialise(rdma_cm_id& cm_id) {
+  return queue_pair_.move_to(IBV_QPS_INIT, cm_id, queues_->device());
+}
+
+Result<void> Link::start(rdma_cm_id& cm_id, unsigned queue_depth) {
+  const Device& device = queues_->device();
+  // Again for an initiator: only now do the attributes allow the peer to write.
+  if (auto moved = initialise(cm_id); !moved) return moved;
+  if (queues_->shared_queue() == nullptr) {
+    auto receives =
+        ReceiveQueue::create(device, {.queue_pair = queue_pair_.handle(), .link_id = id_},
+                             QueuePair::receive_depth_for(device, queue_depth));
+    if (!receives) return receives.error();
+    receives_ = std::move(*receives);
+  }
+  if (auto moved = queue_pair_.move_to(IBV_QPS_RTR, cm_id, device); !moved) return moved;
+  return queue_pair_.move_to(IBV_QPS_RTS, cm_id, device);
+}
+
+}  // namespace ulnet::rdma

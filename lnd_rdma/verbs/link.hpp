@@ -1,0 +1,83 @@
+// The verbs objects of a worker, and of each of its connections. The connector makes them, which
+// is slow; once handed over, only the worker uses them, and it destroys every queue pair, because
+// that touches a completion queue which has no lock.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "lnd_rdma/verbs/completion_queue.hpp"
+#include "lnd_rdma/verbs/queue_pair.hpp"
+#include "lnd_rdma/verbs/receive_queue.hpp"
+#include "lnd_rdma/verbs/send_slots.hpp"
+
+namespace ulnet::rdma {
+
+class WorkerQueues {
+ public:
+  static Result<std::shared_ptr<WorkerQueues>> create(std::shared_ptr<Device> device,
+                                                      unsigned worker);
+
+  Device& device() const { return *device_; }
+  ibv_pd* domain() const { return parent_domain_ ? parent_domain_.get() : device_->domain(); }
+  ibv_comp_channel& channel() const { return *channel_; }
+  SendSlots& slots() { return slots_; }
+  // Both are null unless the receive queue is shared.
+  ibv_srq* shared_queue() const { return shared_queue_.get(); }
+  ReceiveQueue* shared_receives() const { return shared_receives_.get(); }
+
+  // Only the connector calls this. It adds a larger queue when all are full.
+  Result<CompletionQueue*> reserve_completions(unsigned entries);
+
+ private:
+  WorkerQueues(std::shared_ptr<Device> device, unsigned worker)
+      : device_(std::move(device)), worker_(worker), slots_(*device_) {}
+  void make_thread_domain();
+  Result<void> make_shared_queue();
+
+  // Destroyed bottom up.
+  std::shared_ptr<Device> device_;
+  unsigned worker_;
+  SendSlots slots_;
+  Owned<ibv_td> thread_domain_;
+  Owned<ibv_pd> parent_domain_;
+  Owned<ibv_comp_channel> channel_;
+  std::vector<std::unique_ptr<CompletionQueue>> completions_;
+  std::unique_ptr<ReceiveQueue> shared_receives_;
+  Owned<ibv_srq> shared_queue_;
+};
+
+class Link {
+ public:
+  static Result<std::unique_ptr<Link>> create(std::shared_ptr<WorkerQueues> queues,
+                                              std::uint32_t id, unsigned queue_depth);
+  ~Link() { completions_.unreserve(reserved_); }
+
+  // Before a request goes out.
+  Result<void> initialise(rdma_cm_id& cm_id);
+  // Once the depth is agreed: posts the receives, and lets the queue pair send.
+  Result<void> start(rdma_cm_id& cm_id, unsigned queue_depth);
+
+  std::uint32_t id() const { return id_; }
+  const std::shared_ptr<WorkerQueues>& queues() const { return queues_; }
+  CompletionQueue& completions() const { return completions_; }
+  QueuePair& queue_pair() { return queue_pair_; }
+  // Null if the receive queue is shared.
+  ReceiveQueue* receives() const { return receives_.get(); }
+
+ private:
+  Link(std::shared_ptr<WorkerQueues> queues, std::uint32_t id, CompletionQueue& completions,
+       unsigned reserved)
+      : queues_(std::move(queues)), id_(id), completions_(completions), reserved_(reserved) {}
+
+  // Destroyed bottom up: the queue pair must go before the memory that it points into.
+  std::shared_ptr<WorkerQueues> queues_;
+  std::uint32_t id_;
+  CompletionQueue& completions_;
+  unsigned reserved_;
+  std::unique_ptr<ReceiveQueue> receives_;
+  QueuePair queue_pair_;
+};
+
+}  // namespace ulnet::rdma

@@ -1,0 +1,160 @@
+// Finds what a device can do by trying it, since capability flags mislead.
+#include <infiniband/mlx5dv.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+
+#include "lnd_rdma/verbs/completion_queue.hpp"
+#include "lnd_rdma/verbs/device.hpp"
+#include "lnd_rdma/verbs/queue_pair.hpp"
+#include "lnet/base/format.hpp"
+
+namespace ulnet::rdma {
+namespace {
+
+constexpr std::uint32_t soft_roce_vendor = 0xffffff;
+constexpr unsigned soft_roce_max_inline = 512;
+constexpr unsigned blue_flame_bytes = 236;  // What mlx5 can write to the device with the doorbell.
+constexpr unsigned min_cqe_bytes = 64;
+
+int numa_node_of(const ibv_device& device) {
+  int node = -1;
+  std::ifstream{std::string{device.ibdev_path} + "/device/numa_node"} >> node;
+  return node;
+}
+
+std::string refusal_unless(bool made, std::string_view what) {
+  return made ? std::string{} : fail_errno(errno, "the device cannot make {}", what).detail;
+}
+
+}  // namespace
+
+bool Device::decide(const std::string& technique, bool wanted, const std::string& obstacle) {
+  properties_[technique] = !obstacle.empty() ? "unavailable: " + obstacle : wanted ? "on" : "off";
+  return wanted && obstacle.empty();
+}
+
+Result<void> Device::probe() {
+  ibv_device_attr limits{};
+  ibv_port_attr port{};
+  int cause = ::ibv_query_device(context(), &limits);
+  if (cause == 0) cause = ibv_query_port(context(), port_, &port);
+  if (cause != 0) return fail_errno(cause, "cannot query {}", name_);
+
+  Capabilities& can = capabilities_;
+  ibv_device* device = context()->device;
+  can.transport = device->transport_type == IBV_TRANSPORT_IWARP ? Transport::iwarp
+                  : port.link_layer == IBV_LINK_LAYER_ETHERNET  ? Transport::roce
+                                                                : Transport::infiniband;
+  can.mlx5 = ::mlx5dv_is_supported(device);
+  can.soft_roce = limits.vendor_id == soft_roce_vendor;
+  can.numa_node = numa_node_of(*device);
+  can.max_completions = limits.max_cqe;
+  can.max_work_requests = limits.max_qp_wr;
+  can.send_sge = std::min<unsigned>(settings_.send_sge, limits.max_sge);
+  can.max_inline =
+      settings_.max_inline.value_or(can.soft_roce ? soft_roce_max_inline : blue_flame_bytes);
+
+  probe_windows();
+  probe_thread_domains();
+  probe_dmabuf();
+  probe_shared_receive_queue(limits);
+  if (auto probed = probe_queues(); !probed) return probed;
+
+  can.inline_threshold =
+      can.soft_roce ? can.max_inline : std::min(can.max_inline, blue_flame_bytes);
+  decide(
+      "inline", can.max_inline != 0,
+      can.max_inline == 0 && settings_.max_inline != 0U ? "the device grants no inline space" : "");
+  decide("chain", can.send_sge > 1, limits.max_sge > 1 ? "" : "the device has one gather entry");
+  decide("compact_frames", settings_.compact_frames, "");
+  decide("repost_batching", settings_.repost_batch > 1, "");
+
+  constexpr const char* transports[] = {"InfiniBand", "RoCE", "iWARP"};
+  constexpr const char* sink_keys[] = {"window", "transfer", "plain"};
+  properties_["device"] = name_;
+  properties_["port"] = std::to_string(port_);
+  properties_["transport"] = transports[static_cast<int>(can.transport)];
+  properties_["numa_node"] = std::to_string(can.numa_node);
+  properties_["max_inline"] = std::to_string(can.max_inline);
+  properties_["send_sge"] = std::to_string(can.send_sge);
+  properties_["sink_key"] = sink_keys[static_cast<int>(can.sink_key)];
+  properties_["cqe_size"] = can.cqe_bytes != 0 ? std::to_string(can.cqe_bytes) : "default";
+  return {};
+}
+
+// No query says whether a provider can post SEND_WITH_INV. Those with type 2 windows can.
+void Device::probe_windows() {
+  const Owned<ibv_mw> window{::ibv_alloc_mw(domain(), IBV_MW_TYPE_2)};
+  const std::string obstacle = refusal_unless(window != nullptr, "a type 2 memory window");
+  if (decide("memory_windows", settings_.sink_key == SinkKey::window, obstacle)) {
+    capabilities_.sink_key = SinkKey::window;
+  } else if (settings_.sink_key == SinkKey::plain) {
+    capabilities_.sink_key = SinkKey::plain;
+  }
+  capabilities_.remote_invalidation =
+      decide("remote_invalidation", settings_.remote_invalidation, obstacle);
+}
+
+void Device::probe_thread_domains() {
+  ibv_td_init_attr attributes{};
+  const Owned<ibv_td> thread_domain{::ibv_alloc_td(context(), &attributes)};
+  capabilities_.thread_domains =
+      decide("thread_domains", settings_.thread_domains,
+             refusal_unless(thread_domain != nullptr, "a thread domain"));
+}
+
+// A provider that has the call gets as far as objecting to the descriptor.
+void Device::probe_dmabuf() {
+  const Owned<ibv_mr> region{::ibv_reg_dmabuf_mr(domain(), 0, 4096, 0, -1, 0)};
+  const bool missing = errno == EOPNOTSUPP || errno == EPROTONOSUPPORT;
+  capabilities_.dmabuf = decide("dmabuf", true, missing ? "the device cannot register one" : "");
+}
+
+void Device::probe_shared_receive_queue(const ibv_device_attr& limits) {
+  std::string obstacle;
+  if (limits.max_srq == 0) {
+    obstacle = "the device has none";
+  } else if (capabilities_.transport == Transport::iwarp) {
+    obstacle = "iWARP cannot make a sender wait when it is empty";
+  }
+  if (decide("shared_receive_queue", settings_.shared_receive_queue, obstacle)) {
+    capabilities_.srq_depth = std::min<unsigned>(settings_.srq_depth, limits.max_srq_wr);
+  }
+}
+
+Result<void> Device::probe_queues() {
+  Capabilities& can = capabilities_;
+  const auto make_queue = [&] { return CompletionQueue::create(*this, nullptr, 1023, 0); };
+  std::string obstacle = can.mlx5 ? "" : "it needs an mlx5 device";
+  can.extended_verbs = can.mlx5 && settings_.extended_verbs;
+  can.cqe_bytes = can.mlx5 ? settings_.cqe_bytes : 0;
+
+  auto completions = make_queue();
+  if (!completions && can.cqe_bytes > min_cqe_bytes) {
+    can.cqe_bytes = min_cqe_bytes;
+    completions = make_queue();
+  }
+  if (!completions && can.mlx5) {
+    obstacle = completions.error().message();
+    can.mlx5 = can.extended_verbs = false;
+    can.cqe_bytes = 0;
+    completions = make_queue();
+  }
+  if (!completions) return completions.error();
+  decide("extended_verbs", settings_.extended_verbs, obstacle);
+  if (decide("scatter_to_cqe", settings_.scatter_to_cqe, obstacle)) {
+    can.scatter_bytes = can.cqe_bytes / 2;
+  }
+
+  const auto queue_pair = QueuePair::create(*this, {.domain = domain(),
+                                                    .completions = (*completions)->handle(),
+                                                    .queue_depth = settings_.peer_credits});
+  if (!queue_pair) return queue_pair.error();
+  can.max_inline = queue_pair->max_inline();
+  can.send_sge = queue_pair->max_gather();
+  return {};
+}
+
+}  // namespace ulnet::rdma

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lnd_rdma/verbs/device.hpp"
+
+namespace ulnet::rdma {
+
+// A reliable connected queue pair that rdma_cm knows only by its number.
+class QueuePair {
+ public:
+  struct Setup {
+    ibv_pd* domain = nullptr;
+    ibv_cq* completions = nullptr;
+    ibv_srq* shared_receives = nullptr;
+    unsigned queue_depth = 0;
+    std::uint32_t link_id = 0;  // Comes back as the qp_context of asynchronous events.
+  };
+
+  // The most work requests that each side of one will hold.
+  static unsigned send_depth_for(const Device& device, unsigned queue_depth);
+  static unsigned receive_depth_for(const Device& device, unsigned queue_depth);
+  // Steps down until the device agrees.
+  static Result<QueuePair> create(const Device& device, const Setup& setup);
+
+  ibv_qp* handle() const { return queue_pair_.get(); }
+  std::uint32_t number() const { return queue_pair_->qp_num; }
+  unsigned send_depth() const { return send_depth_; }
+  unsigned max_inline() const { return max_inline_; }
+  unsigned max_gather() const { return max_gather_; }
+
+  // With the attributes that the connection manager has for that state.
+  Result<void> move_to(ibv_qp_state state, rdma_cm_id& id, const Device& device);
+  // Stops all access to memory, and flushes what is posted. False if the device is gone.
+  bool move_to_error();
+  // Returns an errno.
+  int post(ibv_send_wr& first) {
+    ibv_send_wr* bad = nullptr;
+    return extended_ != nullptr ? post_extended(first) : ::ibv_post_send(handle(), &first, &bad);
+  }
+  void destroy() { queue_pair_.reset(); }
+
+ private:
+  bool try_create(const Device& device, const Setup& setup, ibv_qp_cap wanted);
+  int post_extended(const ibv_send_wr& first);
+
+  Owned<ibv_qp> queue_pair_;
+  ibv_qp_ex* extended_ = nullptr;
+  unsigned send_depth_ = 0, max_inline_ = 0, max_gather_ = 0;
+};
+
+}  // namespace ulnet::rdma
