@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+
+#include <ulnet/node.hpp>
+
+#include "selftest/rpc/timers.hpp"
+#include "selftest/wire/lst.hpp"
+
+namespace ulnet::selftest {
+
+// What the parts of one node's selftest share. They all run on the node's first worker.
+//
+// A part that has handed memory to the node has stop() and idle(). It may be destroyed only once
+// it is idle, and not from one of its own events.
+class Context {
+ public:
+  Context(Node& node, Timers& timers) : node(node), worker(node.worker()), timers(timers) {}
+
+  // 48 bits. Starting at random keeps apart the ids of other nodes, and of an earlier process.
+  std::uint64_t fresh_id() { return ++last_id_ & 0xffff'ffff'ffff; }
+
+  Node& node;
+  Worker& worker;
+  Timers& timers;
+  lst::RpcCounters counters;
+
+ private:
+  std::uint64_t last_id_ = std::uint64_t{std::random_device{}()} << 16;
+};
+
+}  // namespace ulnet::selftest

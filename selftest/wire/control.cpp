@@ -1,0 +1,51 @@
+#include "selftest/wire/control.hpp"
+
+#include "selftest/wire/json.hpp"
+
+namespace ulnet::selftest {
+
+BOOST_DESCRIBE_STRUCT(Workload, (),
+                      (test, size, fragments, offset, concurrency, memory, check, rate, seconds,
+                       warmup_seconds, timeout_seconds, work_ns))
+BOOST_DESCRIBE_STRUCT(Usage, (),
+                      (wall_ns, user_ns, system_ns, idle_poll_ns, cycles, instructions,
+                       counted_user_only, machine_ns, machine_softirq_ns, counters))
+
+namespace control {
+
+BOOST_DESCRIBE_STRUCT(InterfaceInfo, (), (nid, device, properties))
+BOOST_DESCRIBE_STRUCT(NodeInfo, (), (host, machine, interfaces))
+BOOST_DESCRIBE_STRUCT(JobPlan, (), (lease_seconds, workload, servers))
+BOOST_DESCRIBE_STRUCT(JobStatus, (), (state, ops, errors))
+BOOST_DESCRIBE_STRUCT(FlowReport, (), (ops, errors, error))
+BOOST_DESCRIBE_STRUCT(Checkpoint, (), (elapsed_ns, ops, cpu_ns, latency_ns))
+BOOST_DESCRIBE_STRUCT(LoadReport, (), (elapsed_ns, flows, latency, checkpoints))
+BOOST_DESCRIBE_STRUCT(JobReport, (), (usage, load))
+BOOST_DESCRIBE_STRUCT(TargetPlan, (), (lease_seconds, workload))
+BOOST_DESCRIBE_STRUCT(Tally, (), (received, corrupt, first_corruption))
+
+template <class Record>
+std::string encode(const Record& record) {
+  return json::write(record);
+}
+
+template <class Record>
+Result<Record> decode(std::string_view text) {
+  return json::read<Record>(text);
+}
+
+template std::string encode(const NodeInfo&);
+template std::string encode(const JobPlan&);
+template std::string encode(const JobStatus&);
+template std::string encode(const JobReport&);
+template std::string encode(const TargetPlan&);
+template std::string encode(const Tally&);
+template Result<NodeInfo> decode(std::string_view);
+template Result<JobPlan> decode(std::string_view);
+template Result<JobStatus> decode(std::string_view);
+template Result<JobReport> decode(std::string_view);
+template Result<TargetPlan> decode(std::string_view);
+template Result<Tally> decode(std::string_view);
+
+}  // namespace control
+}  // namespace ulnet::selftest
