@@ -24,7 +24,7 @@ struct Settings {
   std::uint32_t retry_count = 2;
   std::uint32_t transaction_timeout = 150;
   std::uint32_t health_sensitivity = 100;
-  std::uint32_t router_sensitivity = 100;  // Only stored and shown.
+  std::uint32_t router_sensitivity = 100;  // Only stored and shown, as in the kernel.
   std::uint32_t response_tracking = 3;
   std::uint32_t recovery_limit = 0;
   std::uint32_t max_recovery_ping_interval = 900;

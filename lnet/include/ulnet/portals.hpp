@@ -20,7 +20,7 @@ using TimePoint = std::chrono::steady_clock::time_point;
 // Portal 0 belongs to LNet itself.
 inline constexpr std::uint32_t portal_count = 64;
 
-// Ids are never reused, so a stale one finds nothing.
+// An id that is used after its release finds nothing.
 enum class BufferId : std::uint64_t {};
 enum class OperationId : std::uint64_t {};
 

@@ -1,0 +1,139 @@
+#include "lnet/match/match_table.hpp"
+
+#include <algorithm>
+#include <mutex>
+
+namespace ulnet::core {
+namespace {
+
+bool is_exhausted(const Buffer& buffer) {
+  const auto& descriptor = buffer.descriptor;
+  return descriptor.threshold == 0 ||
+         (descriptor.max_size_bytes != 0 &&
+          buffer.next_offset + descriptor.max_size_bytes > buffer.fragments.size_bytes());
+}
+
+bool accepts(const Buffer& buffer, const wire::Header& header, const NidList& sender_nids) {
+  const MatchEntry& entry = buffer.entry;
+  if (((entry.match_bits ^ header.match_bits) & ~entry.ignore_bits) != 0) return false;
+  if (entry.portal != header.portal || is_exhausted(buffer)) return false;
+  const bool put = header.type == MessageType::put;
+  if (!(put ? buffer.descriptor.accept_put : buffer.descriptor.accept_get)) return false;
+  if (entry.from.pid != any_pid && entry.from.pid != header.source.pid) return false;
+  return entry.from.nid.is_any() || entry.from.nid == header.source.nid ||
+         std::find(sender_nids.begin(), sender_nids.end(), entry.from.nid) != sender_nids.end();
+}
+
+Match take_room(Buffer& buffer, Message& request, bool carries_device_memory) {
+  auto& descriptor = buffer.descriptor;
+  const std::size_t length = buffer.fragments.size_bytes();
+  const std::size_t offset = descriptor.remote_offset ? request.header.offset : buffer.next_offset;
+  if (offset > length) return Match::refused;
+  if (buffer.fragments.on_device() && !carries_device_memory) return Match::refused;
+  std::size_t room = std::min(length - offset, max_message_bytes);
+  if (descriptor.max_size_bytes != 0) room = std::min(room, descriptor.max_size_bytes);
+  if (request.requested_bytes > room && !descriptor.truncate) return Match::refused;
+
+  const std::size_t size = std::min<std::size_t>(request.requested_bytes, room);
+  request.buffer = &buffer;
+  request.buffer_offset = offset;
+  request.incoming() = buffer.fragments.range(offset, size);
+  buffer.next_offset = offset + size;
+  ++buffer.busy;
+  if (descriptor.threshold > 0) --descriptor.threshold;
+  if (!descriptor.retain && is_exhausted(buffer)) buffer.hook.unlink();
+  return Match::matched;
+}
+
+}  // namespace
+
+Result<BufferId> MatchTable::insert(const MatchEntry& entry, const MemoryDescriptor& descriptor,
+                                    bool on_device) {
+  const std::lock_guard lock{lock_};
+  Buffer* buffer = slab_.take();
+  if (buffer == nullptr) return Errc::limit_reached;
+  Errc status = buffer->fragments.assign(descriptor.fragments, on_device);
+  if (status == Errc::ok && descriptor.max_size_bytes > buffer->fragments.size_bytes()) {
+    status = Errc::invalid_argument;
+  }
+  if (status != Errc::ok) {
+    slab_.give(*buffer);
+    return status;
+  }
+  buffer->entry = entry;
+  buffer->descriptor = descriptor;
+  buffer->descriptor.fragments = {};
+  buffer->next_offset = 0;
+  buffer->id = SlotId::make(++buffer->generation, buffer->slot, worker_, 0);
+  if (slab_.in_use() * 2 > buckets_.size()) grow_buckets();
+  Chain& chain =
+      entry.ignore_bits != 0 ? masked_[entry.portal] : bucket(entry.portal, entry.match_bits);
+  chain.insert(entry.insert_first ? chain.begin() : chain.end(), *buffer);
+  return BufferId{buffer->id};
+}
+
+void MatchTable::grow_buckets() {
+  auto old = std::exchange(buckets_, std::vector<Chain>(buckets_.size() * 2));
+  --shift_;
+  for (Chain& chain : old) {
+    while (!chain.empty()) {
+      Buffer& buffer = chain.front();
+      chain.pop_front();
+      bucket(buffer.entry.portal, buffer.entry.match_bits).push_back(buffer);
+    }
+  }
+}
+
+Match MatchTable::match(Message& request, const NidList& sender_nids, bool carries_device_memory) {
+  const wire::Header& header = request.header;
+  const std::lock_guard lock{lock_};
+  for (Chain* chain : {&masked_[header.portal], &bucket(header.portal, header.match_bits)}) {
+    for (Buffer& buffer : *chain) {
+      if (accepts(buffer, header, sender_nids)) {
+        return take_room(buffer, request, carries_device_memory);
+      }
+    }
+  }
+  return Match::none;
+}
+
+MatchTable::Ending MatchTable::end_use(Buffer& buffer) {
+  const std::lock_guard lock{lock_};
+  const bool released = --buffer.busy == 0 && !buffer.hook.is_linked();
+  if (released) slab_.give(buffer);
+  const auto& descriptor = buffer.descriptor;
+  return {descriptor.handler, descriptor.user_data, descriptor.never_ack, released};
+}
+
+Buffer* MatchTable::find_linked(BufferId id) {
+  const auto bits = static_cast<std::uint64_t>(id);
+  Buffer* buffer = slab_.find(SlotId::slot(bits));
+  return buffer != nullptr && buffer->id == bits && buffer->hook.is_linked() ? buffer : nullptr;
+}
+
+Result<Buffer*> MatchTable::unlink(BufferId id) {
+  const std::lock_guard lock{lock_};
+  Buffer* buffer = find_linked(id);
+  if (buffer == nullptr) return Errc::not_found;
+  buffer->hook.unlink();
+  if (buffer->busy != 0) return static_cast<Buffer*>(nullptr);
+  buffer->busy = 1;
+  return buffer;
+}
+
+bool MatchTable::is_linked(BufferId id) {
+  const std::lock_guard lock{lock_};
+  return find_linked(id) != nullptr;
+}
+
+std::vector<BufferId> MatchTable::linked_ids() {
+  const std::lock_guard lock{lock_};
+  std::vector<BufferId> ids;
+  for (std::uint32_t slot = 0; slot < slab_.capacity(); ++slot) {
+    const Buffer& buffer = *slab_.find(slot);
+    if (buffer.hook.is_linked()) ids.push_back(BufferId{buffer.id});
+  }
+  return ids;
+}
+
+}  // namespace ulnet::core

@@ -1,0 +1,97 @@
+// The public face of a node.
+#include "lnet/base/format.hpp"
+#include "lnet/node/node.hpp"
+#include "lnet/peer/exchange.hpp"
+
+namespace ulnet {
+namespace {
+
+PingReply to_ping_reply(const wire::PingBuffer& buffer) {
+  PingReply reply{buffer.entries.empty() ? Nid::loopback() : buffer.entries.front().nid,
+                  buffer.pid,
+                  buffer.has(wire::ping_feature::multi_rail),
+                  !buffer.has(wire::ping_feature::routing_disabled),
+                  {}};
+  for (const auto& entry : buffer.entries) {
+    reply.interfaces.push_back({entry.nid, entry.status == wire::NiStatus::up});
+  }
+  return reply;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Node>> Node::create(NodeOptions options) {
+  return core::Node::create(std::move(options), core::Environment::of_this_machine());
+}
+
+Node::Node(std::unique_ptr<core::Node> core) : core_(std::move(core)) {}
+Node::~Node() { core_->stop(); }
+
+Result<void> Node::add_interface(const InterfaceConfig& config) {
+  return core_->add_interface(config);
+}
+
+Result<void> Node::remove_interface(const Nid& nid) { return core_->remove_interface(nid); }
+
+std::vector<Nid> Node::nids() const {
+  const std::lock_guard lock{core_->network.mutex};
+  std::vector<Nid> nids;
+  for (const auto* local : core_->network.interfaces) {
+    if (local->nid != Nid::loopback()) nids.push_back(local->nid);
+  }
+  return nids;
+}
+
+unsigned Node::worker_count() const { return core_->options.workers; }
+Worker& Node::worker(unsigned index) { return *core_->workers.at(index); }
+
+Result<void> Node::set_lazy(std::uint32_t portal, bool lazy) {
+  if (portal == wire::ping_portal || portal >= portal_count) {
+    return fail(Errc::invalid_argument, "portal {} is not from 1 to {}", portal, portal_count - 1);
+  }
+  core::ReadyQueue resumed;
+  core_->portals.set_lazy(portal, lazy, resumed);
+  core_->workers.front()->send_home(std::move(resumed));
+  return {};
+}
+
+Result<RegisteredMemory> Node::allocate(std::size_t size_bytes) {
+  return core_->memory.allocate(size_bytes);
+}
+
+Result<RegisteredMemory> Node::register_memory(void* data, std::size_t size_bytes) {
+  return core_->memory.add(data, size_bytes);
+}
+
+Result<RegisteredMemory> Node::register_dmabuf(int fd, std::uint64_t offset,
+                                               std::size_t size_bytes) {
+  return core_->memory.add_dmabuf(fd, offset, size_bytes);
+}
+
+Result<PingReply> Node::ping(const ProcessId& target, const PingOptions& options) {
+  if (auto may = core_->check_may_block("ping"); !may) return may.error();
+  core::Network& network = core_->network;
+  const auto answer = std::make_shared<std::optional<Result<wire::PingBuffer>>>();
+  {
+    const std::lock_guard lock{network.mutex};
+    if (!options.source.is_any() && network.find_interface(options.source) == nullptr) {
+      return fail(Errc::invalid_argument, "failed to ping {}: the source {} is no local NID",
+                  target.nid, options.source);
+    }
+    core::ask(*core_, {target, options.source, core::Operation::Reach::same_nid, options.timeout},
+              [answer, &network](const Result<wire::PingBuffer>& result, const Event&) {
+                *answer = result;
+                network.changed.notify_all();
+              });
+  }
+  const bool answered =
+      core_->block_until([&] { return answer->has_value(); },
+                         options.timeout > Duration{} ? options.timeout : Duration::max());
+  if (answered && **answer) return to_ping_reply(***answer);
+  const Error error = answered ? (*answer)->error() : Error{Errc::timed_out, {}};
+  return fail(error.code, "failed to ping {}: {}", target.nid, network.explain(target.nid, error));
+}
+
+Statistics Node::statistics() const { return core_->statistics(); }
+
+}  // namespace ulnet

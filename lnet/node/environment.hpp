@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include <ulnet/portals.hpp>
+
+namespace ulnet::core {
+
+// All that the core asks of the machine, so that a simulator can stand in for it.
+struct Environment {
+  static Environment of_this_machine();
+
+  std::function<TimePoint()> clock{};  // Empty: the steady clock. A node with one never sleeps.
+  std::uint64_t seed = 0;
+  // From the calling thread to a device on this NUMA node, which may be -1.
+  std::function<int(int)> numa_distance = [](int) { return 0; };
+  // Told whenever a worker that may be waiting has something to do.
+  std::function<void(unsigned worker)> on_wake{};
+};
+
+}  // namespace ulnet::core

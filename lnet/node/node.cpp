@@ -1,0 +1,168 @@
+// A node's life: its threads, calls that block, and its end.
+#include "lnet/node/node.hpp"
+
+#include <pthread.h>
+
+#include <csignal>
+
+#include "lnet/base/format.hpp"
+#include "lnet/node/loopback.hpp"
+
+namespace ulnet::core {
+namespace {
+
+constexpr unsigned max_workers = 64;
+
+// A thread inherits the mask, so the application's signals never land on ours.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_BLOCK, &all, &before_);
+  }
+  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+Result<void> check_options(const NodeOptions& options) {
+  if (options.workers == 0 || options.workers > max_workers) {
+    return fail(Errc::invalid_argument, "a node has 1 to {} workers, not {}", max_workers,
+                options.workers);
+  }
+  if (std::find(options.drivers.begin(), options.drivers.end(), nullptr) != options.drivers.end()) {
+    return fail(Errc::invalid_argument, "one of the node's drivers is null");
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<ulnet::Node>> Node::create(NodeOptions options, Environment environment) {
+  if (auto valid = check_options(options); !valid) return valid.error();
+  std::unique_ptr<ulnet::Node> node{
+      new ulnet::Node{std::make_unique<Node>(std::move(options), std::move(environment))}};
+  if (auto started = node->core_->start(); !started) return started.error();
+  return node;
+}
+
+Node::Node(NodeOptions given_options, Environment given_environment)
+    : options(std::move(given_options)),
+      environment(std::move(given_environment)),
+      secret(std::mt19937_64{environment.seed}()),
+      portals(options.workers),
+      loopback_(loopback_driver()) {
+  for (unsigned i = 0; i < options.workers; ++i) {
+    workers.push_back(std::make_unique<Worker>(*this, i, options.workers));
+  }
+}
+
+Result<void> Node::start() {
+  for (const auto& worker : workers) {
+    if (environment.clock) break;
+    if (auto opened = worker->sleeper().open(); !opened) return opened;
+  }
+  if (auto added = add_interface({.nid = Nid::loopback()}); !added) return added;
+  for (const auto& worker : workers) {
+    if (!options.own_threads) break;
+    if (auto started = start_thread(*worker); !started) return started;
+  }
+  return {};
+}
+
+Result<void> Node::start_thread(Worker& worker) {
+  try {
+    const SignalsBlocked blocked;
+    threads_.emplace_back([this, &worker] {
+      while (!is_stopping()) worker.turn_until_busy(Duration::max());
+      worker.close_ports();
+    });
+  } catch (const std::system_error& error) {
+    return fail_errno(error.code().value(), "cannot start worker {}", worker.index());
+  }
+  const auto thread = threads_.back().native_handle();
+  ::pthread_setname_np(thread, fmt::format("ulnet-{}", worker.index()).c_str());
+  if (options.cpus.empty()) return {};
+  const unsigned cpu = options.cpus[worker.index() % options.cpus.size()];
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  CPU_SET(cpu, &set);
+  if (const int error = ::pthread_setaffinity_np(thread, sizeof set, &set); error != 0) {
+    return fail_errno(error, "cannot pin worker {} to CPU {}", worker.index(), cpu);
+  }
+  return {};
+}
+
+void Node::stop() {
+  stopping_ = true;
+  for (const auto& worker : workers) worker->wake();
+  for (auto& thread : threads_) thread.join();
+  for (const auto& worker : workers) {
+    worker->claim(true);
+    worker->close_ports();
+  }
+  for (bool busy = true; busy;) {
+    busy = false;
+    for (const auto& worker : workers) worker->end_everything();
+    for (const auto& worker : workers) busy |= worker->turn();
+  }
+  for (const auto& local : network.interface_records) close_driver(*local);
+}
+
+void Node::log(LogLevel level, std::string_view text) {
+  if (!options.log) return;
+  if (level >= LogLevel::warning) {
+    const auto dropped = log_limiter_.admit(now());
+    if (!dropped) return;
+    if (*dropped != 0) options.log(level, fmt::format("{} more lines were left out", *dropped));
+  }
+  options.log(level, text);
+}
+
+std::shared_ptr<lnd::Driver> Node::driver_for(NetType type) const {
+  if (type == NetType::lo) return loopback_;
+  for (const auto& driver : options.drivers) {
+    if (driver->net_type() == type) return driver;
+  }
+  return nullptr;
+}
+
+void Node::note_lost_link() {
+  ++lost_links_;
+  for (const auto& worker : workers) worker->wake();
+}
+
+Result<void> Node::check_may_block(std::string_view call) const {
+  for (const auto& worker : workers) {
+    if (worker->is_own_thread() && worker->is_in_turn()) {
+      return fail(Errc::busy, "{} blocks, so a handler or task cannot call it", call);
+    }
+  }
+  return {};
+}
+
+bool Node::block_until(const std::function<bool()>& done, Duration longest) {
+  std::vector<Worker*> driven;
+  // A program with one thread may block before it has ever driven its workers.
+  const bool may_claim = !options.own_threads && creator_ == std::this_thread::get_id();
+  for (const auto& worker : workers) {
+    if (worker->is_own_thread() || (may_claim && worker->claim(false))) {
+      driven.push_back(worker.get());
+    }
+  }
+  const TimePoint end = after(std::chrono::steady_clock::now(), longest);
+  const Duration nap = std::chrono::microseconds{driven.empty() ? 1'000'000 : 100};
+  for (;;) {
+    bool busy = false;
+    for (Worker* worker : driven) busy |= worker->turn();
+    std::unique_lock lock{network.mutex};
+    if (done()) return true;
+    const TimePoint time = std::chrono::steady_clock::now();
+    if (time >= end) return false;
+    if (!busy) network.changed.wait_until(lock, std::min(end, time + nap));
+  }
+}
+
+}  // namespace ulnet::core

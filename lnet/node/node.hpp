@@ -1,0 +1,85 @@
+#pragma once
+
+#include <thread>
+
+#include <ulnet/node.hpp>
+
+#include "lnet/control/node_control.hpp"
+#include "lnet/match/portals.hpp"
+#include "lnet/memory/memory.hpp"
+#include "lnet/node/environment.hpp"
+#include "lnet/node/log_limiter.hpp"
+#include "lnet/peer/announcer.hpp"
+#include "lnet/peer/discovery.hpp"
+#include "lnet/peer/network.hpp"
+#include "lnet/peer/recovery.hpp"
+#include "lnet/route/gateway_checks.hpp"
+#include "lnet/worker/worker.hpp"
+
+namespace ulnet::core {
+
+// Owns the parts of a node, which reach one another through it.
+class Node {
+ public:
+  static Result<std::unique_ptr<ulnet::Node>> create(NodeOptions options, Environment environment);
+  static Node& of(ulnet::Node& node) { return *node.core_; }
+
+  Node(NodeOptions options, Environment environment);
+  // Ends all that is going on. The node stays whole meanwhile, since handlers may call it.
+  void stop();
+
+  TimePoint now() const {
+    return environment.clock ? environment.clock() : std::chrono::steady_clock::now();
+  }
+  bool is_stopping() const { return stopping_.load(std::memory_order_relaxed); }
+  void log(LogLevel level, std::string_view text);
+  std::shared_ptr<lnd::Driver> driver_for(NetType type) const;
+
+  // Makes every worker look for operations whose answer can no longer come.
+  void note_lost_link();
+  std::uint64_t lost_links() const { return lost_links_.load(std::memory_order_acquire); }
+
+  // Fails with `busy` in a handler, where waiting for a worker could never end.
+  Result<void> check_may_block(std::string_view call) const;
+  // Drives this thread's workers meanwhile. `done` is called with Network::mutex held.
+  bool block_until(const std::function<bool()>& done, Duration longest);
+
+  // interfaces.cpp
+  Result<void> add_interface(const InterfaceConfig& config);
+  Result<void> remove_interface(const Nid& nid);
+  void close_driver(LocalNi& local);
+
+  // statistics.cpp
+  Statistics statistics();
+  void reset_statistics();
+
+  // Destroyed bottom up: the workers' buffers and queues point into the parts above them.
+  const NodeOptions options;
+  const Environment environment;
+  const std::uint64_t secret;  // Tells this run's handles from any other's.
+  Memory memory;
+  Portals portals;
+  Network network{*this};
+  Announcer announcer{*this};
+  Discovery discovery{*this};
+  Recovery recovery{*this};
+  GatewayChecks gateway_checks{*this};
+  NodeControl control{*this};
+  std::vector<std::unique_ptr<Worker>> workers;
+
+ private:
+  Result<void> start();
+  Result<void> start_thread(Worker& worker);
+  Counters totals() const;
+
+  std::shared_ptr<lnd::Driver> loopback_;
+  const std::thread::id creator_ = std::this_thread::get_id();
+  std::atomic<bool> stopping_{false};
+  std::atomic<std::uint64_t> lost_links_{0};
+  std::recursive_mutex interfaces_mutex_;  // One addition or removal at a time.
+  LogLimiter log_limiter_;
+  Counters totals_at_reset_;  // Under Network::mutex.
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace ulnet::core

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "lnet/peer/exchange.hpp"
+#include "lnet/peer/records.hpp"
+
+namespace ulnet::core {
+
+// Keeps this node's ping buffer, and serves portal 0.
+class Announcer {
+ public:
+  explicit Announcer(Node& node) : node_(node) {}
+
+  // Under Network::mutex.
+
+  // Builds the buffer again, and pushes it to the peers if it differs.
+  void review();
+  // Traffic from a new NID must wait until the peer knows whose it is.
+  void note_added_interface() { ++additions_; }
+  void start_watching_nets();
+  bool is_announced_up(const LocalNi& local) const;
+  const SharedBytes& bytes() const { return bytes_; }
+  std::uint32_t sequence() const { return buffer_.sequence; }
+  std::uint32_t additions() const { return additions_; }
+
+  // Without the lock. If the header is a ping or a push, attaches a buffer for that message
+  // alone: then no peer can keep another from portal 0, and nothing needs reposting.
+  void expect(unsigned worker, const wire::Header& header, LocalNi& local);
+
+ private:
+  bool is_quiet(Net net) const;
+  void watch_nets();
+
+  Node& node_;
+  wire::PingBuffer buffer_{.sequence = 0};
+  SharedBytes bytes_;
+  std::uint32_t additions_ = 1;
+  bool watching_ = false;
+};
+
+}  // namespace ulnet::core

@@ -1,0 +1,77 @@
+#include "lnet/peer/network.hpp"
+
+#include "lnet/base/format.hpp"
+#include "lnet/node/node.hpp"
+
+namespace ulnet::core {
+
+LocalNi* Network::find_interface(const Nid& nid) const {
+  for (LocalNi* local : interfaces) {
+    if (local->nid == nid) return local;
+  }
+  return nullptr;
+}
+
+bool Network::is_local(Net net) const {
+  return std::any_of(interfaces.begin(), interfaces.end(),
+                     [&](const LocalNi* local) { return local->nid.net() == net; });
+}
+
+void Network::publish() {
+  ++generation_;
+  for (const auto& worker : node_.workers) worker->wake();
+}
+
+void Network::schedule(Duration delay, std::function<void()> task) {
+  const TimePoint due = node_.now() + delay;
+  tasks_.emplace(due, std::move(task));
+  if (due >= next_task_.get()) return;
+  next_task_.set(due);
+  node_.workers.front()->wake();
+}
+
+void Network::run_tasks(TimePoint now) {
+  const std::lock_guard lock{mutex};
+  while (!tasks_.empty() && tasks_.begin()->first <= now) {
+    tasks_.extract(tasks_.begin()).mapped()();
+  }
+  next_task_.set(tasks_.empty() ? TimePoint::max() : tasks_.begin()->first);
+}
+
+Error Network::explain_no_path(const Nid& destination, Errc code) const {
+  const std::lock_guard lock{mutex};
+  const Net net = destination.net();
+  if (is_local(net)) return fail(code, "no interface on {} can reach {}", net, destination);
+  if (routes.to(net).empty()) {
+    return fail(Errc::no_route, "no route to {}: this node has no interface on it, and no gateway",
+                net);
+  }
+  std::vector<std::string> reasons;
+  for (const auto& route : routes.to(net)) {
+    const auto state = routes.state(*route);
+    reasons.push_back(fmt::format("through {}, {}", state.gateway,
+                                  state.up ? "no local NI may be used" : state.why_down));
+  }
+  return fail(Errc::unreachable, "no route to {} is usable: {}", net, fmt::join(reasons, "; "));
+}
+
+std::string Network::explain(const Nid& nid, const Error& error) const {
+  if (!error.detail.empty()) return error.detail;
+  {
+    const std::lock_guard lock{mutex};
+    std::vector<const PeerNi*> next_hops{peers.find(nid)};
+    const bool direct = is_local(nid.net());
+    const bool has_no_path = error.code == Errc::no_route || error.code == Errc::unreachable;
+    for (const auto& route : routes.to(nid.net())) next_hops.push_back(route->gateway);
+    for (const PeerNi* hop : next_hops) {
+      if (hop == nullptr || (has_no_path && !direct)) continue;
+      for (const auto& link : hop->links) {
+        if (!link->last_failure.empty()) return link->last_failure;
+      }
+    }
+    if (direct || !has_no_path) return error.message();
+  }
+  return explain_no_path(nid, error.code).detail;
+}
+
+}  // namespace ulnet::core

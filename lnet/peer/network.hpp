@@ -1,0 +1,54 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+
+#include "lnet/peer/peer_table.hpp"
+#include "lnet/peer/policies.hpp"
+#include "lnet/route/faults.hpp"
+#include "lnet/route/route_table.hpp"
+
+namespace ulnet::core {
+
+// What a node knows of the network, under one lock that the data path does not take: each worker
+// copies what it needs when `generation` or a peer's version has moved.
+class Network {
+ public:
+  explicit Network(Node& node) : node_(node) {}
+
+  mutable std::mutex mutex;
+  std::condition_variable changed;  // For calls that block.
+
+  control::Settings settings;
+  std::vector<LocalNi*> interfaces;  // Those in use: 0@lo, the primary NID, then net by net.
+  std::vector<std::unique_ptr<LocalNi>> interface_records;
+  PeerTable peers;
+  RouteTable routes{settings};
+  Policies policies;
+  Faults faults;
+  TimePoint forward_until;  // A router that is switched off forwards until its peers know.
+
+  // With the lock held.
+  LocalNi* find_interface(const Nid& nid) const;
+  bool is_local(Net net) const;
+  void publish();
+  // The task runs on worker 0, with the lock held.
+  void schedule(Duration delay, std::function<void()> task);
+
+  // Without it.
+  std::uint64_t generation() const { return generation_.load(std::memory_order_acquire); }
+  TimePoint next_task() const { return next_task_.get(); }
+  void run_tasks(TimePoint now);
+  Error explain_no_path(const Nid& destination, Errc code) const;
+  // The best sentence there is for why a message to this NID failed so.
+  std::string explain(const Nid& nid, const Error& error) const;
+
+ private:
+  Node& node_;
+  std::atomic<std::uint64_t> generation_{1};
+  std::multimap<TimePoint, std::function<void()>> tasks_;
+  Published<TimePoint> next_task_{TimePoint::max()};
+};
+
+}  // namespace ulnet::core

@@ -1,0 +1,152 @@
+// A worker's own picture of the peers that it talks to, and the choice of a path from it. The
+// picture is checked against two counters for each message, and rebuilt under the network's lock
+// only when one has moved.
+#pragma once
+
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <map>
+
+#include "lnet/peer/policies.hpp"
+#include "lnet/peer/records.hpp"
+#include "lnet/route/forward_share.hpp"
+
+namespace ulnet::core {
+
+struct Route;
+
+struct PeerView {
+  // One of the peer's NIDs.
+  struct Member {
+    PeerNi* ni;
+    Priorities priorities;
+    bool former = false;    // Used only by a message that insists on it.
+    std::uint32_t net = 0;  // Index into `nets`.
+    std::uint64_t last_used = 0;
+    NidList preferred_gateways{};
+  };
+  struct PeerNet {
+    Net net;
+    std::uint64_t last_used = 0;
+    int health = 0, local_health = 0;  // Scratch for one choice.
+  };
+  // A member on a local net, and a local NI there.
+  struct Path {
+    Link* link;
+    std::uint32_t member;
+    Priorities local_priorities;
+    bool preferred;
+  };
+
+  ProcessId id;
+  PeerNi* ni = nullptr;  // Null: the NID is this node's own.
+  std::uint32_t version = 0;
+  std::uint64_t generation = 0;
+  bool multi_rail = false;
+  bool discovered = false;
+  bool has_paths = false;  // Built by the first send.
+  Nid primary;
+  std::shared_ptr<const NidList> nids;
+  std::vector<Link*> arrivals;
+  std::vector<Path> paths;
+  std::vector<Member> members;
+  std::vector<PeerNet> nets;
+
+  WaitList held;  // Operations that wait for discovery.
+  bool discovery_asked = false;
+  std::unique_ptr<ForwardShare> forward_share;
+};
+
+struct Wish {
+  const LocalNi* source = nullptr;
+  Operation::Reach reach = Operation::Reach::any_nid;
+  bool any_source = false;  // Exempt from the fixed source of a peer without Multi-Rail.
+  bool on_device = false;
+};
+
+struct Choice {
+  Link* link = nullptr;  // Null: see `error`.
+  const Nid* destination = nullptr;
+  Errc error = Errc::ok;
+  bool has_others = false;
+
+  bool is_sound() const {
+    return link != nullptr && !link->suspect.get() && link->local.link_up.get();
+  }
+};
+
+class Paths {
+ public:
+  static constexpr std::size_t max_views = 1 << 20;
+
+  Paths(Node& node, unsigned worker) : node_(node), worker_(worker) {}
+
+  // After the node's interfaces, routes, policies or settings have changed.
+  void invalidate();
+
+  // Null once the node knows as many peers as it may. A view lasts as long as the worker.
+  PeerView* view(const ProcessId& id) {
+    PeerView* view = recent_;
+    if (view == nullptr || view->id != id) [[unlikely]] {
+      view = recent_ = find_or_add(id);
+      if (view == nullptr) return nullptr;
+    }
+    return is_current(*view) || refresh(*view) ? view : nullptr;
+  }
+
+  // The link by which a message from this peer came to this NI.
+  Link& arrival(PeerView& view, LocalNi& local) {
+    for (Link* link : view.arrivals) {
+      if (&link->local == &local) return *link;
+    }
+    return add_arrival(view, local);
+  }
+
+  // For a view of a remote NID.
+  Choice choose(PeerView& view, const Wish& wish) {
+    if (view.paths.size() == 1 && wish.source == nullptr && !wish.on_device && view.multi_rail &&
+        view.members.size() == 1) [[likely]] {
+      Link* link = view.paths.front().link;
+      return {link, &link->next_hop.nid};
+    }
+    return choose_among(view, wish, nullptr);
+  }
+
+  // Whether traffic that uses this link has somewhere sound to go instead.
+  bool has_alternative(const Link& link);
+  bool is_gateway_to(const PeerView& last_hop, Net net);
+  Result<std::vector<control::PathState>> trace(const Nid& destination);
+
+ private:
+  struct RouteEntry {
+    std::shared_ptr<const Route> route;
+    PeerView* gateway;
+    std::uint64_t last_used = 0;
+  };
+  class Trace;
+
+  bool is_current(const PeerView& view) const {
+    return view.generation == generation_ &&
+           (view.ni == nullptr || view.version == view.ni->version.get());
+  }
+  PeerView* find_or_add(const ProcessId& id);
+  bool refresh(PeerView& view);
+  Link& add_arrival(PeerView& view, LocalNi& local);
+  void build_paths(PeerView& view);
+  std::vector<RouteEntry>& routes_to(Net net);
+
+  Choice choose_among(PeerView& view, Wish wish, Trace* trace);
+  Choice choose_route(PeerView& view, const Wish& wish, Trace* trace);
+  PeerView::Member* best_routed_member(PeerView& view, const Wish& wish);
+  const PeerView::Path* best_path(PeerView& view, const Wish& wish, Trace* trace);
+  void mark_used(PeerView& view, const PeerView::Path& path);
+
+  Node& node_;
+  const unsigned worker_;
+  std::uint64_t generation_ = 1;
+  std::uint64_t uses_ = 0;
+  PeerView* recent_ = nullptr;
+  boost::unordered_flat_map<ProcessId, std::unique_ptr<PeerView>, std::hash<ProcessId>> views_;
+  std::map<Net, std::vector<RouteEntry>> routes_;
+};
+
+}  // namespace ulnet::core

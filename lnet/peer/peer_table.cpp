@@ -1,0 +1,172 @@
+#include "lnet/peer/peer_table.hpp"
+
+#include <algorithm>
+
+#include "lnet/base/format.hpp"
+
+namespace ulnet::core {
+namespace {
+
+// Returns the waiters of a peer that this leaves with no NI.
+std::vector<std::function<void(Errc)>> leave_peer(PeerNi& ni) {
+  const auto peer = std::move(ni.peer);
+  ++ni.version;
+  if (!peer) return {};
+  PeerTable::touch(*peer);
+  std::erase(peer->nis, &ni);
+  std::erase(peer->former_nis, &ni);
+  if (!peer->nis.empty()) {
+    if (peer->primary == ni.nid) peer->primary = peer->nis.front()->nid;
+    return {};
+  }
+  for (PeerNi* former : std::exchange(peer->former_nis, {})) former->peer.reset();
+  return std::exchange(peer->waiters, {});
+}
+
+}  // namespace
+
+PeerNi* PeerTable::find(const Nid& nid) const {
+  const auto found = by_nid_.find(nid);
+  return found != by_nid_.end() && found->second->peer ? found->second : nullptr;
+}
+
+PeerNi* PeerTable::find_or_add(const Nid& nid) {
+  auto found = by_nid_.find(nid);
+  if (found == by_nid_.end()) {
+    if (records_.size() == max_nids) return nullptr;
+    found = by_nid_.emplace(nid, &records_.emplace_back(nid)).first;
+  }
+  PeerNi& ni = *found->second;
+  if (!ni.peer) {
+    ni.peer = std::make_shared<Peer>();
+    ni.peer->primary = nid;
+    ni.peer->nis = {&ni};
+  }
+  return &ni;
+}
+
+Link& PeerTable::link(LocalNi& local, PeerNi& remote, std::uint32_t pid) {
+  for (const auto& link : remote.links) {
+    if (&link->local == &local && link->next_hop.pid == pid) return *link;
+  }
+  const ProcessId next_hop{remote.nid, pid};
+  Link& link = *remote.links.emplace_back(
+      std::make_unique<Link>(local, &remote, next_hop, local.worker_of(next_hop)));
+  local.links.push_back(&link);
+  return link;
+}
+
+void PeerTable::move_to(const std::shared_ptr<Peer>& peer, PeerNi& ni) {
+  if (ni.peer == peer) {
+    if (std::erase(peer->former_nis, &ni) == 0) return;
+  } else {
+    for (auto& waiter : leave_peer(ni)) peer->waiters.push_back(std::move(waiter));
+    ni.peer = peer;
+  }
+  peer->nis.push_back(&ni);
+  touch(*peer);
+}
+
+void PeerTable::detach(PeerNi& ni) {
+  // Success makes a waiter look again, and ask for the discovery that it now needs.
+  for (const auto& waiter : leave_peer(ni)) waiter(Errc::ok);
+  ni.health.set(HealthValue::best);
+  ni.fixed_source = nullptr;
+  ni.addressed = false;
+}
+
+void PeerTable::dissolve(Peer& peer) {
+  for (PeerNi* ni : std::vector{peer.nis}) detach(*ni);
+}
+
+void PeerTable::touch(const Peer& peer) {
+  for (PeerNi* ni : peer.nis) ++ni->version;
+  for (PeerNi* ni : peer.former_nis) ++ni->version;
+}
+
+bool PeerTable::is_gateway(const Peer& peer) {
+  const auto has_routes = [](const PeerNi* ni) { return ni->routes != 0; };
+  return std::any_of(peer.nis.begin(), peer.nis.end(), has_routes) ||
+         std::any_of(peer.former_nis.begin(), peer.former_nis.end(), has_routes);
+}
+
+Result<void> PeerTable::configure(const control::PeerConfig& config) {
+  const PeerNi* known = find(config.primary_nid);
+  const bool extends = known != nullptr && known->peer->configured;
+  NidList nids{config.primary_nid};
+  const auto include = [&](const Nid& nid) {
+    if (std::find(nids.begin(), nids.end(), nid) == nids.end()) nids.push_back(nid);
+  };
+  if (extends) {
+    for (const PeerNi* ni : known->peer->nis) include(ni->nid);
+  }
+  for (const Nid& nid : config.nids) {
+    include(nid);
+    if (nids.size() > max_configured_nids_per_peer) {
+      return fail(Errc::too_large, "peer {} has more than {} NIDs", config.primary_nid,
+                  max_configured_nids_per_peer);
+    }
+  }
+  for (const Nid& nid : nids) {
+    if (nid.is_any() || nid.net().type == NetType::lo) {
+      return fail(Errc::invalid_argument, "{} cannot be a peer's NID", nid);
+    }
+    const PeerNi* ni = find(nid);
+    if (ni != nullptr && ni->peer->configured && ni->peer->primary != config.primary_nid) {
+      return fail(Errc::exists, "{} already belongs to peer {}", nid, ni->peer->primary);
+    }
+  }
+  if (!config.multi_rail && nids.size() > 1) {
+    return fail(Errc::not_permitted, "peer {} is not Multi-Rail, so it can have only one NID",
+                config.primary_nid);
+  }
+  if (records_.size() + nids.size() > max_nids) {
+    return fail(Errc::limit_reached, "a node knows at most {} peer NIDs", max_nids);
+  }
+
+  const auto peer = find_or_add(config.primary_nid)->peer;
+  for (const Nid& nid : nids) move_to(peer, *find_or_add(nid));
+  for (const auto& discovered : {peer->nis, peer->former_nis}) {
+    for (PeerNi* ni : discovered) {
+      if (std::find(nids.begin(), nids.end(), ni->nid) == nids.end()) detach(*ni);
+    }
+  }
+  peer->primary = config.primary_nid;
+  peer->configured = true;
+  peer->multi_rail = config.multi_rail;
+  peer->lock_primary = peer->lock_primary || config.lock_primary;
+  touch(*peer);
+  return {};
+}
+
+Result<void> PeerTable::remove(const Nid& primary_nid, const std::vector<Nid>& nids, bool force) {
+  const PeerNi* primary = find(primary_nid);
+  if (primary == nullptr) return fail(Errc::not_found, "there is no peer {}", primary_nid);
+  const auto peer = primary->peer;
+  if (peer->primary != primary_nid) {
+    return fail(Errc::not_found, "{} is not a primary NID; its peer is {}", primary_nid,
+                peer->primary);
+  }
+  if (is_gateway(*peer)) {
+    return fail(Errc::busy, "peer {} is a gateway; delete its routes first", primary_nid);
+  }
+  for (const Nid& nid : nids) {
+    const PeerNi* ni = find(nid);
+    if (ni == nullptr || ni->peer != peer) {
+      return fail(Errc::not_found, "{} is no NID of peer {}", nid, primary_nid);
+    }
+  }
+  if (nids.empty() || std::find(nids.begin(), nids.end(), primary_nid) != nids.end()) {
+    if (peer->lock_primary && !force) {
+      return fail(Errc::busy, "the primary NID {} is locked; use --force", primary_nid);
+    }
+    dissolve(*peer);
+    return {};
+  }
+  for (const Nid& nid : nids) {
+    if (PeerNi* ni = find(nid)) detach(*ni);
+  }
+  return {};
+}
+
+}  // namespace ulnet::core

@@ -1,0 +1,232 @@
+#include "lnet/peer/recovery.hpp"
+
+#include "lnet/base/format.hpp"
+#include "lnet/node/node.hpp"
+#include "lnet/peer/exchange.hpp"
+
+namespace ulnet::core {
+namespace {
+
+using lnd::Health;
+
+// After a failure, and after each answer while health climbs back.
+constexpr std::chrono::milliseconds prompt_ping_delay{100};
+constexpr std::chrono::seconds recovery_ping_timeout{10};
+constexpr std::chrono::seconds local_mend_period{1};
+
+bool is_local_fault(Health health) {
+  return health >= Health::local_interrupt && health <= Health::local_error;
+}
+
+// Whatever the driver calls it, a reset or a refusal shows that the local side works.
+bool peer_answered(Errc status) {
+  return status == Errc::connection_lost || status == Errc::connection_refused;
+}
+
+}  // namespace
+
+bool is_path_failure(const lnd::Outcome& outcome) {
+  const Errc status = outcome.status;
+  const Health health = outcome.health;
+  if (status == Errc::cancelled || status == Errc::no_match) return false;
+  return peer_answered(status) || status == Errc::unreachable || status == Errc::no_route ||
+         status == Errc::network_down || health == Health::remote_dropped ||
+         health == Health::network_timeout ||
+         (is_local_fault(health) && health != Health::local_error);
+}
+
+int Recovery::step() const { return static_cast<int>(node_.network.settings.health_sensitivity); }
+
+bool Recovery::is_tracked(const PeerNi& ni) const {
+  return ni.peer && (ni.peer->nis.size() > 1 || PeerTable::is_gateway(*ni.peer) ||
+                     node_.network.settings.routing != 0);
+}
+
+void Recovery::send_failed(Link& link, const lnd::Outcome& outcome) {
+  if (!link.local.active) return;
+  const bool local = is_local_fault(outcome.health) && !peer_answered(outcome.status);
+  const bool network = outcome.health == Health::network_timeout;
+  const auto index = static_cast<std::size_t>(outcome.health);
+  if (local || network) ++link.local.health.failures[index];
+  if (!local) ++link.remote->health.failures[index];
+
+  // One broken connection fails many messages at once, and costs one step.
+  const TimePoint now = node_.workers[link.worker]->now();
+  if (std::exchange(link.last_blamed, now) != now) {
+    // A peer that stays dead must not keep wearing down the local NI.
+    if (local || (network && !link.suspect.get())) {
+      set_health(link.local, link.local.health.get() - step());
+    }
+    if (!local && is_tracked(*link.remote)) link.remote->health.change(-step());
+  }
+  if (is_path_failure(outcome)) suspect(link);
+  watch(link);
+}
+
+void Recovery::connection_lost(Link& link, Errc status, std::string_view why) {
+  if (!link.local.active) return;
+  // Peers close connections whenever they exit, and a peer that stays dead is news only once.
+  const bool routine = status == Errc::connection_lost || link.last_failure == why;
+  node_.log(routine ? LogLevel::debug : LogLevel::warning,
+            fmt::format("{}: lost {}: {}", link.local.nid, link.next_hop, why));
+  link.last_failure = why;
+  suspect(link);
+  watch(link);
+  PeerNi& ni = *link.remote;
+  if (!ni.peer || link.next_hop.pid != lustre_pid) return;
+  if (peer_answered(status) && ni.peer->discovered) Discovery::doubt(*ni.peer);
+  const bool has_other_link = std::any_of(ni.links.begin(), ni.links.end(), [](const auto& other) {
+    return other->local.active && other->next_hop.pid == lustre_pid && !other->suspect.get();
+  });
+  if (has_other_link || !is_tracked(ni)) return;
+  mark_down(ni);
+  node_.gateway_checks.review(*ni.peer);
+}
+
+void Recovery::suspect(Link& link) {
+  link.suspect.set(step() != 0);
+  link.report_next_arrival.set(true);
+}
+
+void Recovery::mark_down(PeerNi& ni) {
+  ni.up.set(false);
+  for (const auto& link : ni.links) {
+    link->report_next_arrival.set(true);
+    watch(*link);
+  }
+}
+
+void Recovery::reported(PeerNi& ni, bool up) {
+  if (up) {
+    // A link's own evidence is better; a NID behind a router has no other.
+    if (std::any_of(ni.links.begin(), ni.links.end(),
+                    [](const auto& link) { return link->suspect.get(); })) {
+      return;
+    }
+    if (ni.links.empty()) ni.health.set(HealthValue::best);
+    return ni.up.set(true);
+  }
+  if (!ni.up.get()) return;
+  ni.health.change(-step());
+  mark_down(ni);
+  for (const auto& link : ni.links) node_.workers[link->worker]->leave_soon(*link);
+}
+
+void Recovery::heard(Link& link) {
+  PeerNi& ni = *link.remote;
+  link.report_next_arrival.set(false);
+  link.suspect.set(false);
+  link.last_failure.clear();
+  if (link.recovering && link.unanswered_pings != 0) {
+    link.unanswered_pings = 0;
+    schedule_ping(link);
+  }
+  if (link.next_hop.pid != lustre_pid) return;
+  ni.heard = true;
+  LocalNi* none = nullptr;
+  ni.fixed_source.compare_exchange_strong(none, &link.local);
+  if (!ni.peer) return;
+  const bool gateway = PeerTable::is_gateway(*ni.peer);
+  if (gateway || node_.network.settings.routing != 0) ni.health.set(HealthValue::best);
+  if (ni.up.get()) return;
+  ni.up.set(true);
+  if (!gateway) return;
+  node_.gateway_checks.review(*ni.peer);
+  node_.gateway_checks.start_all(*ni.peer);
+}
+
+void Recovery::watch(Link& link) {
+  PeerNi& ni = *link.remote;
+  if (link.recovering || !ni.peer || link.next_hop.pid != lustre_pid) return;
+  const Peer& peer = *ni.peer;
+  // With one path there is nothing to choose, and the next message finds out as well as a ping.
+  const bool matters = is_tracked(ni) || (peer.multi_rail && ni.links.size() > 1);
+  const bool ever_heard = ni.heard || peer.has_answered || PeerTable::is_gateway(peer);
+  if (!matters || !ever_heard) return;
+  link.recovering = true;
+  link.unanswered_pings = 0;
+  ni.silent_since = node_.now();
+  schedule_ping(link);
+}
+
+void Recovery::schedule_ping(Link& link) {
+  const std::uint32_t longest = node_.network.settings.max_recovery_ping_interval;
+  const Duration delay =
+      link.unanswered_pings == 0
+          ? Duration{prompt_ping_delay}
+          : std::chrono::seconds{std::min(1U << std::min(link.unanswered_pings - 1, 30U), longest)};
+  link.next_ping = node_.now() + delay;
+  node_.network.schedule(delay, [this, &link, round = ++link.recovery_round] {
+    if (link.recovery_round == round) ping(link);
+  });
+}
+
+void Recovery::ping(Link& link) {
+  const PeerNi& ni = *link.remote;
+  const std::chrono::seconds limit{node_.network.settings.recovery_limit};
+  const bool well = !link.suspect.get() && ni.up.get() && ni.health.is_best();
+  const bool listed =
+      ni.peer && std::find(ni.peer->nis.begin(), ni.peer->nis.end(), &ni) != ni.peer->nis.end();
+  const bool given_up =
+      limit.count() != 0 && link.unanswered_pings != 0 && node_.now() - ni.silent_since > limit;
+  if (well || !listed || given_up || !link.local.active || !link.local.link_up.get()) {
+    link.recovering = false;
+    return;
+  }
+  const Question question{link.next_hop, link.local.nid, Operation::Reach::same_nid,
+                          recovery_ping_timeout};
+  // The answer does its work as it arrives, like any other message.
+  ask(node_, question, [this, &link, round = link.recovery_round](auto&, const Event& event) {
+    if (link.recovery_round != round) return;
+    if (event.status != Errc::ok) {
+      ++link.unanswered_pings;
+      link.report_next_arrival.set(true);
+    } else if (step() == 0) {
+      link.remote->health.set(HealthValue::best);
+    }
+    schedule_ping(link);
+  });
+}
+
+void Recovery::link_changed(LocalNi& local, bool up) {
+  if (local.link_up.get() == up) return;
+  local.link_up.set(up);
+  if (!local.active) return;
+  node_.log(up ? LogLevel::info : LogLevel::warning,
+            fmt::format("{}: the link is {}", local.nid, up ? "up" : "down"));
+  for (Link* link : local.links) {
+    if (up) {
+      link->recovering = false;  // Starts again without the back-off.
+      watch(*link);
+    } else {
+      node_.workers[link->worker]->leave_soon(*link);
+    }
+  }
+  node_.announcer.review();
+}
+
+void Recovery::set_health(PeerNi& ni, int health) {
+  ni.health.set(health);
+  for (const auto& link : ni.links) watch(*link);
+}
+
+void Recovery::set_health(LocalNi& local, int health) {
+  local.health.set(health);
+  if (local.health.get() == 0 || local.health.is_best()) {
+    if (std::exchange(local.unhealthy, !local.health.is_best()) != local.unhealthy) {
+      node_.announcer.review();
+    }
+  }
+  if (local.health.is_best() || std::exchange(local.recovering, true)) return;
+  node_.network.schedule(local_mend_period, [this, &local] { mend(local); });
+}
+
+// A ping to oneself would prove nothing here, since it never reaches the wire. A local NI mends
+// with time while its link is up; what keeps traffic off a dead rail is its suspect links.
+void Recovery::mend(LocalNi& local) {
+  local.recovering = false;
+  if (!local.active || step() == 0) return;
+  set_health(local, local.health.get() + (local.link_up.get() ? step() : 0));
+}
+
+}  // namespace ulnet::core

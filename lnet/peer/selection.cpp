@@ -1,0 +1,263 @@
+// Chooses a path. Each candidate gets a list of numbers, lower being better, and the first
+// position at which two lists differ decides.
+#include "lnet/base/format.hpp"
+#include "lnet/node/node.hpp"
+#include "lnet/peer/paths.hpp"
+
+namespace ulnet::core {
+namespace {
+
+using Reach = Operation::Reach;
+using Rank = std::array<std::int64_t, 17>;
+using Criteria = std::array<std::string_view, 17>;
+
+constexpr std::string_view its_turn = "it is another's turn";
+
+constexpr Criteria path_criteria{"the local link is down",
+                                 "it failed and has not answered since",
+                                 "the peer's net is less healthy",
+                                 "a policy ranks the peer's net lower",
+                                 "the local net is less healthy",
+                                 "a policy ranks the local net lower",
+                                 its_turn,
+                                 "the local NI is less healthy",
+                                 "a policy ranks the local NI lower",
+                                 "the local NI is on a farther NUMA node",
+                                 "the local NI has fewer free credits",
+                                 its_turn,
+                                 "the peer NI is less healthy",
+                                 "a policy ranks the peer NI lower",
+                                 "a policy pairs the peer NI with another local NI",
+                                 "the peer NI has fewer free credits",
+                                 its_turn};
+
+constexpr Criteria route_criteria{
+    "the path to the gateway is failing", "a policy prefers another gateway",
+    "the route has a worse priority",     "the route has more hops",
+    "the gateway is less healthy",        "the gateway has more bytes queued",
+    "the gateway has fewer free credits", its_turn};
+
+bool is_failing(const Link& link) { return link.suspect.get() || !link.remote->up.get(); }
+
+bool within_reach(const PeerView& view, const PeerView::Member& member, Reach reach) {
+  if (reach == Reach::same_nid) return member.ni == view.ni;
+  return !member.former && (reach == Reach::any_nid || member.ni->nid.net() == view.id.nid.net());
+}
+
+bool suits(const PeerView& view, const PeerView::Path& path, const Wish& wish) {
+  const LocalNi& local = path.link->local;
+  return within_reach(view, view.members[path.member], wish.reach) &&
+         (wish.source == nullptr || wish.source == &local) &&
+         (!wish.on_device || local.carries_device_memory.get());
+}
+
+std::int64_t age(std::uint64_t last_used) { return static_cast<std::int64_t>(last_used); }
+
+}  // namespace
+
+// Collects the candidates of one choice, to explain it.
+class Paths::Trace {
+ public:
+  void add(const Link& link, const Nid& destination, const Rank& rank, const Criteria& criteria) {
+    states_.push_back({link.local.nid, link.next_hop.nid, destination});
+    ranks_.push_back(rank);
+    criteria_ = &criteria;
+  }
+
+  std::vector<control::PathState> explain() {
+    const auto best = std::min_element(ranks_.begin(), ranks_.end());
+    for (std::size_t i = 0; i < states_.size(); ++i) {
+      states_[i].chosen = &ranks_[i] == &*best;
+      const auto differs = std::mismatch(best->begin(), best->end(), ranks_[i].begin()).first;
+      if (states_[i].chosen) {
+        states_[i].why = states_.size() == 1 ? "it is the only path" : "no path ranks higher";
+      } else {
+        states_[i].why = differs == best->end() ? its_turn : criteria_->at(differs - best->begin());
+      }
+    }
+    return states_;
+  }
+
+ private:
+  std::vector<control::PathState> states_;
+  std::vector<Rank> ranks_;
+  const Criteria* criteria_ = nullptr;
+};
+
+const PeerView::Path* Paths::best_path(PeerView& view, const Wish& wish, Trace* trace) {
+  if (!view.has_paths) build_paths(view);
+  if (view.paths.size() == 1 && trace == nullptr) {
+    return suits(view, view.paths.front(), wish) ? &view.paths.front() : nullptr;
+  }
+  for (auto& net : view.nets) net.health = net.local_health = 0;
+  for (const auto& path : view.paths) {
+    auto& net = view.nets[view.members[path.member].net];
+    net.health = std::max(net.health, path.link->remote->health.get());
+    if (path.link->local.link_up.get()) {
+      net.local_health = std::max(net.local_health, path.link->local.health.get());
+    }
+  }
+  const PeerView::Path* best = nullptr;
+  Rank best_rank{};
+  for (const auto& path : view.paths) {
+    if (!suits(view, path, wish)) continue;
+    const Link& link = *path.link;
+    const auto& member = view.members[path.member];
+    const auto& net = view.nets[member.net];
+    const Port& own_port = *link.local.ports[worker_];
+    const Rank rank{
+        !link.local.link_up.get(),
+        is_failing(link),
+        -net.health,
+        member.priorities.net,
+        -net.local_health,
+        path.local_priorities.net,
+        age(net.last_used),
+        -link.local.health.get(),
+        path.local_priorities.nid,
+        own_port.numa_distance,
+        link.local.ports[link.worker]->credits.demand() - link.local.credits_per_worker.get(),
+        age(own_port.last_used),
+        -link.remote->health.get(),
+        member.priorities.nid,
+        !path.preferred,
+        link.credits.demand(),
+        age(member.last_used)};
+    if (trace != nullptr) trace->add(link, link.next_hop.nid, rank, path_criteria);
+    if (best == nullptr || rank < best_rank) {
+      best = &path;
+      best_rank = rank;
+    }
+  }
+  return best;
+}
+
+void Paths::mark_used(PeerView& view, const PeerView::Path& path) {
+  auto& member = view.members[path.member];
+  member.last_used = view.nets[member.net].last_used = ++uses_;
+  path.link->local.ports[worker_]->last_used = uses_;
+}
+
+Choice Paths::choose_among(PeerView& view, Wish wish, Trace* trace) {
+  const bool fixes_source = !view.multi_rail && !wish.any_source && wish.source == nullptr;
+  if (fixes_source) {
+    const LocalNi* fixed = view.ni->fixed_source.load(std::memory_order_relaxed);
+    if (fixed != nullptr && fixed->ports[worker_]->is_open()) wish.source = fixed;
+  }
+  Choice choice;
+  if (const auto* path = best_path(view, wish, trace)) {
+    if (trace == nullptr) mark_used(view, *path);
+    choice = {path->link, &path->link->next_hop.nid, Errc::ok, view.paths.size() > 1};
+  } else {
+    choice = choose_route(view, wish, trace);
+  }
+  if (choice.link == nullptr) {
+    if (wish.on_device && !view.paths.empty()) choice.error = Errc::not_supported;
+    return choice;
+  }
+  if (fixes_source && wish.source == nullptr && trace == nullptr) {
+    // Another worker may have chosen first, and then its choice holds.
+    LocalNi* fixed = view.ni->fixed_source.load();
+    const bool vacant = fixed == nullptr || !fixed->ports[worker_]->is_open();
+    if (!vacant || !view.ni->fixed_source.compare_exchange_strong(fixed, &choice.link->local)) {
+      return choose_among(view, wish, trace);
+    }
+  }
+  return choice;
+}
+
+PeerView::Member* Paths::best_routed_member(PeerView& view, const Wish& wish) {
+  PeerView::Member* best = nullptr;
+  Rank best_rank{};
+  for (auto& member : view.members) {
+    if (!within_reach(view, member, wish.reach)) continue;
+    const auto& routes = routes_to(member.ni->nid.net());
+    if (routes.empty()) continue;
+    const bool reachable = std::any_of(routes.begin(), routes.end(), [](const RouteEntry& entry) {
+      return entry.route->alive.get();
+    });
+    const Rank rank{!reachable,
+                    !member.ni->up.get(),
+                    -member.ni->health.get(),
+                    member.priorities.net,
+                    age(view.nets[member.net].last_used),
+                    member.priorities.nid,
+                    age(member.last_used)};
+    if (best == nullptr || rank < best_rank) {
+      best = &member;
+      best_rank = rank;
+    }
+  }
+  return best;
+}
+
+Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
+  PeerView::Member* member = best_routed_member(view, wish);
+  if (member == nullptr) return {.error = Errc::no_route};
+  auto& routes = routes_to(member->ni->nid.net());
+  const NidList& preferred = member->preferred_gateways;
+  const Wish first_hop{wish.source, Reach::same_net, true, wish.on_device};
+
+  RouteEntry* best = nullptr;
+  const PeerView::Path* best_hop = nullptr;
+  Rank best_rank{};
+  for (RouteEntry& entry : routes) {
+    PeerView& gateway = *entry.gateway;
+    if (!entry.route->alive.get() || !(is_current(gateway) || refresh(gateway))) continue;
+    const auto* hop = gateway.ni != nullptr ? best_path(gateway, first_hop, nullptr) : nullptr;
+    if (hop == nullptr) continue;
+    const Link& link = *hop->link;
+    const auto& config = entry.route->config;
+    const Rank rank{
+        is_failing(link) || !link.local.link_up.get(),
+        std::find(preferred.begin(), preferred.end(), config.gateway) == preferred.end(),
+        config.priority,
+        std::max(config.hops, 1),
+        -link.remote->health.get(),
+        link.queued_bytes.get(),
+        link.credits.demand(),
+        age(entry.last_used)};
+    if (trace != nullptr) trace->add(link, member->ni->nid, rank, route_criteria);
+    if (best == nullptr || rank < best_rank) {
+      best = &entry;
+      best_hop = hop;
+      best_rank = rank;
+    }
+  }
+  if (best == nullptr) return {.error = Errc::unreachable};
+  if (trace == nullptr) {
+    mark_used(*best->gateway, *best_hop);
+    best->last_used = member->last_used = view.nets[member->net].last_used = uses_;
+  }
+  return {best_hop->link, &member->ni->nid, Errc::ok,
+          routes.size() > 1 || best->gateway->paths.size() > 1 || view.nets.size() > 1};
+}
+
+bool Paths::has_alternative(const Link& link) {
+  PeerView* peer = view(link.next_hop);
+  if (peer == nullptr || peer->ni == nullptr) return false;
+  if (!peer->has_paths) build_paths(*peer);
+  const auto is_sound_other = [&](const PeerView::Path& path) {
+    return path.link != &link && !is_failing(*path.link) && path.link->local.link_up.get();
+  };
+  if (peer->multi_rail && std::any_of(peer->paths.begin(), peer->paths.end(), is_sound_other)) {
+    return true;
+  }
+  const std::lock_guard lock{node_.network.mutex};
+  return link.remote->peer && node_.network.routes.has_stand_in(*link.remote->peer);
+}
+
+Result<std::vector<control::PathState>> Paths::trace(const Nid& destination) {
+  PeerView* peer = view({destination});
+  if (peer == nullptr) return Errc::limit_reached;
+  if (peer->ni == nullptr) {
+    return std::vector<control::PathState>{
+        {Nid::loopback(), destination, destination, true, "it is this node's own NID"}};
+  }
+  Trace trace;
+  const Choice choice = choose_among(*peer, {}, &trace);
+  if (choice.link != nullptr) return trace.explain();
+  return node_.network.explain_no_path(destination, choice.error);
+}
+
+}  // namespace ulnet::core

@@ -1,0 +1,113 @@
+// Keeps a worker's views of peers and routes up to date.
+#include "lnet/node/node.hpp"
+#include "lnet/peer/paths.hpp"
+
+namespace ulnet::core {
+
+void Paths::invalidate() {
+  ++generation_;
+  routes_.clear();
+}
+
+PeerView* Paths::find_or_add(const ProcessId& id) {
+  if (const auto found = views_.find(id); found != views_.end()) return found->second.get();
+  if (views_.size() == max_views) return nullptr;
+  auto view = std::make_unique<PeerView>();
+  view->id = id;
+  return views_.emplace(id, std::move(view)).first->second.get();
+}
+
+bool Paths::refresh(PeerView& view) {
+  Network& network = node_.network;
+  const std::lock_guard lock{network.mutex};
+  auto nids = std::make_shared<NidList>();
+  view.has_paths = false;
+  view.paths.clear();
+  if (view.id.pid == lustre_pid && network.find_interface(view.id.nid) != nullptr) {
+    for (const LocalNi* local : network.interfaces) nids->push_back(local->nid);
+    view.ni = nullptr;
+    view.primary = view.id.nid == Nid::loopback() ? view.id.nid : nids->at(1);
+    view.discovered = true;
+  } else {
+    PeerNi* ni = network.peers.find_or_add(view.id.nid);
+    if (ni == nullptr) return false;
+    // Any other PID is one process at one address: it has no other NIDs, and answers no ping.
+    const bool full_node = view.id.pid == lustre_pid;
+    const Peer& peer = *ni->peer;
+    view.ni = ni;
+    view.version = ni->version.get();
+    view.primary = full_node ? peer.primary : ni->nid;
+    view.multi_rail = full_node && peer.multi_rail;
+    view.discovered = !full_node || node_.discovery.is_ready(peer);
+    if (full_node) {
+      for (const PeerNi* each : peer.nis) nids->push_back(each->nid);
+      for (const PeerNi* each : peer.former_nis) nids->push_back(each->nid);
+    }
+  }
+  view.nids = std::move(nids);
+  view.generation = generation_;
+  return true;
+}
+
+Link& Paths::add_arrival(PeerView& view, LocalNi& local) {
+  const std::lock_guard lock{node_.network.mutex};
+  return *view.arrivals.emplace_back(&PeerTable::link(local, *view.ni, view.id.pid));
+}
+
+void Paths::build_paths(PeerView& view) {
+  Network& network = node_.network;
+  const std::lock_guard lock{network.mutex};
+  view.members.clear();
+  view.nets.clear();
+  view.has_paths = true;
+  view.ni->addressed = true;
+
+  const auto add_member = [&](PeerNi& ni, bool former) {
+    PeerView::Member member{&ni, peer_priorities(network.policies, ni.nid), former};
+    const Net net = ni.nid.net();
+    while (member.net < view.nets.size() && view.nets[member.net].net != net) ++member.net;
+    if (member.net == view.nets.size()) view.nets.push_back({net});
+    for (const auto& route : network.routes.to(net)) {
+      if (prefers_gateway(network.policies, ni.nid, route->config.gateway)) {
+        member.preferred_gateways.push_back(route->config.gateway);
+      }
+    }
+    for (LocalNi* local : network.interfaces) {
+      if (local->nid.net() != net || local->nid.is_large() != ni.nid.is_large()) continue;
+      view.paths.push_back({&PeerTable::link(*local, ni, view.id.pid),
+                            static_cast<std::uint32_t>(view.members.size()),
+                            local_priorities(network.policies, local->nid),
+                            prefers_source(network.policies, ni.nid, local->nid)});
+    }
+    view.members.push_back(std::move(member));
+  };
+
+  const Peer* peer = view.ni->peer.get();
+  if (!view.multi_rail || peer == nullptr) return add_member(*view.ni, false);
+  for (PeerNi* ni : peer->nis) add_member(*ni, false);
+  if (std::find(peer->nis.begin(), peer->nis.end(), view.ni) == peer->nis.end()) {
+    add_member(*view.ni, true);
+  }
+}
+
+std::vector<Paths::RouteEntry>& Paths::routes_to(Net net) {
+  auto [found, is_new] = routes_.try_emplace(net);
+  if (is_new) {
+    const std::lock_guard lock{node_.network.mutex};
+    for (const auto& route : node_.network.routes.to(net)) {
+      PeerView* gateway = find_or_add({route->config.gateway});
+      if (gateway != nullptr) found->second.push_back({route, gateway});
+    }
+  }
+  return found->second;
+}
+
+bool Paths::is_gateway_to(const PeerView& last_hop, Net net) {
+  const auto& routes = routes_to(net);
+  return std::any_of(routes.begin(), routes.end(), [&](const RouteEntry& entry) {
+    return std::find(last_hop.nids->begin(), last_hop.nids->end(), entry.gateway->id.nid) !=
+           last_hop.nids->end();
+  });
+}
+
+}  // namespace ulnet::core

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+
+#include "lnet/route/faults.hpp"
+#include "lnet/worker/message.hpp"
+
+namespace ulnet::core {
+
+// Applies the fault rules to one worker's messages, and keeps those that are delayed.
+class FaultInjector {
+ public:
+  bool has_rules() const { return !faults_.empty(); }
+  // Messages whose rule is gone become due.
+  void set_rules(Faults faults);
+
+  bool drops_arrival(const wire::Header& header, const Nid& local_nid, TimePoint now);
+  std::optional<lnd::Health> fails_send(const wire::Header& header, const Nid& local_nid,
+                                        TimePoint now);
+  // True: the message is kept, and comes back through take_due() with its stage unchanged.
+  bool delays(Message& message, const Nid& local_nid, TimePoint now);
+
+  TimePoint next_due() const { return next_due_; }
+  ReadyQueue take_due(TimePoint now);
+
+ private:
+  struct Delayed {
+    Message* message;
+    TimePoint due;
+    std::shared_ptr<Fault> fault;
+  };
+
+  Faults faults_;
+  std::vector<Delayed> delayed_;
+  TimePoint next_due_ = TimePoint::max();
+};
+
+}  // namespace ulnet::core

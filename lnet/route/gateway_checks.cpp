@@ -1,0 +1,53 @@
+#include "lnet/route/gateway_checks.hpp"
+
+#include "lnet/base/format.hpp"
+#include "lnet/node/node.hpp"
+#include "lnet/peer/exchange.hpp"
+
+namespace ulnet::core {
+
+void GatewayChecks::start(PeerNi& gateway) {
+  const auto round = ++rounds_[gateway.nid];
+  node_.network.schedule({}, [this, &gateway, round] { check(gateway, round); });
+}
+
+void GatewayChecks::start_all(const Peer& peer) {
+  for (const auto* nis : {&peer.nis, &peer.former_nis}) {
+    for (PeerNi* ni : *nis) {
+      if (ni->routes != 0) start(*ni);
+    }
+  }
+}
+
+void GatewayChecks::check(PeerNi& gateway, std::uint64_t round) {
+  Network& network = node_.network;
+  const auto& settings = network.settings;
+  if (gateway.routes == 0 || rounds_[gateway.nid] != round) return;
+  if (settings.alive_router_check_interval == 0 && settings.check_routers_before_use == 0) return;
+  if (settings.alive_router_check_interval != 0) {
+    network.schedule(std::chrono::seconds{settings.alive_router_check_interval},
+                     [this, &gateway, round] { check(gateway, round); });
+  }
+  const Question question{.target = {gateway.nid},
+                          .reach = Operation::Reach::same_net,
+                          .timeout = std::chrono::seconds{settings.router_ping_timeout}};
+  ask(node_, question, [this, &gateway, round](const Result<wire::PingBuffer>& answer, auto&) {
+    if (gateway.routes == 0 || rounds_[gateway.nid] != round) return;
+    const auto peer = node_.network.peers.find_or_add(gateway.nid)->peer;
+    if (answer) return node_.discovery.learn(gateway, *answer);
+    for (PeerNi* ni : peer->nis) {
+      if (ni->nid.net() == gateway.nid.net()) node_.recovery.mark_down(*ni);
+    }
+    review(*peer);
+  });
+}
+
+void GatewayChecks::review(const Peer& peer) {
+  for (const auto& route : node_.network.routes.review(peer)) {
+    node_.log(route.up ? LogLevel::info : LogLevel::warning,
+              fmt::format("the route to {} through {} is {}{}", route.net, route.gateway,
+                          route.up ? "up" : "down: ", route.why_down));
+  }
+}
+
+}  // namespace ulnet::core

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "lnet/route/forward_share.hpp"
+#include "lnet/worker/deadlines.hpp"
+
+namespace ulnet::core {
+
+class Worker;
+
+// One worker's part of a router: it takes whole messages into buffers, and sends them on from
+// there. Before a payload is read it needs, in this order, a place in its destination's share of
+// the pool, a credit of the hop that it came from, and a buffer.
+//
+// The share is what keeps a slow destination from stalling the others. The hop's credit returns
+// once the payload is in, and not as in the kernel once it has left: otherwise messages for a
+// slow destination would use up the credits that the same sender needs for the others.
+class Router {
+ public:
+  static constexpr std::array<std::size_t, 3> buffer_bytes{0, 4096, max_message_bytes};
+  // A destination may have this fraction of each pool...
+  static constexpr int shares_per_pool = 4;
+  // ...and a message waits this long for a place in it, with all that is behind it.
+  static constexpr std::chrono::seconds longest_wait{1};
+
+  explicit Router(Worker& worker) : worker_(worker) {}
+
+  // Each worker's part of the three pools.
+  static std::array<int, 3> pool_limits(const control::Settings& settings, unsigned workers);
+  void set_limits(const std::array<int, 3>& limits);
+
+  lnd::Verdict::Kind admit(Message& message, PeerView& destination);
+  // The driver gave up on a held message. False if that is on its way to being resumed.
+  bool stop_waiting(Message& message);
+  void forward(Message& message);
+  // With the outcome of its send.
+  void left(Message& message);
+
+  TimePoint next_due() { return waiting_.next(); }
+  bool expire(TimePoint now);
+  const Credits& pool_credits(std::size_t pool) const { return pools_[pool].credits; }
+
+ private:
+  struct Pool {
+    int limit = 0;
+    Credits credits;
+    std::vector<RegisteredMemory> all;
+    std::vector<std::byte*> free;
+  };
+
+  static std::size_t pool_of(const Message& message);
+  int share_limit(std::size_t pool) const;
+  // Each returns whether the message can be read now, and else leaves it waiting.
+  bool take_hop_credit(Message& message);
+  bool take_buffer(Message& message);
+  void fill(Message& message);
+  void resume(Message& message);
+  void give_hop_credit(Message& message);
+  void give_share(Message& message);
+  void send_on(Message& message, bool is_resend);
+  void finish(Message& message);
+
+  Worker& worker_;
+  std::array<Pool, 3> pools_;
+  Deadlines waiting_;  // For a share.
+};
+
+}  // namespace ulnet::core

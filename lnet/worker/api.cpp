@@ -1,0 +1,68 @@
+// The public face of a worker.
+#include "lnet/node/node.hpp"
+
+namespace ulnet {
+namespace {
+
+core::Worker& core_of(Worker& worker) { return static_cast<core::Worker&>(worker); }
+
+}  // namespace
+
+Result<OperationId> Worker::put(const PutRequest& request) {
+  return core_of(*this).submit(wire::MessageType::put, request, false,
+                               core::Operation::Reach::any_nid);
+}
+
+Result<OperationId> Worker::get(const GetRequest& request) {
+  return core_of(*this).submit(wire::MessageType::get,
+                               {.target = request.target,
+                                .portal = request.portal,
+                                .match_bits = request.match_bits,
+                                .fragments = request.fragments,
+                                .offset = request.offset,
+                                .at_most_once = request.at_most_once,
+                                .source = request.source,
+                                .timeout = request.timeout,
+                                .handler = request.handler,
+                                .user_data = request.user_data},
+                               request.exact_size, core::Operation::Reach::any_nid);
+}
+
+Result<BufferId> Worker::attach(const MatchEntry& entry, const MemoryDescriptor& descriptor) {
+  core::Worker& self = core_of(*this);
+  core::Node& node = self.node();
+  if (entry.portal == wire::ping_portal) return Errc::not_permitted;
+  if (node.is_stopping()) return Errc::shut_down;
+  core::ReadyQueue resumed;
+  auto id = node.portals.attach(self.index(), entry, descriptor,
+                                node.memory.on_device(descriptor.fragments), resumed);
+  self.send_home(std::move(resumed));
+  return id;
+}
+
+Result<void> Worker::unlink(BufferId buffer) {
+  core::Node& node = core_of(*this).node();
+  const unsigned owner = SlotId::worker(static_cast<std::uint64_t>(buffer));
+  if (owner >= node.workers.size()) return Errc::not_found;
+  const auto idle = node.portals.table(owner).unlink(buffer);
+  if (!idle) return idle.code();
+  if (*idle != nullptr) node.workers[owner]->announce_unlink(**idle);
+  return {};
+}
+
+void Worker::cancel(OperationId operation) {
+  core::Node& node = core_of(*this).node();
+  const auto id = static_cast<std::uint64_t>(operation);
+  if (SlotId::worker(id) < node.workers.size()) {
+    node.workers[SlotId::worker(id)]->cancel_operation(id);
+  }
+}
+
+void Worker::post(std::function<void()> task) { core_of(*this).post_task(std::move(task)); }
+void Worker::flush() { core_of(*this).flush_now(); }
+bool Worker::progress() { return core_of(*this).turn(); }
+bool Worker::progress(Duration max_wait) { return core_of(*this).turn_until_busy(max_wait); }
+bool Worker::prepare_wait() { return core_of(*this).arm_wait_fd(); }
+Result<int> Worker::wait_fd() { return core_of(*this).sleeper().combined_fd(); }
+
+}  // namespace ulnet

@@ -1,0 +1,293 @@
+// A worker's turn, its waiting, and the passing of messages between threads.
+#include "lnet/base/format.hpp"
+#include "lnet/node/node.hpp"
+
+namespace ulnet::core {
+namespace {
+
+// Longer than it takes to wake a sleeping peer, or two nodes would keep each other asleep.
+constexpr std::chrono::microseconds adaptive_spin{100};
+// A longer gap between two turns is time that the thread spent on something else.
+constexpr std::chrono::milliseconds longest_idle_turn{1};
+
+}  // namespace
+
+Worker::Worker(Node& node, unsigned index, unsigned worker_count)
+    : node_(node), index_(index), paths_(node, index), outboxes_(worker_count) {}
+
+bool Worker::claim(bool force) {
+  std::thread::id none;
+  if (force) thread_ = std::this_thread::get_id();
+  return is_own_thread() || thread_.compare_exchange_strong(none, std::this_thread::get_id());
+}
+
+bool Worker::turn() {
+  assert(!in_turn_);
+  if (!is_own_thread()) [[unlikely]] {
+    claim(true);
+  }
+  in_turn_ = true;
+  const TimePoint now = node_.now();
+  if (const Duration gap = now - now_.get(); last_turn_was_idle_ && gap < longest_idle_turn) {
+    counters_.idle_poll_ns += static_cast<std::uint64_t>(std::max<std::int64_t>(gap.count(), 0));
+  }
+  now_.set(now);
+
+  // Mail first: whatever made it possible has been published before it was sent.
+  if (sleeper_.take_wake_up()) mailbox_.take(ready_, tasks_);
+  keep_current();
+  bool busy = drain();
+  if (!tasks_.empty()) [[unlikely]] {
+    for (const auto& task : tasks_) task();
+    tasks_.clear();
+    busy = true;
+  }
+  if (busy) flush_ports();
+
+  for (Port* port : ports_) {
+    if (port->endpoint->poll(now)) busy = port->needs_flush = true;
+  }
+  busy |= drain();
+  busy |= run_timers();
+  if (busy) {
+    drain();
+    flush_ports();
+    last_busy_ = now;
+  }
+  last_turn_was_idle_ = !busy;
+  in_turn_ = false;
+  return busy;
+}
+
+// Bounded, since a handler can post an operation that fails at once, and so on for ever.
+bool Worker::drain() {
+  constexpr int most_rounds = 4;
+  int round = 0;
+  for (; round < most_rounds && !(ready_.empty() && posted_.empty()); ++round) {
+    for (ReadyQueue batch = std::move(ready_); Message* message = batch.pop_front();) run(*message);
+    while (Message* message = posted_.pop_front()) start(static_cast<Operation&>(*message));
+  }
+  return round != 0;
+}
+
+void Worker::run(Message& message) {
+  switch (message.stage) {
+    case Stage::start:
+      return start(static_cast<Operation&>(message));
+    case Stage::route:
+      return pass_to(message.link->worker, message, Stage::transmit);
+    case Stage::transmit:
+      return transmit(message);
+    case Stage::sent:
+      return send_completed(message);
+    case Stage::left:
+      if (message.role == Role::operation) return operation_left(static_cast<Operation&>(message));
+      return message.role == Role::forwarded ? router_.left(message) : response_left(message);
+    case Stage::resume:
+      return resume_receive(message);
+    case Stage::received:
+      return receive_completed(message);
+    case Stage::event:
+      return message.role == Role::response ? response_arrived(message) : deliver(message);
+    case Stage::recycle:
+      return recycle(message);
+  }
+}
+
+void Worker::flush_ports() {
+  for (Port* port : ports_) {
+    if (std::exchange(port->needs_flush, false)) port->endpoint->flush(now());
+  }
+  if (!std::exchange(has_outgoing_mail_, false)) return;
+  for (unsigned worker = 0; worker < outboxes_.size(); ++worker) {
+    if (outboxes_[worker].empty()) continue;
+    node_.workers[worker]->mailbox_.add(std::move(outboxes_[worker]));
+    node_.workers[worker]->wake();
+  }
+}
+
+void Worker::flush_now() {
+  if (!is_own_thread()) return;
+  if (!in_turn_) {
+    now_.set(node_.now());
+    last_turn_was_idle_ = false;
+  }
+  while (Message* message = posted_.pop_front()) start(static_cast<Operation&>(*message));
+  flush_ports();
+}
+
+bool Worker::run_timers() {
+  const TimePoint time = now();
+  bool any = router_.expire(time);
+  // Collected first: handling one can make it due again at once, for the next turn.
+  for (Message* due : operation_deadlines_.take_due(time, due_)) {
+    operation_due(static_cast<Operation&>(*due));
+    any = true;
+  }
+  while (Message* due = send_deadlines_.pop_due(time)) {
+    abort_send(*due, true);
+    any = true;
+  }
+  if (time >= faults_.next_due()) [[unlikely]] {
+    ready_.append(faults_.take_due(time));
+    any = true;
+  }
+  if (const auto lost = node_.lost_links(); lost != lost_links_seen_) [[unlikely]] {
+    lost_links_seen_ = lost;
+    end_lost_operations();
+    any = true;
+  }
+  if (time >= next_probe_) [[unlikely]] {
+    probe_silent_links();
+    any = true;
+  }
+  if (index_ == 0 && time >= node_.network.next_task() && !node_.is_stopping()) [[unlikely]] {
+    node_.network.run_tasks(time);
+    any = true;
+  }
+  return any;
+}
+
+lnd::Wait Worker::next_wait() {
+  lnd::Wait wait{!ready_.empty() || !posted_.empty() || sleeper_.is_woken() ||
+                     generation_ != node_.network.generation(),
+                 std::min({operation_deadlines_.next(), send_deadlines_.next(), router_.next_due(),
+                           faults_.next_due(), next_probe_,
+                           index_ == 0 ? node_.network.next_task() : TimePoint::max()})};
+  for (auto port = ports_.begin(); port != ports_.end() && !wait.busy; ++port) {
+    const lnd::Wait own = (*port)->endpoint->prepare_wait(now());
+    wait = {own.busy || !ready_.empty(), std::min(wait.deadline, own.deadline)};
+  }
+  return wait;
+}
+
+bool Worker::turn_until_busy(Duration max_wait) {
+  if (turn()) return true;
+  const TimePoint end = after(now(), max_wait);
+  const WaitMode mode = node_.options.wait;
+  while (now() < end && !node_.is_stopping()) {
+    const Duration idle = now() - last_busy_;
+    if (mode == WaitMode::busy || (mode == WaitMode::adaptive && idle < adaptive_spin)) {
+      now_.set(now() + yielder_.idle_for(idle));  // Another thread's time is not our polling.
+    } else if (const lnd::Wait wait = next_wait(); !wait.busy) {
+      const TimePoint until = std::min(wait.deadline, end);
+      if (until > now())
+        sleeper_.sleep(until == TimePoint::max() ? Duration::max() : until - now());
+      last_turn_was_idle_ = false;
+    }
+    if (turn()) return true;
+  }
+  return false;
+}
+
+bool Worker::arm_wait_fd() {
+  if (!claim(false)) return false;
+  last_turn_was_idle_ = false;
+  const lnd::Wait wait = next_wait();
+  const TimePoint time = node_.now();
+  return !wait.busy && wait.deadline > time &&
+         sleeper_.arm(wait.deadline == TimePoint::max() ? Duration::max() : wait.deadline - time);
+}
+
+void Worker::wake() {
+  sleeper_.wake();
+  if (node_.environment.on_wake) [[unlikely]] {
+    node_.environment.on_wake(index_);
+  }
+}
+
+void Worker::post_task(std::function<void()> task) {
+  mailbox_.add(std::move(task));
+  wake();
+}
+
+void Worker::send_home(ReadyQueue messages) {
+  while (Message* message = messages.pop_front()) {
+    Worker& home = *node_.workers[message->home];
+    if (home.is_own_thread() && home.in_turn_) {
+      home.ready_.push_back(*message);
+      continue;
+    }
+    ReadyQueue one;
+    one.push_back(*message);
+    home.mailbox_.add(std::move(one));
+    home.wake();
+  }
+}
+
+void Worker::count_new_message() {
+  ++counters_.messages;
+  counters_.most_messages.set(std::max(counters_.most_messages.get(), counters_.messages.get()));
+}
+
+void Worker::keep_current() {
+  if (generation_ != node_.network.generation()) [[unlikely]] {
+    adopt_network();
+  }
+}
+
+void Worker::adopt_network() {
+  Network& network = node_.network;
+  std::vector<std::pair<Port*, lnd::Interface*>> to_open;
+  {
+    const std::lock_guard lock{network.mutex};
+    generation_ = network.generation();
+    settings_ = network.settings;
+    interfaces_ = network.interfaces;
+    forward_until_ = settings_.routing != 0 ? TimePoint::max() : network.forward_until;
+    faults_.set_rules(network.faults);
+    for (LocalNi* local : interfaces_) {
+      if (local->ports[index_]->is_open() || node_.is_stopping()) continue;
+      ++local->open_ports;  // Keeps the driver from being destroyed.
+      to_open.emplace_back(local->ports[index_].get(), local->driver.get());
+    }
+  }
+  paths_.invalidate();
+  router_.set_limits(Router::pool_limits(settings_, node_.options.workers));
+  for (Port* port : std::vector{ports_}) {
+    if (std::find(interfaces_.begin(), interfaces_.end(), &port->local) == interfaces_.end()) {
+      close_port(*port);
+    }
+  }
+  for (const auto& [port, driver] : to_open) open_port(*port, *driver);
+  for (Port* port : ports_) {
+    port->numa_distance = std::max(node_.environment.numa_distance(port->local.numa_node.get()),
+                                   static_cast<int>(settings_.numa_range));
+  }
+}
+
+void Worker::open_port(Port& port, lnd::Interface& driver) {
+  auto endpoint = driver.open_endpoint(index_, port);
+  if (!endpoint) {
+    node_.log(LogLevel::error, fmt::format("{} cannot be used by worker {}: {}", port.local.nid,
+                                           index_, endpoint.error().message()));
+    return close_port(port);
+  }
+  port.endpoint = std::move(*endpoint);
+  sleeper_.watch(port.endpoint->wait_fd());
+  ports_.push_back(&port);
+}
+
+void Worker::close_port(Port& port) {
+  if (const auto endpoint = std::move(port.endpoint)) {
+    std::erase(ports_, &port);
+    sleeper_.unwatch(endpoint->wait_fd());
+    endpoint->close();
+  }
+  Network& network = node_.network;
+  {
+    const std::lock_guard lock{network.mutex};
+    for (Link* link : port.local.links) {
+      if (link->worker == index_) ++link->epoch;
+    }
+    --port.local.open_ports;
+  }
+  network.changed.notify_all();
+  node_.note_lost_link();
+}
+
+void Worker::close_ports() {
+  while (!ports_.empty()) close_port(*ports_.back());
+}
+
+}  // namespace ulnet::core

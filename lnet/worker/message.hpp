@@ -1,0 +1,136 @@
+// A message on its way through the core. One worker at a time has it; its stage says what that
+// worker does with it next.
+#pragma once
+
+#include <atomic>
+#include <boost/intrusive/set_hook.hpp>
+#include <memory>
+#include <vector>
+
+#include "lnet/base/list.hpp"
+#include "lnet/base/queue.hpp"
+#include "lnet/lnd/endpoint.hpp"
+#include "lnet/memory/fragment_list.hpp"
+
+namespace ulnet::core {
+
+struct Buffer;
+struct Link;
+struct Operation;
+struct PeerView;
+
+using NidList = std::vector<Nid>;
+using wire::MessageType;
+
+enum class Stage : std::uint8_t {
+  start,     // An operation was posted.
+  route,     // It has a link, and was delayed on its way there.
+  transmit,  // On its link's worker: take credits, and give it to the driver.
+  sent,      // The driver is done with it.
+  left,      // Back on its home worker, with the outcome of the send.
+  resume,    // It was held, and now has a place or is to be discarded.
+  received,  // The driver has moved its payload.
+  event,     // On the worker of its buffer or operation.
+  recycle,
+};
+
+enum class Role : std::uint8_t {
+  operation,
+  request,    // An incoming PUT or GET, which turns into its own ACK or REPLY.
+  response,   // An incoming ACK or REPLY.
+  forwarded,  // Passing through this router.
+  discarded,  // Held, and then dropped.
+  unlink,     // Carries a buffer's last event.
+};
+
+// What a message waits for: on its way out, or for a router to take it in.
+enum class Place : std::uint8_t {
+  elsewhere,
+  link_queue,
+  port_queue,
+  driver,
+  share_queue,
+  hop_queue,
+  pool_queue,
+};
+
+inline constexpr unsigned no_worker = 0xff;
+
+struct Message : lnd::Send, lnd::Receive {
+  lnd::Payload& outgoing() { return Send::payload; }
+  lnd::Payload& incoming() { return Receive::payload; }
+
+  Message* next_ready = nullptr;
+  Stage stage = Stage::start;
+  Role role = Role::operation;
+  Place place = Place::elsewhere;
+  std::uint8_t home = 0;  // The worker whose slab it is from.
+  std::uint8_t resends = 0;
+  bool held = false;        // The driver waits for resume().
+  bool abandoned = false;   // The driver gave up on it meanwhile.
+  bool direct_get = false;  // The driver answers it.
+  // Another thread may ask for an abort, so these two say whether and whom to ask.
+  std::atomic<bool> aborted{false};
+  std::atomic<std::uint8_t> transmitter{no_worker};
+  std::uint32_t slot = 0;
+  std::uint32_t link_epoch = 0;  // Of `link`, when the send completed.
+  lnd::Outcome outcome;
+  Link* link = nullptr;     // By which it leaves.
+  Link* arrival = nullptr;  // By which it came.
+
+  ListHook wait_hook;  // For credits, discovery, a buffer on a lazy portal, or a router buffer.
+  TimePoint deadline;
+  ListHook deadline_list_hook;
+
+  // A request's match, and what its event needs of the header once that has become a response's.
+  Buffer* buffer = nullptr;
+  std::size_t buffer_offset = 0;
+  std::uint32_t requested_bytes = 0;
+  Nid initiator;
+  Operation* operation = nullptr;  // A response's.
+
+  // The rest is seldom touched.
+  boost::intrusive::set_member_hook<> deadline_tree_hook;
+  std::shared_ptr<const NidList> sender_nids;  // While it waits on a lazy portal.
+  PeerView* forward_to = nullptr;
+  Fragment router_buffer;
+};
+
+struct Operation : Message {
+  // Equals `id` while a response is welcome. The worker that receives one takes it, with the
+  // right to fill the sink; the home worker takes it to shut responses out.
+  std::atomic<std::uint64_t> response_ticket{0};
+  std::atomic<std::uint64_t> id{0};  // 0 while the slot is free.
+  std::uint64_t generation = 0;
+
+  ProcessId target;
+  Nid source;
+  Duration timeout{};
+  TimePoint started;
+  EventHandler* handler = nullptr;
+  std::uint64_t user_data = 0;
+  Errc result = Errc::ok;
+  std::uint32_t result_bytes = 0;
+
+  // Which of the target's NIDs may stand in for the one that was named.
+  enum class Reach : std::uint8_t { any_nid, same_net, same_nid };
+  Reach reach = Reach::any_nid;
+  bool wants_response = false;
+  bool at_most_once = false;
+
+  struct Progress {
+    bool sending = false;        // From choosing a path to Stage::left.
+    bool response_open = false;  // The ticket is out, or a response that took it is on its way.
+    bool has_other_paths = false;
+    bool has_result = false;
+    bool abort_asked = false;
+    bool reported = false;
+  } progress;
+
+  FragmentList fragments;
+};
+
+using ReadyQueue = Queue<Message, &Message::next_ready>;
+using WaitList = List<Message, &Message::wait_hook>;
+
+}  // namespace ulnet::core

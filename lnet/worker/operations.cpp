@@ -1,0 +1,430 @@
+// A PUT or GET at its initiator: from the call, through attempts, to its result and release.
+#include "lnet/node/node.hpp"
+
+namespace ulnet::core {
+namespace {
+
+// The low bits of an operation's id.
+constexpr unsigned get_tag = 1, foreign_tag = 2;
+
+// After its result, a send that is under way gets this long to end before its connection does.
+constexpr std::chrono::seconds abort_grace{5};
+// A response that takes longer makes the driver test the path, if there is another to move to.
+constexpr std::chrono::milliseconds probe_period{250};
+
+// Shuts responses out, unless one is on its way already.
+void close_response(Operation& operation) {
+  if (operation.progress.response_open && operation.response_ticket.exchange(0) != 0) {
+    operation.progress.response_open = false;
+  }
+}
+
+bool awaits_response(const Operation& operation) {
+  const auto& progress = operation.progress;
+  return progress.response_open && !progress.sending && !progress.has_result;
+}
+
+constexpr lnd::Outcome answer_lost{Errc::connection_lost, lnd::Health::remote_dropped};
+
+}  // namespace
+
+Result<OperationId> Worker::submit(MessageType type, const PutRequest& request, bool exact_size,
+                                   Operation::Reach reach) {
+  if (request.portal >= portal_count || request.handler == nullptr || request.target.nid.is_any() ||
+      request.target.pid == any_pid || request.timeout < Duration{}) {
+    return Errc::invalid_argument;
+  }
+  const bool own = is_own_thread();
+  std::unique_lock lock{foreign_mutex_, std::defer_lock};
+  if (!own) lock.lock();
+  if (node_.is_stopping()) return Errc::shut_down;
+  auto& slab = own ? operations_ : foreign_operations_;
+  Operation* taken = slab.take();
+  if (taken == nullptr) return Errc::limit_reached;
+  Operation& operation = *taken;
+  Errc status =
+      operation.fragments.assign(request.fragments, node_.memory.on_device(request.fragments));
+  if (status == Errc::ok && operation.fragments.size_bytes() > max_message_bytes) {
+    status = Errc::too_large;
+  }
+  if (status != Errc::ok) {
+    slab.give(operation);
+    return status;
+  }
+
+  const bool get = type == MessageType::get;
+  const auto size = static_cast<std::uint32_t>(operation.fragments.size_bytes());
+  wire::Header& header = operation.header;
+  header.destination = operation.target = request.target;
+  header.source = {operation.source = request.source, lustre_pid};
+  header.type = type;
+  header.payload_bytes = get ? 0 : size;
+  header.length_bytes = get ? size : 0;
+  header.match_bits = request.match_bits;
+  header.header_data = request.header_data;
+  header.portal = request.portal;
+  header.offset = request.offset;
+  operation.exact_size = exact_size;
+  operation.timeout = request.timeout;
+  operation.handler = request.handler;
+  operation.user_data = request.user_data;
+  operation.reach = request.source.is_any() ? reach : Operation::Reach::same_nid;
+  operation.wants_response = get || request.ack;
+  operation.at_most_once = request.at_most_once;
+  operation.progress = {};
+  operation.result_bytes = 0;
+  operation.resends = 0;
+  operation.link = nullptr;
+  operation.home = static_cast<std::uint8_t>(index_);
+  operation.stage = Stage::start;
+  operation.aborted.store(false, std::memory_order_relaxed);
+  const std::uint64_t id = SlotId::make(++operation.generation, operation.slot, index_,
+                                        (get ? get_tag : 0) | (own ? 0 : foreign_tag));
+  operation.id.store(id, std::memory_order_release);
+
+  if (own) [[likely]] {
+    if (!in_turn_ && posted_.empty()) wake();
+    posted_.push_back(operation);
+  } else {
+    ReadyQueue one;
+    one.push_back(operation);
+    send_home(std::move(one));
+  }
+  return OperationId{id};
+}
+
+Operation* Worker::find_operation(std::uint64_t id) {
+  const bool foreign = (SlotId::tag(id) & foreign_tag) != 0;
+  return (foreign ? foreign_operations_ : operations_).find(SlotId::slot(id));
+}
+
+void Worker::free_operation(Operation& operation) {
+  const std::uint64_t id = operation.id.load(std::memory_order_relaxed);
+  operation.id.store(0, std::memory_order_relaxed);
+  --counters_.messages;
+  if (operation.wants_response) --counters_.awaiting_responses;
+  if ((SlotId::tag(id) & foreign_tag) == 0) return operations_.give(operation);
+  const std::lock_guard lock{foreign_mutex_};
+  foreign_operations_.give(operation);
+}
+
+void Worker::start(Operation& operation) {
+  keep_current();
+  count_new_message();
+  Duration timeout = operation.timeout;
+  if (timeout == Duration{}) timeout = std::chrono::seconds{settings_.transaction_timeout};
+  if (operation.wants_response) {
+    ++counters_.awaiting_responses;
+    const unsigned tracking_bit = operation.header.type == MessageType::get ? 1 : 2;
+    if ((settings_.response_tracking & tracking_bit) == 0 && operation.timeout == Duration{} &&
+        operation.header.portal != wire::ping_portal) {
+      timeout = Duration::max();
+    }
+  }
+  operation.started = now();
+  operation_deadlines_.arm(operation, after(now(), timeout));
+  dispatch(operation);
+}
+
+// Through the queue, so that no handler runs inside flush().
+void Worker::fail_soon(Operation& operation, Errc status) {
+  operation.link = nullptr;
+  operation.outcome = {status};
+  operation.progress.sending = true;
+  enqueue(operation, Stage::left);
+}
+
+void Worker::dispatch(Operation& operation) {
+  if (operation.progress.has_result) return fail_soon(operation, operation.result);
+  if (node_.is_stopping()) return fail_soon(operation, Errc::shut_down);
+  PeerView* view = paths_.view(operation.target);
+  if (view == nullptr) return fail_soon(operation, Errc::limit_reached);
+  if (!view->discovered && operation.header.portal != wire::ping_portal) [[unlikely]] {
+    return hold(operation, *view);
+  }
+  const Choice choice = choose_path(operation, *view);
+  if (choice.link == nullptr) return fail_soon(operation, choice.error);
+  launch(operation, choice);
+}
+
+Choice Worker::choose_path(Operation& operation, PeerView& view) {
+  Wish wish{nullptr, operation.reach, operation.header.portal == wire::ping_portal,
+            operation.fragments.on_device()};
+  if (!operation.source.is_any()) {
+    for (const LocalNi* local : interfaces_) {
+      if (local->nid == operation.source) wish.source = local;
+    }
+    if (wish.source == nullptr) return {.error = Errc::invalid_argument};
+  }
+  if (view.ni != nullptr) [[likely]] {
+    return paths_.choose(view, wish);
+  }
+  if (wish.on_device) return {.error = Errc::not_supported};
+  return {interfaces_.front()->ports[index_]->loopback.get(), &view.id.nid};
+}
+
+// A response is welcome only from the NID that was asked, or from another of the same peer.
+std::uint64_t Worker::cookie_for(const Nid& responder) const {
+  return (node_.secret ^ responder.hash()) >> 1;
+}
+
+void Worker::launch(Operation& operation, const Choice& choice) {
+  Link& link = *choice.link;
+  wire::Header& header = operation.header;
+  header.destination.nid = *choice.destination;
+  if (link.remote != nullptr) [[likely]] {
+    header.source.nid = link.local.nid;
+  } else if (operation.source.is_any()) {
+    header.source.nid = header.destination.nid;
+  }
+  const bool carries_memory = header.type == MessageType::put ||
+                              (link.remote != nullptr && link.next_hop.nid == *choice.destination);
+  operation.outgoing() = carries_memory ? operation.fragments.all() : lnd::Payload{};
+  header.handle = {};
+  if (operation.wants_response) {
+    const std::uint64_t id = operation.id.load(std::memory_order_relaxed);
+    header.handle = {cookie_for(header.destination.nid), id};
+    operation.response_ticket.store(id, std::memory_order_release);
+    operation.progress.response_open = true;
+    if (choice.has_others && next_probe_ == TimePoint::max()) next_probe_ = now() + probe_period;
+  }
+  operation.progress.has_other_paths = choice.has_others;
+  operation.progress.sending = true;
+  send_by(operation, link);
+}
+
+void Worker::hold(Operation& operation, PeerView& view) {
+  view.held.push_back(operation);
+  if (std::exchange(view.discovery_asked, true)) return;
+  const std::lock_guard lock{node_.network.mutex};
+  node_.discovery.request(*view.ni, false, [this, &view](Errc status) {
+    post_task([this, &view, status] { release_held(view, status); });
+  });
+}
+
+void Worker::release_held(PeerView& view, Errc status) {
+  view.discovery_asked = false;
+  WaitList held;
+  held.swap(view.held);
+  while (!held.empty()) {
+    auto& operation = static_cast<Operation&>(held.front());
+    held.pop_front();
+    if (status == Errc::ok) {
+      dispatch(operation);
+    } else {
+      fail_soon(operation, status);
+    }
+  }
+}
+
+void Worker::operation_left(Operation& operation) {
+  operation.progress.sending = false;
+  const lnd::Outcome& outcome = operation.outcome;
+  if (outcome.status != Errc::ok) return attempt_failed(operation, outcome);
+  if (operation.progress.has_result) return finish_if_done(operation);
+  if (outcome.replied) {
+    ++counters_.received;
+    counters_.received_bytes += operation.result_bytes = outcome.reply_bytes;
+    return settle(operation, Errc::ok);
+  }
+  if (!operation.wants_response) {
+    operation.result_bytes = operation.header.payload_bytes;
+    return settle(operation, Errc::ok);
+  }
+  if (!operation.progress.response_open || operation.link_epoch != operation.link->epoch.get()) {
+    attempt_failed(operation, answer_lost);
+  }
+}
+
+void Worker::attempt_failed(Operation& operation, const lnd::Outcome& outcome) {
+  close_response(operation);
+  if (operation.progress.has_result) return finish_if_done(operation);
+  if (operation.progress.response_open) return;  // It got there after all.
+  if (node_.is_stopping()) return settle(operation, Errc::shut_down);
+  if (operation.link != nullptr && is_path_failure(outcome) && may_resend(operation) &&
+      (outcome.never_left || !operation.at_most_once)) {
+    keep_current();
+    PeerView* view = paths_.view(operation.target);
+    const Choice choice = view != nullptr ? choose_path(operation, *view) : Choice{};
+    if (choice.is_sound() && choice.link->remote != nullptr) {
+      count_resend(operation);
+      return launch(operation, choice);
+    }
+  }
+  settle(operation, outcome.status);
+}
+
+Operation* Worker::claim_response(const wire::Header& header, const PeerView& source) {
+  const auto was_asked = [&](const Nid& nid) {
+    return header.handle.node_cookie == cookie_for(nid);
+  };
+  if (!was_asked(header.source.nid) &&
+      std::none_of(source.nids->begin(), source.nids->end(), was_asked)) {
+    return nullptr;
+  }
+  std::uint64_t id = header.handle.object_cookie;
+  const bool answers_get = (SlotId::tag(id) & get_tag) != 0;
+  if (id == 0 || SlotId::worker(id) >= outboxes_.size() ||
+      answers_get != (header.type == MessageType::reply)) {
+    return nullptr;
+  }
+  Operation* operation = node_.workers[SlotId::worker(id)]->find_operation(id);
+  const bool claimed =
+      operation != nullptr && operation->response_ticket.compare_exchange_strong(id, 0);
+  return claimed ? operation : nullptr;
+}
+
+void Worker::response_arrived(Message& response) {
+  Operation& operation = *response.operation;
+  const wire::Header& header = response.header;
+  const Errc status = response.outcome.status;
+  const std::uint32_t size =
+      header.type == MessageType::reply ? header.payload_bytes : header.length_bytes;
+  pass_to(response.home, response, Stage::recycle);
+
+  operation.progress.response_open = false;
+  if (status != Errc::ok) {
+    // While it is sending, operation_left() finds the response closed.
+    if (!operation.progress.sending) attempt_failed(operation, {status, answer_lost.health});
+    return;
+  }
+  if (size > operation.fragments.size_bytes()) return settle(operation, Errc::protocol_error);
+  if (!operation.progress.has_result) operation.result_bytes = size;
+  settle(operation, Errc::ok);
+}
+
+void Worker::settle(Operation& operation, Errc status) {
+  if (!std::exchange(operation.progress.has_result, true)) operation.result = status;
+  close_response(operation);
+  finish_if_done(operation);
+}
+
+void Worker::finish_if_done(Operation& operation) {
+  if (operation.progress.sending || operation.progress.response_open) return;
+  operation_deadlines_.disarm(operation);
+  report(operation, true);
+}
+
+void Worker::report(Operation& operation, bool released) {
+  const wire::Header& header = operation.header;
+  const bool get = header.type == MessageType::get;
+  const bool first = !std::exchange(operation.progress.reported, true);
+  const bool ok = operation.result == Errc::ok;
+  const EventType type = get                        ? EventType::reply
+                         : operation.wants_response ? EventType::ack
+                                                    : EventType::send;
+  const Event event{.type = first ? type : EventType::unlink,
+                    .released = released,
+                    .status = first ? operation.result : Errc::ok,
+                    .user_data = operation.user_data,
+                    .portal = header.portal,
+                    .requested_bytes = header.payload_bytes + header.length_bytes,
+                    .size_bytes = first && ok ? operation.result_bytes : 0,
+                    .match_bits = header.match_bits,
+                    .header_data = header.header_data,
+                    .target = header.destination,
+                    .source = header.source};
+  if (first && ok && operation.wants_response) {
+    (get ? counters_.get_latency : counters_.put_latency).add(now() - operation.started);
+  }
+  if (first && operation.resends != 0) {
+    ++(ok ? counters_.successful_resends : counters_.failed_resends);
+  }
+  EventHandler& handler = *operation.handler;
+  if (released) free_operation(operation);
+  handler.on_event(event);
+}
+
+// Called again while the operation lasts: to give its result one turn after the abort, in which
+// most sends end so that result and release are one event, and then to force it.
+void Worker::operation_due(Operation& operation) {
+  auto& progress = operation.progress;
+  if (!progress.has_result) {
+    if (awaits_response(operation)) {
+      ++counters_.response_timeouts;
+      blame(*operation.link, {Errc::timed_out, lnd::Health::remote_timeout});
+    }
+    progress.has_result = true;
+    operation.result = Errc::timed_out;
+  }
+  close_response(operation);
+  if (!progress.sending && !progress.response_open) {
+    operation.wait_hook.unlink();
+    return report(operation, true);
+  }
+  if (!std::exchange(progress.abort_asked, true)) {
+    ask_abort(operation, false);
+    operation_deadlines_.arm(operation, now());
+  } else if (!progress.reported) {
+    operation_deadlines_.arm(operation, now() + abort_grace);
+    report(operation, false);
+  } else {
+    ask_abort(operation, true);
+  }
+}
+
+void Worker::ask_abort(Operation& operation, bool expired) {
+  if (!operation.progress.sending || operation.link == nullptr) return;
+  operation.aborted = true;
+  Worker& owner = *node_.workers[operation.link->worker];
+  if (&owner == this) return abort_send(operation, expired);
+  owner.post_task([&owner, &operation, expired, id = operation.id.load()] {
+    if (operation.id == id) owner.abort_send(operation, expired);
+  });
+}
+
+void Worker::cancel_operation(std::uint64_t id) {
+  if (!is_own_thread()) return post_task([this, id] { cancel_operation(id); });
+  Operation* operation = find_operation(id);
+  if (operation == nullptr || id == 0 || operation->id != id || operation->progress.has_result) {
+    return;
+  }
+  operation->progress.has_result = true;
+  operation->result = node_.is_stopping() ? Errc::shut_down : Errc::cancelled;
+  // One that is not armed has not started, or is among those that are being found due just now.
+  if (operation_deadlines_.disarm(*operation)) operation_deadlines_.arm(*operation, now());
+  if (!in_turn_) wake();
+}
+
+void Worker::end_everything() {
+  faults_.set_rules({});
+  { const std::lock_guard wait_for_posters{foreign_mutex_}; }
+  std::vector<std::uint64_t> ids;
+  operation_deadlines_.for_each(
+      [&](Message& each) { ids.push_back(static_cast<Operation&>(each).id); });
+  for (const std::uint64_t id : ids) cancel_operation(id);
+  for (const BufferId buffer : node_.portals.table(index_).linked_ids()) (void)unlink(buffer);
+}
+
+void Worker::probe_silent_links() {
+  bool any_waits = false;
+  operation_deadlines_.for_each([&](Message& each) {
+    auto& operation = static_cast<Operation&>(each);
+    if (!operation.progress.has_other_paths || !operation.progress.response_open) return;
+    any_waits = true;
+    if (operation.progress.has_result || now() - operation.started < probe_period) return;
+    Link& link = *operation.link;
+    if (now() - link.last_probe.get() < probe_period) return;
+    link.last_probe.set(now());
+    node_.workers[link.worker]->post_task([&link] {
+      Port& port = *link.local.ports[link.worker];
+      if (!port.is_open()) return;
+      port.endpoint->probe(link.next_hop);
+      port.needs_flush = true;
+    });
+  });
+  next_probe_ = any_waits ? now() + probe_period : TimePoint::max();
+}
+
+void Worker::end_lost_operations() {
+  due_.clear();
+  operation_deadlines_.for_each([&](Message& each) {
+    if (awaits_response(static_cast<Operation&>(each)) &&
+        each.link_epoch != each.link->epoch.get()) {
+      due_.push_back(&each);
+    }
+  });
+  for (Message* each : due_) attempt_failed(static_cast<Operation&>(*each), answer_lost);
+}
+
+}  // namespace ulnet::core

@@ -1,0 +1,46 @@
+#include "lnet/worker/port.hpp"
+
+#include "lnet/node/node.hpp"
+
+namespace ulnet::core {
+
+Port::Port(Worker& worker, LocalNi& local) : worker(worker), local(local) {
+  if (local.nid != Nid::loopback()) return;
+  loopback = std::make_unique<Link>(local, nullptr, ProcessId{local.nid}, worker.index());
+  loopback->report_next_arrival.set(false);
+}
+
+lnd::Verdict Port::arrived(const wire::Header& header, const ProcessId& last_hop, bool direct_get) {
+  return worker.arrived(*this, header, last_hop, direct_get);
+}
+
+void Port::received(lnd::Receive& receive, Errc status) {
+  worker.driver_received(static_cast<Message&>(receive), status);
+}
+
+void Port::sent(lnd::Send& send, const lnd::Outcome& outcome) {
+  worker.driver_sent(static_cast<Message&>(send), outcome);
+}
+
+Link* Port::link_to(const ProcessId& peer) {
+  PeerView* view = worker.paths().view(peer);
+  return view != nullptr && view->ni != nullptr ? &worker.paths().arrival(*view, local) : nullptr;
+}
+
+void Port::peer_lost(const ProcessId& peer, Errc status, std::string_view why) {
+  Link* link = link_to(peer);
+  if (link == nullptr) return;
+  ++link->epoch;
+  Node& node = worker.node();
+  {
+    const std::lock_guard lock{node.network.mutex};
+    node.recovery.connection_lost(*link, status, why);
+  }
+  node.note_lost_link();
+}
+
+void Port::peer_stalled(const ProcessId& peer) {
+  if (Link* link = link_to(peer)) worker.leave_soon(*link);
+}
+
+}  // namespace ulnet::core

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <poll.h>
+
+#include <atomic>
+#include <vector>
+
+#include <ulnet/portals.hpp>
+
+#include "lnet/base/unique_fd.hpp"
+
+namespace ulnet::core {
+
+// Puts a worker to sleep until a descriptor, a deadline or another thread wants it.
+class Sleeper {
+ public:
+  // A node on a virtual clock never sleeps, and does not call this.
+  Result<void> open();
+
+  // Any thread.
+  void wake();
+
+  // The worker's thread.
+  bool take_wake_up() {
+    if (sleeping_.load(std::memory_order_relaxed)) [[unlikely]] {
+      sleeping_ = false;
+    }
+    return woken_.load(std::memory_order_relaxed) && woken_.exchange(false);
+  }
+  bool is_woken() const { return woken_; }
+  void watch(int fd);
+  void unwatch(int fd);
+  void sleep(Duration longest);
+
+  // For an application's own loop: one descriptor that stands for all. False: do not sleep.
+  Result<int> combined_fd();
+  bool arm(Duration longest);
+
+ private:
+  bool fall_asleep();
+  void add_to_combined(int fd);
+
+  std::atomic<bool> woken_{false};
+  std::atomic<bool> sleeping_{false};
+  UniqueFd bell_;
+  std::vector<pollfd> fds_;  // The bell first.
+  // Made on demand: being in a second epoll set makes every arrival dearer.
+  UniqueFd combined_, timer_;
+};
+
+// Keeps a polling thread from starving others on its core. A yield costs half a microsecond, so
+// it is left out of short waits unless the last one showed that another thread wanted the core.
+class Yielder {
+ public:
+  // Returns how long another thread had the core.
+  Duration idle_for(Duration waited);
+
+ private:
+  bool contended_ = false;
+};
+
+}  // namespace ulnet::core

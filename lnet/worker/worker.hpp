@@ -1,0 +1,183 @@
+#pragma once
+
+#include <thread>
+
+#include <ulnet/worker.hpp>
+
+#include "lnet/base/slab.hpp"
+#include "lnet/peer/paths.hpp"
+#include "lnet/route/fault_injector.hpp"
+#include "lnet/route/router.hpp"
+#include "lnet/worker/counters.hpp"
+#include "lnet/worker/deadlines.hpp"
+#include "lnet/worker/mailbox.hpp"
+#include "lnet/worker/port.hpp"
+#include "lnet/worker/sleeper.hpp"
+
+namespace ulnet::core {
+
+// One event loop. A driver's calls only queue messages; the loop then moves each to its next
+// stage. So no handler runs inside a driver, and no driver is entered from inside itself.
+// Each group of members is defined in the file that its heading names.
+class Worker final : public ulnet::Worker {
+ public:
+  Worker(Node& node, unsigned index, unsigned worker_count);
+
+  Node& node() { return node_; }
+  unsigned index() const { return index_; }
+  TimePoint now() const { return now_.get(); }
+  Paths& paths() { return paths_; }
+  WorkerCounters& counters() { return counters_; }
+  const Router& router() const { return router_; }
+  Sleeper& sleeper() { return sleeper_; }
+
+  // loop.cpp: turns, waiting, and passing messages between threads.
+  bool turn();
+  bool turn_until_busy(Duration max_wait);
+  void flush_now();
+  lnd::Wait next_wait();
+  bool arm_wait_fd();
+  void wake();
+  void post_task(std::function<void()> task);
+  // From any thread: the messages go on at home, each at its stage.
+  void send_home(ReadyQueue messages);
+  void enqueue(Message& message, Stage stage) {
+    message.stage = stage;
+    ready_.push_back(message);
+  }
+  bool is_own_thread() const {
+    return thread_.load(std::memory_order_relaxed) == std::this_thread::get_id();
+  }
+  bool is_in_turn() const { return in_turn_; }
+  // Makes the calling thread the worker's own, if it has none or `force` is set.
+  bool claim(bool force);
+  void close_ports();
+  void end_everything();
+
+  // operations.cpp: PUT and GET at their initiator.
+  Result<OperationId> submit(MessageType type, const PutRequest& request, bool exact_size,
+                             Operation::Reach reach);
+  void cancel_operation(std::uint64_t id);
+
+  // sending.cpp: credits, and the way into and out of a driver.
+  void send_by(Message& message, Link& link);
+  void driver_sent(Message& message, const lnd::Outcome& outcome);
+  bool may_resend(const Message& message) const;
+  void count_resend(Message& message);
+  // Any thread. Drops the link's connections if its traffic can go another way.
+  void leave_soon(Link& link);
+
+  // receiving.cpp: incoming messages, up to their events and responses.
+  lnd::Verdict arrived(Port& port, const wire::Header& header, const ProcessId& last_hop,
+                       bool direct_get);
+  void driver_received(Message& message, Errc status);
+  void announce_unlink(Buffer& buffer);
+  void count_drop(const wire::Header& header, Link& arrival);
+  void recycle(Message& message);
+
+ private:
+  // loop.cpp
+  void run(Message& message);
+  // Goes on at once if that is this worker.
+  void pass_to(unsigned worker, Message& message, Stage stage) {
+    message.stage = stage;
+    if (worker == index_) [[likely]] {
+      return run(message);
+    }
+    outboxes_[worker].push_back(message);
+    has_outgoing_mail_ = true;
+  }
+  void keep_current();
+  void adopt_network();
+  void open_port(Port& port, lnd::Interface& driver);
+  void close_port(Port& port);
+  bool run_timers();
+  bool drain();
+  void flush_ports();
+  void count_new_message();
+
+  // operations.cpp
+  Operation* find_operation(std::uint64_t id);
+  void free_operation(Operation& operation);
+  void start(Operation& operation);
+  void dispatch(Operation& operation);
+  Choice choose_path(Operation& operation, PeerView& view);
+  void launch(Operation& operation, const Choice& choice);
+  void hold(Operation& operation, PeerView& view);
+  void release_held(PeerView& view, Errc status);
+  void fail_soon(Operation& operation, Errc status);
+  void operation_left(Operation& operation);
+  void attempt_failed(Operation& operation, const lnd::Outcome& outcome);
+  Operation* claim_response(const wire::Header& header, const PeerView& source);
+  void response_arrived(Message& response);
+  void settle(Operation& operation, Errc status);
+  void finish_if_done(Operation& operation);
+  void report(Operation& operation, bool released);
+  void operation_due(Operation& operation);
+  void ask_abort(Operation& operation, bool expired);
+  void probe_silent_links();
+  void end_lost_operations();
+  std::uint64_t cookie_for(const Nid& responder) const;
+
+  // sending.cpp
+  void transmit(Message& message);
+  void take_port_credit(Message& message, Port& port);
+  void hand_to_driver(Message& message, Port& port);
+  void send_completed(Message& message);
+  void return_credits(Message& message, Port& port);
+  void abort_send(Message& message, bool expired);
+  void blame(Link& link, const lnd::Outcome& outcome);
+
+  // receiving.cpp
+  Message* take_message();
+  lnd::Verdict arrived_for_another(const wire::Header& header, Link& arrival, bool direct_get);
+  lnd::Verdict drop(const wire::Header& header, Link& arrival);
+  Message* admit(const wire::Header& header, Link& arrival);
+  void note_arrival(Link& arrival, MessageType type);
+  void resume_receive(Message& message);
+  void receive_completed(Message& message);
+  void respond(Message& request, MessageType type);
+  void response_left(Message& message);
+  void deliver(Message& request);
+
+  Node& node_;
+  const unsigned index_;
+  std::atomic<std::thread::id> thread_;
+  Published<TimePoint> now_;
+  bool in_turn_ = false;
+  bool has_outgoing_mail_ = false;
+  bool last_turn_was_idle_ = false;
+  TimePoint last_busy_;
+  ReadyQueue ready_;
+  ReadyQueue posted_;  // Apart from ready_, so that flush() can start them and run no handler.
+  std::vector<Port*> ports_;  // The open ones, loopback first.
+
+  // Copied from the network when its generation moves.
+  std::uint64_t generation_ = 0;
+  control::Settings settings_;
+  std::vector<LocalNi*> interfaces_;
+  TimePoint forward_until_;
+
+  Slab<Message> messages_;
+  Slab<Operation> operations_;
+  Deadlines operation_deadlines_;  // Every running operation.
+  Deadlines send_deadlines_;       // Responses and forwarded messages on this worker's links.
+  TimePoint next_probe_ = TimePoint::max();
+  std::uint64_t lost_links_seen_ = 0;
+  std::vector<Message*> due_;  // Scratch.
+  Paths paths_;
+  Router router_{*this};
+  FaultInjector faults_;
+  WorkerCounters counters_;
+  std::vector<ReadyQueue> outboxes_;
+  Mailbox::Tasks tasks_;
+  Yielder yielder_;
+
+  // Other threads write these, so they keep off the cache lines above.
+  alignas(64) Sleeper sleeper_;
+  Mailbox mailbox_;
+  std::mutex foreign_mutex_;
+  Slab<Operation> foreign_operations_;  // Posted by other threads.
+};
+
+}  // namespace ulnet::core
