@@ -19,7 +19,8 @@ function(ulnet_test name)
 endfunction()
 
 file(GLOB_RECURSE lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CMakeLists.txt)
-list(REMOVE_ITEM lists CMakeLists.txt)
+list(REMOVE_ITEM lists CMakeLists.txt conformance/CMakeLists.txt)
+add_subdirectory(conformance)  # First: the drivers use its function.
 foreach(list ${lists})
   cmake_path(GET list PARENT_PATH folder)
   add_subdirectory(${folder})

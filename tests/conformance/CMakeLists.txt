@@ -1,0 +1,17 @@
+add_library(conformance_suite OBJECT pair.cpp data_test.cpp delivery_test.cpp life_test.cpp)
+target_compile_options(conformance_suite PRIVATE -O0 -UNDEBUG)
+target_link_libraries(conformance_suite PUBLIC ulnet_core Catch2::Catch2)
+
+# Builds every program that runs the suite.
+add_custom_target(conformance)
+
+# Runs the suite over the subjects that SOURCES define. WRAPPER is a command to run it under.
+function(ulnet_conformance name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES;LABELS;WRAPPER" ${ARGN})
+  ulnet_test_program(${name} SOURCES ${arg_SOURCES} LIBRARIES conformance_suite ${arg_LIBRARIES})
+  add_dependencies(conformance ${name})
+  add_test(NAME ${name} COMMAND ${arg_WRAPPER} $<TARGET_FILE:${name}>)
+  set_tests_properties(${name} PROPERTIES LABELS "conformance;${arg_LABELS}" TIMEOUT 900)
+endfunction()
+
+ulnet_conformance(conformance_loopback SOURCES loopback.cpp)
