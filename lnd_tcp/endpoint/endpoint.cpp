@@ -2,12 +2,6 @@
 #include "lnd_tcp/endpoint/endpoint.hpp"
 
 namespace ulnet::tcp {
-namespace {
-
-// A peer that was heard this recently needs no probe.
-constexpr Duration probe_quiet_time = std::chrono::milliseconds{250};
-
-}  // namespace
 
 Endpoint::Endpoint(const Local& local, lnd::Host& host, std::unique_ptr<Engine> engine,
                    Connector& connector, WorkerCounters& counters)
@@ -95,7 +89,9 @@ void Endpoint::abort(lnd::Send& send, bool expired) {
 
 void Endpoint::probe(const ProcessId& peer) {
   Link* link = find_link(peer);
-  if (link != nullptr && now_ - link->last_heard >= probe_quiet_time) send_keepalive(*link);
+  if (link == nullptr) return;
+  link->probe_wanted = true;
+  visit_by(*link, TimePoint::min());
 }
 
 void Endpoint::send_keepalive(Link& link) {

@@ -60,6 +60,7 @@ struct Link {
   Queue<lnd::Send> waiting;              // For the first connection.
   LinkState state;
   std::uint64_t dial = 0;
+  bool probe_wanted = false;
 
   // Set where it is found and acted on later, so that no loop loses a connection under its feet.
   std::optional<Failure> failure;

@@ -9,6 +9,8 @@ namespace ulnet::tcp {
 namespace {
 
 constexpr Duration min_check_interval = std::chrono::milliseconds{250};
+// A peer that was heard this recently needs no probe.
+constexpr Duration probe_quiet_time = std::chrono::milliseconds{250};
 constexpr unsigned max_visits_per_turn = 256;
 
 }  // namespace
@@ -102,6 +104,9 @@ TimePoint Endpoint::check_progress(Link& link) {
 }
 
 TimePoint Endpoint::keep_alive(Link& link) {
+  if (std::exchange(link.probe_wanted, false) && now_ - link.last_heard >= probe_quiet_time) {
+    send_keepalive(link);
+  }
   if (settings_.keepalive == Duration{}) return TimePoint::max();
   const auto due = [&] {
     return std::max(link.last_heard, link.last_keepalive) + settings_.keepalive;

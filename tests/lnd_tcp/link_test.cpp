@@ -1,0 +1,297 @@
+#include "tests/lnd_tcp/scripted_peer.hpp"
+
+namespace ulnet::tcp::test {
+namespace {
+
+using Type = ConnectionType;
+
+TEST_CASE("the side that dials opens the whole set, and sends on the first connection") {
+  ScriptedPeer net;
+  net.local.bulk_connections = 2;
+  auto& send = net.put();
+  CHECK(net.accept_dial().output.size() == 104);
+  CHECK(net.host.outcomes.at(&send).status == Errc::ok);
+  for (int i = 0; i < 4; ++i) net.accept_dial();
+  net.run(1h);
+  std::vector<Type> types;
+  for (const auto& offer : net.offers) types.push_back(offer.type);
+  CHECK(types ==
+        std::vector{Type::control, Type::bulk_in, Type::bulk_out, Type::bulk_in, Type::bulk_out});
+  CHECK(net.endpoint.prepare_wait(net.now).deadline == TimePoint::max());
+
+  net.put(100000);
+  net.run(1ms);
+  net.put(100000);
+  CHECK(net.streams[2].output.size() == 100096);
+  CHECK(net.streams[4].output.size() == 100096);
+
+  net.local.bulk_connections = 3;
+  net.run(2s);
+  CHECK(net.offers.size() == 6);
+}
+
+TEST_CASE("the side that accepts, and an anonymous caller, open nothing more") {
+  ScriptedPeer net;
+  SECTION("accepting") {
+    CHECK(net.offer(Type::control) == Type::control);
+    net.put(100000);
+    net.run(1h);
+    CHECK(net.offers.empty());
+  }
+  SECTION("anonymous") {
+    net.put(100000);
+    net.connect(Connector::Event::answered, Type::control, true);
+    net.run(1h);
+    CHECK(net.offers.size() == 1);
+  }
+  CHECK(net.streams[0].output.size() == 100096);
+}
+
+TEST_CASE("in a race the higher NID's connection wins, and nothing fails") {
+  const bool peer_is_higher = GENERATE(true, false);
+  ScriptedPeer net{peer_is_higher ? "10.0.0.9" : "10.0.0.1"};
+  auto& send = net.put();
+  const MemoryStream& theirs = net.connect(Connector::Event::offered, Type::control);
+  CHECK(theirs.closed == !peer_is_higher);
+  CHECK(decode_hello(std::span{theirs.output}.first(56))->type ==
+        (peer_is_higher ? Type::control : Type::none));
+  peer_is_higher ? net.refuse_dial() : void(net.accept_dial());
+  net.run(1s);
+  CHECK(net.host.outcomes.at(&send).status == Errc::ok);
+  CHECK(net.host.losses.empty());
+}
+
+TEST_CASE("a spare connection is refused, and the others are probed and stay") {
+  ScriptedPeer net;
+  CHECK(net.offer(Type::bulk_out) == Type::bulk_in);
+  CHECK(net.offer(Type::bulk_out) == Type::none);
+  CHECK(net.streams[0].output == encoded(FrameHeader{noop_frame, 0, 0, keepalive_cookie}));
+  CHECK_FALSE(net.streams[0].closed);
+}
+
+TEST_CASE("a link stops asking for connections after three refusals") {
+  ScriptedPeer net;
+  net.put();
+  net.accept_dial();
+  for (int i = 0; i < 3; ++i) {
+    net.refuse_dial();
+    net.run(10s);
+  }
+  CHECK(net.offers.size() == 4);
+  CHECK(net.host.losses.empty());
+}
+
+TEST_CASE("refusals fail a message only after sock_timeout") {
+  ScriptedPeer net{"10.0.0.9", {{"sock_timeout", "10"}}};
+  auto& send = net.put();
+  for (int second = 0; second < 10; ++second) {
+    net.refuse_dial();
+    net.run(1s);
+  }
+  CHECK(net.host.outcomes.empty());
+  net.refuse_dial();
+  CHECK(net.host.outcomes.at(&send).status == Errc::connection_refused);
+}
+
+TEST_CASE("a refusal in another version is taken up at once, until the link closes") {
+  ScriptedPeer net;
+  net.version = 2;
+  net.put();
+  net.refuse_dial();
+  CHECK(net.offers.at(1).version == 2);
+  net.accept_dial();
+  net.endpoint.disconnect(net.peer);
+  CHECK(net.cancelled == 1);
+  net.put();
+  CHECK(net.offers.back().version == 3);
+}
+
+TEST_CASE("a new incarnation or version closes the link, and the next attempt succeeds") {
+  ScriptedPeer net;
+  net.connect_all();
+  GENERATE(true, false) ? ++net.incarnation : --net.version;
+  CHECK(net.offer(Type::control) == Type::none);
+  CHECK(net.counters.connections.get() == 0);
+  CHECK_THAT(net.host.losses.at(0).message(), Contains("restarted"));
+  CHECK(net.offer(Type::control) == Type::control);
+}
+
+TEST_CASE("failed dials back off, and a long pause fails messages at once") {
+  ScriptedPeer net{"10.0.0.9", {{"min_reconnectms", "200"}, {"max_reconnectms", "60000"}}};
+  auto& first = net.put();
+  net.fail_dial();
+  CHECK(net.host.outcomes.at(&first).never_left);
+  CHECK(net.host.outcomes.at(&first).health == lnd::Health::remote_dropped);
+  net.put();
+  net.run(199ms);
+  CHECK(net.offers.size() == 1);
+  net.run(1ms);
+  CHECK(net.offers.size() == 2);
+  net.fail_dial();
+  auto& third = net.put();
+  net.run();
+  CHECK(net.host.outcomes.at(&third).status == Errc::connection_refused);
+  CHECK(net.offers.size() == 2);
+  net.run(2min);
+  CHECK(net.endpoint.prepare_wait(net.now).deadline == TimePoint::max());
+}
+
+TEST_CASE("a user process is never dialled") {
+  ScriptedPeer net;
+  net.peer.pid = user_pid_flag | 4000;
+  auto& send = net.put();
+  CHECK(net.host.outcomes.at(&send).status == Errc::unreachable);
+  CHECK(net.offers.empty());
+}
+
+TEST_CASE("zero-copy ACKs take the connection that nothing else does") {
+  ScriptedPeer net;
+  net.connect_all();
+  net.feed(0, net.frame(20000, {.request_cookie = 2}));
+  net.run();
+  CHECK(net.streams[1].output == encoded(FrameHeader{noop_frame, 0, 0, 2}));
+}
+
+TEST_CASE("bulk is read straight into its buffer") {
+  ScriptedPeer net;
+  net.connect_all();
+  net.feed(1, net.frame(1 << 20) + net.frame(50000));
+  net.run();
+  CHECK((net.host.arrivals.at(1).data == pattern(50000)));
+  CHECK(net.counters.received_bytes_copied.get() == 0);
+}
+
+TEST_CASE("what arrived on its siblings is delivered before a closed connection ends the link") {
+  ScriptedPeer net;
+  net.connect_all();
+  net.streams[1].input = net.frame(300000) + net.frame(300000) + net.frame(10);
+  net.streams[1].input.pop_back();
+  net.streams[0].ended = net.streams[0].news = true;
+  net.run();
+  CHECK(net.host.arrivals_before_loss == 3);
+  CHECK(net.host.arrivals.at(1).status == Errc::ok);
+  CHECK(net.host.arrivals.at(2).status == Errc::connection_lost);
+  CHECK(net.host.losses.size() == 1);
+  CHECK(net.streams[2].closed);
+}
+
+TEST_CASE("a held message keeps what was read behind it, while other connections go on") {
+  ScriptedPeer net;
+  net.connect_all();
+  net.host.verdict = lnd::Verdict::hold;
+  net.feed(0, net.frame(30) + net.frame(40) + net.frame(0));
+  net.run(1h);
+  net.host.verdict = lnd::Verdict::place;
+  net.feed(1, net.frame(500));
+  net.run();
+  net.host.verdict = lnd::Verdict::hold;
+  for (const std::size_t index : {0, 2, 3}) {
+    CHECK_FALSE(net.host.arrivals.at(index).status);
+    net.endpoint.resume(net.host.arrivals.at(index));
+    net.run();
+    CHECK(net.host.arrivals.at(index).status == Errc::ok);
+  }
+  CHECK(net.host.arrivals.at(2).data == pattern(40));
+}
+
+TEST_CASE("a busy connection does not hide the others, nor stay unwatched in sleep") {
+  ScriptedPeer net;
+  net.connect_all();
+  const auto busy_turns = [&](int count) {
+    for (int i = 0; i < count; ++i) net.feed(0, net.frame(1)), net.endpoint.poll(net.now);
+  };
+  busy_turns(100);
+  REQUIRE(net.streams[0].muted);
+  net.feed(1, net.frame(2));
+  busy_turns(40);
+  CHECK(net.host.arrivals.size() == 141);
+  busy_turns(100);
+  REQUIRE(net.streams[0].muted);
+  net.run();
+  CHECK_FALSE(net.streams[0].muted);
+}
+
+TEST_CASE("a frame that stops half way ends the link after sock_timeout") {
+  ScriptedPeer net;
+  net.connect_all();
+  net.feed(0, Bytes{std::byte{0xc1}});
+  net.run(49s);
+  CHECK(net.host.losses.empty());
+  net.run(1s);
+  CHECK(net.host.losses.at(0).code == Errc::timed_out);
+}
+
+TEST_CASE("a stall is TCP retrying in vain, and not a closed window") {
+  ScriptedPeer net;
+  net.connect_all();
+  const bool retrying = GENERATE(true, false);
+  net.streams[0].room = 10;
+  net.streams[0].health = {.outstanding = true, .retrying = retrying, .silence = 2s};
+  auto& send = net.put();
+  net.run(1499ms);
+  CHECK(net.host.stalls == 0);
+  net.run(2001ms);
+  CHECK(net.host.stalls == (retrying ? 3 : 0));
+  CHECK(net.host.outcomes.empty());
+  net.run(48s);
+  CHECK(net.host.outcomes.at(&send).health == lnd::Health::network_timeout);
+  CHECK(net.streams[0].reset);
+}
+
+TEST_CASE("a probe goes only to a quiet peer that is connected") {
+  ScriptedPeer net;
+  net.endpoint.probe(net.peer);
+  net.connect_all();
+  net.endpoint.probe(net.peer);
+  net.run(1s);
+  CHECK(net.counters.keepalives_sent.get() == 0);
+  net.endpoint.probe(net.peer);
+  net.run();
+  CHECK(net.streams[1].output.size() == frame_header_bytes);
+  CHECK(net.offers.empty());
+}
+
+TEST_CASE("keepalive frames are sent if asked for") {
+  ScriptedPeer net{"10.0.0.9", {{"keepalive", "30"}}};
+  net.connect_all();
+  net.run(95s);
+  CHECK(net.streams[1].output.size() == 3 * frame_header_bytes);
+}
+
+TEST_CASE("an abort cancels what has not left, and cuts the rest off only at its deadline") {
+  ScriptedPeer net;
+  auto& waiting = net.put();
+  net.endpoint.abort(waiting, false);
+  CHECK(net.host.outcomes.at(&waiting).status == Errc::cancelled);
+  net.accept_dial().room = 10;
+  auto &begun = net.put(), &queued = net.put();
+  net.endpoint.abort(queued, true);
+  net.endpoint.abort(begun, false);
+  net.run();
+  CHECK(net.host.outcomes.at(&queued).never_left);
+  CHECK_FALSE(net.host.outcomes.contains(&begun));
+  net.endpoint.abort(begun, true);
+  net.run();
+  CHECK(net.host.outcomes.at(&begun).status == Errc::timed_out);
+}
+
+TEST_CASE("closing ends every message") {
+  ScriptedPeer net;
+  net.connect_all();
+  net.streams[0].room = 0;
+  net.host.verdict = lnd::Verdict::hold;
+  net.feed(1, net.frame(5));
+  auto& send = net.put();
+  net.run();
+  net.endpoint.close();
+  CHECK(net.host.outcomes.at(&send).health == lnd::Health::local_aborted);
+  CHECK(net.host.arrivals.at(0).status == Errc::network_down);
+  CHECK(net.counters.connections.get() == 0);
+}
+
+TEST_CASE("an idle peer with three connections takes under 2 KiB of the driver's own") {
+  CHECK(sizeof(Link) + 3 * sizeof(Connection) < 2048);
+}
+
+}  // namespace
+}  // namespace ulnet::tcp::test

@@ -1,0 +1,198 @@
+// Runs as root of a network namespace of its own, so it may use low ports, add devices and cut
+// them. It drives the driver directly, to see what that tells the core.
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <sched.h>
+#include <sys/syscall.h>
+
+#include <atomic>
+#include <fstream>
+#include <thread>
+
+#include "lnet/lnd/driver.hpp"
+#include "tests/lnd_tcp/sockets.hpp"
+
+namespace ulnet::tcp::test {
+namespace {
+
+void shell(const std::string& command) { REQUIRE(std::system(command.c_str()) == 0); }
+
+// One interface and one endpoint, with no core above them.
+struct Bare final : lnd::InterfaceHost, RecordingHost {
+  Bare(lnd::Driver& driver, const Nid& at, const TunableValues& values = {}) : own(at) {
+    auto opened = driver.open({at, "", *lnd::Tunables::resolve(driver.tunables(), values), *this});
+    if (!opened) FAIL(opened.error().message());
+    interface = std::move(*opened);
+    endpoint = *interface->open_endpoint(0, *this);
+  }
+  ~Bare() override {
+    endpoint->close();
+    endpoint.reset();
+    interface.reset();
+  }
+  unsigned worker_count() const override { return 1; }
+  unsigned worker_of(const ProcessId& /*peer*/) const override { return 0; }
+  void wake(unsigned /*worker*/) override {}
+  void link_changed(bool up) override { link_up = up; }
+  void log(LogLevel /*level*/, std::string_view /*text*/) override {}
+
+  lnd::Send& put(const Nid& to, std::size_t size = 8) {
+    endpoint->send(sends.emplace_back(put_header(own, to, size)).send);
+    return sends.back().send;
+  }
+  std::uint64_t connections() const {
+    InterfaceStatistics statistics;
+    interface->report(statistics);
+    return statistics.counters.at("connections");
+  }
+
+  Nid own;
+  std::atomic<bool> link_up = false;
+  std::deque<Outgoing> sends;
+  std::unique_ptr<lnd::Interface> interface;
+  std::unique_ptr<lnd::Endpoint> endpoint;
+};
+
+template <class Condition>
+void turn_until(std::initializer_list<Bare*> all, Condition condition) {
+  run_until({}, [&] {
+    for (Bare* each : all) {
+      each->endpoint->poll(std::chrono::steady_clock::now());
+      each->endpoint->flush(std::chrono::steady_clock::now());
+    }
+    return condition();
+  });
+}
+
+// Two hosts, joined by two cables that are both on one subnet. The test's thread is on the near
+// one. Names tell the ends apart: near1 is 10.9.0.1 and faces far1, 10.9.0.11.
+struct TwoHosts {
+  TwoHosts() {
+    for (UniqueFd* host : {&far, &near}) {
+      REQUIRE(unshare(CLONE_NEWNET) == 0);
+      host->reset(open("/proc/thread-self/ns/net", O_RDONLY));
+      std::ofstream{"/proc/sys/net/ipv4/conf/all/arp_ignore"} << 1;
+      for (const char* scope : {"all", "default"}) {
+        std::ofstream{fmt::format("/proc/sys/net/ipv4/conf/{}/rp_filter", scope)} << 0;
+      }
+      shell("ip link set lo up");
+    }
+    for (const int n : {1, 2}) {
+      shell(
+          fmt::format("ip link add near{0} type veth peer name far{0} netns /proc/self/fd/{1} && "
+                      "ip addr add 10.9.0.{0}/24 dev near{0} && ip link set near{0} up",
+                      n, far.get()));
+      on_far([&] {
+        shell(fmt::format("ip addr add 10.9.0.1{0}/24 dev far{0} && ip link set far{0} up", n));
+      });
+    }
+  }
+  template <class Action>
+  void on_far(Action action) {
+    REQUIRE(setns(far.get(), CLONE_NEWNET) == 0);
+    action();
+    REQUIRE(setns(near.get(), CLONE_NEWNET) == 0);
+  }
+
+  UniqueFd near, far;
+};
+
+struct Rail {
+  explicit Rail(int n, const TunableValues& values = {})
+      : near{*tcp_driver(), nid(fmt::format("10.9.0.{}", n)), values} {
+    hosts.on_far([&] { far.emplace(*tcp_driver(), nid(fmt::format("10.9.0.1{}", n)), values); });
+    run_until({}, [&] { return near.link_up && far->link_up; });
+  }
+  template <class Condition>
+  void until(Condition condition) {
+    turn_until({&near, &*far}, condition);
+  }
+  void connect() {
+    near.put(far->own);
+    until([&] { return !far->arrivals.empty() && near.connections() >= 3; });
+  }
+
+  TwoHosts hosts;
+  Bare near;
+  std::optional<Bare> far;
+};
+
+TEST_CASE("traffic keeps to its interface's device, though routes prefer another") {
+  Rail rail{2};
+  rail.hosts.on_far([] { shell("ip addr flush dev far1"); });
+  rail.connect();
+  CHECK(rail.far->arrivals.at(0).header.source == ProcessId{rail.near.own});
+  rail.hosts.on_far([] { shell("ip link set far2 down"); });
+  run_until({}, [&] { return !rail.near.link_up; });
+  rail.hosts.on_far([] { shell("ip link set far2 up"); });
+  run_until({}, [&] { return rail.near.link_up.load(); });
+}
+
+TEST_CASE("a path that drops packets is reported, and works again once it heals") {
+  Rail rail{1, {{"engine", GENERATE(from_range(usable_engines()))}}};
+  const bool connected = GENERATE(true, false);
+  if (connected) rail.connect();
+  shell("ip neigh replace 10.9.0.11 lladdr 02:00:00:00:00:99 dev near1");
+  rail.near.put(rail.far->own);
+  rail.until([&] { return rail.near.stalls == 2; });
+  rail.near.endpoint->disconnect({rail.far->own});
+  CHECK(rail.near.losses.at(0).code == Errc::timed_out);
+
+  // The far end has heard nothing of it, and still has the old connections.
+  shell("ip neigh del 10.9.0.11 dev near1");
+  rail.near.put(rail.far->own, 77);
+  rail.until([&] {
+    return !rail.far->arrivals.empty() && rail.far->arrivals.back().header.payload_bytes == 77;
+  });
+}
+
+TEST_CASE("a peer that does not read has not stalled") {
+  Rail rail{1};
+  rail.connect();
+  for (int i = 0; i < 40; ++i) rail.near.put(rail.far->own, max_message_bytes);
+  const auto end = std::chrono::steady_clock::now() + 6s;
+  turn_until({&rail.near}, [&] { return std::chrono::steady_clock::now() > end; });
+  CHECK(rail.near.outcomes.size() < 41);
+  CHECK(rail.near.stalls == 0);
+}
+
+TEST_CASE("nodes talk over IPv6") {
+  const TwoHosts hosts;
+  shell("ip addr add fd00:9::1/64 dev lo nodad && ip addr add fd00:9::2/64 dev lo nodad");
+  const TunableValues values{{"engine", GENERATE(from_range(usable_engines()))},
+                             {"accept_port", "988"}};
+  TestNode server{nid("fd00:9::1@tcp"), values}, client{nid("fd00:9::2@tcp"), values};
+  server.serve();
+  CHECK(round_trip(client, {server.own}, {&client, &server}, 100000) == Errc::ok);
+  CHECK(server.events_of(EventType::put).at(0).source == ProcessId{client.own});
+}
+
+// For this thread and those that it starts.
+bool drop_capabilities() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct none[2] = {};
+  return syscall(SYS_capset, &header, none) == 0;
+}
+
+TEST_CASE("on the standard port, a process without privilege is told what it lacks") {
+  const TwoHosts hosts;
+  const bool secure = GENERATE(true, false);
+  TestNode server{loopback_nid(1), {{"accept_port", "988"}, {"accept", secure ? "auto" : "all"}}};
+  server.serve();
+  TestNode client;
+  Result<void> listening, dialling = Errc::not_permitted;
+  std::thread{[&] {
+    if (!drop_capabilities()) return;
+    listening = client.add(loopback_nid(2), {{"accept_port", "988"}});
+    dialling = client.add(loopback_nid(2), {{"accept_port", "988"}, {"accept", "none"}});
+  }}.join();
+  REQUIRE(dialling);
+  CHECK_THAT(listening.error().message(), Contains("CAP_NET_BIND_SERVICE"));
+  CHECK(round_trip(client, {server.own}, {&client, &server}) ==
+        (secure ? Errc::connection_lost : Errc::ok));
+  CHECK(client.logged("CAP_NET_BIND_SERVICE"));
+  CHECK(server.logged("accept=secure") == secure);
+}
+
+}  // namespace
+}  // namespace ulnet::tcp::test

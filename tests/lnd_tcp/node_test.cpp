@@ -1,0 +1,158 @@
+// Honest nodes on loopback.
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <list>
+#include <thread>
+
+#include "tests/lnd_tcp/sockets.hpp"
+
+namespace ulnet::tcp::test {
+namespace {
+
+void await_connections(std::uint64_t count, TestNode& a, TestNode& b) {
+  run_until({&a, &b},
+            [&] { return a.counter("connections") == count && b.counter("connections") == count; });
+}
+
+TEST_CASE("every version and connection layout carries data") {
+  auto values = GENERATE(TunableValues{{"protocol", "2"}, {"enable_csum", "1"}},
+                         TunableValues{{"protocol", "4"}}, TunableValues{{"typed_conns", "0"}},
+                         TunableValues{{"conns_per_peer", "3"}, {"accept_port_bulk", "15989"}},
+                         TunableValues{{"tx_buffer_size", "8192"},
+                                       {"rx_buffer_size", "131072"},
+                                       {"tos", "16"},
+                                       {"nagle", "1"},
+                                       {"congestion", "reno"}});
+  values["engine"] = GENERATE(from_range(usable_engines()));
+  TestNode server{loopback_nid(1), values}, client{loopback_nid(2), values};
+  server.serve();
+  std::ranges::copy(pattern(max_message_bytes), client.memory.begin());
+  CHECK(round_trip(client, {server.own}, {&client, &server}) == Errc::ok);
+  const unsigned bulk = values.contains("conns_per_peer") ? 3
+                        : values.contains("typed_conns")  ? 0
+                                                          : 1;
+  await_connections(1 + 2 * bulk, client, server);
+  CHECK(round_trip(client, {server.own}, {&client, &server}, max_message_bytes) == Errc::ok);
+  CHECK((server.memory == client.memory));
+  CHECK(client.interface().properties.at("engine") == values["engine"]);
+}
+
+TEST_CASE("nodes that dial each other at once end up with one set of connections") {
+  const TunableValues values{{"engine", GENERATE(from_range(usable_engines()))}};
+  TestNode a{loopback_nid(1), values}, b{loopback_nid(2), values};
+  a.serve();
+  b.serve();
+  a.put({b.own});
+  CHECK(round_trip(b, {a.own}, {&a, &b}) == Errc::ok);
+  run_until({&a, &b}, [&] { return !a.events_of(EventType::ack).empty(); });
+  CHECK(a.events_of(EventType::ack).at(0).status == Errc::ok);
+  await_connections(3, a, b);
+  CHECK(a.counter("links_lost") == 0);
+}
+
+TEST_CASE("two nets share an address, and two nodes cannot") {
+  TestNode server{loopback_nid(1), {}}, client{loopback_nid(2, 1), {}};
+  REQUIRE(server.add(loopback_nid(1, 1), {}));
+  server.serve();
+  CHECK(round_trip(client, {loopback_nid(1, 1)}, {&client, &server}) == Errc::ok);
+  const auto second = TestNode{}.add(server.own, {});
+  CHECK(second.code() == Errc::address_in_use);
+  CHECK_THAT(second.error().message(), Contains("accept_port"));
+}
+
+TEST_CASE("many processes that do not listen can share an address") {
+  TestNode server{loopback_nid(1), {{"engine", GENERATE(from_range(usable_engines()))}}, true};
+  server.serve();
+  constexpr std::size_t count = 24;
+  std::list<TestNode> clients;
+  for (std::size_t i = 0; i < count; ++i) {
+    clients.emplace_back(loopback_nid(2), TunableValues{{"accept", "none"}}, true);
+  }
+  for (int round = 0; round < 10; ++round) {
+    for (auto& client : clients) client.put({server.own}, 20000);
+  }
+  for (auto& client : clients) {
+    run_until({}, [&] { return client.events_of(EventType::ack).size() == 10; });
+    for (const Event& event : client.events_of(EventType::ack)) CHECK(event.status == Errc::ok);
+  }
+  CHECK(server.counter("connections") == count);
+  CHECK((server.events_of(EventType::put).at(0).source.pid & user_pid_flag) != 0);
+}
+
+TEST_CASE("settings that cannot work are refused with their cause") {
+  const auto why = [](const Nid& at, const TunableValues& values) {
+    return TestNode{}.add(at, values).error().message();
+  };
+  CHECK_THAT(why(loopback_nid(1), {{"congestion", "nonesuch"}}), Contains("'nonesuch'"));
+  CHECK_THAT(why(loopback_nid(1), {{"accept_port_bulk", "988"}}), Contains("below 1024"));
+  CHECK_THAT(why(nid("203.0.113.77"), {}), Contains("203.0.113.77@tcp"));
+}
+
+// The filter stays with this thread and those that it starts.
+bool forbid_io_uring() {
+  sock_filter steps[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, __NR_io_uring_setup, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  const sock_fprog program{std::size(steps), steps};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+TEST_CASE("where io_uring is forbidden a node runs on epoll, and says so") {
+  std::optional<TestNode> server;
+  Result<void> forced, automatic;
+  std::thread{[&] {
+    if (!forbid_io_uring()) return;
+    server.emplace(true);
+    forced = server->add(loopback_nid(1), {{"engine", "uring"}});
+    automatic = server->add(loopback_nid(1), {});
+  }}.join();
+  REQUIRE(server);
+  CHECK_THAT(forced.error().message(), Contains("seccomp") && Contains("engine=epoll"));
+  REQUIRE(automatic);
+  CHECK(server->interface().properties.at("engine") == "epoll");
+  CHECK_THAT(server->interface().properties.at("engine_note"), Contains("io_uring is forbidden"));
+  CHECK(server->logged("runs on epoll"));
+  server->serve();
+  TestNode client{loopback_nid(2), {}};
+  CHECK(round_trip(client, {server->own}, {&client}) == Errc::ok);
+}
+
+TEST_CASE("connected nodes that are idle do not wake up") {
+  const TunableValues values{{"engine", GENERATE(from_range(usable_engines()))}};
+  TestNode server{loopback_nid(1), values, true}, client{loopback_nid(2), values, true};
+  server.serve();
+  REQUIRE(round_trip(client, {server.own}, {}) == Errc::ok);
+  const auto calls = [&] { return server.counter("poll_calls") + client.counter("poll_calls"); };
+  // The timers that the traffic set run out first.
+  bool still = false;
+  for (int tries = 0; tries < 10 && !still; ++tries) {
+    const auto calls_before = calls();
+    const std::clock_t before = std::clock();
+    std::this_thread::sleep_for(2s);
+    const double seconds_of_cpu = static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC;
+    still = calls() == calls_before && seconds_of_cpu < 2 * 2 * 0.001;
+  }
+  CHECK(still);
+}
+
+TEST_CASE("many small messages share a system call") {
+  const TunableValues values{{"engine", GENERATE(from_range(usable_engines()))}};
+  TestNode server{loopback_nid(1), values}, client{loopback_nid(2), values};
+  server.serve();
+  REQUIRE(round_trip(client, {server.own}, {&client, &server}) == Errc::ok);
+  await_connections(3, client, server);
+  const auto before = client.counter("send_calls");
+  for (int i = 0; i < 200; ++i) client.put({server.own});
+  run_until({&client, &server}, [&] { return client.events_of(EventType::ack).size() == 201; });
+  CHECK(client.counter("send_calls") - before <= 3);
+}
+
+}  // namespace
+}  // namespace ulnet::tcp::test

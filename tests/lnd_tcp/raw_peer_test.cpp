@@ -1,0 +1,168 @@
+// A node meets peers that misbehave.
+#include <future>
+
+#include "lnet/control/control.hpp"
+#include "tests/lnd_tcp/sockets.hpp"
+
+namespace ulnet::tcp::test {
+namespace {
+
+// A node that serves, and an honest client of it, on threads of their own.
+struct Served {
+  explicit Served(const std::string& engine, TunableValues values = {})
+      : server{loopback_nid(1), (values.emplace("engine", engine), values), true} {
+    server.serve();
+  }
+  void check_still_serving() { CHECK(round_trip(client, {server.own}, {&client}) == Errc::ok); }
+  RawSocket call(const Bytes& bytes) {
+    RawSocket raw = RawSocket::connect(stranger, server.own);
+    raw.write(bytes);
+    return raw;
+  }
+  void await_log(std::string_view text) {
+    run_until({}, [&] { return server.logged(text); });
+  }
+
+  TestNode server;
+  TestNode client{loopback_nid(2), {}};
+  Nid stranger = loopback_nid(3);
+};
+
+TEST_CASE("a malformed header costs only its sender the connection") {
+  Served net{GENERATE(from_range(usable_engines()))};
+  net.check_still_serving();
+  wire::Header header = put_header(net.stranger, net.server.own, 0);
+  header.type = wire::MessageType{7};
+  RawSocket raw = net.call(opening(net.stranger, net.server.own));
+  REQUIRE(decode_hello(raw.read(56))->type == ConnectionType::control);
+  raw.write(frame_of(header, {}));
+  CHECK(raw.read_to_end().empty());
+  net.await_log(to_string(net.stranger) + ": it sent an LNet header with an unknown type");
+  CHECK(net.server.counter("protocol_errors") == 1);
+  net.check_still_serving();
+}
+
+TEST_CASE(
+    "a frame in the same segment as the handshake is delivered, and its cookie acknowledged") {
+  Served net{GENERATE(from_range(usable_engines()))};
+  RawSocket raw = net.call(
+      opening(net.stranger, net.server.own) +
+      frame_of(put_header(net.stranger, net.server.own, 500), pattern(500), {.request_cookie = 2}));
+  raw.read(56);
+  CHECK(raw.read(24) == encoded(FrameHeader{noop_frame, 0, 0, 2}));
+  run_until({}, [&] { return !net.server.events_of(EventType::put).empty(); });
+  CHECK(Bytes(net.server.memory.begin(), net.server.memory.begin() + 500) == pattern(500));
+}
+
+TEST_CASE("a caller that is turned away is logged with the cause") {
+  Served net{"auto", {{"accept_timeout", "1"}}};
+  SECTION("a wrong version") {
+    const Bytes answer = net.call(opening(net.stranger, net.server.own, 9)).read_to_end();
+    CHECK(decode_hello(answer)->type == ConnectionType::none);
+    net.await_log("version 9");
+  }
+  SECTION("a NID that is not its address") {
+    CHECK(net.call(opening(net.client.own, net.server.own)).read_to_end().empty());
+    net.await_log("not its address");
+  }
+  SECTION("another protocol") {
+    CHECK(net.call(pattern(100)).read_to_end().empty());
+    net.await_log("does not speak LNet");
+  }
+  SECTION("silence") {
+    CHECK(net.call({}).read_to_end().empty());
+    net.await_log("accept_timeout");
+  }
+  CHECK(net.server.counter("handshakes_failed") >= 1);
+  net.check_still_serving();
+}
+
+TEST_CASE("silent callers cannot keep an honest one out") {
+  Served net{"auto", {{"max_handshakes", "4"}, {"accept_timeout", "3600"}}};
+  std::vector<RawSocket> silent;
+  silent.reserve(20);
+  for (int i = 0; i < 20; ++i) silent.push_back(net.call({}));
+  for (int i = 0; i < 16; ++i) CHECK(silent[i].read_to_end().empty());
+  net.check_still_serving();
+}
+
+TEST_CASE("a peer that dies ends each pending operation once") {
+  TestNode node{loopback_nid(1),
+                {{"engine", GENERATE(from_range(usable_engines()))}, {"typed_conns", "0"}},
+                true};
+  auto& control = control::Control::of(*node.node);
+  auto settings = control.settings();
+  settings.discovery = 0;
+  REQUIRE(control.set_settings(settings));
+
+  const Nid doomed = loopback_nid(3);
+  RawSocket listener = RawSocket::listen(doomed);
+  // Some leave and wait for their ACKs, one is half sent, and the others are queued.
+  constexpr std::size_t count = 40;
+  for (std::size_t i = 0; i < count; ++i) node.put({doomed}, i < 5 ? 8 : max_message_bytes, i);
+  RawSocket raw = listener.accept();
+  raw.read(16 + 56);
+  raw.write(encoded(Hello{3, {doomed}, {node.own, 0}, 1, 0, ConnectionType::control}));
+  raw.read(100000);
+  listener.close();
+  raw.close();
+
+  run_until({}, [&] { return node.events_of(EventType::ack).size() >= count; });
+  TestNode other{loopback_nid(2), {}};
+  node.serve();
+  CHECK(round_trip(other, {node.own}, {&other}) == Errc::ok);
+  std::vector<int> results(count);
+  for (const Event& event : node.events_of(EventType::ack)) {
+    CHECK((event.status == Errc::connection_lost || event.status == Errc::connection_refused));
+    ++results.at(event.user_data);
+  }
+  CHECK(results == std::vector<int>(count, 1));
+}
+
+TEST_CASE("a dial that fails says why") {
+  TestNode node{loopback_nid(1), {{"sock_timeout", "1"}}, true};
+  const Nid target = loopback_nid(3);
+  // Pings a listener that gives each caller this answer, or none.
+  const auto ping = [&](const std::optional<Bytes>& answer) {
+    RawSocket listener = RawSocket::listen(target);
+    auto reply = std::async([&] { return node.node->ping({target}, {.timeout = patience}); });
+    while (reply.wait_for(1ms) != std::future_status::ready) {
+      if (!answer || !listener.readable()) continue;
+      RawSocket raw = listener.accept();
+      raw.read(16 + 56);
+      raw.write(*answer);
+    }
+    return reply.get().error();
+  };
+  Error error;
+  SECTION("refused") {
+    error = node.node->ping({target}, {.timeout = patience}).error();
+    CHECK(error.code == Errc::connection_refused);
+    CHECK_THAT(error.message(), Contains("nothing listens on port 15988"));
+  }
+  SECTION("timeout") {
+    error = ping(std::nullopt);
+    CHECK(error.code == Errc::timed_out);
+    CHECK_THAT(error.message(), Contains("sent no HELLO"));
+  }
+  SECTION("hung up") {
+    error = ping(Bytes{});
+    CHECK(error.code == Errc::connection_lost);
+    CHECK_THAT(error.message(), Contains("hung up in the handshake") && Contains("source port"));
+  }
+  SECTION("wrong NID") {
+    error =
+        ping(encoded(Hello{3, {loopback_nid(4)}, {node.own, 0}, 1, 0, ConnectionType::control}));
+    CHECK(error.code == Errc::protocol_error);
+    CHECK_THAT(error.message(), Contains("wrong NID") && Contains(to_string(loopback_nid(4))));
+  }
+  SECTION("wrong version") {
+    error = ping(encoded(Hello{7, {target}, {node.own, 0}, 1}));
+    CHECK(error.code == Errc::protocol_error);
+    CHECK_THAT(error.message(), Contains("version 7"));
+  }
+  CHECK_THAT(error.message(), Contains(to_string(target)));
+}
+
+}  // namespace
+}  // namespace ulnet::tcp::test
