@@ -1,0 +1,9 @@
+# Only the comparison needs the other libraries, and ./run says so if this was left out.
+pkg_check_modules(rivals QUIET IMPORTED_TARGET ucx libfabric)
+if(rivals_FOUND)
+  find_package(CLI11 REQUIRED)
+  add_executable(tcp-peer-bench EXCLUDE_FROM_ALL main.cpp socket_channel.cpp ucx_channel.cpp
+                                                 fabric_channel.cpp)
+  target_include_directories(tcp-peer-bench PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(tcp-peer-bench PRIVATE PkgConfig::rivals CLI11::CLI11 fmt::fmt)
+endif()
