@@ -131,7 +131,8 @@ void FrameReader::begin_checksum(std::span<const std::byte> headers) {
 }
 
 void FrameReader::begin_payload() {
-  wanted_ = receive_ != nullptr ? receive_->payload : lnd::Payload{};
+  // For a GET the host names the data of the answer, which a REPLY will carry.
+  wanted_ = receive_ != nullptr && payload_left_ != 0 ? receive_->payload : lnd::Payload{};
   assert(wanted_.size() <= payload_left_);
   state_ = State::payload;
 }
