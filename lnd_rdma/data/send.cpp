@@ -60,11 +60,13 @@ bool Connection::can_post(unsigned work_requests) {
 }
 
 bool Connection::grow_slots() {
-  if (starved) return false;
-  const auto grown = worker_.device->slots.grow();
-  if (grown) return true;
-  ++tally_.registration_failures;
-  worker_.shared.host.log(LogLevel::warning, grown.error().message());
+  if (worker_.now >= worker_.grow_slots_after) {
+    const auto grown = worker_.device->slots.grow();
+    if (grown) return true;
+    ++tally_.registration_failures;
+    worker_.shared.host.log(LogLevel::warning, grown.error().message());
+    worker_.grow_slots_after = worker_.now + std::chrono::seconds{1};
+  }
   starve();
   return false;
 }
