@@ -69,8 +69,10 @@ inline Fault Connection::take_immediate(const Frame& frame) {
 }
 
 inline void Connection::place(lnd::Receive& receive, Bytes payload) {
-  assert(receive.payload.size() <= payload.size());
   credits_.release();
+  // For a GET, the core's payload is the data of the reply.
+  if (payload.empty()) return worker_.host.received(receive, Errc::ok);
+  assert(receive.payload.size() <= payload.size());
   if (receive.payload.on_device() && !receive.payload.empty()) [[unlikely]] {
     ++tally_.device_memory_refusals;
     return worker_.host.received(receive, Errc::not_supported);
