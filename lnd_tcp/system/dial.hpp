@@ -72,7 +72,8 @@ class Dial : public std::enable_shared_from_this<Dial> {
     enable_option(fd->get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT);
     const Address source = address_of(site_.local.nid, port, site_.device);
     if (::bind(fd->get(), source.data(), source.size()) != 0) {
-      return fail_errno(errno, "cannot bind to {}", describe(source));
+      const int error = errno;  // Asio's formatting clears it.
+      return fail_errno(error, "cannot bind to {}", describe(source));
     }
     if (::connect(fd->get(), target_.data(), target_.size()) == 0 || errno == EINPROGRESS) {
       return fd;

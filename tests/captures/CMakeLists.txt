@@ -1,5 +1,5 @@
-ulnet_test_program(captures-test SOURCES tcp_test.cpp rdma_test.cpp
+ulnet_test_program(captures_test SOURCES tcp_test.cpp rdma_test.cpp
                    LIBRARIES ulnet_tcp ulnet_rdma_wire ulnet_selftest)
-add_test(NAME captures-test
-         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-captures $<TARGET_FILE:captures-test>)
-set_tests_properties(captures-test PROPERTIES LABELS captures SKIP_RETURN_CODE 77 TIMEOUT 600)
+add_test(NAME captures_test
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-captures $<TARGET_FILE:captures_test>)
+set_tests_properties(captures_test PROPERTIES LABELS captures SKIP_RETURN_CODE 77 TIMEOUT 600)

@@ -1,7 +1,7 @@
 // A node meets peers that misbehave.
 #include <future>
 
-#include "lnet/control/control.hpp"
+#include "lnet/wire/ping_buffer.hpp"
 #include "tests/lnd_tcp/sockets.hpp"
 
 namespace ulnet::tcp::test {
@@ -86,15 +86,24 @@ TEST_CASE("silent callers cannot keep an honest one out") {
   net.check_still_serving();
 }
 
+// A node asks this before it sends anything else.
+void answer_ping(RawSocket& raw) {
+  const Bytes frame = raw.read(headers_bytes(3));
+  wire::Header ping;
+  REQUIRE(wire::decode_header4(std::span{frame}.last<wire::header4_bytes>(), ping) == Errc::ok);
+  const Bytes buffer = wire::encode_ping_buffer({.entries = {{ping.destination.nid}}});
+  raw.write(frame_of({.destination = ping.source,
+                      .source = ping.destination,
+                      .type = wire::MessageType::reply,
+                      .payload_bytes = static_cast<std::uint32_t>(buffer.size()),
+                      .handle = ping.handle},
+                     buffer));
+}
+
 TEST_CASE("a peer that dies ends each pending operation once") {
   TestNode node{loopback_nid(1),
                 {{"engine", GENERATE(from_range(usable_engines()))}, {"typed_conns", "0"}},
                 true};
-  auto& control = control::Control::of(*node.node);
-  auto settings = control.settings();
-  settings.discovery = 0;
-  REQUIRE(control.set_settings(settings));
-
   const Nid doomed = loopback_nid(3);
   RawSocket listener = RawSocket::listen(doomed);
   // Some leave and wait for their ACKs, one is half sent, and the others are queued.
@@ -103,6 +112,7 @@ TEST_CASE("a peer that dies ends each pending operation once") {
   RawSocket raw = listener.accept();
   raw.read(16 + 56);
   raw.write(encoded(Hello{3, {doomed}, {node.own, 0}, 1, 0, ConnectionType::control}));
+  answer_ping(raw);
   raw.read(100000);
   listener.close();
   raw.close();
