@@ -2,12 +2,12 @@
 # What scripts/test, scripts/demo and .ci/run share: Debian's packages, and the build.
 
 build_packages=(g++ ccache cmake ninja-build pkg-config catch2 libboost1.81-dev libboost-json1.81-dev
-  libcli11-dev libfmt-dev libspdlog-dev libyaml-cpp-dev liburing-dev libibverbs-dev librdmacm-dev
+  libcli11-dev libfmt-dev libspdlog-dev libyaml-dev liburing-dev libibverbs-dev librdmacm-dev
   ibverbs-providers iproute2)
 lab_packages=(qemu-system-x86 cpio kmod)
 # Installing one busybox would remove the other.
 command -v busybox >/dev/null || lab_packages+=(busybox-static)
-test_packages=(rdmacm-utils tshark nftables)
+test_packages=(rdmacm-utils perftest tshark nftables jq yq mandoc curl)
 
 readonly status_no_guest=125
 
@@ -38,6 +38,21 @@ install_packages() {
   "${as_root[@]}" apt-get -qq update &&
     "${as_root[@]}" DEBIAN_FRONTEND=noninteractive \
       apt-get -qq install --no-install-recommends --no-remove -o Dpkg::Use-Pty=0 "${missing[@]}"
+}
+
+# Puts promtool on PATH. Installing its package would also start a Prometheus server.
+provide_promtool() {
+  local directory=$PWD/build/promtool
+  command -v promtool >/dev/null && return
+  if [[ ! -x $directory/promtool ]]; then
+    heading "Unpacking promtool from the package prometheus into build/, without installing it"
+    mkdir -p "$directory"
+    (cd "$directory" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download prometheus) || return
+    dpkg-deb --fsys-tarfile "$directory"/*.deb |
+      tar -x -C "$directory" --strip-components 3 ./usr/bin/promtool
+    rm "$directory"/*.deb
+  fi
+  PATH=$PATH:$directory
 }
 
 # build PRESET [TARGET]...
