@@ -5,3 +5,17 @@ file(GLOB sources CONFIGURE_DEPENDS service.cpp wire/*.cpp rpc/*.cpp measure/*.c
      node/*.cpp)
 add_library(ulnet_selftest STATIC ${sources})
 target_link_libraries(ulnet_selftest PUBLIC ulnet_core Boost::json)
+
+# The console and its reports. No timed code is here, so a quick build counts for more.
+find_package(CLI11 REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS system/*.cpp console/*.cpp analysis/*.cpp report/*.cpp cli/*.cpp)
+add_library(ulnet_selftest_console STATIC ${sources})
+target_compile_definitions(ulnet_selftest_console PRIVATE ULNET_VERSION="${PROJECT_VERSION}")
+target_compile_options(ulnet_selftest_console PRIVATE $<$<CONFIG:Release>:-Og>)
+target_link_libraries(ulnet_selftest_console PUBLIC ulnet_selftest ulnet PRIVATE CLI11::CLI11)
+
+add_executable(lnet-selftest main.cpp)
+target_link_libraries(lnet-selftest PRIVATE ulnet_selftest_console)
+if(TARGET ulnet_o2ib)
+  add_dependencies(lnet-selftest ulnet_o2ib)
+endif()

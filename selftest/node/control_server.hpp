@@ -6,10 +6,10 @@
 #include <optional>
 
 #include "selftest/load/load.hpp"
-#include "selftest/node/retired.hpp"
 #include "selftest/node/target.hpp"
 #include "selftest/rpc/inbox.hpp"
 #include "selftest/rpc/outbox.hpp"
+#include "selftest/rpc/retired.hpp"
 
 namespace ulnet::selftest {
 

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "selftest/load/load.hpp"
-#include "selftest/node/retired.hpp"
 #include "selftest/rpc/inbox.hpp"
 #include "selftest/rpc/outbox.hpp"
+#include "selftest/rpc/retired.hpp"
 
 namespace ulnet::selftest {
 

@@ -21,6 +21,8 @@ class OwnedCall final : public Call {
   // Runs when the call becomes idle, unless it never started.
   void then(std::function<void()> action) { then_ = std::move(action); }
 
+  void stop() { abort(Errc::timed_out); }
+
   // For an idle call.
   Result<lst::Message> lst_reply() const;
   Result<std::string> control_reply() const;

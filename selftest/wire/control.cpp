@@ -4,9 +4,6 @@
 
 namespace ulnet::selftest {
 
-BOOST_DESCRIBE_STRUCT(Workload, (),
-                      (test, size, fragments, offset, concurrency, memory, check, rate, seconds,
-                       warmup_seconds, timeout_seconds, work_ns))
 BOOST_DESCRIBE_STRUCT(Usage, (),
                       (wall_ns, user_ns, system_ns, idle_poll_ns, cycles, instructions,
                        counted_user_only, machine_ns, machine_softirq_ns, counters))

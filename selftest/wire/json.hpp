@@ -12,7 +12,14 @@
 #include <string>
 
 #include "lnet/base/format.hpp"
-#include "selftest/wire/names.hpp"
+#include "selftest/wire/workload.hpp"
+
+namespace ulnet::selftest {
+// Both requests and saved results hold one.
+BOOST_DESCRIBE_STRUCT(Workload, (),
+                      (test, size, fragments, offset, concurrency, memory, check, rate, seconds,
+                       warmup_seconds, timeout_seconds, work_ns))
+}  // namespace ulnet::selftest
 
 namespace ulnet::selftest::json {
 
@@ -28,7 +35,8 @@ concept Map = requires {
 template <class T>
 void for_each_member(T& record, auto visit) {
   using Members =
-      boost::describe::describe_members<std::remove_const_t<T>, boost::describe::mod_public>;
+      boost::describe::describe_members<std::remove_const_t<T>, boost::describe::mod_public |
+                                                                    boost::describe::mod_inherited>;
   boost::mp11::mp_for_each<Members>(
       [&](auto member) { visit(member.name, record.*member.pointer); });
 }

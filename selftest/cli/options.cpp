@@ -1,0 +1,228 @@
+#include "selftest/cli/options.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include "lnet/base/format.hpp"
+
+namespace ulnet::selftest {
+namespace {
+
+template <class Enum>
+void add_choice(CLI::App& app, const std::string& flag, Enum& value, const std::string& help) {
+  const auto names = names_of(Enum{});
+  app.add_option_function<std::string>(
+         flag, [&value](const std::string& name) { value = from_name<Enum>(name).value(); }, help)
+      ->check(CLI::IsMember(std::vector<std::string>{names.begin(), names.end()}))
+      ->default_str(std::string{name_of(value)});
+}
+
+class FlagReader {
+ public:
+  FlagReader() {
+    app_.require_subcommand(1);
+    app_.set_version_flag("--version", "lnet-selftest " ULNET_VERSION);
+    app_.footer("Each command has --help. See lnet-selftest(1).");
+    add_run();
+    add_compare();
+    add_techniques();
+    add_serve();
+  }
+
+  std::variant<Options, int> parse(std::vector<std::string> arguments) {
+    try {
+      std::reverse(arguments.begin(), arguments.end());
+      app_.parse(arguments);
+      options_.command = app_.get_subcommands().at(0)->get_name();
+      settle();
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? exit_success : exit_usage;
+    }
+    return options_;
+  }
+
+ private:
+  void add_run() {
+    CLI::App& run = *app_.add_subcommand("run", "Measure one workload");
+    add_node_flags(run);
+    add_measure_flags(run, "How long to measure (2)");
+    add_workload_flags(run);
+    Workload& workload = options_.workload;
+    run.add_option("--size", workload.size, "Bytes of each operation, up to 1m (8)")
+        ->transform(byte_size_);
+    run.add_option("--fragments", workload.fragments,
+                   "Separate pieces of each buffer, up to 256 (1)");
+    run.add_option("--warmup", options_.warmup_seconds,
+                   "Seconds before the measurement (a tenth of it, up to 0.5)");
+    run.add_option("--to", options_.to, "The server's NID; without it, a server process is started")
+        ->type_name("NID");
+    run.add_flag("--force", options_.force,
+                 "Take a kernel node from the lst session that it is in");
+  }
+
+  void add_compare() {
+    CLI::App& compare = *app_.add_subcommand(
+        "compare", "Run variants in turns at equal load, and say how they differ");
+    add_node_flags(compare);
+    add_measure_flags(compare,
+                      "How long to measure in all (5 for each line of the table, up to 60)");
+    add_workload_flags(compare);
+    compare.add_option("--size", options_.sizes, "Sizes in bytes")
+        ->delimiter(',')
+        ->transform(byte_size_);
+    compare.add_option("--fragments", options_.fragment_counts, "Fragment counts")->delimiter(',');
+    auto* const variant = compare
+                              .add_option("--variant", options_.variants,
+                                          "Settings of one variant; the first is the baseline")
+                              ->type_name("[NAME:]KEY=VALUE,...");
+    compare
+        .add_option("--technique", options_.techniques,
+                    "Switch these off and on instead, or \"all\"")
+        ->delimiter(',')
+        ->excludes(variant)
+        ->excludes("--size")
+        ->excludes("--fragments")
+        ->excludes("--test");
+    add_rounds(compare);
+    compare.add_flag("--unpaced", options_.unpaced, "Let each variant go as fast as it can")
+        ->excludes("--rate");
+  }
+
+  void add_techniques() {
+    CLI::App& techniques = *app_.add_subcommand(
+        "techniques", "Say what each technique gains on this host's RDMA device");
+    add_node_flags(techniques);
+    add_measure_flags(techniques, "How long to measure in all (90)");
+    add_rounds(techniques);
+  }
+
+  void add_serve() {
+    CLI::App& serve =
+        *app_.add_subcommand("serve", "Run a node that takes part in selftests, until a signal");
+    add_node_flags(serve);
+    serve.add_option("--cpu", options_.node.cpu, "Pin the first worker")
+        ->check(CLI::Range(0, 1023));
+    serve.add_flag("--until-eof", options_.until_eof, "End when the standard input does");
+    serve.add_option_function<unsigned>(
+        "--session-timeout",
+        [this](unsigned seconds) {
+          options_.node.service.session_timeout = std::chrono::seconds{seconds};
+        },
+        "Seconds of silence from its console that end an lst session; 0 is never (100)");
+  }
+
+  void add_rounds(CLI::App& app) {
+    app.add_option("--rounds", options_.rounds, "Turns that each variant gets (10)")
+        ->check(CLI::Range(2, 1000));
+  }
+
+  void add_node_flags(CLI::App& app) {
+    app.add_option("--net", net_, "tcp or o2ib, with a number if the site's has one");
+    app.add_option("--if", options_.node.interface, "The local interface, address or NID");
+    app.add_option("--port", port_, "The TCP port of every node (988)")
+        ->check(CLI::Range(1, 65535));
+    app.add_option("--rdma-port", rdma_port_, "The RDMA port of every node (987)")
+        ->check(CLI::Range(1, 65535));
+    app.add_option("--send-path", send_path_, "How RDMA sends small payloads")
+        ->check(CLI::IsMember({"auto", "inline", "chain", "copy"}));
+    app.add_option("--engine", engine_, "How TCP moves data")
+        ->check(CLI::IsMember({"auto", "uring", "epoll"}));
+    app.add_option("--wait", wait_, "How an idle worker waits")
+        ->check(CLI::IsMember({"auto", "busy", "sleep"}));
+    app.add_option("--workers", options_.node.workers, "Event loops of each node (1)")
+        ->check(CLI::Range(1, 64));
+    app.add_option("--option", tunables_, "Set a tunable of the driver")->type_name("KEY=VALUE");
+    app.add_flag("--verbose", options_.node.verbose, "Print all that the nodes log");
+  }
+
+  void add_measure_flags(CLI::App& app, const std::string& seconds_help) {
+    app.add_option("--seconds", options_.seconds, seconds_help);
+    app.add_option("--timeout", options_.workload.timeout_seconds,
+                   "Seconds of silence after which a node has failed (5)");
+    app.add_option("--cpus", options_.cpus, "Pin the client and the server process")
+        ->delimiter(',')
+        ->type_name("CLIENT,SERVER")
+        ->check(CLI::Range(0, 1023).description(""));
+    app.add_flag("--json", options_.json, "Print the results as JSON");
+  }
+
+  void add_workload_flags(CLI::App& app) {
+    Workload& workload = options_.workload;
+    add_choice(app, "--test", workload.test, "What an operation is");
+    app.add_option("--concurrency", workload.concurrency,
+                   "Operations in flight to each server, up to 1024 (1)");
+    app.add_option("--rate", workload.rate, "Operations per second of each client");
+    add_choice(app, "--memory", workload.memory, "Where the buffers lie");
+    app.add_option("--offset", workload.offset, "Where the data starts in its first page (0)");
+    app.add_option("--work-ns", workload.work_ns,
+                   "CPU that the client burns before each operation (0)");
+    app.add_flag_callback(
+        "--check", [&workload] { workload.check = DataCheck::full; }, "Verify every byte");
+  }
+
+  // Turns the flags that are short for something else into that.
+  void settle() {
+    NodeSettings& node = options_.node;
+    const bool takes_turns = options_.command == "compare" || options_.command == "techniques";
+    options_.net_given = !net_.empty();
+    const auto net = Net::parse(options_.net_given ? net_ : implied_net());
+    if (!net) throw CLI::ValidationError{"--net", net.error().message()};
+    node.net = *net;
+    if (net->type != NetType::tcp && net->type != NetType::o2ib) {
+      throw CLI::ValidationError{"--net",
+                                 "there is no driver for " + to_string(*net) + ": use tcp or o2ib"};
+    }
+    // Polling between paced operations would hide what they cost.
+    node.wait = wait_from_name(wait_).value_or(takes_turns ? WaitMode::sleep : WaitMode::adaptive);
+
+    if (!node.is_rdma() && send_path_ != "auto")
+      throw CLI::ValidationError{"--send-path", "needs --net o2ib"};
+    if (node.is_rdma() && engine_ != "auto")
+      throw CLI::ValidationError{"--engine", "needs --net tcp"};
+    if (send_path_ != "auto") node.tunables["send_path"] = send_path_;
+    if (engine_ != "auto") node.tunables["engine"] = engine_;
+    if (const unsigned port = node.is_rdma() ? rdma_port_ : port_; port != 0) {
+      node.tunables[node.port_tunable()] = std::to_string(port);
+    }
+    for (const std::string& tunable : tunables_) {
+      const std::size_t equals = tunable.find('=');
+      if (equals == std::string::npos)
+        throw CLI::ValidationError{"--option", tunable + " is not KEY=VALUE"};
+      node.tunables[tunable.substr(0, equals)] = tunable.substr(equals + 1);
+    }
+
+    if (!options_.cpus.empty() && options_.cpus.size() != 2) {
+      throw CLI::ValidationError{"--cpus", "takes two numbers, CLIENT,SERVER"};
+    }
+    if (!options_.cpus.empty()) node.cpu = options_.cpus[0];
+    if (options_.seconds && !(*options_.seconds >= 0.001 && *options_.seconds <= max_seconds)) {
+      throw CLI::ValidationError{"--seconds", fmt::format("must be from 0.001 to {}", max_seconds)};
+    }
+  }
+
+  std::string implied_net() const {
+    std::vector<std::string> nids = options_.to;
+    nids.insert(nids.end(), options_.from.begin(), options_.from.end());
+    nids.push_back(options_.node.interface);
+    for (const std::string& list : nids) {
+      const std::size_t at = list.find('@');
+      if (at != std::string::npos)
+        return list.substr(at + 1, list.find_first_of(", ", at) - at - 1);
+    }
+    return options_.command == "techniques" || send_path_ != "auto" ? "o2ib" : "tcp";
+  }
+
+  CLI::App app_{"Measures LNet between ulnet nodes, kernel nodes or both.", "lnet-selftest"};
+  CLI::Validator byte_size_ = CLI::AsSizeValue{false}.description("");
+  Options options_;
+  std::string net_, wait_, send_path_ = "auto", engine_ = "auto";
+  unsigned port_ = 0, rdma_port_ = 0;
+  std::vector<std::string> tunables_;
+};
+
+}  // namespace
+
+std::variant<Options, int> parse_options(const std::vector<std::string>& arguments) {
+  return FlagReader{}.parse(arguments);
+}
+
+}  // namespace ulnet::selftest

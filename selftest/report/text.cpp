@@ -1,0 +1,103 @@
+#include "selftest/report/text.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "selftest/report/table.hpp"
+
+namespace ulnet::selftest {
+namespace {
+
+std::string nodes_text(const std::vector<std::string>& nids) {
+  return nids.size() == 1 ? nids[0] : fmt::format("{} nodes", nids.size());
+}
+
+std::string counts_text(const Counters& counts) {
+  std::vector<std::string> items;
+  for (const auto& [name, count] : counts)
+    items.push_back(number_text(static_cast<double>(count)) + " " + name);
+  return fmt::to_string(fmt::join(items, ", "));
+}
+
+std::string describe_results(const RunResult& run) {
+  const RunSettings& settings = run.settings;
+  Table facts{{"test", fmt::format("{}, from {} to {}", workload_text(settings),
+                                   nodes_text(settings.from), nodes_text(settings.to))},
+              {"ran on", run.where + (settings.engine ? "; engine " + *settings.engine : "")},
+              {"operations",
+               fmt::format("{} in {:.2f} s, {} errors{}", number_text(static_cast<double>(run.ops)),
+                           run.elapsed_s, run.errors, run.interrupted ? ", interrupted" : "")},
+              {"rate", number_text(run.ops_per_s) + " ops/s"}};
+  if (settings.rate != 0) {
+    facts.back()[1] += fmt::format(
+        " ({} asked for)", number_text(settings.rate * static_cast<double>(settings.from.size())));
+  }
+  if (settings.size != 0) facts.push_back({"bandwidth", bandwidth_text(run.bytes_per_s)});
+  if (const auto& latency = run.latency_us) {
+    facts.push_back(
+        {"latency, us",
+         fmt::format("p50 {}, p90 {}, p99 {}, p99.9 {}, max {}", number_text(latency->p50),
+                     number_text(latency->p90), number_text(latency->p99),
+                     number_text(latency->p999), number_text(latency->max))});
+  }
+  if (run.payload_bytes_copied) {
+    facts.push_back({"copied", number_text(static_cast<double>(*run.payload_bytes_copied)) +
+                                   " payload bytes, by the sending driver"});
+  }
+  if (run.sends) facts.push_back({"sends", counts_text(*run.sends)});
+  if (run.invalidations) facts.push_back({"invalidations", counts_text(*run.invalidations)});
+  std::string text = to_text(facts);
+  if (run.cpu.client || run.cpu.server) text += '\n' + to_text(cpu_table(run));
+  if (run.nodes.size() > 2) text += '\n' + to_text(node_table(run));
+  return text;
+}
+
+std::string describe_results(const Comparison& comparison) {
+  std::string text = printable("Ran on " + comparison.where + ".") + '\n';
+  if (const Table table = technique_table(comparison); table.size() > 1) {
+    text += "\nEach technique on against off, in alternating rounds of put:\n\n" + to_text(table);
+  }
+  const auto plain = std::find_if(comparison.contests.begin(), comparison.contests.end(),
+                                  [](const Contest& contest) { return contest.technique.empty(); });
+  if (plain != comparison.contests.end()) {
+    text +=
+        fmt::format("\nEach variant against the first, in {} alternating rounds of {}, {}:\n\n{}",
+                    plain->rounds, name_of(plain->workload.test),
+                    plain->workload.rate == 0 ? "as fast as each goes" : "at equal load",
+                    to_text(contest_table(comparison)));
+  }
+  text += fmt::format("\n{}\nCPU is per operation, without idle polling.\n", change_legend);
+  if (!comparison.limits.empty()) text += '\n' + to_text(limit_table(comparison));
+  if (!comparison.thresholds.empty()) {
+    text += "\nThresholds for this device, for its interface in the config:\n\n" +
+            thresholds_yaml(comparison);
+  }
+  return text;
+}
+
+std::string describe_results(const Survey& survey) {
+  std::string text = printable("Ran on " + survey.where + ".") + '\n';
+  if (!survey.sweep.empty()) text += '\n' + to_text(sweep_table(survey.sweep));
+  if (survey.pairs.empty()) return text;
+  std::vector<double> rates;
+  for (const FlowResult& pair : survey.pairs) rates.push_back(pair.bytes_per_s);
+  std::sort(rates.begin(), rates.end());
+  text += fmt::format("\n{} pairs, {}: least {}, median {}, most {}\n", rates.size(),
+                      workload_text(survey.pair_workload), bandwidth_text(rates.front()),
+                      bandwidth_text(rates[rates.size() / 2]), bandwidth_text(rates.back()));
+  for (const Finding& finding : survey.findings) text += printable(finding.text) + '\n';
+  if (survey.findings.empty() && !survey.interrupted) {
+    text += rates.size() < 3 ? "Too few pairs to tell whether one is slow.\n"
+                             : "No slow node or link.\n";
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string to_text(const Results& results) {
+  return std::visit([](const auto& record) { return describe_results(record); }, results);
+}
+
+}  // namespace ulnet::selftest

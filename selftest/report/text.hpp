@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "selftest/report/results.hpp"
+
+namespace ulnet::selftest {
+
+// How to read a cell that change_text() made.
+inline constexpr std::string_view change_legend =
+    "Changes are in per cent, with their 95% confidence interval; ~ is no measurable difference.";
+
+// For a terminal.
+std::string to_text(const Results& results);
+
+}  // namespace ulnet::selftest

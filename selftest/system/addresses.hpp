@@ -1,0 +1,23 @@
+// Finding a NID for this host, or for another. Nothing here sends to the NID.
+#pragma once
+
+#include <string>
+
+#include <ulnet/nid.hpp>
+
+namespace ulnet::selftest {
+
+// From a NID, an address, or the name of an interface.
+Result<Nid> nid_of_interface(const std::string& text, Net net);
+// The first interface that is up: of an active RDMA port for o2ib, and not loopback for tcp.
+Result<Nid> default_nid(Net net);
+// With the address that the routing table would send from. It is the peer's own if that is local.
+Result<Nid> nid_towards(const Nid& peer);
+Result<Nid> nid_of_host(const std::string& host, Net net);
+// In 127.0.0.0/8, where every address is local.
+Nid random_loopback_nid(Net net);
+
+bool is_loopback(const Nid& nid);
+std::string address_text(const Nid& nid);
+
+}  // namespace ulnet::selftest

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lnet/base/unique_fd.hpp"
+#include "selftest/rpc/timers.hpp"
+
+namespace ulnet::selftest {
+
+// A process with pipes for its input and output. Its input ends when this object or this process
+// does. It is in a process group of its own, so that Ctrl-C reaches only us.
+class Child {
+ public:
+  enum class Stderr : std::uint8_t { inherit, capture };
+
+  static Result<std::unique_ptr<Child>> spawn(const std::vector<std::string>& arguments,
+                                              Stderr errors = Stderr::inherit);
+  // Gives the process a moment to end by itself.
+  ~Child();
+
+  // Fails at the end of the output, at the deadline and on a stop signal.
+  Result<std::string> read_line(TimePoint deadline);
+  void close_input() { input_.reset(); }
+  // "exited with status 1"; nothing while it runs.
+  std::optional<std::string> fate(Duration patience = {});
+
+ private:
+  Child() = default;
+
+  pid_t pid_ = -1;
+  UniqueFd input_;
+  UniqueFd output_;
+  std::string unread_;
+  std::optional<std::string> fate_;
+};
+
+// The path of the running program.
+std::string own_program();
+
+}  // namespace ulnet::selftest
