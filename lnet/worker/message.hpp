@@ -75,8 +75,9 @@ struct Message : lnd::Send, lnd::Receive {
   std::uint32_t slot = 0;
   std::uint32_t link_epoch = 0;  // Of `link`, when the send completed.
   lnd::Outcome outcome;
-  Link* link = nullptr;     // By which it leaves.
-  Link* arrival = nullptr;  // By which it came.
+  Link* link = nullptr;            // By which it leaves.
+  Link* arrival = nullptr;         // By which it came.
+  PeerView* forward_to = nullptr;  // Null unless it is for another node.
 
   ListHook wait_hook;  // For credits, discovery, a buffer on a lazy portal, or a router buffer.
   TimePoint deadline;
@@ -92,7 +93,6 @@ struct Message : lnd::Send, lnd::Receive {
   // The rest is seldom touched.
   boost::intrusive::set_member_hook<> deadline_tree_hook;
   std::shared_ptr<const NidList> sender_nids;  // While it waits on a lazy portal.
-  PeerView* forward_to = nullptr;
   Fragment router_buffer;
 };
 

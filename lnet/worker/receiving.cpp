@@ -20,6 +20,7 @@ Message* Worker::take_message() {
   message->resends = 0;
   message->held = message->abandoned = message->direct_get = false;
   message->arrival = nullptr;
+  message->forward_to = nullptr;
   return message;
 }
 
@@ -68,6 +69,16 @@ void Worker::note_arrival(Link& arrival, MessageType type) {
   }
 }
 
+// A node that has not discovered its gateway sends through it to reach the gateway's own far side.
+// The kernel calls that a protocol error, which costs the sender its route.
+bool Worker::is_addressed_here(const wire::Header& header, const LocalNi& receiver) const {
+  const Nid& nid = header.destination.nid;
+  return nid == receiver.nid ||
+         (nid.net() != receiver.nid.net() &&
+          std::any_of(interfaces_.begin() + 1, interfaces_.end(),
+                      [&](const LocalNi* local) { return local->nid == nid; }));
+}
+
 lnd::Verdict Worker::arrived(Port& port, const wire::Header& header, const ProcessId& last_hop,
                              bool direct_get) {
   PeerView* source = paths_.view(last_hop);
@@ -81,7 +92,7 @@ lnd::Verdict Worker::arrived(Port& port, const wire::Header& header, const Proce
     return drop(header, arrival);
   }
   note_arrival(arrival, header.type);
-  if (header.destination.nid != port.local.nid && !loopback) [[unlikely]] {
+  if (!loopback && !is_addressed_here(header, port.local)) [[unlikely]] {
     return arrived_for_another(header, arrival, direct_get);
   }
   if (header.source != last_hop) [[unlikely]] {
@@ -126,9 +137,8 @@ lnd::Verdict Worker::arrived(Port& port, const wire::Header& header, const Proce
 lnd::Verdict Worker::arrived_for_another(const wire::Header& header, Link& arrival,
                                          bool direct_get) {
   const Nid& nid = header.destination.nid;
-  const bool own = std::any_of(interfaces_.begin(), interfaces_.end(),
-                               [&](const LocalNi* local) { return local->nid == nid; });
-  if (own || direct_get || nid.is_any() || nid.net() == arrival.local.nid.net()) {
+  if (direct_get || nid.is_any() || nid.net() == arrival.local.nid.net() ||
+      nid.net().type == NetType::lo) {
     ++counters_.errors;
     node_.log(
         LogLevel::warning,
@@ -149,9 +159,8 @@ void Worker::driver_received(Message& message, Errc status) {
   message.outcome.status = status;
   if (message.held) [[unlikely]] {
     // Until its wait is known to be over, another thread may be giving it a buffer.
-    const bool for_me = message.header.destination.nid == message.arrival->local.nid ||
-                        message.arrival->remote == nullptr;
-    if (!(for_me ? node_.portals.stop_waiting(message) : router_.stop_waiting(message))) {
+    if (!(message.forward_to != nullptr ? router_.stop_waiting(message)
+                                        : node_.portals.stop_waiting(message))) {
       message.abandoned = true;
       return;
     }

@@ -130,6 +130,7 @@ class Worker final : public ulnet::Worker {
 
   // receiving.cpp
   Message* take_message();
+  bool is_addressed_here(const wire::Header& header, const LocalNi& receiver) const;
   lnd::Verdict arrived_for_another(const wire::Header& header, Link& arrival, bool direct_get);
   lnd::Verdict drop(const wire::Header& header, Link& arrival);
   Message* admit(const wire::Header& header, Link& arrival);
