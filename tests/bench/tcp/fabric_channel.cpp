@@ -47,8 +47,8 @@ class FabricChannel final : public Channel {
     post_receives(setup.window);
   }
 
-  bool send() override {
-    const auto bytes = setup_.outgoing;
+  bool send(std::size_t size_bytes) override {
+    const auto bytes = setup_.outgoing.first(size_bytes);
     const ssize_t result =
         bytes.size() <= inject_bytes_
             ? fi_inject(endpoint_, bytes.data(), bytes.size(), 0)
@@ -60,17 +60,19 @@ class FabricChannel final : public Channel {
     return true;
   }
 
-  std::size_t receive() override {
+  Arrivals receive() override {
     if (setup_.window > 1) post_receives(std::exchange(used_, 0));
     std::array<fi_cq_msg_entry, 64> entries;
     const ssize_t count = setup_.sleeping
                               ? fi_cq_sread(queue_, entries.data(), entries.size(), nullptr, -1)
                               : fi_cq_read(queue_, entries.data(), entries.size());
-    if (count == -FI_EAGAIN) return 0;
+    if (count == -FI_EAGAIN) return {};
     check_fabric(count, "fi_cq_read");
-    std::size_t arrived = 0;
-    for (ssize_t i = 0; i < count; ++i) arrived += (entries[i].flags & FI_RECV) != 0 ? 1 : 0;
-    used_ += arrived;
+    Arrivals arrived;
+    for (const auto& entry : std::span{entries}.first(count)) {
+      if ((entry.flags & FI_RECV) != 0) arrived.add(entry.len);
+    }
+    used_ += arrived.total();
     return arrived;
   }
 

@@ -1,6 +1,5 @@
-// Runs the load of `lnet-selftest run --test put` over another library, and prints the same JSON.
-// Only what the server's application has received counts. It says so once for each half window,
-// which is less work than ulnet's ACK for each message.
+// Runs one load over one library, and prints JSON like that of `lnet-selftest run`. Only what the
+// server's application has received counts; it says so once for each half window.
 #include <fmt/core.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -12,6 +11,7 @@
 #include <chrono>
 #include <csignal>
 #include <map>
+#include <optional>
 #include <thread>
 
 #include "tests/bench/tcp/channel.hpp"
@@ -35,10 +35,12 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 constexpr Seconds warm_up{0.1};
+constexpr std::size_t ack_bytes = 8;
 
 struct Load {
   std::size_t size_bytes = 8, concurrency = 1;
   double seconds = 1, rate = 0;
+  bool probes = false;
 
   std::size_t messages_per_ack() const { return std::max<std::size_t>(concurrency / 2, 1); }
 };
@@ -46,42 +48,68 @@ struct Load {
 struct Tally {
   std::size_t messages = 0;
   Seconds elapsed{};
-  std::vector<Seconds> round_trips;  // At concurrency 1.
+  std::vector<Seconds> round_trips;  // Of probes, or at concurrency 1.
 };
 
 [[noreturn]] void serve(Channel& channel, const Load& load) {
-  for (std::size_t unanswered = 0;;) {
-    unanswered += channel.receive();
-    while (unanswered >= load.messages_per_ack() && channel.send()) {
-      unanswered -= load.messages_per_ack();
+  for (Arrivals unanswered;;) {
+    const Arrivals arrivals = channel.receive();
+    unanswered.messages += arrivals.messages;
+    unanswered.probes += arrivals.probes;
+    while (unanswered.probes != 0 && channel.send(probe_bytes)) --unanswered.probes;
+    while (unanswered.messages >= load.messages_per_ack() && channel.send(ack_bytes)) {
+      unanswered.messages -= load.messages_per_ack();
     }
   }
 }
 
-Tally drive(Channel& channel, const Load& load, Seconds length, std::size_t& in_flight) {
-  Tally tally;
-  tally.round_trips.reserve(static_cast<std::size_t>(length.count() * 5e5));
-  const auto start = Clock::now();
-  auto now = start;
-  while (now - start < length) {
-    if (load.rate > 0) {
-      std::this_thread::sleep_until(start +
-                                    Seconds{static_cast<double>(tally.messages) / load.rate});
-      now = Clock::now();
+class Client {
+ public:
+  Client(Channel& channel, const Load& load) : channel_(channel), load_(load) {}
+
+  Tally run(Seconds length) {
+    Tally tally;
+    tally.round_trips.reserve(static_cast<std::size_t>(length.count() * 5e5));
+    const auto start = Clock::now();
+    auto now = start;
+    while (now - start < length) {
+      if (load_.rate > 0) {
+        std::this_thread::sleep_until(start +
+                                      Seconds{static_cast<double>(tally.messages) / load_.rate});
+        now = Clock::now();
+      }
+      const Arrivals answers = exchange();
+      const auto before = std::exchange(now, Clock::now());
+      in_flight_ -= answers.messages * load_.messages_per_ack();
+      tally.messages += answers.messages * load_.messages_per_ack();
+      if (answers.probes != 0) {
+        tally.round_trips.emplace_back(now - *std::exchange(probe_sent_, std::nullopt));
+      } else if (load_.concurrency == 1 && !load_.probes) {
+        tally.round_trips.emplace_back(now - before);
+      }
     }
-    std::size_t acks = 0;
-    while (acks == 0) {
-      while (in_flight < load.concurrency && channel.send()) ++in_flight;
-      acks = channel.receive();
-    }
-    in_flight -= acks * load.messages_per_ack();
-    tally.messages += acks * load.messages_per_ack();
-    const auto before = std::exchange(now, Clock::now());
-    if (load.concurrency == 1) tally.round_trips.emplace_back(now - before);
+    tally.elapsed = now - start;
+    return tally;
   }
-  tally.elapsed = now - start;
-  return tally;
-}
+
+ private:
+  // Keeps the window full until some answer comes.
+  Arrivals exchange() {
+    for (;;) {
+      if (load_.probes && !probe_sent_) {
+        const auto now = Clock::now();
+        if (channel_.send(probe_bytes)) probe_sent_ = now;
+      }
+      while (in_flight_ < load_.concurrency && channel_.send(load_.size_bytes)) ++in_flight_;
+      if (const Arrivals answers = channel_.receive(); answers.total() != 0) return answers;
+    }
+  }
+
+  Channel& channel_;
+  Load load_;
+  std::size_t in_flight_ = 0;
+  std::optional<Clock::time_point> probe_sent_;
+};
 
 double cpu_ns(pid_t process) {
   clockid_t clock{};
@@ -92,10 +120,10 @@ double cpu_ns(pid_t process) {
 }
 
 void measure(Channel& channel, const Load& load, pid_t server) {
-  std::size_t in_flight = 0;
-  drive(channel, load, warm_up, in_flight);
+  Client client{channel, load};
+  client.run(warm_up);
   double client_ns = -cpu_ns(getpid()), server_ns = -cpu_ns(server);
-  Tally tally = drive(channel, load, Seconds{load.seconds}, in_flight);
+  Tally tally = client.run(Seconds{load.seconds});
   client_ns += cpu_ns(getpid());
   server_ns += cpu_ns(server);
 
@@ -125,20 +153,24 @@ void pin_to(unsigned cpu) {
 
 int run(int argc, char** argv) {
   const std::map<std::string, decltype(&open_socket_channel)> libraries{
+      {"ulnet", open_ulnet_channel},
       {"socket", open_socket_channel},
       {"ucx", open_ucx_channel},
       {"libfabric", open_fabric_channel}};
   std::string library, wait = "busy";
   std::pair<unsigned, unsigned> cpus{0, 1};
+  std::map<std::string, std::string> tunables;
   Load load;
-  CLI::App app{"A PUT-like load over a bare socket, UCX or libfabric"};
+  CLI::App app{"A PUT-like load over ulnet, a bare socket, UCX or libfabric"};
   app.add_option("library", library)->required()->check(CLI::IsMember(libraries));
-  app.add_option("--size", load.size_bytes)->check(CLI::Range(1, 1 << 20));
+  app.add_option("--size", load.size_bytes)->check(CLI::Range(8, 1 << 20));
   app.add_option("--concurrency", load.concurrency)->check(CLI::Range(1, 1024));
   app.add_option("--seconds", load.seconds)->check(CLI::Range(0.01, 600.0));
   app.add_option("--rate", load.rate, "Messages a second")->excludes("--concurrency");
   app.add_option("--wait", wait)->check(CLI::IsMember({"busy", "sleep"}));
   app.add_option("--cpus", cpus, "CLIENT,SERVER")->delimiter(',');
+  app.add_flag("--probes", load.probes, "Time small echoes beside the load");
+  app.add_option("--option", tunables, "A tunable of ulnet, as KEY=VALUE")->delimiter('=');
   app.set_version_flag("--fabric-version", fabric_version());
   CLI11_PARSE(app, argc, argv);
 
@@ -151,13 +183,14 @@ int run(int argc, char** argv) {
   close(sides[server ? 0 : 1]);
   pin_to(server ? cpus.second : cpus.first);
 
-  std::vector message(load.size_bytes, std::byte{1}), ack(8, std::byte{1});
+  std::vector message(load.size_bytes, std::byte{1}), ack(ack_bytes, std::byte{1});
   const auto channel = libraries.at(library)({.server = server,
                                               .sleeping = wait == "sleep",
                                               .outgoing = server ? ack : message,
                                               .incoming = server ? message : ack,
-                                              .window = load.concurrency,
-                                              .side_channel = sides[server ? 1 : 0]});
+                                              .window = load.concurrency + (load.probes ? 1 : 0),
+                                              .side_channel = sides[server ? 1 : 0],
+                                              .tunables = tunables});
   if (server) serve(*channel, load);
   measure(*channel, load, child);
   kill(child, SIGKILL);

@@ -1,4 +1,5 @@
-// The limit: one send() for each message, and a recv() that spins or blocks.
+// The limit: one send() for each message, and a recv() that spins or blocks. With no
+// framing, it cannot carry probes.
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
@@ -38,17 +39,17 @@ class SocketChannel final : public Channel {
     setsockopt(fd_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   }
 
-  bool send() override {
-    check_call(::send(fd_.get(), setup_.outgoing.data(), setup_.outgoing.size(), 0), "send");
+  bool send(std::size_t size_bytes) override {
+    check_call(::send(fd_.get(), setup_.outgoing.data(), size_bytes, 0), "send");
     return true;
   }
 
-  std::size_t receive() override {
+  Arrivals receive() override {
     const auto rest = setup_.incoming.subspan(received_);
     const auto size = recv(fd_.get(), rest.data(), rest.size(), setup_.sleeping ? 0 : MSG_DONTWAIT);
-    if (size < 0 && errno == EAGAIN) return 0;
+    if (size < 0 && errno == EAGAIN) return {};
     received_ = (received_ + check_call(size, "recv")) % setup_.incoming.size();
-    return size != 0 && received_ == 0 ? 1 : 0;
+    return {.messages = size != 0 && received_ == 0 ? 1U : 0U};
   }
 
  private:

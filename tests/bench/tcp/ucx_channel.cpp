@@ -39,10 +39,9 @@ class UcxChannel final : public Channel {
     post_receives(setup.window);
   }
 
-  bool send() override {
+  bool send(std::size_t size_bytes) override {
     const ucp_request_param_t params{};
-    void* request =
-        ucp_tag_send_nbx(endpoint_, setup_.outgoing.data(), setup_.outgoing.size(), 0, &params);
+    void* request = ucp_tag_send_nbx(endpoint_, setup_.outgoing.data(), size_bytes, 0, &params);
     if (UCS_PTR_IS_ERR(request)) check_ucx(UCS_PTR_STATUS(request), "ucp_tag_send_nbx");
     if (request != nullptr) ucp_request_free(request);
     // Left for now, so that it does not delay an answer.
@@ -50,14 +49,14 @@ class UcxChannel final : public Channel {
     return true;
   }
 
-  std::size_t receive() override {
+  Arrivals receive() override {
     if (setup_.window > 1) post_receives(std::exchange(used_, 0));
-    if (ucp_worker_progress(worker_) == 0 && arrived_ == 0 && setup_.sleeping) {
+    if (ucp_worker_progress(worker_) == 0 && arrived_.total() == 0 && setup_.sleeping) {
       check_ucx(ucp_worker_wait(worker_), "ucp_worker_wait");
     }
     check_ucx(status_, "a receive");
-    used_ += arrived_;
-    return std::exchange(arrived_, 0);
+    used_ += arrived_.total();
+    return std::exchange(arrived_, {});
   }
 
  private:
@@ -66,10 +65,10 @@ class UcxChannel final : public Channel {
     params.op_attr_mask =
         UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
     params.user_data = this;
-    params.cb.recv = [](void* request, ucs_status_t status, const ucp_tag_recv_info_t*,
+    params.cb.recv = [](void* request, ucs_status_t status, const ucp_tag_recv_info_t* info,
                         void* data) {
       auto* self = static_cast<UcxChannel*>(data);
-      ++self->arrived_;
+      self->arrived_.add(info->length);
       if (status != UCS_OK) self->status_ = status;
       ucp_request_free(request);
     };
@@ -83,7 +82,8 @@ class UcxChannel final : public Channel {
   Setup setup_;
   ucp_worker_h worker_ = nullptr;
   ucp_ep_h endpoint_ = nullptr;
-  std::size_t arrived_ = 0, used_ = 0;
+  Arrivals arrived_;
+  std::size_t used_ = 0;
   ucs_status_t status_ = UCS_OK;
 };
 
