@@ -33,7 +33,7 @@ class EpollEngine final : public Engine {
   }
 
   void mute(StreamId stream, bool muted) override {
-    control(EPOLL_CTL_MOD, stream, muted ? std::uint32_t{EPOLLET} : input_events);
+    control(muted ? EPOLL_CTL_DEL : EPOLL_CTL_ADD, stream, input_events);
   }
 
   std::span<const Readiness> collect() override {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <sched.h>
+#include <sys/epoll.h>
 #include <sys/syscall.h>
 
 #include <atomic>
@@ -144,6 +145,24 @@ TEST_CASE("a path that drops packets is reported, and works again once it heals"
   rail.until([&] {
     return !rail.far->arrivals.empty() && rail.far->arrivals.back().header.payload_bytes == 77;
   });
+}
+
+TEST_CASE("a message wakes a worker that sleeps on the endpoint's descriptor") {
+  Rail rail{1, {{"engine", GENERATE(from_range(usable_engines()))}}};
+  rail.connect();
+  lnd::Endpoint& sleeper = *rail.far->endpoint;
+  // An edge-triggered watcher sees only true wake-ups, and not a descriptor that turned readable.
+  const UniqueFd watcher{epoll_create1(0)};
+  epoll_event event{.events = EPOLLIN | EPOLLET, .data = {}};
+  REQUIRE(epoll_ctl(watcher.get(), EPOLL_CTL_ADD, sleeper.wait_fd(), &event) == 0);
+  for (std::size_t round = 2; round < 20; ++round) {
+    rail.until([&] { return !sleeper.prepare_wait(std::chrono::steady_clock::now()).busy; });
+    epoll_wait(watcher.get(), &event, 1, 0);
+    lnd::Send& send = rail.near.put(rail.far->own);
+    turn_until({&rail.near}, [&] { return rail.near.outcomes.contains(&send); });
+    run_until({}, [&] { return epoll_wait(watcher.get(), &event, 1, 0) == 1; });
+    rail.until([&] { return rail.far->arrivals.size() == round; });
+  }
 }
 
 TEST_CASE("a peer that does not read has not stalled") {
