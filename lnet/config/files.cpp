@@ -21,9 +21,13 @@ Error file_too_large(std::string_view name) {
               config::max_file_bytes >> 20);
 }
 
+bool is_utf16(std::string_view bytes) {
+  return bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
+}
+
 // Only comments can hold more than ASCII, so a byte that does not decode just becomes '?'.
 std::string to_utf8(std::string_view bytes) {
-  const bool utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
+  const bool utf16 = is_utf16(bytes);
   iconv_t converter = ::iconv_open("UTF-8", utf16 ? "UTF-16" : "UTF-8");
   if (converter == reinterpret_cast<iconv_t>(-1)) return std::string{bytes};
   std::string text(utf16 ? 2 * bytes.size() : bytes.size(), '?');
@@ -74,6 +78,13 @@ Result<ConfigFile> ConfigFile::read(const std::string& path) {
   return file;
 }
 
+Result<void> config::check_is_text(const ConfigFile& file) {
+  if (file.text.size() > max_file_bytes) return file_too_large(file.name);
+  if (is_utf16(file.text) || file.text.find('\0') == std::string::npos) return {};
+  return fail(Errc::invalid_argument, "{}: not text, it has NUL bytes; save it as UTF-8",
+              file.name);
+}
+
 std::string config::plain_text(std::string_view bytes) {
   const std::string decoded = to_utf8(bytes);
   std::string text;
@@ -113,14 +124,8 @@ void config::read_files(Reading& reading, const std::vector<ConfigFile>& files) 
   std::vector<std::pair<std::string, std::string>> yaml_files;
   for (const auto& file : files) {
     reading.diagnostics.enter("file");
-    if (file.text.size() > max_file_bytes) {
-      return reading.diagnostics.give_up({}, file_too_large(file.name));
-    }
+    if (!reading.diagnostics.check({}, check_is_text(file))) continue;
     std::string text = plain_text(file.text);
-    if (text.find('\0') != text.npos) {
-      reading.diagnostics.error(file.name, {Errc::invalid_argument, "not text: it has NUL bytes"});
-      continue;
-    }
     const auto syntax = syntax_of(file.name, text);
     if (syntax == Syntax::yaml) {
       yaml_files.emplace_back(file.name, std::move(text));
@@ -128,6 +133,7 @@ void config::read_files(Reading& reading, const std::vector<ConfigFile>& files) 
       read_route_table(reading, file.name, text);
     } else {
       reading.config.default_net = file.name;
+      reading.config.modprobe_files.push_back(&file - files.data());
       for (auto& option : parse_modprobe(reading.diagnostics, file.name, text)) {
         options.push_back(std::move(option));
       }

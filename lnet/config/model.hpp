@@ -70,7 +70,8 @@ struct Config {
   std::map<std::string, SettingRequest, std::less<>> settings;
   DriverOptions driver_options;  // Defaults for every interface of a type.
   std::vector<Action> actions;
-  std::set<std::string> sections;  // The top-level keys that were seen.
+  std::set<std::string> sections;           // The top-level keys that were seen.
+  std::vector<std::size_t> modprobe_files;  // Indexes into the files that were read.
   // Module options that name no net ask for the default one, unless there is another.
   std::optional<Place> default_net;
 };

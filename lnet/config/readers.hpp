@@ -7,6 +7,9 @@ namespace ulnet::config {
 
 enum class Syntax : std::uint8_t { yaml, modprobe, route_table };
 
+// Refuses a file that is too large, or binary.
+Result<void> check_is_text(const ConfigFile& file);
+
 // UTF-8 with plain line ends, spaces and quotes, from a file as an editor may have saved it.
 std::string plain_text(std::string_view bytes);
 

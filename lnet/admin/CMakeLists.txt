@@ -1,0 +1,6 @@
+find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS json)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(ulnet_admin STATIC ${sources})
+target_link_libraries(ulnet_admin PUBLIC ulnet_config Boost::json)
+target_link_libraries(ulnet INTERFACE ulnet_admin)

@@ -1,0 +1,110 @@
+#include "lnet/admin/host_checks.hpp"
+
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <array>
+#include <fstream>
+
+#include "lnet/base/format.hpp"
+#include "lnet/base/unique_fd.hpp"
+
+namespace ulnet::admin {
+namespace {
+
+std::uint64_t read_sysctl(const std::string& path, std::uint64_t fallback = 0) {
+  std::uint64_t value = 0;
+  return std::ifstream{"/proc/sys/" + path} >> value ? value : fallback;
+}
+
+std::uint64_t device_sysctl(const std::string& device, std::string_view name) {
+  return std::max(read_sysctl(fmt::format("net/ipv4/conf/all/{}", name)),
+                  read_sysctl(fmt::format("net/ipv4/conf/{}/{}", device, name)));
+}
+
+bool has_capability(unsigned capability) {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, 2> sets{};
+  return ::syscall(SYS_capget, &header, sets.data()) == 0 &&
+         (sets[0].effective >> capability & 1) != 0;
+}
+
+// A capability in a user namespace lifts no limit of the host.
+bool in_first_user_namespace() {
+  std::uint64_t inside = 0, outside = 0, count = 0;
+  return !(std::ifstream{"/proc/self/uid_map"} >> inside >> outside >> count) ||
+         count == UINT32_MAX;
+}
+
+}  // namespace
+
+Error with_port_advice(Error error) {
+  constexpr std::string_view high_port =
+      "among ulnet nodes, use another port on all of them (lnetd --port or --rdma-port)";
+  if (error.code == Errc::permission_denied) {
+    const bool explained = error.detail.find("CAP_NET_BIND_SERVICE") != std::string::npos;
+    error.detail += fmt::format(
+        "; {}or, {}", explained ? "" : "a port below 1024 needs CAP_NET_BIND_SERVICE; ", high_port);
+  } else if (error.code == Errc::address_in_use) {
+    const bool kernel_lnet = ::access("/sys/module/lnet", F_OK) == 0;
+    error.detail += fmt::format("; {}: give this node an address of its own, or, {}",
+                                kernel_lnet ? "kernel LNet is loaded and may hold the port"
+                                            : "another node, or kernel LNet, holds the port",
+                                high_port);
+  }
+  return error;
+}
+
+bool may_use_low_ports() {
+  return has_capability(CAP_NET_BIND_SERVICE) ||
+         read_sysctl("net/ipv4/ip_unprivileged_port_start", 1024) < 1024;
+}
+
+std::optional<std::uint64_t> locked_memory_limit_bytes() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ||
+      (has_capability(CAP_IPC_LOCK) && in_first_user_namespace())) {
+    return std::nullopt;
+  }
+  return limit.rlim_cur;
+}
+
+std::optional<std::string> crossed_rails(const config::Host& host,
+                                         const std::vector<InterfaceConfig>& interfaces) {
+  const auto port_of = [](const std::string& device) { return device.substr(0, device.find(':')); };
+  for (const auto& one : interfaces) {
+    const auto* device = host.find(one.device);
+    if (device == nullptr || device->loopback || one.nid.is_large()) continue;
+    const std::string port = port_of(one.device);
+    for (const auto& other : interfaces) {
+      if (port_of(other.device) == port || !device->shares_subnet_with(other.nid)) continue;
+      const bool answers_for_other =
+          device_sysctl(port, "arp_ignore") == 0 && device_sysctl(port, "arp_filter") == 0;
+      if (!answers_for_other && device_sysctl(port, "rp_filter") != 1) continue;
+      return fmt::format(
+          "{} and {} share a subnet, and {}, so their traffic will cross; set arp_ignore=1, "
+          "arp_announce=2 and rp_filter=2 on both, and give each a routing table by source address",
+          one.device, other.device,
+          answers_for_other ? "each answers ARP for the other" : "rp_filter is strict");
+    }
+  }
+  return std::nullopt;
+}
+
+Result<Nid> ip_route_to(const Nid& target, const Nid& source) {
+  const auto remote = config::socket_address(target, 9);
+  auto local = source.is_any() ? sockaddr_storage{} : config::socket_address(source, 0);
+  auto* local_address = reinterpret_cast<sockaddr*>(&local);
+  socklen_t size = sizeof local;
+  const UniqueFd socket{::socket(remote.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  if (!socket || (!source.is_any() && ::bind(socket.get(), local_address, size) != 0) ||
+      ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&remote), sizeof remote) != 0 ||
+      ::getsockname(socket.get(), local_address, &size) != 0) {
+    return Error{Errc::no_route, fmt::format("this host has no IP route to {} ({})",
+                                             config::address_of(target), errno_text(errno))};
+  }
+  return config::nid_of(*local_address, target.net());
+}
+
+}  // namespace ulnet::admin

@@ -1,0 +1,162 @@
+// Commands that ask other nodes, or ask for the way to them.
+#include <algorithm>
+
+#include "lnet/admin/handlers.hpp"
+#include "lnet/admin/probe.hpp"
+#include "lnet/admin/service.hpp"
+#include "lnet/base/format.hpp"
+#include "lnet/config/pattern.hpp"
+
+namespace ulnet::admin {
+namespace {
+
+constexpr std::size_t max_targets = 1024;
+constexpr std::int64_t max_timeout_seconds = 3600;
+
+struct Target {
+  std::string written;
+  Result<ProcessId> id;
+};
+
+// A word that is no NID fails alone, and the others are still asked.
+Result<std::vector<Target>> targets_of(const Call& call) {
+  std::vector<Target> targets;
+  for (const auto& word : call.request.arguments) {
+    if (word.find_first_of("[, ") == word.npos) {
+      targets.push_back({word, config::resolve_process_id(word)});
+    } else if (const auto nids = config::expand_nids(word, max_targets); !nids) {
+      targets.push_back({word, nids.error()});
+    } else {
+      for (const auto& nid : *nids) targets.push_back({to_string(nid), ProcessId{nid}});
+    }
+    if (targets.size() > max_targets) {
+      return fail(Errc::too_large, "more than the limit of {} NIDs at once", max_targets);
+    }
+  }
+  return targets;
+}
+
+void add_answer(Call& call, const PingReply& answer) {
+  json::array nis;
+  if (call.has("lctl")) call.reply.text += to_string(ProcessId{Nid::loopback(), answer.pid}) + '\n';
+  for (const auto& ni : answer.interfaces) {
+    nis.emplace_back(json::object_kind).as_object()["nid"] = to_string(ni.nid);
+    if (call.has("lctl")) call.reply.text += to_string(ProcessId{ni.nid, answer.pid}) + '\n';
+  }
+  auto& list = call.reply.result[call.command.name];
+  (list.is_array() ? list.as_array() : list.emplace_array())
+      .push_back(json::object{{"primary nid", to_string(answer.primary_nid)},
+                              {"Multi-Rail", answer.multi_rail},
+                              {"peer_ni", std::move(nis)}});
+}
+
+// All at once, so that the command ends within one timeout.
+Result<void> ask_each(Call& call, const std::function<Result<PingReply>(const ProcessId&)>& ask) {
+  const auto targets = targets_of(call);
+  if (!targets) return targets.error();
+  const bool has_net = !call.node.nids().empty();
+  const auto ask_one = [&](const Target& target) -> Result<PingReply> {
+    if (!target.id) return target.id.error();
+    if (!has_net && target.id->nid != Nid::loopback()) return network_is_down();
+    auto answer = ask(*target.id);
+    if (answer) return answer;
+    if (answer.code() == Errc::invalid_argument) return answer;
+    return Error{answer.code(), ping_failure_text(answer.error())};
+  };
+  std::vector<std::future<Result<PingReply>>> answers;
+  for (const auto& target : *targets) {
+    answers.push_back(std::async(std::launch::async, ask_one, std::cref(target)));
+  }
+  for (std::size_t i = 0; i < answers.size(); ++i) {
+    if (const auto answer = answers[i].get()) {
+      add_answer(call, *answer);
+    } else {
+      call.add_failure(fail(answer.code(), "failed to {} {}: {}", call.command.name,
+                            (*targets)[i].written, answer.error().message()));
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<void> ping_nids(Call& call) {
+  const auto seconds = call.number("timeout", 1, max_timeout_seconds, 1);
+  const auto source = call.has("source") ? config::resolve_nid(call.text("source")) : Nid{};
+  if (!seconds || !source) return seconds ? source.error() : seconds.error();
+  const auto own = call.node.nids();
+  if (!source->is_any() && std::count(own.begin(), own.end(), *source) == 0) {
+    return fail(Errc::invalid_argument, "failed to ping: --source {} is no NID of this node",
+                *source);
+  }
+  return ask_each(call, [&](const ProcessId& target) {
+    return call.node.ping(target, {std::chrono::seconds{*seconds}, *source});
+  });
+}
+
+Result<void> discover_nids(Call& call) {
+  const auto seconds = call.number("timeout", 1, max_timeout_seconds, 10);
+  if (!seconds) return seconds.error();
+  return ask_each(call, [&](const ProcessId& target) -> Result<PingReply> {
+    const auto peer =
+        call.control.discover(target.nid, call.has("force"), std::chrono::seconds{*seconds});
+    if (!peer) return peer.error();
+    PingReply answer{peer->primary_nid, target.pid, peer->multi_rail, false, {}};
+    for (const auto& ni : peer->nis) answer.interfaces.push_back({ni.nid, ni.up});
+    return answer;
+  });
+}
+
+Result<void> trace_nid(Call& call) {
+  const auto nid = config::resolve_nid(call.request.arguments[0]);
+  if (!nid) return nid.error();
+  if (call.node.nids().empty()) return network_is_down();
+  auto paths = call.control.trace(*nid);
+  if (!paths || paths->empty()) {
+    const Error error = paths ? Error{Errc::unreachable, {}} : paths.error();
+    return fail(error.code, "no path to {}: {}", *nid, error.message());
+  }
+  std::stable_partition(paths->begin(), paths->end(), [](const auto& path) { return path.chosen; });
+  std::map<Nid, std::string> devices;
+  for (const auto& ni : call.control.interfaces()) devices[ni.nid] = ni.config.device;
+  auto& list = call.reply.result["trace"].emplace_array();
+  for (const auto& path : *paths) {
+    json::object view{{"source", to_string(path.local_nid)},
+                      {"interface", devices[path.local_nid]}};
+    if (path.next_hop != path.destination) view["gateway"] = to_string(path.next_hop);
+    view["destination"] = to_string(path.destination);
+    view["chosen"] = path.chosen;
+    view["why"] = path.why;
+    list.push_back(std::move(view));
+  }
+  return {};
+}
+
+Result<void> which_nid(Call& call) {
+  const auto nids = config::expand_nids(fmt::format("{}", fmt::join(call.request.arguments, " ")));
+  if (!nids) return nids.error();
+  const auto own = call.node.nids();
+  if (own.empty()) return network_is_down();
+  const auto routes = call.control.routes();
+  constexpr int no_way = INT32_MAX;
+  const auto distance = [&](const Nid& nid) {
+    if (nid == Nid::loopback() || std::count(own.begin(), own.end(), nid) != 0) return 0;
+    int least = no_way;
+    for (const auto& local : own) least = local.net() == nid.net() ? 1 : least;
+    for (const auto& route : routes) {
+      if (route.net == nid.net()) least = std::min(least, 1 + std::max(route.hops, 1));
+    }
+    return least;
+  };
+  const Nid nearest =
+      *std::min_element(nids->begin(), nids->end(),
+                        [&](const Nid& a, const Nid& b) { return distance(a) < distance(b); });
+  if (distance(nearest) == no_way) {
+    return fail(Errc::unreachable, "none of these NIDs is on a local or a routed net");
+  }
+  call.reply.result["nid"] = to_string(nearest);
+  call.reply.text = to_string(nearest) + '\n';
+  return {};
+}
+
+}  // namespace ulnet::admin

@@ -1,0 +1,84 @@
+// Carries out commands on one node.
+#pragma once
+
+#include <functional>
+#include <future>
+#include <mutex>
+#include <optional>
+
+#include "lnet/admin/commands.hpp"
+#include "lnet/admin/protocol.hpp"
+#include "lnet/admin/socket.hpp"
+#include "lnet/config/plan.hpp"
+#include "lnet/control/control.hpp"
+
+namespace ulnet::admin {
+
+class Service {
+ public:
+  Service(Node& node, AdminOptions options);
+  ~Service();
+
+  Reply execute(const Request& request, Access access);
+  Result<void> listen(const std::string& path, const std::string& group);
+
+  // Waits, but not beyond the service's end.
+  void pause(Duration duration) const;
+
+  // The rest needs this lock, which a command that changes the node runs under.
+  [[nodiscard]] std::unique_lock<std::mutex> lock() const { return std::unique_lock{mutex_}; }
+
+  ImportReport import_files(const std::vector<ConfigFile>& files, const ImportOptions& options);
+  // `read` fills in what is asked for; it is then planned and applied.
+  ImportReport change(const std::function<void(config::Reading&)>& read,
+                      const ImportOptions& options = {});
+  config::Environment environment() const;
+  config::State state(bool with_peers) const;
+
+  void prefer_ipv6() { prefer_ipv6_ = true; }
+  // The modprobe files that were imported last.
+  const std::vector<ConfigFile>& module_files() const { return module_files_; }
+
+  Node& node;
+  control::Control& control;
+
+ private:
+  std::string answer(const Result<std::string>& request, Access access);
+  void announce(const config::State& from, const config::State& to, const config::Host& host,
+                ImportReport& report);
+
+  const AdminOptions options_;
+  std::promise<void> ending_;
+  std::shared_future<void> ended_ = ending_.get_future();
+  mutable std::mutex mutex_;
+  config::DriverOptions driver_options_;
+  std::vector<ConfigFile> module_files_;
+  bool prefer_ipv6_ = false;
+  std::vector<std::unique_ptr<SocketServer>> servers_;
+};
+
+// One command in progress.
+class Call {
+ public:
+  bool has(std::string_view option) const { return request.options.contains(option); }
+  // Empty if the option was not given.
+  std::string text(std::string_view option) const;
+  Result<std::int64_t> number(std::string_view option, std::int64_t min, std::int64_t max,
+                              std::int64_t fallback) const;
+
+  // For a command that has several failures, or goes on after one.
+  void add_failure(Error error) const;
+  // Passes on the errors and warnings.
+  void add_report(const ImportReport& report) const;
+
+  Service& service;
+  Node& node;
+  control::Control& control;
+  const Command& command;
+  const Request& request;
+  Reply& reply;
+};
+
+Error network_is_down();
+
+}  // namespace ulnet::admin

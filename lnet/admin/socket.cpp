@@ -1,0 +1,216 @@
+#include "lnet/admin/socket.hpp"
+
+#include <grp.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "lnet/base/format.hpp"
+#include "lnet/base/text.hpp"
+#include "lnet/config/limits.hpp"
+
+namespace ulnet::admin {
+namespace {
+
+// Counted apart for each kind of access, so that monitoring cannot lock the owner out.
+constexpr int max_clients = 64;
+constexpr timeval client_patience{30, 0};
+constexpr std::size_t max_look_request_bytes = 64 << 10;
+constexpr std::size_t max_change_request_bytes = 2 * config::max_file_bytes;
+
+Result<sockaddr_un> unix_address(const std::string& path) {
+  sockaddr_un address{AF_UNIX, {}};
+  if (path.empty() || path.size() >= sizeof address.sun_path) {
+    return fail(Errc::invalid_argument, "the admin socket's path '{}' must have 1 to {} characters",
+                path, sizeof address.sun_path - 2);
+  }
+  path.copy(address.sun_path, path.size());
+  return address;
+}
+
+Result<gid_t> group_id(const std::string& name) {
+  if (const auto number = parse_number<gid_t>(name)) return *number;
+  std::vector<char> buffer(1 << 20);
+  group entry{};
+  group* found = nullptr;
+  ::getgrnam_r(name.c_str(), &entry, buffer.data(), buffer.size(), &found);
+  if (found == nullptr) return fail(Errc::not_found, "there is no group named '{}'", name);
+  return found->gr_gid;
+}
+
+Result<void> check_path_is_free(const std::string& path) {
+  struct stat status {};
+  if (::lstat(path.c_str(), &status) != 0) return {};
+  if (!S_ISSOCK(status.st_mode)) return fail(Errc::exists, "{} exists and is no socket", path);
+  if (connect_to_node(path).code() == Errc::network_down) return {};
+  return fail(Errc::address_in_use, "another node listens on the admin socket {}", path);
+}
+
+// The socket is made under another name, so that whoever sees it can connect.
+Result<UniqueFd> listen_at(const std::string& path, const std::string& group) {
+  const std::string draft = path + "~";
+  const auto address = unix_address(draft);
+  const auto gid = group.empty() ? Result<gid_t>{gid_t(-1)} : group_id(group);
+  if (!address || !gid) return address ? gid.error() : address.error();
+  for (const auto& each : {path, draft}) {
+    if (const auto free = check_path_is_free(each); !free) return free.error();
+  }
+  ::unlink(draft.c_str());
+  UniqueFd socket{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
+  if (::bind(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0) {
+    return fail_errno(errno, "cannot make the admin socket {}", path);
+  }
+  Error error;
+  if (::chown(draft.c_str(), uid_t(-1), *gid) != 0) {
+    error = fail_errno(errno, "cannot give {} to group {}, of which this process must be a member",
+                       path, group);
+  } else if (::chmod(draft.c_str(), group.empty() ? 0600 : 0660) != 0 ||
+             ::listen(socket.get(), SOMAXCONN) != 0 || ::rename(draft.c_str(), path.c_str()) != 0) {
+    error = fail_errno(errno, "cannot make the admin socket {}", path);
+  } else {
+    return socket;
+  }
+  ::unlink(draft.c_str());
+  return error;
+}
+
+Result<std::string> read_message(int socket, std::size_t limit_bytes) {
+  std::string message;
+  std::array<char, 65536> chunk{};
+  while (const auto count = ::recv(socket, chunk.data(), chunk.size(), 0)) {
+    if (count < 0 && errno == EINTR) continue;
+    // A server that refuses a request answers without reading all of it.
+    if (count < 0 && errno == ECONNRESET && !message.empty()) break;
+    if (count < 0) return fail_errno(errno, "cannot read from the admin socket");
+    if (message.size() + count > limit_bytes) {
+      return fail(Errc::too_large, "the request is above the limit of {} bytes", limit_bytes);
+    }
+    message.append(chunk.data(), count);
+  }
+  return message;
+}
+
+// A failure shows at the other end, or in the read that follows.
+void write_message(int socket, std::string_view message) {
+  while (!message.empty()) {
+    const auto count = ::send(socket, message.data(), message.size(), MSG_NOSIGNAL);
+    if (count < 0 && errno != EINTR) break;
+    message.remove_prefix(std::max<ssize_t>(count, 0));
+  }
+  ::shutdown(socket, SHUT_WR);
+}
+
+}  // namespace
+
+Result<std::unique_ptr<SocketServer>> SocketServer::open(const std::string& path,
+                                                         const std::string& group,
+                                                         Handler handler) {
+  UniqueFd stop{::eventfd(0, EFD_CLOEXEC)};
+  if (!stop) return fail_errno(errno, "cannot make the admin socket {}", path);
+  auto listener = listen_at(path, group);
+  if (!listener) return listener.error();
+  std::unique_ptr<SocketServer> server{new SocketServer};
+  server->path_ = path;
+  server->handler_ = std::move(handler);
+  server->listener_ = std::move(*listener);
+  server->stop_ = std::move(stop);
+  server->acceptor_ = std::thread{&SocketServer::accept_clients, server.get()};
+  return server;
+}
+
+SocketServer::~SocketServer() {
+  ::unlink(path_.c_str());
+  ::eventfd_write(stop_.get(), 1);
+  acceptor_.join();
+  for (auto& client : clients_) ::shutdown(client.socket.get(), SHUT_RDWR);
+  for (auto& client : clients_) client.thread.join();
+}
+
+void SocketServer::accept_clients() {
+  for (;;) {
+    std::array<pollfd, 2> waits{{{stop_.get(), POLLIN, 0}, {listener_.get(), POLLIN, 0}}};
+    ::poll(waits.data(), waits.size(), -1);
+    if (waits[0].revents != 0) return;
+    clients_.remove_if([](Client& client) {
+      if (!client.done) return false;
+      client.thread.join();
+      return true;
+    });
+    UniqueFd socket{::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)};
+    if (socket) {
+      admit(std::move(socket));
+    } else if (errno == EMFILE || errno == ENFILE) {
+      ::poll(waits.data(), 1, 100);  // The listener stays readable; do not spin on it.
+    }
+  }
+}
+
+void SocketServer::admit(UniqueFd socket) {
+  ucred caller{};
+  socklen_t size = sizeof caller;
+  if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &caller, &size) != 0) return;
+  // The socket's mode decides who may look.
+  const Access access =
+      caller.uid == 0 || caller.uid == ::geteuid() ? Access::change : Access::look;
+  for (const int timeout : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+    ::setsockopt(socket.get(), SOL_SOCKET, timeout, &client_patience, sizeof client_patience);
+  }
+  if (std::count_if(clients_.begin(), clients_.end(),
+                    [&](const Client& each) { return each.access == access; }) >= max_clients) {
+    const auto refusal = fail(Errc::busy, "{} commands are running, the limit", max_clients);
+    return write_message(socket.get(), handler_(refusal, access));
+  }
+  Client& client = clients_.emplace_back();
+  client.socket = std::move(socket);
+  client.access = access;
+  try {
+    client.thread = std::thread{[this, &client] { serve(client); }};
+  } catch (const std::system_error&) {
+    clients_.pop_back();  // Out of threads: the client sees the socket close.
+  }
+}
+
+void SocketServer::serve(Client& client) {
+  const bool may_change = client.access == Access::change;
+  const auto request = read_message(client.socket.get(),
+                                    may_change ? max_change_request_bytes : max_look_request_bytes);
+  write_message(client.socket.get(), handler_(request, client.access));
+  ::shutdown(client.socket.get(), SHUT_RDWR);
+  client.done = true;
+}
+
+Result<UniqueFd> connect_to_node(const std::string& path) {
+  const auto address = unix_address(path);
+  if (!address) return address.error();
+  UniqueFd socket{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) == 0) {
+    return socket;
+  }
+  if (errno == ENOENT || errno == ECONNREFUSED) {
+    return fail(Errc::network_down,
+                "Network is down: no node listens on {}; start lnetd, or name its socket with "
+                "--admin or ULNET_ADMIN",
+                path);
+  }
+  return fail_errno(errno,
+                    "cannot open {}, which is for the node's user, root and its monitoring "
+                    "group",
+                    path);
+}
+
+Result<std::string> exchange(const UniqueFd& socket, std::string_view request) {
+  write_message(socket.get(), request);
+  auto reply = read_message(socket.get(), SIZE_MAX);
+  if (reply && reply->empty()) {
+    return fail(Errc::network_down, "Network is down: the node stopped before it answered");
+  }
+  return reply;
+}
+
+}  // namespace ulnet::admin

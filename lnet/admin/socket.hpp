@@ -1,0 +1,54 @@
+// Both ends of the admin socket. A message ends where its sender shuts down writing.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include <ulnet/result.hpp>
+
+#include "lnet/base/unique_fd.hpp"
+
+namespace ulnet::admin {
+
+enum class Access : std::uint8_t { look, change };
+
+class SocketServer {
+ public:
+  // Turns a request into its reply. Each connection has a thread of its own, since pings block.
+  using Handler = std::function<std::string(const Result<std::string>& request, Access access)>;
+
+  // Replaces a socket that nobody listens on, but nothing else.
+  static Result<std::unique_ptr<SocketServer>> open(const std::string& path,
+                                                    const std::string& group, Handler handler);
+  // Waits for the handlers that are running.
+  ~SocketServer();
+
+ private:
+  struct Client {
+    UniqueFd socket;
+    Access access = Access::look;
+    std::atomic<bool> done = false;
+    std::thread thread;
+  };
+
+  SocketServer() = default;
+  void accept_clients();
+  void admit(UniqueFd socket);
+  void serve(Client& client);
+
+  std::string path_;
+  Handler handler_;
+  UniqueFd listener_, stop_;
+  std::list<Client> clients_;  // The accepting thread's.
+  std::thread acceptor_;
+};
+
+// Fails with `network_down` if nobody listens there.
+Result<UniqueFd> connect_to_node(const std::string& path);
+Result<std::string> exchange(const UniqueFd& socket, std::string_view request);
+
+}  // namespace ulnet::admin

@@ -1,0 +1,361 @@
+#include "lnet/admin/views.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "lnet/base/format.hpp"
+#include "lnet/base/text.hpp"
+#include "lnet/config/driver_options.hpp"
+#include "lnet/config/settings.hpp"
+#include "lnet/config/words.hpp"
+#include "lnet/lnd/driver.hpp"
+
+namespace ulnet::admin {
+namespace {
+
+using lnd::Health;
+
+constexpr std::string_view common_tunable_keys[] = {"peer_timeout", "peer_credits",
+                                                    "peer_buffer_credits", "credits"};
+
+// lnetctl's `lnd tunables`, with the value to show where our driver has no such setting.
+struct LndKey {
+  NetType type;
+  std::string_view name;
+  int neutral;
+};
+
+constexpr LndKey lnd_keys[] = {
+    {NetType::tcp, "conns_per_peer", 1},
+    {NetType::tcp, "timeout", 50},
+    {NetType::tcp, "tos", -1},
+    {NetType::o2ib, "peercredits_hiw", 0},
+    {NetType::o2ib, "map_on_demand", 1},
+    {NetType::o2ib, "concurrent_sends", 0},
+    {NetType::o2ib, "fmr_pool_size", 512},
+    {NetType::o2ib, "fmr_flush_trigger", 384},
+    {NetType::o2ib, "fmr_cache", 1},
+    {NetType::o2ib, "ntx", 512},
+    {NetType::o2ib, "conns_per_peer", 1},
+    {NetType::o2ib, "timeout", 50},
+    {NetType::o2ib, "tos", -1},
+};
+
+constexpr std::string_view statistics_keys =
+    "msgs_alloc msgs_max rst_alloc errors send_count resend_count response_timeout_count "
+    "local_interrupt_count local_dropped_count local_aborted_count local_no_route_count "
+    "local_timeout_count local_error_count remote_dropped_count remote_error_count "
+    "remote_timeout_count network_timeout_count failed_resends successful_resends recv_count "
+    "route_count drop_count send_length recv_length route_length drop_length";
+
+json::value tunable_value(const std::string& text) {
+  if (const auto number = parse_number<std::int64_t>(text)) return *number;
+  return json::string{text};
+}
+
+json::object numbered(const std::vector<Nid>& nids, std::string_view prefix) {
+  json::object map;
+  for (const auto& nid : nids) map[fmt::format("{}{}", prefix, map.size())] = to_string(nid);
+  return map;
+}
+
+json::object totals_view(const control::NiState& ni) {
+  return {{"send_count", total(ni.sent)},
+          {"recv_count", total(ni.received)},
+          {"drop_count", total(ni.dropped)}};
+}
+
+json::object priorities_view(const control::NiState& ni) {
+  const auto shown = [](std::uint32_t priority) {
+    return priority == control::no_priority ? std::int64_t{-1} : priority;
+  };
+  return {{"net priority", shown(ni.net_priority)}, {"nid priority", shown(ni.nid_priority)}};
+}
+
+void add_message_blocks(json::object& view, const control::NiState& ni) {
+  const auto block = [](const control::MessageCounts& counts) {
+    const auto of = [&](wire::MessageType type) { return counts[static_cast<int>(type)]; };
+    using enum wire::MessageType;
+    return json::object{
+        {"put", of(put)}, {"get", of(get)}, {"reply", of(reply)}, {"ack", of(ack)}, {"hello", 0}};
+  };
+  view["sent_stats"] = block(ni.sent);
+  view["received_stats"] = block(ni.received);
+  view["dropped_stats"] = block(ni.dropped);
+}
+
+std::uint64_t failures(const control::NiState& ni, Health health) {
+  return ni.failures[static_cast<std::size_t>(health)];
+}
+
+std::int64_t next_ping_seconds(const control::NiState& ni) {
+  return std::chrono::ceil<std::chrono::seconds>(ni.next_ping).count();
+}
+
+void add_tunables(json::object& view, const control::Control& control,
+                  const control::LocalNiState& ni, Detail detail) {
+  const NetType type = ni.nid.net().type;
+  auto& common = view["tunables"].emplace_object();
+  for (const auto key : common_tunable_keys) {
+    const auto found = ni.tunables.find(std::string{key});
+    const bool has_credits = type != NetType::lo && found != ni.tunables.end();
+    common[key] = has_credits ? tunable_value(found->second) : 0;
+  }
+  const auto driver = control.driver(type);
+  if (type == NetType::lo || driver == nullptr) return;
+  const auto declared = lnd::tunables_of(*driver);
+  std::set<std::string_view> shown{std::begin(common_tunable_keys), std::end(common_tunable_keys)};
+  json::object own;
+  for (const auto& key : lnd_keys) {
+    if (key.type != type || (detail.backup && key.name == "timeout")) continue;
+    const auto* tunable = config::declared_tunable(declared, key.name);
+    own[key.name] = key.neutral;
+    if (tunable == nullptr) continue;
+    own[key.name] = tunable_value(ni.tunables.at(std::string{tunable->name}));
+    shown.insert(tunable->name);
+  }
+  for (const auto& tunable : declared) {
+    const auto& value = ni.tunables.at(std::string{tunable.name});
+    if (detail.own_settings && !shown.contains(tunable.name) && value != tunable.default_value) {
+      own[tunable.name] = tunable_value(value);
+    }
+  }
+  view["lnd tunables"] = std::move(own);
+}
+
+// Whether the interface's name is enough to arrive at this NID again.
+bool follows_from_device(const control::LocalNiState& ni) {
+  const auto host = config::Host::current();
+  const auto* device = host.find(ni.config.device);
+  const auto nid = device != nullptr ? host.nid_on(*device, ni.nid.net()) : Errc::no_device;
+  return nid && *nid == ni.nid;
+}
+
+json::object local_ni_view(const control::Control& control, const control::LocalNiState& ni,
+                           Detail detail) {
+  const bool loopback = ni.nid.net().type == NetType::lo;
+  json::object view;
+  if (!detail.backup || !follows_from_device(ni)) view["nid"] = to_string(ni.nid);
+  if (!detail.backup) view["status"] = ni.up && !ni.link_down ? "up" : "down";
+  if (!ni.config.device.empty() && !loopback) {
+    view["interfaces"].emplace_object()["0"] = ni.config.device;
+  }
+  if (detail.level == 0 && !detail.backup) return view;
+  if (detail.level >= 1) view["statistics"] = totals_view(ni);
+  if (detail.level >= 4) view["udsp info"] = priorities_view(ni);
+  if (detail.level >= 2) {
+    add_message_blocks(view, ni);
+    view["health stats"] = json::object{{"fatal_error", ni.link_down ? 1 : 0},
+                                        {"health value", ni.health},
+                                        {"interrupts", failures(ni, Health::local_interrupt)},
+                                        {"dropped", failures(ni, Health::local_dropped)},
+                                        {"aborted", failures(ni, Health::local_aborted)},
+                                        {"no route", failures(ni, Health::local_no_route)},
+                                        {"timeouts", failures(ni, Health::local_timeout)},
+                                        {"error", failures(ni, Health::local_error)},
+                                        {"ping_count", ni.ping_count},
+                                        {"next_ping", next_ping_seconds(ni)}};
+  }
+  add_tunables(view, control, ni, detail);
+  if (!detail.backup) view["dev cpt"] = loopback ? 0 : ni.numa_node;
+  view["CPT"] = "[0]";
+  return view;
+}
+
+json::object peer_ni_view(const control::PeerNiState& ni, Detail detail) {
+  json::object view;
+  view["nid"] = to_string(ni.nid);
+  if (detail.backup) return view;
+  if (detail.level >= 4) {
+    auto info = priorities_view(ni);
+    if (!ni.preferred_gateways.empty()) {
+      info["Preferred gateway NIDs"] = numbered(ni.preferred_gateways, "NID-");
+    }
+    if (!ni.preferred_sources.empty()) {
+      info["Preferred source NIDs"] = numbered(ni.preferred_sources, "NID-");
+    }
+    view["udsp info"] = std::move(info);
+  }
+  view["state"] = !ni.liveness_tracked ? "NA" : ni.up ? "up" : "down";
+  if (detail.level == 0) return view;
+  view["max_ni_tx_credits"] = ni.credits.max;
+  view["available_tx_credits"] = ni.credits.available;
+  view["min_tx_credits"] = ni.credits.min;
+  view["tx_q_num_of_buf"] = ni.queued_bytes;
+  view["available_rtr_credits"] = ni.router_credits.available;
+  view["min_rtr_credits"] = ni.router_credits.min;
+  view["refcount"] = 1;
+  view["statistics"] = totals_view(ni);
+  if (detail.level == 1) return view;
+  add_message_blocks(view, ni);
+  view["health stats"] = json::object{{"health value", ni.health},
+                                      {"dropped", failures(ni, Health::remote_dropped)},
+                                      {"timeout", failures(ni, Health::remote_timeout)},
+                                      {"error", failures(ni, Health::remote_error)},
+                                      {"network timeout", failures(ni, Health::network_timeout)},
+                                      {"ping_count", ni.ping_count},
+                                      {"next_ping", next_ping_seconds(ni)}};
+  return view;
+}
+
+void add_missing_keys(const json::object& all, const json::object& some,
+                      std::set<std::string>& missing) {
+  for (const auto& entry : all) {
+    if (!some.contains(entry.key())) missing.emplace(entry.key());
+  }
+}
+
+}  // namespace
+
+std::uint64_t total(const control::MessageCounts& counts) {
+  return std::accumulate(counts.begin(), counts.end(), std::uint64_t{0});
+}
+
+std::uint64_t counter(const Counters& counters, const std::string& name) {
+  const auto found = counters.find(name);
+  return found == counters.end() ? 0 : found->second;
+}
+
+json::array nets_view(const control::Control& control,
+                      std::span<const control::LocalNiState> interfaces, Detail detail) {
+  json::array nets;
+  Net last;
+  for (const auto& ni : interfaces) {
+    const Net net = ni.nid.net();
+    if (detail.backup && net.type == NetType::lo) continue;
+    if (std::exchange(last, net) != net) {
+      nets.push_back(json::object{{"net type", to_string(net)}, {"local NI(s)", json::array{}}});
+    }
+    nets.back().at("local NI(s)").as_array().push_back(local_ni_view(control, ni, detail));
+  }
+  return nets;
+}
+
+json::object route_view(const control::RouteState& route, Detail detail) {
+  json::object view{{"net", to_string(route.net)}, {"gateway", to_string(route.gateway)}};
+  if (detail.level == 0 && !detail.backup) return view;
+  view["hop"] = route.hops;
+  view["priority"] = route.priority;
+  if (detail.backup) return view;
+  view["state"] = route.up ? "up" : "down";
+  view["type"] = route.single_hop ? "single-hop" : "multi-hop";
+  return view;
+}
+
+json::object peer_view(const control::PeerState& peer, Detail detail) {
+  json::object view{{"primary nid", to_string(peer.primary_nid)}, {"Multi-Rail", peer.multi_rail}};
+  if (detail.level >= 3) view["peer state"] = peer.state_bits;
+  if (detail.own_settings && peer.lock_primary) view["lock primary"] = true;
+  auto& nis = view["peer ni"].emplace_array();
+  for (const auto& ni : peer.nis) nis.push_back(peer_ni_view(ni, detail));
+  return view;
+}
+
+void add_routing_view(json::object& tree, const control::Control& control, Detail detail) {
+  const auto settings = control.settings();
+  const control::Settings defaults;
+  const json::object buffers{{"tiny", settings.tiny_buffers},
+                             {"small", settings.small_buffers},
+                             {"large", settings.large_buffers}};
+  if (settings.routing == 0) {
+    const bool resized = settings.tiny_buffers != defaults.tiny_buffers ||
+                         settings.small_buffers != defaults.small_buffers ||
+                         settings.large_buffers != defaults.large_buffers;
+    if (resized && detail.own_settings) tree["buffers"] = buffers;
+    return;
+  }
+  json::object enable;
+  enable["enable"] = 1;
+  if (detail.backup) {
+    tree["routing"] = enable;
+  } else {
+    json::object partition;
+    auto& pools = partition["cpt[0]"].emplace_object();
+    for (const auto& pool : control.router_pools()) {
+      pools[(buffers.begin() + pools.size())->key()] =
+          json::object{{"npages", pool.buffer_bytes / 4096},
+                       {"nbuffers", pool.credits.max},
+                       {"credits", pool.credits.available},
+                       {"mincredits", pool.credits.min}};
+    }
+    tree["routing"] = json::array{partition, enable};
+  }
+  tree["buffers"] = buffers;
+}
+
+json::object global_view(const control::Settings& settings, Detail detail) {
+  using Home = config::SettingKey::Home;
+  json::object view;
+  for (const auto& key : config::setting_keys()) {
+    const auto value = value_of(key, settings);
+    if (key.home == Home::global ||
+        (key.home == Home::module && detail.own_settings && value != value_of(key, {}))) {
+      view[key.name] = value;
+    }
+  }
+  return view;
+}
+
+json::object policy_view(const control::Policy& policy, std::size_t index) {
+  json::object view;
+  view["idx"] = index;
+  if (policy.source) view["src"] = policy.source.text;
+  if (policy.destination) view["dst"] = policy.destination.text;
+  if (policy.gateway) view["rte"] = policy.gateway.text;
+  const bool pairs = policy.destination && (policy.source || policy.gateway);
+  if (!pairs) view["action"].emplace_object()["priority"] = policy.priority;
+  return view;
+}
+
+json::object statistics_view(const Counters& counters) {
+  json::object view;
+  for (const auto key : config::split(statistics_keys, " ")) {
+    view[key] = counter(counters, std::string{key});
+  }
+  return view;
+}
+
+json::object export_view(const Service& service, ExportForm form, bool own_settings) {
+  const auto& control = service.control;
+  const bool backup = form == ExportForm::backup;
+  const auto at = [&](int level) { return Detail{backup ? 0 : level, backup, own_settings}; };
+  const auto held = service.lock();
+  json::object tree;
+  tree["net"] = nets_view(control, control.interfaces(), at(2));
+  auto& routes = tree["route"].emplace_array();
+  for (const auto& route : control.routes()) routes.push_back(route_view(route, at(1)));
+  auto& peers = tree["peer"].emplace_array();
+  for (const auto& peer : control.peers()) {
+    if (peer.configured || !backup) peers.push_back(peer_view(peer, at(3)));
+  }
+  add_routing_view(tree, control, at(0));
+  tree["global"] = global_view(control.settings(), at(0));
+  auto& rules = tree["udsp"].emplace_array();
+  for (const auto& policy : control.policies()) rules.push_back(policy_view(policy, rules.size()));
+  return tree;
+}
+
+std::vector<std::string> settings_beyond_lnetctl(const Service& service) {
+  const auto& control = service.control;
+  const Detail with{0, true, true}, without{0, true, false};
+  std::set<std::string> names;
+  const auto settings = control.settings();
+  add_missing_keys(global_view(settings, with), global_view(settings, without), names);
+  json::object all, some;
+  add_routing_view(all, control, with);
+  add_routing_view(some, control, without);
+  add_missing_keys(all, some, names);
+  for (const auto& ni : control.interfaces()) {
+    add_tunables(all, control, ni, with);
+    add_tunables(some, control, ni, without);
+    if (!all.contains("lnd tunables")) continue;
+    add_missing_keys(all["lnd tunables"].as_object(), some["lnd tunables"].as_object(), names);
+  }
+  for (const auto& peer : control.peers()) {
+    if (peer.configured && peer.lock_primary) names.emplace("lock primary");
+  }
+  return {names.begin(), names.end()};
+}
+
+}  // namespace ulnet::admin
