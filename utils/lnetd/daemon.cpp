@@ -1,0 +1,218 @@
+#include "utils/lnetd/daemon.hpp"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+
+#include "lnet/base/format.hpp"
+#include "lnet/control/control.hpp"
+#include "selftest/service.hpp"
+#include "utils/lnetd/metrics_server.hpp"
+#include "utils/lnetd/systemd.hpp"
+
+namespace ulnet::lnetd {
+namespace {
+
+using namespace std::chrono_literals;
+using SteadyClock = std::chrono::steady_clock;
+
+constexpr unsigned exit_patience_seconds = 10;
+
+sigset_t signal_set(std::initializer_list<int> signals) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (const int signal : signals) sigaddset(&set, signal);
+  return set;
+}
+
+// Sleeps, unless told to stop.
+bool stop_arrives_within(std::chrono::milliseconds time) {
+  const auto stops = signal_set({SIGTERM, SIGINT});
+  const timespec timeout{time / 1s, (time % 1s) / 1ns};
+  return ::sigtimedwait(&stops, nullptr, &timeout) > 0;
+}
+
+// A server has a few connections for each of thousands of peers.
+void allow_all_descriptors() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+class Daemon {
+ public:
+  Daemon(const DaemonOptions& options, Node& node)
+      : options_(options), node_(node), admin_(node, options.admin) {}
+
+  bool check() { return report(import_files(true)); }
+
+  bool run() {
+    if (!start_services()) return false;
+    const auto deadline = SteadyClock::now() + options_.interface_wait;
+    ImportReport loaded = import_files(false);
+    for (bool said = false; may_come_later(loaded) && SteadyClock::now() < deadline; said = true) {
+      if (!said) announce_wait(loaded.errors[0].error);
+      if (stop_arrives_within(200ms)) return true;
+      loaded = import_files(false);
+    }
+    if (!report(loaded) || !open_admin_socket()) return false;
+    announce_ready();
+    const auto signals = signal_set({SIGTERM, SIGINT, SIGHUP});
+    for (int signal = 0; ::sigwait(&signals, &signal) == 0 && signal == SIGHUP;) reload();
+    drain();
+    return true;
+  }
+
+ private:
+  void log(LogLevel level, const std::string& text) const { options_.node.log(level, text); }
+
+  template <class T>
+  bool succeeded(const Result<T>& result) const {
+    if (!result) log(LogLevel::error, result.error().message());
+    return static_cast<bool>(result);
+  }
+
+  bool report(const ImportReport& report) const {
+    for (const auto& warning : report.warnings) log(LogLevel::warning, warning);
+    for (const auto& problem : report.errors) log(LogLevel::error, problem.error.message());
+    return static_cast<bool>(report);
+  }
+
+  ImportReport import_files(bool dry_run) {
+    std::vector<ConfigFile> files;
+    ImportReport unreadable;
+    for (const auto& path : options_.config_paths) {
+      if (auto file = ConfigFile::read(path)) {
+        files.push_back(std::move(*file));
+      } else {
+        unreadable.errors.push_back({"file", file.error()});
+      }
+    }
+    if (!unreadable) return unreadable;
+    return admin_.import_config(files, {ImportMode::replace, dry_run, options_.lenient});
+  }
+
+  // Other errors may follow from a missing interface, as a gateway on no local net does.
+  static bool may_come_later(const ImportReport& report) {
+    const auto& errors = report.errors;
+    const auto has = [&](Errc code) {
+      return std::any_of(errors.begin(), errors.end(),
+                         [&](const auto& problem) { return problem.error.code == code; });
+    };
+    return has(Errc::no_device) && !has(Errc::invalid_argument);
+  }
+
+  void announce_wait(const Error& error) const {
+    const auto text =
+        fmt::format("waiting up to {} s: {}", options_.interface_wait.count(), error.message());
+    log(LogLevel::info, text);
+    notify_systemd("STATUS=" + text);
+  }
+
+  void announce_ready() const {
+    const auto nids = node_.nids();
+    const auto text =
+        nids.empty() ? "ready, with no net" : fmt::format("ready as {}", fmt::join(nids, ", "));
+    log(LogLevel::info, text);
+    notify_systemd("READY=1\nSTATUS=" + text);
+  }
+
+  // Before the nets, so that nobody finds the node without them.
+  bool start_services() {
+    if (options_.selftest) {
+      auto service = selftest::Service::start(node_);
+      if (!succeeded(service)) return false;
+      selftest_ = std::move(*service);
+    }
+    if (options_.metrics_address.empty()) return true;
+    auto server =
+        MetricsServer::start(options_.metrics_address, [this] { return admin_.metrics(); });
+    if (!succeeded(server)) return false;
+    metrics_ = std::move(*server);
+    return true;
+  }
+
+  bool open_admin_socket() {
+    if (options_.admin_socket.empty()) {
+      log(LogLevel::info, "no admin socket; --admin opens one");
+      return true;
+    }
+    return succeeded(admin_.listen(options_.admin_socket, options_.admin_group));
+  }
+
+  void reload() {
+    if (options_.config_paths.empty()) {
+      return log(LogLevel::warning, "nothing to reload: no --config was given");
+    }
+    notify_systemd("RELOADING=1");
+    const auto loaded = import_files(false);
+    if (report(loaded)) {
+      constexpr std::size_t changes_logged = 50;
+      for (std::size_t i = 0; i < loaded.changes.size() && i < changes_logged; ++i) {
+        log(LogLevel::info, loaded.changes[i]);
+      }
+      log(LogLevel::info, fmt::format("reloaded, with {} changes", loaded.changes.size()));
+    } else {
+      log(LogLevel::error, "reload failed; the old configuration stays");
+    }
+    announce_ready();
+  }
+
+  // A router first tells its peers to go elsewhere, and forwards until they have.
+  void drain() {
+    notify_systemd("STOPPING=1");
+    const auto deadline = SteadyClock::now() + options_.drain_limit;
+    selftest_.reset();
+    auto& control = control::Control::of(node_);
+    auto settings = control.settings();
+    const bool router = std::exchange(settings.routing, 0) != 0;
+    if (router) succeeded(control.set_settings(settings));
+    log(LogLevel::info, "draining");
+    const auto quiet_time = router ? 1s : 0s;
+    auto last_forward = SteadyClock::now();
+    for (std::uint64_t forwarded = 0;;) {
+      auto counters = node_.statistics().counters;
+      const auto now = SteadyClock::now();
+      if (counters["route_count"] != forwarded) last_forward = now;
+      forwarded = counters["route_count"];
+      if (counters["msgs_alloc"] == 0 && now - last_forward >= quiet_time) break;
+      if (now >= deadline || stop_arrives_within(20ms)) {
+        log(LogLevel::warning,
+            fmt::format("stopping with {} messages in progress", counters["msgs_alloc"]));
+        break;
+      }
+    }
+    // A ping with a long timeout must not hold up the exit.
+    std::signal(SIGALRM, [](int) { std::_Exit(EXIT_SUCCESS); });
+    ::alarm(exit_patience_seconds);
+  }
+
+  const DaemonOptions& options_;
+  Node& node_;
+  Admin admin_;
+  std::unique_ptr<selftest::Service> selftest_;
+  std::unique_ptr<MetricsServer> metrics_;
+};
+
+}  // namespace
+
+bool run_daemon(const DaemonOptions& options) {
+  if (!options.check_only) {
+    const auto signals = signal_set({SIGTERM, SIGINT, SIGHUP, SIGPIPE});
+    ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+    allow_all_descriptors();
+  }
+  const auto node = Node::create(options.node);
+  if (!node) {
+    options.node.log(LogLevel::error, node.error().message());
+    return false;
+  }
+  Daemon daemon{options, **node};
+  return options.check_only ? daemon.check() : daemon.run();
+}
+
+}  // namespace ulnet::lnetd
