@@ -3,7 +3,6 @@
 // by the time the call returns.
 #include <liburing.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 
 #include <array>
 #include <cerrno>
@@ -11,7 +10,6 @@
 #include "lnd_tcp/system/engines.hpp"
 #include "lnd_tcp/system/socket.hpp"
 #include "lnet/base/format.hpp"
-#include "lnet/base/unique_fd.hpp"
 
 namespace ulnet::tcp {
 namespace {
@@ -26,14 +24,15 @@ class UringEngine final : public Engine {
 
   Result<void> start() {
     io_uring_params params{};
-    // Without deferred task work a round trip takes four times as long.
-    params.flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN |
-                   IORING_SETUP_TASKRUN_FLAG | IORING_SETUP_SUBMIT_ALL | IORING_SETUP_CQSIZE;
+    // A plain ring interrupts a spinning worker for each completion. DEFER_TASKRUN does not, but a
+    // worker that slept on that ring's descriptor, or on its eventfd, woke 16 ms late on Linux 7.3.
+    params.flags = IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG | IORING_SETUP_SUBMIT_ALL |
+                   IORING_SETUP_CQSIZE;
     params.cq_entries = completion_entries;
     const int error = -io_uring_queue_init_params(submission_entries, &ring_, &params);
     started_ = error == 0;
-    if (started_) return attach_bell();
-    if (error == EINVAL) return fail(Errc::not_supported, "io_uring needs Linux 6.1 or later");
+    if (started_) return {};
+    if (error == EINVAL) return fail(Errc::not_supported, "io_uring needs Linux 5.19 or later");
     if (error != EPERM && error != EACCES && error != ENOSYS) {
       return fail_errno(error, "cannot make an io_uring");
     }
@@ -69,7 +68,6 @@ class UringEngine final : public Engine {
   void mute(StreamId stream, bool muted) override { watch(stream, muted ? 0 : input_events); }
 
   std::span<const Readiness> collect() override {
-    io_uring_cq_eventfd_toggle(&ring_, false);
     gather_completions();
     reported_.clear();
     for (const StreamId stream : ready_) {
@@ -98,16 +96,10 @@ class UringEngine final : public Engine {
   Health health(StreamId stream) override { return socket_health(stream); }
 
   bool prepare_wait() override {
-    eventfd_t rings = 0;
-    ++counters_.poll_calls;
-    eventfd_read(bell_.get(), &rings);
-    io_uring_cq_eventfd_toggle(&ring_, true);
-    // Either the kernel sees that the bell is on, or we see its work.
-    std::atomic_thread_fence(std::memory_order_seq_cst);
     gather_completions();
     return ready_.empty() && io_uring_sq_ready(&ring_) == 0;
   }
-  int wait_fd() const override { return bell_.get(); }
+  int wait_fd() const override { return ring_.ring_fd; }
 
  private:
   static constexpr unsigned submission_entries = 64, completion_entries = 1024;
@@ -122,14 +114,6 @@ class UringEngine final : public Engine {
     std::uint16_t wanted = 0, happened = 0;
     bool listed = false;
   };
-
-  // Deferred work wakes nobody who polls the ring's own descriptor, but it does signal an eventfd.
-  Result<void> attach_bell() {
-    bell_.reset(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    const int error = bell_ ? -io_uring_register_eventfd(&ring_, bell_.get()) : errno;
-    if (error != 0) return fail_errno(error, "cannot give an io_uring its eventfd");
-    return {};
-  }
 
   std::uint64_t poll_id(StreamId stream) const {
     return std::uint64_t{watches_[stream].generation} << 32 | static_cast<std::uint32_t>(stream);
@@ -220,7 +204,6 @@ class UringEngine final : public Engine {
   }
 
   WorkerCounters& counters_;
-  UniqueFd bell_;
   io_uring ring_{};
   bool started_ = false;
   std::vector<Watch> watches_;
