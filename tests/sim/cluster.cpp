@@ -22,6 +22,7 @@ void Host::start() {
   node_ = expect(core::Node::create(std::move(options),
                                     {.clock = [&world] { return world.now(); },
                                      .seed = world.below(~std::uint64_t{0}),
+                                     .numa_distance = [](int node) { return node > 0 ? 20 : 10; },
                                      .on_wake = [this](unsigned worker) { wake(worker); }}));
   expect(control().set_settings(config.settings));
   for (const Nid& nid : config.nids) add_interface(nid);

@@ -33,6 +33,9 @@ class Fabric {
   // Breaks this NID's connections, with whatever is in flight on them.
   virtual void reset(const Nid& nid) = 0;
 
+  // For an interface that is added later. Every worker is on node 0.
+  virtual void set_numa_node(const Nid& /*nid*/, int /*node*/) {}
+
   // Once every node is gone. Throws Violation if anything is left or was misused.
   virtual void verify() {}
 };

@@ -68,6 +68,8 @@ class LndFabric final : public Fabric {
     }
   }
 
+  void set_numa_node(const Nid& nid, int node) override { wires_.numa_nodes[nid] = node; }
+
   void verify() override {
     if (!wires_.interfaces.empty()) throw Violation{"an interface has outlived its node"};
   }

@@ -38,6 +38,7 @@ struct Wires {
   World& world;
   std::unordered_map<Nid, SimInterface*> interfaces{};
   std::unordered_map<Nid, Cable> cables{};
+  std::unordered_map<Nid, int> numa_nodes{};
   std::set<std::pair<Nid, Nid>> partitions{};
 
   Cable cable(const Nid& nid) const {
@@ -100,6 +101,7 @@ class SimInterface final : public lnd::Interface {
   ~SimInterface() override;
 
   Result<std::unique_ptr<lnd::Endpoint>> open_endpoint(unsigned worker, lnd::Host& host) override;
+  int numa_node() const override { return wires.numa_nodes[nid]; }
   void report(InterfaceStatistics& /*statistics*/) const override {}
 
   SimPort& port_for(const Nid& peer) { return *ports[node.worker_of({peer})]; }
