@@ -167,8 +167,9 @@ bool Worker::turn_until_busy(Duration max_wait) {
   const WaitMode mode = node_.options.wait;
   while (now() < end && !node_.is_stopping()) {
     const Duration idle = now() - last_busy_;
-    if (mode == WaitMode::busy || (mode == WaitMode::adaptive && idle < adaptive_spin)) {
-      now_.set(now() + yielder_.idle_for(idle));  // Another thread's time is not our polling.
+    const bool hog = yielder_.shares_core_with_hog(now());
+    if (mode == WaitMode::busy || (mode == WaitMode::adaptive && idle < adaptive_spin && !hog)) {
+      if (!hog) now_.set(now() + yielder_.idle_for(idle));  // That time was not our polling.
     } else if (const lnd::Wait wait = next_wait(); !wait.busy) {
       const TimePoint until = std::min(wait.deadline, end);
       if (until > now())

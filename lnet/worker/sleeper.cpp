@@ -84,12 +84,15 @@ bool Sleeper::arm(Duration longest) {
 }
 
 Duration Yielder::idle_for(Duration waited) {
-  constexpr std::chrono::microseconds short_wait{25}, slow_yield{4};
+  constexpr std::chrono::microseconds short_wait{25}, slow_yield{4}, hog_yield{700};
+  constexpr int hog_memory = 20;  // Testing again then costs a twentieth of the time.
   if (!contended_ && waited < short_wait) return {};
   const auto before = std::chrono::steady_clock::now();
   ::sched_yield();
   const Duration took = std::chrono::steady_clock::now() - before;
   contended_ = took > slow_yield;
+  if (took > hog_yield)
+    hog_until_ = before + std::min<Duration>(took * hog_memory, std::chrono::seconds{1});
   return contended_ ? took : Duration{};
 }
 

@@ -54,8 +54,12 @@ class Yielder {
  public:
   // Returns how long another thread had the core.
   Duration idle_for(Duration waited);
+  // A thread that never yields back has lately had the core. Yielding to it costs a whole time
+  // slice, which no message cuts short, whereas a sleeper is woken at once.
+  bool shares_core_with_hog(TimePoint now) const { return now < hog_until_; }
 
  private:
+  TimePoint hog_until_;
   bool contended_ = false;
 };
 
