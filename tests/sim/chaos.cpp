@@ -29,6 +29,9 @@ class Chaos {
     }
     tell("every fault ends");
     while (!repairs_.empty()) repair(repairs_.begin()->first);
+    world_.run_for(1s);
+    // A PUT whose buffer went with a restart would wait for ever, and block its connection.
+    for (Host& host : cluster_.hosts) expect(host.node().set_lazy(Traffic::lazy_portal, false));
     world_.run_for(3min);
     require_rest();
     require_traffic_resumes();
