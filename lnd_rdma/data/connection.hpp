@@ -52,7 +52,7 @@ class Connection {
   void abandon(Cause cause);
   void last_receive_reached();
   void marker_completed() { state_ = State::drained; }
-  void completion_failed(ibv_wc_status status);
+  [[gnu::cold]] void completion_failed(ibv_wc_status status);
   // For a closing connection: whether it is drained, or has had long enough.
   bool may_tear_down();
   // Destroys the queue pair, and only then gives every buffer back to the core.
@@ -84,7 +84,7 @@ class Connection {
   // connection.cpp
   static lnd::Outcome outcome_of_status(std::int32_t negative_status);
   void start_drain();
-  void protocol_error(Fault fault);
+  [[gnu::cold]] void protocol_error(Fault fault);
   void time_out(lnd::Health health, const char* what);
   void fail_unsent(Queue<lnd::Send>& sends);
   Transfer& start_transfer(Transfer::State state);
@@ -92,7 +92,7 @@ class Connection {
 
   // send.cpp
   bool can_post(unsigned work_requests);
-  bool grow_slots();
+  [[gnu::cold]] bool grow_slots();
   void starve();
   void post_messages();
   void post_upkeep();
@@ -102,7 +102,7 @@ class Connection {
                        bool& inlined);
   Gathered gather_registered(const lnd::Payload& payload, ibv_sge* entries);
   unsigned gather_inline(const lnd::Payload& payload, ibv_sge* entries) const;
-  unsigned inline_limit() const;
+  void read_live_settings();
   ibv_send_wr& post_frame(SendSlot& slot, std::uint32_t size_bytes, Posted posted = {});
   void count_frame(const SendSlot& slot, bool inlined);
 
@@ -111,23 +111,25 @@ class Connection {
   Fault take_confirmation(Features features);
   Fault take_immediate(const Frame& frame);
   void place(lnd::Receive& receive, Bytes payload);
+  void hold_immediate(lnd::Receive& receive, Bytes payload);
   Transfer& hold(lnd::Receive& receive, Transfer::State state);
   Transfer* find_transfer(std::uint64_t cookie, Transfer::State state) const;
 
   // sink.cpp
-  Fault take_put_request(const Frame& frame);
+  [[gnu::noinline]] Fault take_put_request(const Frame& frame);
   void accept_put(Transfer& transfer);
   void refuse_put(Transfer& transfer, Errc status);
   void post_put_acks();
   bool post_get_request(lnd::Send& send);
   Errc expose(Transfer& transfer, Offer& offer);
-  Fault take_done(const Frame& frame, std::optional<std::uint32_t> invalidated_key);
+  [[gnu::noinline]] Fault take_done(const Frame& frame,
+                                    std::optional<std::uint32_t> invalidated_key);
   void post_revocations();
 
   // source.cpp
   bool post_request(lnd::Send& send);
-  Fault take_put_answer(const Frame& frame);
-  Fault take_get_request(const Frame& frame);
+  [[gnu::noinline]] Fault take_put_answer(const Frame& frame);
+  [[gnu::noinline]] Fault take_get_request(const Frame& frame);
   void start_writing(Transfer& transfer, const Frame& frame, const lnd::Payload& data);
   void fail_writing(Transfer& transfer, Errc status, lnd::Health health);
   void post_writes();
@@ -142,6 +144,8 @@ class Connection {
   Codec codec_;
   SendQueue send_queue_;
   const unsigned max_inline_, max_gather_;
+  SendPath send_path_{};  // This and the next are read once for each pump().
+  unsigned inline_limit_ = 0;
 
   Queue<lnd::Send> sends_;
   Queue<lnd::Send> deferred_;  // Requests that cannot go yet, and must not hold up the rest.

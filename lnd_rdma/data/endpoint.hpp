@@ -49,15 +49,15 @@ class RdmaEndpoint final : public lnd::Endpoint {
   void take_receive(Connection& connection, const ReceiveQueue& buffers, const ibv_wc& completion);
   Connection* find_connection(std::uint32_t queue_pair_number);
   void repost_shared();
-  void tick();
+  [[gnu::cold]] void tick();
 
   // peers.cpp
   Peer& peer_for(const Nid& nid);
   Peer* find_peer(const Nid& nid);
   Connection* find_link(std::uint32_t link_id);
-  void send_to_other(lnd::Send& send);
+  [[gnu::noinline]] void send_to_other(lnd::Send& send);
   void dial(Peer& peer);
-  void adopt_links();
+  [[gnu::cold]] void adopt_links();
   bool has_notices() const { return !notices_.empty() || !postponed_.empty(); }
   void take_notices();
   void take(notice::Opened& opened);

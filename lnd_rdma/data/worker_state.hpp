@@ -46,7 +46,7 @@ struct WorkerState {
   Tally& tally;
   TimePoint now{};
   TimePoint next_tick = TimePoint::max();
-  TimePoint grow_slots_after{};  // Once the system has refused to pin more.
+  TimePoint grow_slots_after{};                      // Once the system has refused to pin more.
   Queue<Connection, &Connection::next_dirty> dirty;  // To be pumped in the next flush.
   Queue<Connection, &Connection::next_starved> starved;
   std::vector<Connection*> closing;

@@ -55,23 +55,24 @@ bool CompletionQueue::take_event(ibv_comp_channel& channel) {
 }
 
 unsigned CompletionQueue::poll_extended(std::span<ibv_wc> completions) {
+  ibv_cq_ex* const queue = extended_;
   ibv_poll_cq_attr attributes{};
-  if (::ibv_start_poll(extended_, &attributes) != 0) return 0;
+  if (::ibv_start_poll(queue, &attributes) != 0) return 0;
   unsigned count = 0;
   do {
     ibv_wc& completion = completions[count++];
-    completion.wr_id = extended_->wr_id;
-    completion.status = extended_->status;
-    completion.qp_num = ::ibv_wc_read_qp_num(extended_);
+    completion.wr_id = queue->wr_id;
+    completion.status = queue->status;
+    completion.qp_num = ::ibv_wc_read_qp_num(queue);
     if (completion.status != IBV_WC_SUCCESS || !WorkId::from(completion.wr_id).is_receive())
       continue;
-    completion.byte_len = ::ibv_wc_read_byte_len(extended_);
-    completion.wc_flags = ::ibv_wc_read_wc_flags(extended_);
+    completion.byte_len = ::ibv_wc_read_byte_len(queue);
+    completion.wc_flags = ::ibv_wc_read_wc_flags(queue);
     if ((completion.wc_flags & IBV_WC_WITH_INV) != 0) {
-      completion.invalidated_rkey = ::ibv_wc_read_invalidated_rkey(extended_);
+      completion.invalidated_rkey = ::ibv_wc_read_invalidated_rkey(queue);
     }
-  } while (count < completions.size() && ::ibv_next_poll(extended_) == 0);
-  ::ibv_end_poll(extended_);
+  } while (count < completions.size() && ::ibv_next_poll(queue) == 0);
+  ::ibv_end_poll(queue);
   return count;
 }
 

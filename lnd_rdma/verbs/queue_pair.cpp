@@ -48,7 +48,8 @@ Attributes queue_pair_attributes(const QueuePair::Setup& setup, const ibv_qp_cap
   return attributes;
 }
 
-void set_extended_data(ibv_qp_ex* queue_pair, const ibv_send_wr& request) {
+[[gnu::always_inline]] inline void set_extended_data(ibv_qp_ex* queue_pair,
+                                                     const ibv_send_wr& request) {
   const ibv_sge* entries = request.sg_list;
   const auto count = static_cast<std::size_t>(request.num_sge);
   if ((request.send_flags & IBV_SEND_INLINE) == 0) {
@@ -145,31 +146,32 @@ bool QueuePair::move_to_error() {
 }
 
 int QueuePair::post_extended(const ibv_send_wr& first) {
-  ::ibv_wr_start(extended_);
+  ibv_qp_ex* const queue_pair = extended_;
+  ::ibv_wr_start(queue_pair);
   for (const ibv_send_wr* request = &first; request != nullptr; request = request->next) {
-    extended_->wr_id = request->wr_id;
-    extended_->wr_flags = request->send_flags & ~IBV_SEND_INLINE;
+    queue_pair->wr_id = request->wr_id;
+    queue_pair->wr_flags = request->send_flags & ~IBV_SEND_INLINE;
     switch (request->opcode) {
       case IBV_WR_SEND:
-        ::ibv_wr_send(extended_);
+        ::ibv_wr_send(queue_pair);
         break;
       case IBV_WR_SEND_WITH_INV:
-        ::ibv_wr_send_inv(extended_, request->invalidate_rkey);
+        ::ibv_wr_send_inv(queue_pair, request->invalidate_rkey);
         break;
       case IBV_WR_RDMA_WRITE:
-        ::ibv_wr_rdma_write(extended_, request->wr.rdma.rkey, request->wr.rdma.remote_addr);
+        ::ibv_wr_rdma_write(queue_pair, request->wr.rdma.rkey, request->wr.rdma.remote_addr);
         break;
       case IBV_WR_BIND_MW:
-        ::ibv_wr_bind_mw(extended_, request->bind_mw.mw, request->bind_mw.rkey,
+        ::ibv_wr_bind_mw(queue_pair, request->bind_mw.mw, request->bind_mw.rkey,
                          &request->bind_mw.bind_info);
         continue;
       default:
-        ::ibv_wr_local_inv(extended_, request->invalidate_rkey);
+        ::ibv_wr_local_inv(queue_pair, request->invalidate_rkey);
         continue;
     }
-    set_extended_data(extended_, *request);
+    set_extended_data(queue_pair, *request);
   }
-  return ::ibv_wr_complete(extended_);
+  return ::ibv_wr_complete(queue_pair);
 }
 
 }  // namespace ulnet::rdma

@@ -46,7 +46,7 @@ std::uint32_t Codec::finish(Out out, FrameType type, std::uint8_t credits,
 }
 
 std::uint32_t Codec::noop(Out out, std::uint8_t credits) const {
-  if (has(feature_compact_frames)) return compact_noop(out, credits);
+  if (has(feature_compact_frames)) return compact::noop(out, credits);
   return finish(out, FrameType::noop, credits, common_bytes);
 }
 
@@ -55,8 +55,8 @@ std::uint32_t Codec::confirmation(Out out, std::uint8_t credits, Features featur
   return finish(out, FrameType::noop, credits, common_bytes + extension_block_bytes);
 }
 
-std::uint32_t Codec::immediate(Out out, std::uint8_t credits, const wire::Header& header) const {
-  if (fits_compact(header)) return compact_immediate(out, credits, header);
+[[gnu::flatten]] std::uint32_t Codec::plain_immediate(Out out, std::uint8_t credits,
+                                                      const wire::Header& header) const {
   encode_lnet_header(out, header);
   finish(out, FrameType::immediate, credits, immediate_header_bytes + header.payload_bytes);
   return immediate_header_bytes;
@@ -72,7 +72,7 @@ std::uint32_t Codec::put_request(Out out, std::uint8_t credits, const wire::Head
 std::uint32_t Codec::put_ack(Out out, std::uint8_t credits, std::uint64_t source_cookie,
                              std::uint64_t sink_cookie, const Descriptor& sink) const {
   if (has(feature_compact_frames) && sink.fragments.size() == 1) {
-    return compact_put_ack(out, credits, source_cookie, sink_cookie, sink);
+    return compact::put_ack(out, credits, source_cookie, sink_cookie, sink);
   }
   store<le64>(out, source_cookie, common_bytes);
   store<le64>(out, sink_cookie, common_bytes + 8);
@@ -89,7 +89,7 @@ std::uint32_t Codec::get_request(Out out, std::uint8_t credits, const wire::Head
 
 std::uint32_t Codec::completion(Out out, std::uint8_t credits, FrameType type, std::uint64_t cookie,
                                 std::int32_t status) const {
-  if (has(feature_compact_frames)) return compact_completion(out, credits, type, cookie, status);
+  if (has(feature_compact_frames)) return compact::completion(out, credits, type, cookie, status);
   store<le64>(out, cookie, common_bytes);
   store<le32>(out, static_cast<std::uint32_t>(status), common_bytes + 8);
   return finish(out, type, credits, completion_bytes);
@@ -108,12 +108,7 @@ std::uint32_t Codec::append_descriptor(Out out, std::uint32_t offset,
   return offset + sizeof(le32);
 }
 
-Fault Codec::decode(Bytes bytes, Frame& frame) const {
-  frame.compact = has(feature_compact_frames) && !bytes.empty() && is_compact(bytes[0]);
-  return frame.compact ? decode_compact(bytes, frame) : decode_plain(bytes, frame);
-}
-
-Fault Codec::decode_plain(Bytes bytes, Frame& frame) const {
+[[gnu::flatten]] Fault Codec::decode_plain(Bytes bytes, Frame& frame) const {
   Common common;
   if (const Fault fault = decode_common(bytes, common)) return fault;
   if (common.envelope != outgoing_.reversed()) return "NIDs or incarnations of another connection";
@@ -170,7 +165,7 @@ Fault Codec::decode_plain(Bytes bytes, Frame& frame) const {
   }
 }
 
-Fault Codec::decode_descriptor(Bytes rest, bool swapped, Frame& frame) const {
+[[gnu::noinline]] Fault Codec::decode_descriptor(Bytes rest, bool swapped, Frame& frame) const {
   if (rest.size() < sizeof(RawDescriptor)) return too_short_for_type;
   const auto raw = load<RawDescriptor>(rest);
   const std::uint32_t count = raw.count.get(swapped);
