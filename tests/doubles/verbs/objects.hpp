@@ -220,6 +220,7 @@ struct Qp : ibv_qp_ex {
   uint32_t staged = 0;  // Written after `posted`, and awaiting the doorbell.
   bool waiting_for_buffer = false;
   ReceiveQueue receives;
+  std::atomic<int> receive_callers = 0;
 
   struct Builder {
     bool open = false;

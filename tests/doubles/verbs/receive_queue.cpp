@@ -30,7 +30,8 @@ int post_buffers(ReceiveQueue& queue, Counters& counters, ibv_recv_wr* request,
 
 int post_receive(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** refused) {
   Qp& qp = unwrap(handle);
-  const DataPathLock lock(qp);
+  // A thread domain's queue pairs share a doorbell page for sends, and nothing for receives.
+  const DataPathLock lock(qp.domain->thread_domain != nullptr ? &qp.receive_callers : nullptr);
   if (qp.state == IBV_QPS_RESET || qp.srq != nullptr) {
     violation("ibv_post_recv: the queue pair is in RESET, or has a shared receive queue");
     *refused = request;
