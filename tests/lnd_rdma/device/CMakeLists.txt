@@ -1,0 +1,23 @@
+ulnet_test_objects(rdma_device_cases
+  SOURCES extension_test.cpp handshake_test.cpp link_test.cpp peer_fault_test.cpp rig.cpp
+          send_path_test.cpp wire_peer.cpp
+  LIBRARIES ulnet_core verbs_test_support)
+
+ulnet_test(rdma_double_test
+  SOURCES double_only/allocation_test.cpp double_only/device_life_test.cpp
+          double_only/technique_test.cpp
+  LIBRARIES rdma_device_cases ulnet_rdma_objects verbs_testbed_double)
+
+ulnet_test_program(rdma_real_test
+  LIBRARIES rdma_device_cases ulnet_rdma_objects verbs_testbed_real)
+add_test(NAME rdma_real_test
+  COMMAND ${PROJECT_SOURCE_DIR}/utils/lab/with-rdma $<TARGET_FILE:rdma_real_test>)
+set_tests_properties(rdma_real_test PROPERTIES LABELS rdma TIMEOUT 600)
+
+ulnet_test_objects(rdma_conformance_subjects SOURCES conformance_subjects.cpp
+  LIBRARIES ulnet_core verbs_test_support)
+ulnet_conformance(conformance_rdma_double
+  LIBRARIES rdma_conformance_subjects ulnet_rdma_objects verbs_testbed_double)
+ulnet_conformance(conformance_rdma_real
+  LIBRARIES rdma_conformance_subjects ulnet_rdma_objects verbs_testbed_real
+  LABELS rdma WRAPPER ${PROJECT_SOURCE_DIR}/utils/lab/with-rdma)

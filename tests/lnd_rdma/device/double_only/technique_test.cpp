@@ -1,0 +1,216 @@
+// What the driver asks of the device, as the device sees it and not as the driver counts it.
+#include <sys/mman.h>
+
+#include "../load.hpp"
+#include "lnet/base/unique_fd.hpp"
+#include "verbs_double.hpp"
+
+namespace verbs_test {
+namespace {
+
+TEST_CASE("a chained send is one work request that points at the caller's fragments") {
+  Duo duo(GENERATE(from_range(Testbed::profiles())));
+  const Verb verb = GENERATE(Verb::put, Verb::get);
+  const Fragments data = scatter(duo.a.application_memory(5000), 3976, 2);
+  duo.bed.device(0).record();
+  duo.move(verb, duo.a, data, duo.b, whole(duo.b.pool_memory(3976)));
+  const auto posted = duo.bed.device(0).take_recorded();
+  REQUIRE(posted.size() == 1);
+  REQUIRE(posted[0].entries.size() == 3);
+  for (size_t i = 0; i < data.size(); ++i) {
+    CHECK(posted[0].entries[i + 1].addr == reinterpret_cast<uint64_t>(data[i].data));
+    CHECK(posted[0].entries[i + 1].length == data[i].size);
+  }
+}
+
+TEST_CASE("a buffer is released only at its completion, though the peer has answered") {
+  Duo duo(GENERATE(from_range(Testbed::profiles())));
+  const size_t size = GENERATE(3000, 9000);
+  const Fragments data = whole(duo.a.pool_memory(size));
+  const Fragments room = whole(duo.b.pool_memory(size));
+  auto device = duo.bed.device(0);
+  device.set_completions_held(true);
+  const bool replies = GENERATE(false, true);
+  CAPTURE(size, replies);
+  Tracker& source = replies ? duo.attach(duo.a, 1, data) : duo.put(duo.a, duo.b.nid(), 1, data);
+  Tracker& sink = replies ? duo.get(duo.b, duo.a.nid(), 1, room) : duo.attach(duo.b, 1, room);
+  REQUIRE(duo.finish(sink) == Errc::ok);
+  duo.settle();
+  CHECK(source.releases == 0);
+  device.set_completions_held(false);
+  CHECK(duo.finish(source) == Errc::ok);
+}
+
+TEST_CASE("a chained send that expires is released only once the device has let go") {
+  Duo duo("mlx5");
+  auto device = duo.bed.device(0);
+  const Tracker& buffer = duo.attach(duo.b, 1, whole(duo.b.pool_memory(3000)));
+  device.set_paused(true);
+  duo.timeout = std::chrono::milliseconds{50};
+  CHECK(duo.finish(duo.put(duo.a, duo.b.nid(), 1, whole(duo.a.pool_memory(3000)))) ==
+        Errc::timed_out);
+  device.set_paused(false);
+  duo.settle();
+  CHECK(buffer.results == 0);
+}
+
+TEST_CASE("the inline size steps down to what the device grants") {
+  const auto [profile, grant] = GENERATE(table<std::string, size_t>(
+      {{"mlx5", 252}, {"rxe", 512}, {"three_sge", 48}, {"no_inline", 0}, {"no_windows", 96}}));
+  const Duo duo(profile);
+  CHECK(duo.a.number("max_inline") == grant);
+  CHECK((duo.a.property("inline") == "on") == (grant != 0));
+  CHECK((duo.a.property("memory_windows") == "on") == (profile != "no_windows"));
+  CHECK((duo.a.property("scatter_to_cqe") == "on") == (profile == "mlx5"));
+}
+
+TEST_CASE("no memory is open to a peer between transfers, unless the admin asks") {
+  const std::string key = GENERATE("window", "transfer", "plain");
+  Duo duo(GENERATE(from_range(Testbed::profiles())), {{"sink_key", key}});
+  CHECK(Load(duo).finish() == 0);
+  duo.settle();
+  CHECK((duo.bed.device(0).usage().remotely_writable_bytes != 0) == (key == "plain"));
+}
+
+TEST_CASE("a registration for one transfer does not outlive it") {
+  Duo duo(GENERATE(from_range(Testbed::profiles())));
+  const Fragments data = whole(duo.a.unregistered_memory(1 << 19));
+  const Fragments room = whole(duo.b.unregistered_memory(1 << 19));
+  const size_t locked = duo.bed.fabric().locked_bytes();
+  duo.move(Verb::put, duo.a, data, duo.b, room);
+  CHECK(duo.a.counted("source_registrations") == 1);
+  CHECK(duo.bed.fabric().locked_bytes() == locked);
+}
+
+TEST_CASE("under load one send in 16 is signalled and one in 8 rings the doorbell, at most") {
+  Duo duo(GENERATE(from_range(Testbed::profiles())));
+  const Fragments data = whole(duo.a.pool_memory(8));
+  duo.attach(duo.b, 1, whole(duo.b.pool_memory(8)), ulnet::unlimited);
+  const auto before = duo.bed.device(0).counters();
+  const bool ack = GENERATE(false, true);
+  std::deque<Tracker*> window;
+  for (int i = 0; i < 2000; ++i) {
+    window.push_back(&duo.put(duo.a, duo.b.nid(), 1, data, ack));
+    if (window.size() < 128) continue;
+    if (window.front()->releases == 0) duo.finish(*window.front());
+    window.pop_front();
+  }
+  for (Tracker* put : window) REQUIRE(duo.finish(*put) == Errc::ok);
+  const auto used = duo.bed.device(0).counters() - before;
+  CHECK(used.signalled * 16 <= used.sends);
+  CHECK(used.doorbells * 8 <= used.sends);
+  CHECK(used.rnr_waits == 0);
+  CHECK(duo.a.counted("doorbells") == used.doorbells);
+  CHECK(duo.a.counted("signalled_sends") == used.signalled);
+  CHECK(duo.a.counted("work_requests") == used.work_requests);
+}
+
+TEST_CASE("on mlx5 a small message arrives inside its completion, as the settings allow") {
+  const auto [tunables, put_bytes, put_fits, ack_fits] =
+      GENERATE(table<Tunables, size_t, bool, bool>({
+          {{}, 24, true, true},
+          {{}, 25, false, true},
+          {{{"scatter_unsignalled", "1"}}, 24, true, true},
+          {{{"extended_verbs", "0"}}, 24, true, true},
+          {{{"cqe_size", "64"}}, 8, false, true},
+          {{{"compact_frames", "0"}}, 8, false, false},
+          {{{"scatter_to_cqe", "0"}}, 8, false, false},
+      }));
+  Duo duo("mlx5", tunables);
+  const auto at_a = duo.bed.device(0).counters();
+  const auto at_b = duo.bed.device(1).counters();
+  duo.move(Verb::put, duo.a, whole(duo.a.pool_memory(put_bytes)), duo.b,
+           whole(duo.b.pool_memory(put_bytes)));
+  CHECK((duo.bed.device(1).counters() - at_b).scattered_to_cqe == (put_fits ? 1 : 0));
+  CHECK((duo.bed.device(0).counters() - at_a).scattered_to_cqe == (ack_fits ? 1 : 0));
+  CHECK(duo.b.counted("scatter_eligible_receives") == (put_fits ? 1 : 0));
+}
+
+TEST_CASE("on mlx5 thread domains and the newer calls follow their switches") {
+  const bool on = GENERATE(false, true);
+  Duo duo("mlx5", {{"thread_domains", on ? "1" : "0"}, {"extended_verbs", on ? "1" : "0"}});
+  auto device = duo.bed.device(0);
+  CHECK((device.usage().thread_domain_queue_pairs != 0) == on);
+  CHECK((device.counters().builder_requests != 0) == on);
+  CHECK((device.counters().extended_polls != 0) == on);
+}
+
+TEST_CASE("receive memory grows with the peers only without the shared receive queue") {
+  const bool shared = GENERATE(false, true);
+  Rig rig(GENERATE("mlx5", "rxe"));
+  Station& server = rig.add({{"shared_receive_queue", shared ? "1" : "0"}, {"repost_batch", "1"}});
+  const auto receive_memory = [&] {
+    return std::pair(
+        rig.bed.device(0).usage().posted_receive_bytes,
+        server.node().statistics().interfaces.at(1).counters.at("receive_buffer_bytes"));
+  };
+  rig.connect(rig.add(), server);
+  const auto with_one = receive_memory();
+  for (int peers = 1; peers < 16; ++peers) rig.connect(rig.add(), server);
+  const size_t factor = shared ? 1 : 16;
+  CHECK(with_one.first != 0);
+  CHECK(receive_memory().first == with_one.first * factor);
+  CHECK(receive_memory().second == with_one.second * factor);
+}
+
+// A memfd stands for the device memory. The test reads and writes it as a file; the addresses that
+// the node has for it fault if touched.
+struct DeviceMemory {
+  static constexpr size_t size = 1 << 16;
+  static constexpr off_t offset = 4096;
+
+  DeviceMemory() { REQUIRE(ftruncate(file.get(), offset + size) == 0); }
+  void write(const Bytes& bytes) const {
+    REQUIRE(pwrite(file.get(), bytes.data(), bytes.size(), offset) == std::ssize(bytes));
+  }
+  Bytes read(size_t length) const {
+    Bytes bytes(length);
+    REQUIRE(pread(file.get(), bytes.data(), length, offset) == std::ssize(bytes));
+    return bytes;
+  }
+
+  ulnet::UniqueFd file{memfd_create("device memory", MFD_CLOEXEC)};
+};
+
+TEST_CASE("dmabuf memory is sent and filled without the CPU") {
+  const std::string path = GENERATE("auto", "inline", "copy");
+  const size_t size = GENERATE(8, 3000, 60000);
+  CAPTURE(path, size);
+  Duo duo("mlx5", {{"send_path", path}});
+  const DeviceMemory gpu;
+  const auto memory = duo.a.node().register_dmabuf(gpu.file.get(), gpu.offset, gpu.size);
+  REQUIRE(memory.code() == Errc::ok);
+  const Fragments on_device{memory->fragment(0, size)};
+  const Fragments on_host = whole(duo.b.pool_memory(size));
+
+  gpu.write(pattern(size, 1));
+  duo.attach(duo.b, 1, on_host, 2);
+  CHECK(duo.finish(duo.put(duo.a, duo.b.nid(), 1, on_device)) == Errc::ok);
+  CHECK((contents(on_host) == pattern(size, 1)));
+
+  fill(on_host, 2);
+  CHECK(duo.finish(duo.get(duo.a, duo.b.nid(), 1, on_device)) == Errc::ok);
+  CHECK((gpu.read(size) == pattern(size, 2)));
+
+  // A small PUT has arrived in host memory already, and only the CPU could move it on.
+  fill(on_host, 3);
+  Tracker& buffer = duo.attach(duo.a, 2, on_device);
+  duo.finish(duo.put(duo.b, duo.a.nid(), 2, on_host, false));
+  CHECK((duo.finish(buffer) == Errc::ok) == (size > 3976));
+  CHECK((gpu.read(size) == pattern(size, size > 3976 ? 3 : 2)));
+  CHECK(duo.a.counted("payload_bytes_copied") == 0);
+}
+
+TEST_CASE("a device without dmabuf carries none, and goes on") {
+  Duo duo("rxe");
+  const DeviceMemory gpu;
+  const auto memory = duo.a.node().register_dmabuf(gpu.file.get(), gpu.offset, gpu.size);
+  REQUIRE(memory.code() == Errc::ok);
+  CHECK_THAT(duo.a.property("dmabuf"), Catch::StartsWith("unavailable"));
+  duo.attach(duo.b, 1, whole(duo.b.pool_memory(100)));
+  CHECK(duo.finish(duo.put(duo.a, duo.b.nid(), 1, {memory->fragment(0, 100)})) != Errc::ok);
+  CHECK(duo.a.counted("connections_closed") == 0);
+}
+
+}  // namespace
+}  // namespace verbs_test
