@@ -14,6 +14,13 @@ bool lists_nid(const wire::PingBuffer& buffer, const Nid& nid) {
                      [&](const auto& entry) { return entry.nid == nid; });
 }
 
+bool is_in_touch(const Peer& peer) {
+  return std::any_of(peer.nis.begin(), peer.nis.end(), [](const PeerNi* ni) {
+    return std::any_of(ni->links.begin(), ni->links.end(),
+                       [](const auto& link) { return !link->report_next_arrival.get(); });
+  });
+}
+
 }  // namespace
 
 bool Discovery::takes_pushes(const Peer& peer) const {
@@ -180,7 +187,8 @@ void Discovery::adopt_nids(const PeerRef& peer, const wire::PingBuffer& buffer) 
 
 void Discovery::push_to_all() {
   node_.network.peers.for_each_peer([&](const PeerRef& peer) {
-    if (peer->discovered && !peer->must_ping) step(peer);
+    // A node that only answers or forwards has no other occasion to rediscover a peer in doubt.
+    if (peer->must_ping ? takes_pushes(*peer) && is_in_touch(*peer) : peer->discovered) step(peer);
   });
 }
 
