@@ -113,6 +113,8 @@ class Paths {
 
   // Whether traffic that uses this link has somewhere sound to go instead.
   bool has_alternative(const Link& link);
+  // Whether the route to `net` over this link is down, while another is up.
+  bool is_dead_end(const Link& link, Net net);
   bool is_gateway_to(const PeerView& last_hop, Net net);
   Result<std::vector<control::PathState>> trace(const Nid& destination);
 

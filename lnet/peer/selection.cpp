@@ -247,6 +247,21 @@ bool Paths::has_alternative(const Link& link) {
   return link.remote->peer && node_.network.routes.has_stand_in(*link.remote->peer);
 }
 
+bool Paths::is_dead_end(const Link& link, Net net) {
+  bool other_is_up = false;
+  for (const RouteEntry& entry : routes_to(net)) {
+    if (!entry.route->alive.get()) continue;
+    PeerView& gateway = *entry.gateway;
+    if (!is_current(gateway) && !refresh(gateway)) continue;
+    if (std::any_of(gateway.members.begin(), gateway.members.end(),
+                    [&](const auto& member) { return member.ni == link.remote; })) {
+      return false;
+    }
+    other_is_up = true;
+  }
+  return other_is_up;
+}
+
 Result<std::vector<control::PathState>> Paths::trace(const Nid& destination) {
   PeerView* peer = view({destination});
   if (peer == nullptr) return Errc::limit_reached;

@@ -398,12 +398,19 @@ void Worker::end_everything() {
 
 void Worker::probe_silent_links() {
   bool any_waits = false;
+  due_.clear();
   operation_deadlines_.for_each([&](Message& each) {
     auto& operation = static_cast<Operation&>(each);
     if (!operation.progress.has_other_paths || !operation.progress.response_open) return;
     any_waits = true;
     if (operation.progress.has_result || now() - operation.started < probe_period) return;
     Link& link = *operation.link;
+    // A gateway that has lost the far net drops what it was given, and tells only of the route.
+    const Net net = operation.header.destination.nid.net();
+    if (awaits_response(operation) && net != link.next_hop.nid.net() &&
+        paths_.is_dead_end(link, net)) {
+      return due_.push_back(&each);
+    }
     if (now() - link.last_probe.get() < probe_period) return;
     link.last_probe.set(now());
     node_.workers[link.worker]->post_task([&link] {
@@ -414,6 +421,9 @@ void Worker::probe_silent_links() {
     });
   });
   next_probe_ = any_waits ? now() + probe_period : TimePoint::max();
+  for (Message* each : due_) {
+    attempt_failed(static_cast<Operation&>(*each), {Errc::unreachable, answer_lost.health});
+  }
 }
 
 void Worker::end_lost_operations() {
