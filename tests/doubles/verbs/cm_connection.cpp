@@ -53,7 +53,8 @@ void notify_disconnect(CmId& id) {
 }
 
 bool can_talk(const CmId& one, const CmId& other) {
-  return one.adapter->port_up && other.adapter->port_up;
+  return one.adapter->port_up && other.adapter->port_up &&
+         !one.adapter->is_parted_from(*other.adapter);
 }
 
 CmId* find_listener(const sockaddr_in& address) {
@@ -234,6 +235,7 @@ int rdma_connect(rdma_cm_id* handle, rdma_conn_param* parameters) {
   ++id.adapter->counters.connects;
   id.phase = Phase::connecting;
   Adapter* remote = find_adapter(id.route.addr.dst_sin.sin_addr.s_addr);
+  if (remote != nullptr && id.adapter->is_parted_from(*remote)) return 0;
   if (remote == nullptr || !remote->reachable() || !id.adapter->reachable()) {
     id.phase = Phase::closed;
     post_cm_event(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);

@@ -178,6 +178,7 @@ Outcome execute(Qp& qp, const Wqe& wqe) {
   }
   // The double has no clock: where a device would retry for seconds, it gives up at once.
   Qp* target = qp.peer;
+  if (target != nullptr && qp.adapter->is_parted_from(*target->adapter)) return std::nullopt;
   if (target == nullptr || target->state == IBV_QPS_ERR || target->owner->dead ||
       !target->adapter->port_up || !qp.adapter->port_up) {
     return IBV_WC_RETRY_EXC_ERR;

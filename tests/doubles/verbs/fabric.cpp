@@ -131,6 +131,27 @@ void Device::set_port_up(bool up) {
   advance_all_awaited();
 }
 
+void Device::set_parted(const Device& other, bool parted) {
+  const Lock lock = lock_fabric();
+  for (auto [from, to] : {std::pair{adapter_, other.adapter_}, {other.adapter_, adapter_}}) {
+    std::erase(from->parted, to);
+    if (parted) from->parted.push_back(to);
+  }
+  advance_all_awaited();
+}
+
+void Device::expire_retries() {
+  const Lock lock = lock_fabric();
+  for (auto& qp : state->queue_pairs) {
+    if (qp->adapter != adapter_ || qp->executed == qp->posted || qp->peer == nullptr ||
+        !adapter_->is_parted_from(*qp->peer->adapter)) {
+      continue;
+    }
+    qp->peer = nullptr;
+    execute_sends(*qp);
+  }
+}
+
 void Device::remove() {
   const Lock lock = lock_fabric();
   raise_device_event(adapter_, IBV_EVENT_DEVICE_FATAL);

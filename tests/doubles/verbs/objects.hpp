@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 #include <rdma/rdma_cma.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -95,6 +96,7 @@ struct Adapter : ibv_device {
   Context* cm_context = nullptr;
   bool present = true;
   bool port_up = true;
+  std::vector<const Adapter*> parted;
   bool paused = false;
   bool completions_held = false;
   bool recording = false;
@@ -104,6 +106,9 @@ struct Adapter : ibv_device {
 
   Key find_key(uint32_t key) const { return (key >> 8) < keys.size() ? keys[key >> 8] : Key{}; }
   bool reachable() const { return present && port_up; }
+  bool is_parted_from(const Adapter& other) const {
+    return std::find(parted.begin(), parted.end(), &other) != parted.end();
+  }
 };
 
 struct Context : verbs_context {

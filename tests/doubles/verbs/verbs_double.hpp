@@ -123,6 +123,11 @@ class Device {
   void set_completions_held(bool held);
 
   void set_port_up(bool up);
+  // Nothing passes between the two, and neither is told. Requests wait for expire_retries(), and a
+  // connection request is lost.
+  void set_parted(const Device& other, bool parted);
+  // Fails each request that waits because its peer is parted from this device.
+  void expire_retries();
   // Nothing is flushed after removal. The old contexts stay dead after restore().
   void remove();
   void restore();
