@@ -94,7 +94,7 @@ Result<void> Node::add_interface(const InterfaceConfig& config) {
   local.health.set(HealthValue::best);
   local.unhealthy = false;
   local.last_pinged = now();
-  for (Link* link : local.links) link->suspect.set(false);
+  recovery.retry_links(local);
   auto& interfaces = network.interfaces;
   const auto last_of_net = std::find_if(interfaces.rbegin(), interfaces.rend(),
                                         [&](auto* other) { return other->nid.net() == nid.net(); });

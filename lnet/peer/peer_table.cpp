@@ -71,6 +71,7 @@ void PeerTable::detach(PeerNi& ni) {
   // Success makes a waiter look again, and ask for the discovery that it now needs.
   for (const auto& waiter : leave_peer(ni)) waiter(Errc::ok);
   ni.health.set(HealthValue::best);
+  ni.up.set(true);
   ni.fixed_source = nullptr;
   ni.addressed = false;
 }

@@ -99,10 +99,12 @@ void Recovery::mark_down(PeerNi& ni) {
 void Recovery::reported(PeerNi& ni, bool up) {
   if (up) {
     // A link's own evidence is better; a NID behind a router has no other.
-    if (std::any_of(ni.links.begin(), ni.links.end(),
-                    [](const auto& link) { return link->suspect.get(); })) {
-      return;
+    bool suspected = false;
+    for (const auto& link : ni.links) {
+      suspected = suspected || (link->suspect.get() && link->local.active);
+      if (link->suspect.get() || !ni.health.is_best()) watch(*link);  // It may be listed anew.
     }
+    if (suspected) return;
     if (ni.links.empty()) ni.health.set(HealthValue::best);
     return ni.up.set(true);
   }
@@ -141,8 +143,11 @@ void Recovery::watch(Link& link) {
   const Peer& peer = *ni.peer;
   // With one path there is nothing to choose, and the next message finds out as well as a ping.
   const bool matters = is_tracked(ni) || (peer.multi_rail && ni.links.size() > 1);
-  const bool ever_heard = ni.heard || peer.has_answered || PeerTable::is_gateway(peer);
-  if (!matters || !ever_heard) return;
+  // A NID that was never heard from may not exist. But a gateway, or a router's next hop, gets no
+  // messages while it is down, so only a ping can bring it back.
+  const bool may_exist = ni.heard || peer.has_answered || PeerTable::is_gateway(peer) ||
+                         node_.network.settings.routing != 0;
+  if (!matters || !may_exist) return;
   link.recovering = true;
   link.unanswered_pings = 0;
   ni.silent_since = node_.now();
@@ -194,15 +199,19 @@ void Recovery::link_changed(LocalNi& local, bool up) {
   if (!local.active) return;
   node_.log(up ? LogLevel::info : LogLevel::warning,
             fmt::format("{}: the link is {}", local.nid, up ? "up" : "down"));
-  for (Link* link : local.links) {
-    if (up) {
-      link->recovering = false;  // Starts again without the back-off.
-      watch(*link);
-    } else {
-      node_.workers[link->worker]->leave_soon(*link);
-    }
+  if (up) {
+    retry_links(local);
+  } else {
+    for (Link* link : local.links) node_.workers[link->worker]->leave_soon(*link);
   }
   node_.announcer.review();
+}
+
+void Recovery::retry_links(LocalNi& local) {
+  for (Link* link : local.links) {
+    link->recovering = false;
+    watch(*link);
+  }
 }
 
 void Recovery::set_health(PeerNi& ni, int health) {

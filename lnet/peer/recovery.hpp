@@ -18,6 +18,8 @@ class Recovery {
   // A message came by a link that asked to hear of it.
   void heard(Link& link);
   void link_changed(LocalNi& local, bool up);
+  // Pings by the NI's failed links again, without the back-off.
+  void retry_links(LocalNi& local);
   // What the peer's ping buffer says of one of its NIs.
   void reported(PeerNi& ni, bool up);
   void mark_down(PeerNi& ni);

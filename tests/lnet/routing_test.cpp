@@ -167,6 +167,17 @@ TEST_CASE_METHOD(Scenario, "a message crosses two routers, and uses all rails of
   CHECK(spread(client, server, 10, target) == Spread{{"10.0.2.20@tcp2", 10}});
 }
 
+TEST_CASE_METHOD(Routed, "a router takes back a NID that its owner removed and added again") {
+  Host& wide = add({"10.0.1.30@o2ib", "10.0.2.30@o2ib"}, {{}, {}, {{net_of("tcp"), first.nid(1)}}});
+  for (int i = 0; i < 4; ++i) send(client, wide, 2);
+  expect(wide.node().remove_interface(wide.nid(1)));
+  world.run_for(5s);
+  wide.add_interface(wide.nid(1));
+  world.run_for(5s);
+  CHECK(peer_ni(first, wide.nid(1)).up);
+  CHECK(peer_ni(first, wide.nid(1)).health == 1000);
+}
+
 TEST_CASE_METHOD(Routed, "a wrong route is refused with its cause") {
   const auto cause = [&](const char* net, const char* gateway, int hops = -1) {
     return client.control().add_route({net_of(net), nid_of(gateway), hops}).error().message();

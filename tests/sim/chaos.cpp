@@ -56,6 +56,20 @@ class Chaos {
     fmt::print(stderr, "{:12.6f} {}\n", time.count(), text);
   }
 
+  void tell_peers() {
+    for (Host& host : cluster_.hosts) {
+      tell(fmt::format("{} has discovery {}, and knows:", fmt::join(host.config.nids, " "),
+                       host.config.settings.discovery));
+      for (const auto& peer : host.control().peers()) {
+        for (const auto& ni : peer.nis) {
+          tell(fmt::format("  {} of {} (state {:#x}): {}, health {}, {} pings unanswered", ni.nid,
+                           peer.primary_nid, peer.state_bits, ni.up ? "up" : "down", ni.health,
+                           ni.ping_count));
+        }
+      }
+    }
+  }
+
   void add_host(const std::vector<Net>& nets, std::vector<control::RouteConfig> routes,
                 bool router) {
     HostConfig config{.nids = {}, .routes = std::move(routes)};
@@ -237,6 +251,7 @@ class Chaos {
               traffic_.run(cluster_.hosts[from], cluster_.hosts[to], {.get = from < to}).status();
         }
         if (status == Errc::ok) continue;
+        tell_peers();
         throw Violation{fmt::format("with every fault gone, {} cannot reach {}: {}",
                                     cluster_.hosts[from].nid(), cluster_.hosts[to].nid(), status)};
       }
