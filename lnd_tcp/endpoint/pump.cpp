@@ -12,7 +12,8 @@ constexpr std::size_t shared_buffer_bytes = 512 << 10;
 constexpr std::size_t max_entries_per_call = 1024;  // The system's IOV_MAX.
 constexpr std::size_t shared_entries = 4 * max_entries_per_call;
 constexpr std::size_t read_ahead_bytes = 128 << 10;
-constexpr std::size_t write_limit_bytes = 1 << 20;
+// Of one system call. Small messages of other connections wait while it copies.
+constexpr std::size_t transfer_limit_bytes = 128 << 10;
 // After a payload of this size we read only headers ahead, so that the next one is not copied.
 constexpr std::size_t direct_payload_bytes = 32 << 10;
 // ACKs that a peer asks for and does not read.
@@ -150,11 +151,13 @@ bool Pump::read_batch(std::span<Connection* const> connections, TimePoint now) {
     if (reader.held() || reader.failed()) continue;
 
     Gather space = share(count, connections.size());
-    for (const auto piece : reader.destination()) {
+    const lnd::Payload wanted = reader.destination();
+    const bool to_the_end = wanted.size() <= 2 * transfer_limit_bytes;
+    for (const auto piece : to_the_end ? wanted : wanted.slice(0, transfer_limit_bytes)) {
       if (space.has_room(0)) space.refer(piece);
     }
     Plan& plan = plans[count] = {connection, 0, space.size_bytes(), nullptr};
-    if (space.has_room(0)) {
+    if (to_the_end && space.has_room(0)) {
       const bool bulk =
           reader.last_payload_bytes() >= direct_payload_bytes ||
           (connection->type == ConnectionType::bulk_in && reader.last_payload_bytes() == 0);
@@ -275,7 +278,7 @@ void Pump::write_batch(std::span<Connection* const> connections, TimePoint now) 
   for (Connection* connection : connections) {
     if (connection->writer.empty() || connection->link.failure) continue;
     Gather space = share(count, connections.size());
-    counters_.payload_bytes_copied += connection->writer.gather(space, write_limit_bytes);
+    counters_.payload_bytes_copied += connection->writer.gather(space, transfer_limit_bytes);
     plans[count] = {connection, space.size_bytes(), 0, nullptr};
     transfers[count++] = {connection->stream, space.entries(), 0};
   }

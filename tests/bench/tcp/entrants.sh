@@ -4,6 +4,7 @@
 
 export UCX_TLS=tcp UCX_NET_DEVICES=lo UCX_WARN_UNUSED_ENV_VARS=n FI_PROVIDER=tcp FI_TCP_IFACE=lo
 port=13337
+large_segments='UCX_TCP_TX_SEG_SIZE=1m UCX_TCP_RX_SEG_SIZE=1m'
 
 # enter KIND NAME COMMAND...; the kind is ulnet, peer or limit.
 enter() {
@@ -65,7 +66,7 @@ run_iperf3() {
     jq '{bytes_per_s: (.end.sum_received.bits_per_second / 8)}' | metric
 }
 
-ucx_name() { echo "UCX $("$1/bin/ucx_info" -v | grep -oiPm1 'version[=:] ?\K[0-9.]+')"; }
+ucx_name() { echo "UCX $("$1/bin/ucx_info" -v | grep -oiPm1 'version[=: ]+\K[0-9.]+')"; }
 
 fabric_name() {
   echo "libfabric $(LD_LIBRARY_PATH=$1/lib "$build/tests/bin/tcp-peer-bench" --fabric-version)"
@@ -81,6 +82,7 @@ enter_ulnet() {
 # enter_libraries FLAGS [UCX_SETTINGS]
 enter_libraries() {
   local prefix
+  enter ulnet 'ulnet, in the harness of the peers' run_library /usr ' ' ulnet "$1"
   for prefix in "${prefixes[@]}"; do
     enter peer "$(ucx_name "$prefix"), tagged" run_library "$prefix" "${2:- }" ucx "$1"
     enter peer "$(fabric_name "$prefix"), MSG" run_library "$prefix" ' ' libfabric "$1"
@@ -109,21 +111,21 @@ row_latency() {
 
 row_rate() {
   title='8-byte messages, thousands a second' figure='.ops_per_s / 1e3' better=more
-  enter_ulnet '--test put --size 8 --concurrency 256'
+  enter_ulnet '--test put-noack --size 8 --concurrency 1024'
+  enter ulnet 'ulnet, an ACK for each' run_ulnet '--test put --size 8 --concurrency 256'
   enter_libraries '--size 8 --concurrency 256'
   enter_ucx_perftest tag_bw 8 2e5
 }
 
 row_rate_4k() {
   title='4 KiB messages, thousands a second' figure='.ops_per_s / 1e3' better=more
-  enter_ulnet '--test put --size 4096 --concurrency 128'
+  enter_ulnet '--test put-noack --size 4096 --concurrency 128'
   enter_libraries '--size 4096 --concurrency 128'
   enter_ucx_perftest tag_bw 4096 2e5
 }
 
 bulk_row() {
   title="1 MiB ${1^^}, GB/s" figure='.bytes_per_s / 1e9' better=more
-  local large_segments='UCX_TCP_TX_SEG_SIZE=1m UCX_TCP_RX_SEG_SIZE=1m'
   enter_ulnet "--test $1 --size 1048576 --concurrency 4"
   enter_libraries '--size 1048576 --concurrency 4' "$large_segments"
   enter_ucx_perftest tag_bw 1048576 4e3 "$large_segments"
@@ -132,6 +134,12 @@ bulk_row() {
 }
 row_bulk_put() { bulk_row put; }
 row_bulk_get() { bulk_row get; }
+
+row_mixed() {
+  title='Small round trip beside a stream of 1 MiB messages, p99, us'
+  figure=.latency_us.p99 better=less
+  enter_libraries '--size 1048576 --concurrency 4 --probes' "$large_segments"
+}
 
 row_cpu() {
   title='CPU of both sides for each 8-byte round trip at 10,000 a second, sleeping, us'
