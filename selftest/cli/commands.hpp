@@ -9,5 +9,8 @@ int run_command(const Options& options);
 int compare_command(const Options& options);
 int techniques_command(const Options& options);
 int serve_command(const Options& options);
+int survey_command(const Options& options);
+int report_command(const Options& options);
+int diff_command(const Options& options);
 
 }  // namespace ulnet::selftest

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "lnet/base/format.hpp"
+#include "selftest/lst/commands.hpp"
 
 namespace ulnet::selftest {
 namespace {
@@ -21,11 +22,16 @@ class FlagReader {
   FlagReader() {
     app_.require_subcommand(1);
     app_.set_version_flag("--version", "lnet-selftest " ULNET_VERSION);
-    app_.footer("Each command has --help. See lnet-selftest(1).");
+
     add_run();
     add_compare();
     add_techniques();
     add_serve();
+    add_survey();
+    add_report_and_diff();
+    std::string footer = "lst's commands, which need LST_SESSION:";
+    for (const LstCommand& command : lst_commands()) footer += "\n  " + command.usage();
+    app_.footer(footer + "\n\nEach command has --help. See lnet-selftest(1).");
   }
 
   std::variant<Options, int> parse(std::vector<std::string> arguments) {
@@ -38,6 +44,20 @@ class FlagReader {
       return app_.exit(error) == 0 ? exit_success : exit_usage;
     }
     return options_;
+  }
+
+  Result<NodeSettings> parse_node(std::vector<std::string> arguments) {
+    try {
+      CLI::App flags;
+      add_node_flags(flags);
+      std::reverse(arguments.begin(), arguments.end());
+      flags.parse(arguments);
+      if (net_.empty() && rdma_port_ != 0 && port_ == 0) net_ = "o2ib";
+      settle();
+    } catch (const CLI::ParseError& error) {
+      return Error{Errc::invalid_argument, error.what()};
+    }
+    return options_.node;
   }
 
  private:
@@ -53,10 +73,79 @@ class FlagReader {
                    "Separate pieces of each buffer, up to 256 (1)");
     run.add_option("--warmup", options_.warmup_seconds,
                    "Seconds before the measurement (a tenth of it, up to 0.5)");
-    run.add_option("--to", options_.to, "The server's NID; without it, a server process is started")
-        ->type_name("NID");
-    run.add_flag("--force", options_.force,
-                 "Take a kernel node from the lst session that it is in");
+    add_cluster_flags(run, "The servers; without it, a server process is started");
+    run.get_option("--from")->description("The clients (this process)");
+    run.add_option("--distribute", options_.distribution,
+                   "Give each set of A clients the next B servers (all)")
+        ->type_name("A:B");
+  }
+
+  void add_survey() {
+    CLI::App& survey =
+        *app_.add_subcommand("survey", "Sweep workloads, then all pairs, and name what is slow");
+    add_node_flags(survey);
+    add_measure_flags(survey, "How long each step measures (1)");
+    add_cluster_flags(survey, "The servers");
+    survey.get_option("--to")->required();
+    survey
+        .add_option("--size", options_.sizes, "Sizes of the sweep; pairs use the last (4k,64k,1m)")
+        ->delimiter(',')
+        ->transform(byte_size_);
+    survey.add_option("--concurrency", options_.concurrencies, "Likewise (1,8)")->delimiter(',');
+    survey.add_option("--parallel", options_.parallel_pairs,
+                      "The most pairs at once (all that share no node)");
+    survey
+        .add_option("--slow", options_.slow_percent,
+                    "A pair is slow below this per cent of the typical (70)")
+        ->check(CLI::Range(0, 100));
+    add_check(survey);
+  }
+
+  void add_report_and_diff() {
+    CLI::App& report = *app_.add_subcommand(
+        "report", "Show saved results, or make one CSV or HTML file of several");
+    report.add_option("FILE", options_.inputs, "Results in JSON")->required();
+    add_output_flags(report);
+    CLI::App& diff =
+        *app_.add_subcommand("diff", "Compare two saved results, and fail on a regression");
+    diff.add_option("FILE", options_.inputs, "The earlier and the later results")
+        ->required()
+        ->expected(2);
+    diff.add_option("--tolerance", options_.tolerance_percent,
+                    "Per cent by which a figure may be worse (5)")
+        ->check(CLI::Range(0, 1000));
+  }
+
+  void add_cluster_flags(CLI::App& app, const std::string& to_help) {
+    auto* const to = app.add_option("--to", options_.to, to_help)->type_name("NIDS|HOSTS");
+    app.add_option("--from", options_.from, "The clients (the servers)")
+        ->type_name("NIDS|HOSTS")
+        ->needs(to);
+    app.add_flag("--force", options_.force,
+                 "Take kernel nodes from the lst session that they are in");
+    auto* const launch = app.add_option("--launch", options_.launcher.command,
+                                        "Start an agent on each host that is named without a net")
+                             ->type_name("ssh|srun|COMMAND")
+                             ->needs(to);
+    app.add_option("--agent-program", options_.launcher.program,
+                   "The path of lnet-selftest on those hosts (as here)")
+        ->needs(launch);
+    app.add_option("--agent-if", options_.agent_interface,
+                   "The interface of the agents (each one's first)")
+        ->needs(launch);
+  }
+
+  void add_output_flags(CLI::App& app) {
+    auto* const json = app.add_flag("--json", options_.json, "Print the results as JSON");
+    app.add_flag("--csv", options_.csv, "Print the results as CSV")->excludes(json);
+    app.add_option("--output", options_.outputs, "Save them too, as .json, .csv or .html")
+        ->type_name("FILE")
+        ->allow_extra_args(false);
+  }
+
+  void add_check(CLI::App& app) {
+    app.add_flag_callback(
+        "--check", [this] { options_.workload.check = DataCheck::full; }, "Verify every byte");
   }
 
   void add_compare() {
@@ -142,7 +231,7 @@ class FlagReader {
         ->delimiter(',')
         ->type_name("CLIENT,SERVER")
         ->check(CLI::Range(0, 1023).description(""));
-    app.add_flag("--json", options_.json, "Print the results as JSON");
+    add_output_flags(app);
   }
 
   void add_workload_flags(CLI::App& app) {
@@ -155,16 +244,15 @@ class FlagReader {
     app.add_option("--offset", workload.offset, "Where the data starts in its first page (0)");
     app.add_option("--work-ns", workload.work_ns,
                    "CPU that the client burns before each operation (0)");
-    app.add_flag_callback(
-        "--check", [&workload] { workload.check = DataCheck::full; }, "Verify every byte");
+    add_check(app);
   }
 
   // Turns the flags that are short for something else into that.
   void settle() {
     NodeSettings& node = options_.node;
     const bool takes_turns = options_.command == "compare" || options_.command == "techniques";
-    options_.net_given = !net_.empty();
-    const auto net = Net::parse(options_.net_given ? net_ : implied_net());
+
+    const auto net = Net::parse(net_.empty() ? implied_net() : net_);
     if (!net) throw CLI::ValidationError{"--net", net.error().message()};
     node.net = *net;
     if (net->type != NetType::tcp && net->type != NetType::o2ib) {
@@ -223,6 +311,10 @@ class FlagReader {
 
 std::variant<Options, int> parse_options(const std::vector<std::string>& arguments) {
   return FlagReader{}.parse(arguments);
+}
+
+Result<NodeSettings> parse_node_flags(const std::vector<std::string>& arguments) {
+  return FlagReader{}.parse_node(arguments);
 }
 
 }  // namespace ulnet::selftest

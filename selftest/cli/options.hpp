@@ -7,25 +7,35 @@
 #include <vector>
 
 #include "selftest/analysis/contest.hpp"
+#include "selftest/system/exit_status.hpp"
 
 namespace ulnet::selftest {
-
-inline constexpr int exit_success = 0;
-inline constexpr int exit_failure = 1;
-inline constexpr int exit_usage = 2;
 
 struct Options {
   std::string command;
   NodeSettings node;
-  bool net_given = false;
+
   std::vector<unsigned> cpus;  // The client's and the server's, or none.
   Workload workload;
   std::optional<double> seconds, warmup_seconds;
-  bool json = false;
+  bool json = false, csv = false;
+  std::vector<std::string> outputs;
 
-  // run
+  // run and survey
   std::vector<std::string> from, to;
+  std::string distribution;
   bool force = false;
+  Launcher launcher;
+  std::string agent_interface;
+
+  // survey
+  std::vector<std::uint32_t> concurrencies;
+  unsigned parallel_pairs = 0;
+  double slow_percent = 70;
+
+  // report and diff
+  std::vector<std::string> inputs;
+  double tolerance_percent = 5;
 
   // compare and techniques
   std::vector<std::string> variants, techniques;
@@ -43,5 +53,8 @@ struct Options {
 
 // Or the exit status, once it has printed the help or what is wrong.
 std::variant<Options, int> parse_options(const std::vector<std::string>& arguments);
+
+// The flags that set up a node, by themselves.
+Result<NodeSettings> parse_node_flags(const std::vector<std::string>& arguments);
 
 }  // namespace ulnet::selftest

@@ -4,34 +4,90 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <filesystem>
+#include <fstream>
 
 #include "lnet/base/format.hpp"
+#include "lnet/base/text.hpp"
+#include "selftest/report/csv.hpp"
+#include "selftest/report/html.hpp"
 #include "selftest/report/table.hpp"
 #include "selftest/report/text.hpp"
 
 namespace ulnet::selftest {
+namespace {
+
+std::string extension_of(const std::filesystem::path& file) {
+  return to_lower(file.extension().string());
+}
+
+std::string render(std::span<const Results> all, const std::string& extension) {
+  if (extension == ".csv") return to_csv(all);
+  if (extension == ".html") return to_html(all);
+  std::string text;
+  for (const Results& results : all) {
+    text += extension == ".json" ? to_json(results) : (text.empty() ? "" : "\n") + to_text(results);
+  }
+  return text;
+}
+
+}  // namespace
 
 int complain(const Error& error) {
   fmt::print(stderr, "lnet-selftest: {}\n", printable(error.message()));
-  return error.code == Errc::invalid_argument ? exit_usage : exit_failure;
+  return exit_status_of(error.code);
 }
 
-int present(const Options& options, const Results& results,
-            const std::vector<std::string>& problems) {
-  const std::string text = options.json ? to_json(results) : to_text(results);
-  int status = exit_success;
-  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
-    status = complain(fail(Errc::io_error, "cannot write the results: {}", errno_text(errno)));
+Result<void> check_outputs(const Options& options) {
+  for (const std::string& name : options.outputs) {
+    const std::string extension = extension_of(name);
+    if (extension != ".json" && extension != ".csv" && extension != ".html") {
+      return fail(Errc::invalid_argument, "--output {}: the name must end in .json, .csv or .html",
+                  name);
+    }
+    if (extension == ".json" && options.inputs.size() > 1) {
+      return fail(Errc::invalid_argument, "--output {}: a JSON file holds one result", name);
+    }
+    const std::filesystem::path folder = std::filesystem::path{name}.parent_path() / ".";
+    if (::access(name.c_str(), W_OK) != 0 &&
+        (errno != ENOENT || ::access(folder.c_str(), W_OK) != 0)) {
+      return fail(Errc::io_error, "cannot write {}: {}", name, errno_text(errno));
+    }
   }
+  return {};
+}
+
+int publish(const Options& options, std::span<const Results> all) {
+  int status = exit_success;
+  const auto note_failure = [&](const std::string& name) {
+    status = complain(fail(Errc::io_error, "cannot write {}: {}", name, errno_text(errno)));
+  };
+  for (const std::string& name : options.outputs) {
+    std::ofstream file{name};
+    if (!(file << render(all, extension_of(name)) << std::flush)) note_failure(name);
+  }
+  const std::string text = render(all, options.json ? ".json" : options.csv ? ".csv" : "");
+  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) note_failure("the results");
+  return status;
+}
+
+int present(const Options& options, const Results& results) {
+  const int status = publish(options, {&results, 1});
+  const auto* const survey = std::get_if<Survey>(&results);
+  // A survey's text has its findings already.
+  const bool shown = survey != nullptr && !options.json && !options.csv;
+  complain_of(shown ? survey->problems : problems_in(results));
+  return problems_in(results).empty() ? status : exit_failure;
+}
+
+int complain_of(const std::vector<std::string>& problems) {
   constexpr std::size_t most_shown = 20;
   for (std::size_t index = 0; index < std::min(problems.size(), most_shown); ++index) {
-    status = complain({Errc::io_error, problems[index]});
+    complain({Errc::io_error, problems[index]});
   }
-  if (problems.size() > most_shown) {
-    complain(
-        fail(Errc::io_error, "and {} more; the JSON has them all", problems.size() - most_shown));
-  }
-  return status;
+  if (problems.size() > most_shown)
+    complain(fail(Errc::io_error, "and {} more", problems.size() - most_shown));
+  return problems.empty() ? exit_success : exit_failure;
 }
 
 void ProgressBar::show(const std::string& label, double fraction) {

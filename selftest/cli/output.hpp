@@ -10,9 +10,15 @@ namespace ulnet::selftest {
 // Prints the error, and returns the exit status: wrong usage for an invalid argument.
 int complain(const Error& error);
 
-// Returns the exit status: failure if it cannot be written, or if there are problems to print.
-int present(const Options& options, const Results& results,
-            const std::vector<std::string>& problems = {});
+// Before a measurement, so that it is not lost to a wrong name.
+Result<void> check_outputs(const Options& options);
+
+// Prints and saves. Returns the exit status: failure if that fails.
+int publish(const Options& options, std::span<const Results> all);
+// Likewise, and fails if the results have problems.
+int present(const Options& options, const Results& results);
+// Returns the exit status.
+int complain_of(const std::vector<std::string>& problems);
 
 // One line on the standard error, if that is a terminal. It is gone once this is.
 class ProgressBar {

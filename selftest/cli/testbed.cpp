@@ -1,49 +1,165 @@
 #include "selftest/cli/testbed.hpp"
 
+#include <sys/resource.h>
+
+#include <algorithm>
+
 #include "lnet/base/format.hpp"
+#include "lnet/config/pattern.hpp"
+#include "selftest/system/addresses.hpp"
+#include "selftest/system/hostlist.hpp"
+#include "selftest/system/signals.hpp"
 
 namespace ulnet::selftest {
+namespace {
 
-Result<std::unique_ptr<Testbed>> Testbed::set_up(const Options& options) {
+// A launcher may have to wait for its scheduler.
+constexpr Duration agent_start_timeout = std::chrono::seconds{120};
+
+bool names_a_net(const std::string& name) { return name.find('@') != std::string::npos; }
+
+Result<std::vector<std::string>> expand_lists(const std::vector<std::string>& lists) {
+  if (lists.empty()) return lists;
+  return expand_hostlist(fmt::to_string(fmt::join(lists, ",")));
+}
+
+// Each node takes pipes and sockets.
+void allow_many_files() {
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &files);
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Testbed>> Testbed::set_up(const Options& options, bool servers_are_clients) {
+  allow_many_files();
   auto testbed = std::make_unique<Testbed>();
-  const auto found =
-      options.to.empty() ? testbed->start_own_server(options) : testbed->find_nodes(options);
+  const auto found = options.to.empty() ? testbed->start_own_server(options)
+                                        : testbed->find_nodes(options, servers_are_clients);
   if (!found) return found.error();
-  if (testbed->clients_.empty()) testbed->clients_ = {testbed->console_->id()};
+  LocalNode& console = *testbed->console_;
+  if (testbed->clients_.empty()) testbed->clients_ = {console.id()};
+  std::vector<ProcessId> all = testbed->servers_;
+  if (std::find(all.begin(), all.end(), console.id()) != all.end()) {
+    if (auto opened = console.agent().open(); !opened) return opened.error();
+  }
+  all.insert(all.end(), testbed->clients_.begin(), testbed->clients_.end());
   testbed->cluster_ =
-      std::make_unique<Cluster>(*testbed->console_, from_seconds(options.workload.timeout_seconds));
-  std::vector<ProcessId> all = testbed->clients_;
-  all.insert(all.end(), testbed->servers_.begin(), testbed->servers_.end());
+      std::make_unique<Cluster>(console, from_seconds(options.workload.timeout_seconds));
   testbed->cluster_->enrol(all, options.force);
   return testbed;
+}
+
+Testbed::~Testbed() {
+  cluster_.reset();
+  console_.reset();
+  for (auto& [host, process] : processes_) process.child->close_input();
 }
 
 Result<void> Testbed::start_own_server(const Options& options) {
   auto pair = LocalPair::start(options.node, options.server_cpu());
   if (!pair) return pair.error();
-  processes_[pair->server] = std::move(pair->server_process);
+  processes_[""] = {"the server process", std::move(pair->server_process), pair->server};
   console_ = std::move(pair->client);
   servers_ = {pair->server};
   return {};
 }
 
-Result<void> Testbed::find_nodes(const Options& options) {
-  for (const std::string& text : options.to) {
-    const auto server = ProcessId::parse(text);
-    if (!server) return Error{Errc::invalid_argument, server.error().message()};
-    servers_.push_back(*server);
+Result<void> Testbed::find_nodes(const Options& options, bool servers_are_clients) {
+  const auto to = expand_lists(options.to);
+  const auto from = options.from.empty() && servers_are_clients ? to : expand_lists(options.from);
+  if (!to || !from) return (to ? from : to).error();
+
+  NodeSettings settings = options.node;
+  if (!options.launcher.command.empty()) {
+    std::vector<std::string> hosts = *to;
+    hosts.insert(hosts.end(), from->begin(), from->end());
+    // Agents among themselves need no privilege, and do not meet a node that the host already has.
+    if (std::erase_if(hosts, names_a_net) == 0)
+      settings.tunables.emplace(settings.port_tunable(), random_high_port());
+    if (auto launched = launch_agents(options, settings, hosts); !launched) return launched;
   }
-  auto console = LocalNode::start_towards(options.node, servers_[0].nid);
+  const auto servers = nodes_named(*to, settings.net);
+  const auto clients = nodes_named(*from, settings.net);
+  if (!servers || !clients) return (servers ? clients : servers).error();
+  if (servers->empty() || (clients->empty() && !from->empty())) {
+    return fail(Errc::unreachable, "no {} is left: {}", servers->empty() ? "server" : "client",
+                failed_starts_.at(0));
+  }
+  servers_ = *servers;
+  clients_ = *clients;
+
+  std::vector<ProcessId> all = servers_;
+  all.insert(all.end(), clients_.begin(), clients_.end());
+  if (settings.interface.empty()) replace_own_agent(all);
+  auto console = clients_.empty() ? LocalNode::start_towards(settings, servers_[0].nid)
+                                  : LocalNode::start_among(settings, all);
   if (!console) return console.error();
   console_ = *std::move(console);
   return {};
 }
 
-std::vector<std::string> Testbed::obituaries() {
-  std::vector<std::string> lines;
-  for (const auto& [node, process] : processes_) {
-    if (const auto fate = process->fate())
-      lines.push_back(fmt::format("the process of {} {}", node.nid, *fate));
+Result<void> Testbed::launch_agents(const Options& options, const NodeSettings& settings,
+                                    const std::vector<std::string>& hosts) {
+  NodeSettings agent = settings;
+  agent.interface = options.agent_interface;
+  agent.cpu = options.server_cpu();
+  for (const std::string& host : hosts) {
+    if (processes_.contains(host)) continue;
+    const auto words = options.launcher.words_for(host, agent_arguments(agent));
+    auto child = words ? Child::spawn(*words) : words.error();
+    if (!child) return child.error();
+    processes_[host] = {"the agent on " + host, *std::move(child)};
+  }
+  const TimePoint deadline = Clock::now() + agent_start_timeout;
+  for (auto& [host, process] : processes_) {
+    const auto nid = await_agent(*process.child, deadline);
+    if (nid) process.node = ProcessId{*nid};
+    if (!nid)
+      failed_starts_.push_back(fmt::format("{} {}", process.description, nid.error().message()));
+  }
+  if (stop_requested()) return fail(Errc::cancelled, "interrupted");
+  return {};
+}
+
+Result<std::vector<ProcessId>> Testbed::nodes_named(const std::vector<std::string>& names,
+                                                    Net net) const {
+  std::vector<ProcessId> nodes;
+  for (const std::string& name : names) {
+    std::optional<ProcessId> node;
+    if (const auto agent = processes_.find(name); agent != processes_.end()) {
+      node = agent->second.node;
+    } else {
+      const auto resolved =
+          config::resolve_process_id(names_a_net(name) ? name : fmt::format("{}@{}", name, net));
+      if (!resolved) return resolved.error();
+      node = *resolved;
+    }
+    if (node && node->nid.net() != net)
+      return fail(Errc::invalid_argument, "{} is not on the net {}", name, net);
+    if (node && std::find(nodes.begin(), nodes.end(), *node) == nodes.end()) nodes.push_back(*node);
+  }
+  return nodes;
+}
+
+// An agent on the console's host has the NID that the console needs, so the console takes its part.
+void Testbed::replace_own_agent(std::span<const ProcessId> nodes) {
+  const auto remote = std::find_if(nodes.begin(), nodes.end(),
+                                   [](const ProcessId& node) { return !is_local(node.nid); });
+  const auto own = remote == nodes.end() ? Errc::no_route : nid_towards(remote->nid);
+  if (own)
+    std::erase_if(processes_,
+                  [&](const auto& entry) { return entry.second.node == ProcessId{*own}; });
+}
+
+std::vector<std::string> Testbed::casualties() {
+  std::vector<std::string> lines = failed_starts_;
+  for (const auto& [host, process] : processes_) {
+    const auto fate = process.node ? process.child->fate() : std::nullopt;
+    if (fate)
+      lines.push_back(fmt::format("{} ({}) {}", process.description, process.node->nid, *fate));
   }
   return lines;
 }

@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "lnet/base/format.hpp"
+#include "lnet/base/text.hpp"
 #include "selftest/console/trial.hpp"
 
 namespace ulnet::selftest {
@@ -148,6 +149,16 @@ std::vector<Assignment> distribute(std::span<const ProcessId> clients,
     }
   }
   return assignments;
+}
+
+Result<std::pair<std::size_t, std::size_t>> parse_distribution(std::string_view text) {
+  const std::size_t colon = text.find(':');
+  const std::size_t clients = parse_number<std::uint32_t>(text.substr(0, colon)).value_or(0);
+  const std::size_t servers = parse_number<std::uint32_t>(text.substr(colon + 1)).value_or(0);
+  if (colon != std::string_view::npos && clients != 0 && servers != 0)
+    return std::pair{clients, servers};
+  return fail(Errc::invalid_argument,
+              "--distribute takes two numbers from 1, as in 2:1, not \"{}\"", text);
 }
 
 lst::TestRequest test_request_for(const Workload& workload, std::uint32_t features) {

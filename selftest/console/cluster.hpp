@@ -65,6 +65,9 @@ std::vector<Assignment> distribute(std::span<const ProcessId> clients,
                                    std::span<const ProcessId> servers, std::size_t clients_per_set,
                                    std::size_t servers_per_set);
 
+// "A:B"
+Result<std::pair<std::size_t, std::size_t>> parse_distribution(std::string_view text);
+
 // Of a TEST request, the fields that describe the workload.
 lst::TestRequest test_request_for(const Workload& workload, std::uint32_t features);
 

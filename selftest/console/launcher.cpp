@@ -1,6 +1,9 @@
 #include "selftest/console/launcher.hpp"
 
+#include <boost/algorithm/string/replace.hpp>
+#include <filesystem>
 #include <random>
+#include <sstream>
 
 #include "lnet/base/format.hpp"
 #include "selftest/system/addresses.hpp"
@@ -8,10 +11,8 @@
 namespace ulnet::selftest {
 namespace {
 
-// Below the range that the kernel hands to outgoing connections.
-std::string random_high_port() {
-  std::random_device random;
-  return std::to_string(std::uniform_int_distribution{15000, 32000}(random));
+std::string quoted_for_shell(const std::string& word) {
+  return "'" + boost::replace_all_copy(word, "'", R"('\'')") + "'";
 }
 
 Result<LocalPair> start_local_pair(const NodeSettings& settings, const Nid& server_nid,
@@ -35,6 +36,32 @@ Result<LocalPair> start_local_pair(const NodeSettings& settings, const Nid& serv
 }
 
 }  // namespace
+
+Result<std::vector<std::string>> Launcher::words_for(
+    const std::string& host, const std::vector<std::string>& arguments) const {
+  std::istringstream pattern{
+      command == "ssh"    ? "ssh -T -o BatchMode=yes -o ConnectTimeout=20 {host}"
+      : command == "srun" ? "srun --nodes=1 --ntasks=1 --overlap --cpu-bind=none --unbuffered "
+                            "--quiet --nodelist={host}"
+                          : command};
+  if (pattern.str().find("{host}") == std::string::npos) {
+    return fail(Errc::invalid_argument,
+                "--launch takes ssh, srun, or a command with {{host}} in it");
+  }
+  std::vector<std::string> words;
+  for (std::string word; pattern >> word;)
+    words.push_back(boost::replace_all_copy(word, "{host}", host));
+  // ssh hands its arguments to a shell.
+  const bool quote = std::filesystem::path{words[0]}.filename() == "ssh";
+  words.push_back(quote ? quoted_for_shell(program) : program);
+  for (const std::string& word : arguments) words.push_back(quote ? quoted_for_shell(word) : word);
+  return words;
+}
+
+std::string random_high_port() {
+  std::random_device random;
+  return std::to_string(std::uniform_int_distribution{15000, 32000}(random));
+}
 
 std::vector<std::string> agent_arguments(const NodeSettings& settings) {
   std::vector<std::string> words{

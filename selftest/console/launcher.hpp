@@ -13,6 +13,19 @@ namespace ulnet::selftest {
 // What an agent prints, before its NID, once it serves.
 inline constexpr std::string_view agent_greeting = "lnet-selftest: serving as ";
 
+// How to run a program on another host.
+struct Launcher {
+  // "ssh", "srun", or the words of any other command, in which {host} stands for the host.
+  std::string command;
+  std::string program = own_program();
+
+  Result<std::vector<std::string>> words_for(const std::string& host,
+                                             const std::vector<std::string>& arguments) const;
+};
+
+// Below the range that the kernel hands to outgoing connections.
+std::string random_high_port();
+
 // The words after the program's name.
 std::vector<std::string> agent_arguments(const NodeSettings& settings);
 

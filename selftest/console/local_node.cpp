@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "lnet/base/format.hpp"
@@ -121,6 +122,22 @@ Result<std::unique_ptr<LocalNode>> LocalNode::start_towards(NodeSettings setting
   }
   settings.tunables["accept"] = "none";
   return start(settings, nid);
+}
+
+Result<std::unique_ptr<LocalNode>> LocalNode::start_among(const NodeSettings& settings,
+                                                          std::span<const ProcessId> nodes) {
+  const auto remote = std::find_if(nodes.begin(), nodes.end(),
+                                   [](const ProcessId& node) { return !is_local(node.nid); });
+  if (remote == nodes.end() && settings.interface.empty() && !is_loopback(nodes[0].nid)) {
+    if (auto node = start(settings, nodes[0].nid)) return node;
+  }
+  auto node = start_towards(settings, remote == nodes.end() ? nodes[0].nid : remote->nid);
+  if (!node || !(*node)->settings_.tunables.contains("accept")) return node;
+  if (std::find(nodes.begin(), nodes.end(), (*node)->id()) == nodes.end()) return node;
+  return fail(Errc::address_in_use,
+              "{} is one of the nodes, so the console needs another address: give one to --if, or "
+              "run it on another host",
+              (*node)->nid_);
 }
 
 LocalNode::~LocalNode() {

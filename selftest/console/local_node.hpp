@@ -40,6 +40,10 @@ class LocalNode {
   static Result<std::unique_ptr<LocalNode>> start(const NodeSettings& settings, const Nid& nid);
   // With a NID that can reach the peer, which may be on this host.
   static Result<std::unique_ptr<LocalNode>> start_towards(NodeSettings settings, const Nid& peer);
+  // For a console of these nodes. If one has this host's NID and nothing serves that, it is that
+  // one.
+  static Result<std::unique_ptr<LocalNode>> start_among(const NodeSettings& settings,
+                                                        std::span<const ProcessId> nodes);
   ~LocalNode();
 
   ProcessId id() const { return {nid_}; }

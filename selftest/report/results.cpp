@@ -39,7 +39,7 @@ BOOST_DESCRIBE_STRUCT(Limit, (), (what, unit, tool, ours, theirs, note))
 BOOST_DESCRIBE_STRUCT(Threshold, (), (tunable, value, reason))
 BOOST_DESCRIBE_STRUCT(Comparison, (),
                       (format_version, kind, net, where, interrupted, contests, limits, thresholds))
-BOOST_DESCRIBE_STRUCT(Finding, (), (kind, from, to, share_of_median, text))
+BOOST_DESCRIBE_STRUCT(Finding, (), (kind, from, to, share_of_typical, text))
 BOOST_DESCRIBE_STRUCT(Survey, (),
                       (format_version, kind, where, interrupted, sweep, pair_workload, pairs,
                        findings, problems))
@@ -54,6 +54,21 @@ Result<Results> read_results(std::string_view text) {
 }
 
 }  // namespace
+
+std::span<const RunResult> runs_in(const Results& results) {
+  if (const auto* run = std::get_if<RunResult>(&results)) return {run, 1};
+  if (const auto* survey = std::get_if<Survey>(&results)) return survey->sweep;
+  return {};
+}
+
+std::vector<std::string> problems_in(const Results& results) {
+  if (const auto* run = std::get_if<RunResult>(&results)) return run->problems;
+  const auto* const survey = std::get_if<Survey>(&results);
+  if (survey == nullptr) return {};
+  std::vector<std::string> problems = survey->problems;
+  for (const Finding& finding : survey->findings) problems.push_back(finding.text);
+  return problems;
+}
 
 std::string to_json(const Results& results) {
   return std::visit([](const auto& record) { return json::write(record) + '\n'; }, results);

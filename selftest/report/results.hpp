@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -148,7 +149,7 @@ struct Comparison {
 struct Finding {
   std::string kind;      // "node" or "link".
   std::string from, to;  // `to` is empty for a node.
-  double share_of_median = 0;
+  double share_of_typical = 0;
   std::string text{};
 };
 
@@ -165,6 +166,10 @@ struct Survey {
 };
 
 using Results = std::variant<RunResult, Comparison, Survey>;
+
+std::span<const RunResult> runs_in(const Results& results);
+// All that makes the command fail, a sentence each.
+std::vector<std::string> problems_in(const Results& results);
 
 std::string to_json(const Results& results);
 Result<Results> results_from_json(std::string_view text);

@@ -217,14 +217,13 @@ Table sweep_table(const std::vector<RunResult>& runs) {
   return table;
 }
 
-std::string thresholds_yaml(const Comparison& comparison) {
-  std::string yaml = "lnd tunables:\n";
+std::vector<std::string> threshold_lines(const Comparison& comparison) {
+  std::vector<std::string> lines{"lnd tunables:"};
   for (const Threshold& threshold : comparison.thresholds) {
-    yaml += printable(fmt::format("    {}: {}  # {}", threshold.tunable, threshold.value,
-                                  threshold.reason)) +
-            '\n';
+    lines.push_back(printable(
+        fmt::format("    {}: {}  # {}", threshold.tunable, threshold.value, threshold.reason)));
   }
-  return yaml;
+  return lines;
 }
 
 }  // namespace ulnet::selftest

@@ -29,6 +29,6 @@ Table technique_table(const Comparison& comparison);
 Table limit_table(const Comparison& comparison);
 Table sweep_table(const std::vector<RunResult>& runs);
 // For a config file.
-std::string thresholds_yaml(const Comparison& comparison);
+std::vector<std::string> threshold_lines(const Comparison& comparison);
 
 }  // namespace ulnet::selftest

@@ -70,8 +70,8 @@ std::string describe_results(const Comparison& comparison) {
   text += fmt::format("\n{}\nCPU is per operation, without idle polling.\n", change_legend);
   if (!comparison.limits.empty()) text += '\n' + to_text(limit_table(comparison));
   if (!comparison.thresholds.empty()) {
-    text += "\nThresholds for this device, for its interface in the config:\n\n" +
-            thresholds_yaml(comparison);
+    text += fmt::format("\nThresholds for this device, for its interface in the config:\n\n{}\n",
+                        fmt::join(threshold_lines(comparison), "\n"));
   }
   return text;
 }

@@ -68,9 +68,9 @@ std::set<std::string> interfaces_of_active_rdma_ports() {
 
 using AddressList = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 
-Result<AddressList> look_up(const std::string& host, int family) {
+Result<AddressList> look_up(const std::string& host) {
   addrinfo hints{};
-  hints.ai_family = family;
+  hints.ai_flags = AI_NUMERICHOST;
   hints.ai_socktype = SOCK_DGRAM;
   addrinfo* found = nullptr;
   if (const int code = ::getaddrinfo(host.c_str(), "988", &hints, &found); code != 0) {
@@ -110,7 +110,7 @@ Result<Nid> default_nid(Net net) {
 
 // Connecting a datagram socket only consults the routing table.
 Result<Nid> nid_towards(const Nid& peer) {
-  const auto remote = look_up(address_text(peer), AF_UNSPEC);
+  const auto remote = look_up(address_text(peer));
   if (!remote) return remote.error();
   const UniqueFd probe{::socket((*remote)->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
   sockaddr_storage storage{};
@@ -123,12 +123,6 @@ Result<Nid> nid_towards(const Nid& peer) {
   return nid_of_socket_address(local, peer.net());
 }
 
-Result<Nid> nid_of_host(const std::string& host, Net net) {
-  const auto found = look_up(host, AF_INET);
-  if (!found) return found.error();
-  return nid_of_socket_address((*found)->ai_addr, net);
-}
-
 Nid random_loopback_nid(Net net) {
   std::random_device random;
   const auto octet = [&] { return std::uniform_int_distribution<std::uint32_t>{1, 254}(random); };
@@ -136,6 +130,11 @@ Nid random_loopback_nid(Net net) {
 }
 
 bool is_loopback(const Nid& nid) { return nid.address().size() == 4 && nid.address()[0] == 127; }
+
+bool is_local(const Nid& nid) {
+  const auto source = nid_towards(nid);
+  return is_loopback(nid) || (source && *source == nid);
+}
 
 std::string address_text(const Nid& nid) {
   const std::string text = to_string(nid);

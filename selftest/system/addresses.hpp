@@ -13,11 +13,12 @@ Result<Nid> nid_of_interface(const std::string& text, Net net);
 Result<Nid> default_nid(Net net);
 // With the address that the routing table would send from. It is the peer's own if that is local.
 Result<Nid> nid_towards(const Nid& peer);
-Result<Nid> nid_of_host(const std::string& host, Net net);
+
 // In 127.0.0.0/8, where every address is local.
 Nid random_loopback_nid(Net net);
 
 bool is_loopback(const Nid& nid);
+bool is_local(const Nid& nid);
 std::string address_text(const Nid& nid);
 
 }  // namespace ulnet::selftest

@@ -120,6 +120,16 @@ TEST_CASE_METHOD(SessionFixture, "a node refuses a test that would crash a kerne
   CHECK(add_test({.test = Test::ping}, 0) == EINVAL);
 }
 
+TEST_CASE_METHOD(SessionFixture, "each unit whose server is gone counts one error and ends") {
+  peer.service.reset();
+  peer.node.reset();
+  ask(lst::MakeSessionRequest{.session = ours});
+  REQUIRE(add_test({.test = Test::ping, .concurrency = 3}, -1) == 0);
+  batch(lst::BatchOperation::run);
+  wait_for([&] { return batch(lst::BatchOperation::query).active == 0; });
+  CHECK(ask(lst::StatRequest{.session = ours}).ping_errors == 3);
+}
+
 TEST_CASE("a session whose console falls silent ends, and its load with it") {
   SessionFixture rig{{.session_timeout = std::chrono::seconds{3}}};
   rig.ask(lst::MakeSessionRequest{.session = rig.ours});
