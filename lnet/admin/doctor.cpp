@@ -67,9 +67,9 @@ class Doctor {
     if (!check_fault_rules(target)) return false;
     if (!ping(target)) {
       return wrong("route", fail(Errc::timed_out,
-                                 "gateway {} is well, but nothing comes back from {}: it is down, "
-                                 "or it has no route back to {}",
-                                 routes[0].gateway, target, routes[0].gateway.net()));
+                                 "gateway {0} is well, but nothing comes back from {1}: it is "
+                                 "down, or the gateway cannot reach it; run 'doctor {1}' there",
+                                 routes[0].gateway, target));
     }
     fine("ping", fmt::format("{} answers through a gateway", target));
     return check_peer(target);
@@ -231,7 +231,7 @@ class Doctor {
     const auto reply = ping(target);
     if (reply) return fine("ping", fmt::format("{}{} answers", role_, target));
     if (target.net().type == NetType::tcp && !check_acceptor(*ni, target)) return false;
-    const std::string cause = reply.error().message();
+    const std::string cause = cause_of(reply.error());
     if (reply.code() == Errc::timed_out && !check_credits(target)) return false;
     const bool depth = cause.find("queue depth") != cause.npos;
     return wrong(depth                               ? "queue depth"

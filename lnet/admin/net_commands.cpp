@@ -263,6 +263,10 @@ Result<void> peer_add(Call& call) {
     peer.lock_primary = peer.lock_primary || present->lock_primary;
     count = present->nis.size() + peer.nids.size();
   }
+  if (count > 1 && !peer.multi_rail) {
+    return fail(Errc::not_permitted, "peer {} is not Multi-Rail, so it can have only one NID",
+                *primary);
+  }
   if (count > config::max_peer_nids) {
     return fail(Errc::too_large, "peer {} would have more than the limit of {} NIDs", *primary,
                 config::max_peer_nids);

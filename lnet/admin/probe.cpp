@@ -34,9 +34,10 @@ bool bind_source(int socket, const Nid& source) {
 
 }  // namespace
 
-std::string ping_failure_text(const Error& error) {
-  const std::string text = errno_text(static_cast<int>(error.code));
-  return error.detail.empty() ? text : fmt::format("{} ({})", text, error.detail);
+std::string cause_of(const Error& error) {
+  const std::string text = error.message();
+  const auto colon = text.find(": ");
+  return text.starts_with("failed to ") && colon != text.npos ? text.substr(colon + 2) : text;
 }
 
 Result<AcceptorProbe::Answer> AcceptorProbe::ask_version() const {

@@ -7,8 +7,8 @@
 
 namespace ulnet::admin {
 
-// Why a ping failed: first in the C library's words, which scripts look for, and then the node's.
-std::string ping_failure_text(const Error& error);
+// What the node says of a failed ping or discovery, without its "failed to ping NID: ".
+std::string cause_of(const Error& error);
 
 // Talks to an LNet acceptor beside the driver. It stops short of the HELLO, so that the peer never
 // takes it for a restart of this node.

@@ -60,8 +60,11 @@ Result<void> ask_each(Call& call, const std::function<Result<PingReply>(const Pr
     if (!has_net && target.id->nid != Nid::loopback()) return network_is_down();
     auto answer = ask(*target.id);
     if (answer) return answer;
-    if (answer.code() == Errc::invalid_argument) return answer;
-    return Error{answer.code(), ping_failure_text(answer.error())};
+    // Scripts look for the C library's words.
+    const std::string words = errno_text(static_cast<int>(answer.code()));
+    const std::string cause = cause_of(answer.error());
+    if (cause == to_string(answer.code())) return Error{answer.code(), words};
+    return fail(answer.code(), "{} ({})", words, cause);
   };
   std::vector<std::future<Result<PingReply>>> answers;
   for (const auto& target : *targets) {

@@ -56,9 +56,27 @@ const lnd::Tunable* declared_tunable(std::span<const lnd::Tunable> declared, std
   return nullptr;
 }
 
-bool is_tunable(const Environment& environment, NetType type, std::string_view key) {
-  return declared_tunable(declared_for(environment, type), key) != nullptr ||
-         is_kernel_key(type, key_form(key));
+bool is_other_drivers_tunable(const Environment& environment, NetType type, std::string_view key) {
+  const std::string form = key_form(key);
+  return declared_tunable(declared_for(environment, type), key) == nullptr &&
+         !is_kernel_key(type, form) &&
+         (is_kernel_key(NetType::tcp, form) || is_kernel_key(NetType::o2ib, form));
+}
+
+void request_driver_option(Reading& reading, const Place& place, NetType type, std::string_view key,
+                           std::string_view text) {
+  auto& values = reading.config.driver_options[type];
+  if (declared_tunable(declared_for(reading.environment, type), key) == nullptr ||
+      !parse_decimal_or_hex<std::int64_t>(text)) {
+    return request_tunable(reading, place, type, key, text, values);
+  }
+  Diagnostics deferred;
+  Reading apart{reading.environment, deferred};
+  request_tunable(apart, place, type, key, text, values);
+  const auto report = deferred.report();
+  for (const auto& problem : report.errors) {
+    reading.config.driver_errors.emplace(type, problem.error);
+  }
 }
 
 void request_tunable(Reading& reading, const Place& place, NetType type, std::string_view key,

@@ -15,7 +15,13 @@ const lnd::Tunable* declared_tunable(std::span<const lnd::Tunable> declared, std
 void request_tunable(Reading& reading, const Place& place, NetType type, std::string_view key,
                      std::string_view text, TunableValues& values);
 
-// Whether this is a tunable of any driver, ours or the kernel's.
-bool is_tunable(const Environment& environment, NetType type, std::string_view key);
+// The same for a module option, where a value that our driver refuses is an error only if a net
+// uses the driver.
+void request_driver_option(Reading& reading, const Place& place, NetType type, std::string_view key,
+                           std::string_view text);
+
+// Whether the key means nothing on this type of net, but does in the kernel on another. It is
+// left over when an o2ib net is rewritten as tcp.
+bool is_other_drivers_tunable(const Environment& environment, NetType type, std::string_view key);
 
 }  // namespace ulnet::config

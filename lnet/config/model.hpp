@@ -68,7 +68,8 @@ struct Config {
   std::size_t peer_nid_count = 0;
   std::vector<PolicyRequest> policies;
   std::map<std::string, SettingRequest, std::less<>> settings;
-  DriverOptions driver_options;  // Defaults for every interface of a type.
+  DriverOptions driver_options;                 // Defaults for every interface of a type.
+  std::multimap<NetType, Error> driver_errors;  // They count if a net uses that driver.
   std::vector<Action> actions;
   std::set<std::string> sections;           // The top-level keys that were seen.
   std::vector<std::size_t> modprobe_files;  // Indexes into the files that were read.

@@ -157,8 +157,7 @@ void read_module_option(Reading& reading, const ModuleOption& option) {
     read_lnet_option(reading, option);
   } else if (option.module == "ksocklnd" || option.module == "ko2iblnd") {
     const auto type = option.module == "ksocklnd" ? NetType::tcp : NetType::o2ib;
-    request_tunable(reading, option.place, type, option.key, option.value,
-                    reading.config.driver_options[type]);
+    request_driver_option(reading, option.place, type, option.key, option.value);
   } else if (option.module == "libcfs" || is_one_of(key, kernel_selftest_options)) {
     reading.diagnostics.no_effect(key);
   } else {
@@ -184,6 +183,12 @@ std::vector<ModuleOption> parse_modprobe(Diagnostics& diagnostics, const std::st
       break;
     }
     const auto content = trim(statement.text);
+    if (content.starts_with('#') && !statement.breaks.empty() &&
+        trim(std::string_view{statement.text}.substr(statement.breaks.back()))
+            .starts_with("options")) {
+      diagnostics.warn(place_of(statement.breaks.back()),
+                       "this line is part of a comment, since the one before ends in \\");
+    }
     if (content.empty() || content[0] == '#') continue;
     const auto head = split(content.substr(0, content.find('#')), blanks);
     const std::string directive = to_lower(head[0]);

@@ -18,10 +18,6 @@ const TunableValues& options_for(const DriverOptions& options, NetType type) {
   return found == options.end() ? none : found->second;
 }
 
-Error no_such_interface(const Host& host, const std::string& name) {
-  return fail(Errc::no_device, "no interface {} on this host (it has {})", name, host.names());
-}
-
 // As the node does when its nets change.
 void drop_impossible_routes(State& state) {
   std::erase_if(state.routes, [&](const auto& entry) {
@@ -45,6 +41,11 @@ class Planner {
       add_interface({*config_.default_net, address_net});
     }
     drop_impossible_routes(state_);
+    for (const auto& [type, error] : config_.driver_errors) {
+      for (const auto& interface : state_.interfaces) {
+        if (interface.nid.net().type == type) diagnostics_.error({}, error);
+      }
+    }
   }
 
   void add_routes() {
@@ -123,9 +124,9 @@ class Planner {
           std::min(control::Settings{}.retry_count, settings.transaction_timeout - 1);
     }
     diagnostics_.check(place, control::check(settings));
-    if (state_.interfaces.size() > settings.max_interfaces) {
+    if (state_.interfaces.size() >= settings.max_interfaces) {
       diagnostics_.error(place, fail(Errc::limit_reached,
-                                     "{} interfaces are more than "
+                                     "{} interfaces and lo are more than "
                                      "max_interfaces, {}",
                                      state_.interfaces.size(), settings.max_interfaces));
     }
@@ -195,12 +196,6 @@ class Planner {
 
   Result<void> add_peer(const PeerRequest& request, std::unordered_map<Nid, Nid>& owners) {
     const Nid& primary = request.peer.primary_nid;
-    // A saved export lists the node itself, if it ever pinged one of its own NIDs; and a list of
-    // peers is often shared by all of them.
-    if (state_.find_interface(primary) != nullptr) {
-      diagnostics_.warn(request.place, fmt::format("peer {} is this node; skipped", primary));
-      return {};
-    }
     auto& peer = state_.peers.try_emplace(primary, control::PeerConfig{primary}).first->second;
     if (request.multi_rail_given) peer.multi_rail = request.peer.multi_rail;
     peer.lock_primary = peer.lock_primary || request.peer.lock_primary;
@@ -283,7 +278,8 @@ Result<InterfaceConfig> locate(const InterfaceRequest& request, const State& sta
   const bool has_driver = environment.drivers.contains(type);
   // The likelier fault, and one that waiting may cure, comes first.
   if (!device.empty() && host.find(device) == nullptr && (has_driver || type == NetType::o2ib)) {
-    return no_such_interface(host, device);
+    return fail(Errc::no_device, "no interface {} on this host (it has {}) for net {}", device,
+                host.names(), request.net);
   }
   if (!has_driver) {
     return fail(Errc::not_supported, "{} cannot be a local net: there is no driver for {}{}",

@@ -22,6 +22,9 @@ void read_tuning(const YamlFile& file, const Fields& fields, InterfaceRequest& r
       // Up to 2.9, the partitions were listed among the tunables.
       if (key_form(entry.key) == "cpt") {
         file.reading.check_partitions(file.place(entry), entry.text);
+      } else if (is_other_drivers_tunable(file.reading.environment, request.net.type, entry.key)) {
+        file.reading.diagnostics.warn(
+            file.place(entry), fmt::format("{} has no effect on {}", entry.key, request.net));
       } else if (entry.kind == YamlNode::Kind::scalar || file.text(entry)) {
         request_tunable(file.reading, file.place(entry), request.net.type, entry.key, entry.text,
                         request.tunables);
@@ -152,6 +155,8 @@ std::vector<InterfaceRequest> apply_rule(const Host& host, const InterfaceReques
 std::vector<NidPattern> read_ip_ranges(const YamlFile& file, const YamlNode* ranges) {
   std::vector<NidPattern> patterns;
   if (ranges == nullptr) return patterns;
+  // Otherwise the rule would apply to every host.
+  if (ranges->is_null()) file.error(*ranges, {Errc::invalid_argument, "no value for ip-range"});
   for (const auto* entry : file.values(*ranges)) {
     for (const auto text : split(entry->text, ", ")) {
       const auto pattern = NidPattern::parse(fmt::format("{}@tcp", text.substr(0, text.find('@'))));

@@ -20,13 +20,11 @@ std::string_view line_of(std::string_view text, std::size_t index) {
   return trim(text.substr(0, text.find('\n')));
 }
 
-// YAML forbids tabs in indentation. An editor shows them as stops of eight, and if that is not
-// what was meant, keys land in the wrong block and are refused there.
-std::string without_tabs(std::string_view text) {
+std::string without_tabs(std::string_view text, std::size_t stop) {
   std::string spaced;
   std::size_t column = 0;
   for (const char letter : text) {
-    const std::size_t width = letter == '\t' && column < 256 ? 8 - column % 8 : 1;
+    const std::size_t width = letter == '\t' && column < 256 ? stop - column % stop : 1;
     spaced.append(width, letter == '\t' ? ' ' : letter);
     column = letter == '\n' ? 0 : column + width;
   }
@@ -186,11 +184,7 @@ Error syntax_error(const yaml_parser_t& parser, std::string_view text) {
                   : "check the indentation, colons and quotes here and in the line before");
 }
 
-}  // namespace
-
-Result<std::vector<YamlNode>> parse_yaml(std::string_view text, std::string_view skipped) {
-  std::string spaced;
-  if (text.find('\t') != text.npos) text = spaced = without_tabs(text);
+Result<std::vector<YamlNode>> parse_documents(std::string_view text, std::string_view skipped) {
   yaml_parser_t parser;
   if (yaml_parser_initialize(&parser) == 0) return Errc::no_memory;
   const std::unique_ptr<yaml_parser_t, void (*)(yaml_parser_t*)> owner{&parser, yaml_parser_delete};
@@ -207,6 +201,21 @@ Result<std::vector<YamlNode>> parse_yaml(std::string_view text, std::string_view
     if (!taken) return fail(taken.code(), "{}: {}", line, taken.error().detail);
   }
   return builder.documents();
+}
+
+}  // namespace
+
+Result<std::vector<YamlNode>> parse_yaml(std::string_view text, std::string_view skipped) {
+  if (text.find('\t') == text.npos) return parse_documents(text, skipped);
+  // YAML forbids tabs in indentation, but editors put them in. With the wrong stops the file does
+  // not parse, or its keys land in the wrong block and are refused there.
+  Error error;
+  for (const std::size_t stop : {8, 4, 2}) {
+    auto documents = parse_documents(without_tabs(text, stop), skipped);
+    if (documents.code() != Errc::invalid_argument) return documents;
+    error = documents.error();
+  }
+  return fail(error.code, "{}; and indent with spaces, not tabs", error.detail);
 }
 
 }  // namespace ulnet::config

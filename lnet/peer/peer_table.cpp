@@ -117,10 +117,6 @@ Result<void> PeerTable::configure(const control::PeerConfig& config) {
       return fail(Errc::exists, "{} already belongs to peer {}", nid, ni->peer->primary);
     }
   }
-  if (!config.multi_rail && nids.size() > 1) {
-    return fail(Errc::not_permitted, "peer {} is not Multi-Rail, so it can have only one NID",
-                config.primary_nid);
-  }
   if (records_.size() + nids.size() > max_nids) {
     return fail(Errc::limit_reached, "a node knows at most {} peer NIDs", max_nids);
   }
