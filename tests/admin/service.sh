@@ -1,0 +1,97 @@
+#!/bin/bash
+# lnetd as a service: checking, waiting, readiness, reloading, metrics and stopping.
+# shellcheck source=tests/admin/common.sh
+source "$(dirname "$0")/common.sh"
+isolate
+begin
+add_host peer
+
+
+echo "checking"
+cat >site.yaml <<'END'
+net:
+  - net type: tcp
+    interfaces: eth0
+END
+printf 'global:\n  discovry: 1\n  retry_count: x\n' >bad.yaml
+exits 1 "bad.yaml:2.*bad.yaml:3.*site.yaml:3: no interface eth0" lnetd --check -c site.yaml -c bad.yaml
+exits 1 "cannot read absent.yaml" lnetd --check -c absent.yaml
+exits 2 "did you mean '--config'" lnetd --confg site.yaml
+exits 2 "invalid value '70000'" lnetd --port 70000
+exits 1 "waiting up to 1 s.*error: site.yaml:3" lnetd -c site.yaml --admin node.sock --wait 1
+
+echo "a late interface"
+socat -u UNIX-RECV:notify.sock OPEN:notified.log,creat &
+host_pid[systemd]=$!
+eventually test -S notify.sock
+NOTIFY_SOCKET=$scratch/notify.sock launch_node node -c site.yaml --wait 300 --metrics 127.0.0.1:9988
+eventually grep -q STATUS=waiting notified.log
+[[ ! -e node.sock && $(<notified.log) != *READY* ]] || failed "ready with no interface"
+cable node eth0 10.1.0.1 peer eth0 10.1.0.2
+eventually grep -q READY=1 notified.log
+same 10.1.0.1@tcp "$(ulnetctl list_nids)"
+same 1 "$(grep -c '10.1.0.1@tcp.*eth0' node.log)"
+silent lnetd --check -c site.yaml
+
+echo "ports and sockets that are taken or denied"
+exits 1 "holds the port.*--port" lnetd -c site.yaml --admin other.sock
+exits 1 "another node listens" lnetd --admin node.sock
+exits 1 "is no socket" lnetd --admin site.yaml
+unprivileged=(setpriv --bounding-set -all)
+exits 1 "CAP_NET_BIND_SERVICE.*--port" on peer "${unprivileged[@]}" lnetd -c site.yaml --admin peer.sock
+"${unprivileged[@]}" lnetd -c site.yaml --admin high.sock --port 7988 &>high.log &
+node_pid[high]=$!
+eventually test -S high.sock
+exits 0 "primary nid: 10.1.0.1@tcp" on peer "${unprivileged[@]}" ulnetctl ping --alone --port 7988 -t 30 10.1.0.1
+stop_node high
+exits 0 '"errno":71' socat -t 30 - UNIX:node.sock <<<'{"version": 1, "command": 7'
+
+echo "reloading"
+start_node peer -c site.yaml --selftest
+exits 0 "10.1.0.2@tcp" ulnetctl discover -t 30 10.1.0.2@tcp
+connections() { ss -Htn state established dst 10.1.0.2 | awk '{ print $3, $4 }' | sort; }
+before=$(connections)
+[[ -n $before ]] || failed "no connection to keep"
+reload() {
+  : >node.log
+  kill -HUP "${node_pid[node]}"
+  eventually grep -qa -- "$1" node.log
+}
+cp site.yaml plain.yaml
+echo 'route: [{net: o2ib, gateway: 10.1.0.9}]' >>site.yaml
+reload "reloaded, with 1 changes"
+echo 'global: {discovery: 0, nonsense: 1}' >>site.yaml
+reload "the old configuration stays"
+same "o2ib 1" "$(query '.route[].net' route show) $(query .global.discovery global show)"
+cp plain.yaml site.yaml
+reload "- route o2ib"
+silent ulnetctl route show
+same "" "$(comm -23 <(echo "$before") <(connections))"
+
+echo "metrics"
+ulnetctl route add --net o2ib --gateway 10.1.0.2
+ulnetctl set routing 1
+exits 0 "10.1.0.2@tcp" ulnetctl ping -t 30 10.1.0.2@tcp
+curl -sf --noproxy '*' http://127.0.0.1:9988/metrics >metrics.txt
+silent promtool check metrics <metrics.txt
+exits 0 'ulnet_ni_health.nid="10.1.0.1@tcp". 1000.*duration_seconds_count.operation="get". [1-9].*ulnet_route_up' \
+  cat metrics.txt
+exits 22 '' curl -sf --noproxy '*' http://127.0.0.1:9988/other
+
+echo "the link goes down and comes back"
+status='.net[0]["local NI(s)"][0].status'
+on peer ip link set eth0 down
+eventually holds "$status == \"down\"" net show -n tcp
+on peer ip link set eth0 up
+eventually holds "$status == \"up\"" net show -n tcp
+
+echo "stopping"
+stop_node node
+[[ ! -e node.sock ]] || failed "the socket is left"
+eventually grep -q STOPPING=1 notified.log
+start_node node
+kill -KILL "${node_pid[node]}"
+wait "${node_pid[node]}" 2>/dev/null
+launch_node node
+eventually ulnetctl net show
+finish
