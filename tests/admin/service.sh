@@ -73,7 +73,11 @@ ulnetctl route add --net o2ib --gateway 10.1.0.2
 ulnetctl set routing 1
 exits 0 "10.1.0.2@tcp" ulnetctl ping -t 30 10.1.0.2@tcp
 curl -sf --noproxy '*' http://127.0.0.1:9988/metrics >metrics.txt
-silent promtool check metrics <metrics.txt
+if command -v promtool >/dev/null; then
+  silent promtool check metrics <metrics.txt
+else
+  echo "There is no promtool, so the format of the metrics is not checked."
+fi
 exits 0 'ulnet_ni_health.nid="10.1.0.1@tcp". 1000.*duration_seconds_count.operation="get". [1-9].*ulnet_route_up' \
   cat metrics.txt
 exits 22 '' curl -sf --noproxy '*' http://127.0.0.1:9988/other
