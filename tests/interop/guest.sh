@@ -30,9 +30,9 @@ prints() {
 # within SECONDS COMMAND...: repeats the command until it succeeds.
 within() {
   local deadline=$((SECONDS + $1))
-  until "${@:2}"; do
-    ((SECONDS < deadline)) || return 1
-    sleep 0.5
+  until "${@:2}" &>attempt; do
+    ((SECONDS < deadline)) || { cat attempt && return 1; }
+    sleep 1
   done
 }
 

@@ -6,8 +6,9 @@ start_kernel() {
   local pair
   modprobe sunrpc
   insmod "$ULNET_LUSTRE/libcfs.ko"
-  # By default, a route takes two minutes to come up.
-  insmod "$ULNET_LUSTRE/lnet.ko" alive_router_check_interval=5 router_ping_timeout=10
+  # By default, a route takes two minutes to come up, and a router pins over 1 GiB.
+  insmod "$ULNET_LUSTRE/lnet.ko" alive_router_check_interval=5 router_ping_timeout=10 \
+    small_router_buffers=4096 large_router_buffers=256
   # Low enough that bulk demands zero-copy ACKs.
   insmod "$ULNET_LUSTRE/ksocklnd.ko" zc_min_payload=16384
   insmod "$ULNET_LUSTRE/ko2iblnd.ko"
@@ -30,23 +31,27 @@ kernel_session() {
   done
 }
 
-received_bytes() { lnetctl stats show | awk '$1 == "recv_length:" { print $2 }'; }
+# statistic lnetctl|ulnetctl KEY
+statistic() { "$1" stats show | awk -v key="$2:" '$1 == key { print $2 }'; }
 
-# kernel_bulk CLIENT_NID SERVER_NID: runs that batch, with this kernel as console and one end.
+kernel_bytes() { echo $(($(statistic lnetctl recv_length) + $(statistic lnetctl route_length))); }
+
+# kernel_bulk CLIENT_NID SERVER_NID: runs that batch. This kernel is the console, and either one end
+# or the router between them, so its own counters show that the data moved.
 kernel_bulk() {
   local before
-  before=$(received_bytes)
+  before=$(kernel_bytes)
   kernel_session "$1" "$2" && lst run bulk &&
     within 200 prints "is stopped" lst query bulk &&
     prints "Total 0 error nodes" lst show_error clients &&
-    lst end_session && (($(received_bytes) - before >= 8 * 1024 * 1024))
+    lst end_session && (($(kernel_bytes) - before >= 8 * 1024 * 1024))
 }
 
 # start_lnetd NET:INTERFACE...
 start_lnetd() {
   local pair
   {
-    echo "net:"
+    (($# == 0)) || echo "net:"
     for pair; do
       printf '  - net type: %s\n    local NI(s):\n      - interfaces:\n          0: %s\n' \
         "${pair%:*}" "${pair#*:}"
@@ -55,7 +60,7 @@ start_lnetd() {
   export ULNET_ADMIN=$PWD/admin
   lnetd --config lnet.yaml --admin "$ULNET_ADMIN" --selftest &>>lnetd.log &
   lnetd_pid=$!
-  check "lnetd starts on $*" within 30 test -S "$ULNET_ADMIN"
+  check "lnetd starts${1:+ on $*}" within 120 test -S "$ULNET_ADMIN"
 }
 
 stop_lnetd() {
@@ -64,12 +69,32 @@ stop_lnetd() {
   unset ULNET_ADMIN
 }
 
-# figure KEY: a number from the JSON that the last check printed.
-figure() { grep -o "\"$1\": *[0-9]*" output | grep -m 1 -o '[0-9]*$'; }
-
-# ulnet_selftest NID TEST SIZE [OPTION]...: checked operations against that server, without error.
+# ulnet_selftest NID CONDITION OPTION...: runs checked operations against that server. There must be
+# no error, and the jq CONDITION must hold, in which $counters are those of the client's driver.
 ulnet_selftest() {
-  check "ulnet runs checked ${*:2} against $1" \
-    lnet-selftest run --to "$1" --test "$2" --size "$3" "${@:4}" --seconds 1 --check --json
-  (($(figure ops) > 0 && $(figure errors) == 0)) || { echo "not ok: $(<output)" && exit 1; }
+  check "ulnet runs a checked selftest against $1: ${*:3}" selftest_satisfies "$@"
 }
+
+selftest_satisfies() {
+  lnet-selftest run --to "$1" "${@:3}" --seconds 2 --timeout 60 --wait sleep --check --json |
+    jq -e "(.nodes[] | select(.role == \"client\").counters) as \$counters
+      | if .ops > 0 and .errors == 0 and ($2) then true
+        else {ops, errors, problems, \$counters} | error end"
+}
+
+# ulnet_bulk NID [OPTION]...: small and large transfers, in both directions.
+ulnet_bulk() {
+  local test size
+  for test in brw-read brw-write; do
+    for size in 1024 1m; do ulnet_selftest "$1" true --test "$test" --size "$size" "${@:2}"; done
+  done
+}
+
+# add_route lnetctl|ulnetctl NET GATEWAY
+add_route() {
+  "$1" route add --net "$2" --gateway "$3"
+  check "$1 sees the route to $2 through $3 up" within 90 prints "state: up" "$1" route show -v
+}
+
+# has_forwarded lnetctl|ulnetctl BYTES
+has_forwarded() { (($(statistic "$1" route_length) >= $2)); }

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Tests ulnet-lab and with-rdma as their callers see them. Usage: lab_test.sh usage|guest|network
+# Tests ulnet-lab and with-rdma as their callers see them.
+# Usage: lab_test.sh usage|guest|timeout|network
 # shellcheck disable=SC2016 # Guests expand the quoted commands.
 set -euo pipefail
 
@@ -57,7 +58,9 @@ END
   [[ $(<stdout) == "$awkward|$awkward|work dir|unset|192.0.2.1 192.0.2.2" ]] || fail "wrong output"
   [[ $(<"a share, odd/file") == kept ]] || fail "a write to the share was lost"
   [[ ! -e "work dir/file" ]] || fail "a write outside the share reached the host"
+}
 
+test_timeout() {
   mkdir temporary
   TMPDIR=$scratch/temporary expect 124 "timed out after 1 s" "$lab" --timeout 1 sleep 1000
   rmdir temporary || fail "the run left files behind"
