@@ -65,7 +65,8 @@ class Connection {
   void mark_dirty();
 
   // receive.cpp
-  void receive(Bytes bytes, std::optional<std::uint32_t> invalidated_key);
+  // `invalidated_key` is null unless the completion names one.
+  void receive(Bytes bytes, const std::uint32_t* invalidated_key);
   void resume(Transfer& transfer);
 
   // Links of the worker's lists.
@@ -107,7 +108,7 @@ class Connection {
   void count_frame(const SendSlot& slot, bool inlined);
 
   // receive.cpp
-  Fault take(const Frame& frame, std::optional<std::uint32_t> invalidated_key);
+  Fault take(const Frame& frame, const std::uint32_t* invalidated_key);
   Fault take_confirmation(Features features);
   Fault take_immediate(const Frame& frame);
   void place(lnd::Receive& receive, Bytes payload);
@@ -122,8 +123,7 @@ class Connection {
   void post_put_acks();
   bool post_get_request(lnd::Send& send);
   Errc expose(Transfer& transfer, Offer& offer);
-  [[gnu::noinline]] Fault take_done(const Frame& frame,
-                                    std::optional<std::uint32_t> invalidated_key);
+  [[gnu::noinline]] Fault take_done(const Frame& frame, const std::uint32_t* invalidated_key);
   void post_revocations();
 
   // source.cpp

@@ -148,10 +148,9 @@ bool RdmaEndpoint::poll_completions() {
   }
   const unsigned with_invalidate =
       IBV_WC_WITH_INV | (can.soft_roce ? soft_roce_with_invalidate : 0);
-  connection.receive({buffers.buffer(WorkId::from(completion.wr_id).index), completion.byte_len},
-                     (completion.wc_flags & with_invalidate) != 0
-                         ? std::optional{completion.invalidated_rkey}
-                         : std::nullopt);
+  connection.receive(
+      {buffers.buffer(WorkId::from(completion.wr_id).index), completion.byte_len},
+      (completion.wc_flags & with_invalidate) != 0 ? &completion.invalidated_rkey : nullptr);
 }
 
 // A queue that cannot take them has failed, and the device reports that.

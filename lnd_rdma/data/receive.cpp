@@ -4,7 +4,7 @@
 
 namespace ulnet::rdma {
 
-void Connection::receive(Bytes bytes, std::optional<std::uint32_t> invalidated_key) {
+void Connection::receive(Bytes bytes, const std::uint32_t* invalidated_key) {
   if (misbehaved_) return;
   Frame& frame = worker_.frame;
   Fault fault = codec_.decode(bytes, frame);
@@ -20,7 +20,7 @@ void Connection::receive(Bytes bytes, std::optional<std::uint32_t> invalidated_k
 }
 
 [[gnu::always_inline]] inline Fault Connection::take(const Frame& frame,
-                                                     std::optional<std::uint32_t> invalidated_key) {
+                                                     const std::uint32_t* invalidated_key) {
   if (frame.type == FrameType::put_done || frame.type == FrameType::get_done) {
     return take_done(frame, invalidated_key);
   }

@@ -252,6 +252,7 @@ ibv_send_wr& Connection::post_frame(SendSlot& slot, std::uint32_t size_bytes, Po
 }
 
 void Connection::sends_completed(std::uint32_t position) {
+  static constexpr lnd::Outcome success{};  // Copying a freshly written one would stall.
   unsigned count = send_queue_.covered_by(position);
   assert(count <= send_queue_.outstanding());
   stalled_ticks_ = 0;
@@ -261,7 +262,7 @@ void Connection::sends_completed(std::uint32_t position) {
     const Posted& posted = send_queue_.retire();
     if (posted.slot != nullptr) slots.give(*posted.slot);
     if (posted.send != nullptr) {
-      worker_.host.sent(*posted.send, {});
+      worker_.host.sent(*posted.send, success);
     } else if (posted.transfer != nullptr) {
       finish(*posted.transfer);
     } else if (posted.noop) {

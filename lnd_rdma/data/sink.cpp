@@ -86,7 +86,7 @@ bool Connection::post_get_request(lnd::Send& send) {
   return true;
 }
 
-Fault Connection::take_done(const Frame& frame, std::optional<std::uint32_t> invalidated_key) {
+Fault Connection::take_done(const Frame& frame, const std::uint32_t* invalidated_key) {
   const bool put = frame.type == FrameType::put_done;
   Transfer* const transfer = find_transfer(
       frame.cookie, put ? Transfer::State::awaiting_put_done : Transfer::State::awaiting_get_done);
