@@ -99,8 +99,11 @@ class SocketInterface final : public lnd::Interface {
       WorkerCounters unused;
       why_not = make_uring_engine(unused).error();
     });
-    uring_ = why_not.code == Errc::ok;
-    if (uring_) return {};
+    if (why_not.code == Errc::ok) {
+      // `auto` is the one that measures better, and that is epoll: see docs/tcp.md.
+      uring_ = wanted == "uring";
+      return {};
+    }
     if (wanted == "uring") {
       return fail(why_not.code, "{}; engine=epoll works without it", why_not.message());
     }

@@ -13,7 +13,7 @@ constexpr std::size_t max_entries_per_call = 1024;  // The system's IOV_MAX.
 constexpr std::size_t shared_entries = 4 * max_entries_per_call;
 constexpr std::size_t read_ahead_bytes = 128 << 10;
 // Of one system call. Small messages of other connections wait while it copies.
-constexpr std::size_t transfer_limit_bytes = 128 << 10;
+constexpr std::size_t transfer_limit_bytes = 256 << 10;
 // After a payload of this size we read only headers ahead, so that the next one is not copied.
 constexpr std::size_t direct_payload_bytes = 32 << 10;
 // ACKs that a peer asks for and does not read.

@@ -4,7 +4,7 @@
 
 export UCX_TLS=tcp UCX_NET_DEVICES=lo UCX_WARN_UNUSED_ENV_VARS=n FI_PROVIDER=tcp FI_TCP_IFACE=lo
 port=13337
-large_segments='UCX_TCP_TX_SEG_SIZE=1m UCX_TCP_RX_SEG_SIZE=1m'
+large_segments='UCX_TCP_TX_SEG_SIZE=1m UCX_TCP_RX_SEG_SIZE=1m UCX_RNDV_SCHEME=put_zcopy'
 
 # enter KIND NAME COMMAND...; the kind is ulnet, peer or limit.
 enter() {
@@ -53,7 +53,7 @@ run_ucx_perftest() {
 # It gives only a mean.
 run_fi_pingpong() {
   local command=(env "LD_LIBRARY_PATH=$1/lib" fi_pingpong -p tcp -e msg -S 8)
-  command+=(-I "$(jq -n "1e5 * $seconds | ceil")")
+  command+=(-I "$(jq -n "6e4 * $seconds | ceil")")
   start_server "${command[@]}" -B "$port"
   client "${command[@]}" -P "$port" 127.0.0.1 | awk '$1 == 8 { print 2 * $7 }'
 }
@@ -62,7 +62,7 @@ run_fi_pingpong() {
 run_iperf3() {
   start_server iperf3 --server --one-off --bind 127.0.0.1 --port "$port"
   client iperf3 --client 127.0.0.1 --port "$port" --length "$1" --json \
-    --bytes "$(jq -n "4e9 * $seconds | ceil")" |
+    --bytes "$(jq -n "3e9 * $seconds | ceil")" |
     jq '{bytes_per_s: (.end.sum_received.bits_per_second / 8)}' | metric
 }
 
@@ -102,7 +102,7 @@ row_latency() {
   local prefix
   enter_ulnet '--test put --size 8'
   enter_libraries '--size 8'
-  enter_ucx_perftest tag_lat 8 1e5
+  enter_ucx_perftest tag_lat 8 6e4
   for prefix in "${prefixes[@]}"; do
     enter peer "$(fabric_name "$prefix"), fi_pingpong (mean)" run_fi_pingpong "$prefix"
   done
@@ -114,21 +114,21 @@ row_rate() {
   enter_ulnet '--test put-noack --size 8 --concurrency 1024'
   enter ulnet 'ulnet, an ACK for each' run_ulnet '--test put --size 8 --concurrency 256'
   enter_libraries '--size 8 --concurrency 256'
-  enter_ucx_perftest tag_bw 8 2e5
+  enter_ucx_perftest tag_bw 8 1e5
 }
 
 row_rate_4k() {
   title='4 KiB messages, thousands a second' figure='.ops_per_s / 1e3' better=more
   enter_ulnet '--test put-noack --size 4096 --concurrency 128'
   enter_libraries '--size 4096 --concurrency 128'
-  enter_ucx_perftest tag_bw 4096 2e5
+  enter_ucx_perftest tag_bw 4096 1e5
 }
 
 bulk_row() {
   title="1 MiB ${1^^}, GB/s" figure='.bytes_per_s / 1e9' better=more
-  enter_ulnet "--test $1 --size 1048576 --concurrency 4"
+  enter_ulnet "--test $1 --size 1048576 --concurrency 2"
   enter_libraries '--size 1048576 --concurrency 4' "$large_segments"
-  enter_ucx_perftest tag_bw 1048576 4e3 "$large_segments"
+  enter_ucx_perftest tag_bw 1048576 3e3 "$large_segments"
   enter limit 'iperf3, 128 KiB writes' run_iperf3 128K
   enter limit 'iperf3, 1 MiB writes' run_iperf3 1M
 }
