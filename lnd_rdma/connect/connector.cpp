@@ -141,7 +141,12 @@ Connector::Contact* Connector::find_contact(const void* context) {
   return found == contacts_.end() ? nullptr : &found->second;
 }
 
+// A goodbye sent while the port is down reaches nobody, and it stops Soft-RoCE's connection manager
+// for good. The port is asked, since a failed send can be reported before the port's event.
 void Connector::remove_contact(Contact& contact) {
+  if (contact.cm_id && device_ && !device_->port_is_active()) {
+    awaiting_link_.push_back(std::move(contact.cm_id));
+  }
   drop_link(contact);
   deadlines_.erase({contact.deadline, contact.id});
   auto& others = peers_.at(contact.peer_nid).contacts;
@@ -206,7 +211,7 @@ void Connector::break_off_earlier_incarnations(std::uint64_t peer_nid, std::uint
 void Connector::release(std::uint32_t link_id) {
   const auto found = contacts_.find(link_id);
   if (found == contacts_.end()) return;  // It went with the device.
-  ::rdma_disconnect(found->second.cm_id.get());
+  if (device_->port_is_active()) ::rdma_disconnect(found->second.cm_id.get());
   remove_contact(found->second);
 }
 

@@ -130,6 +130,7 @@ class Connector {
   std::unordered_map<std::uint32_t, Contact> contacts_;
   std::unordered_map<std::uint64_t, KnownPeer> peers_;
   std::set<std::pair<TimePoint, std::uint32_t>> deadlines_;
+  std::vector<Owned<rdma_cm_id>> awaiting_link_;  // Ended; destroying one tells its peer.
 };
 
 sockaddr_in socket_address(in_addr address, std::uint16_t port);

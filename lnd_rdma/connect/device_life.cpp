@@ -114,6 +114,7 @@ Cause Connector::link_down_cause() const {
 }
 
 void Connector::set_link(bool up) {
+  if (up) awaiting_link_.clear();
   if (shared_.link_up.exchange(up) == up) return;
   // First, so that the core does not send the failed messages this way again.
   shared_.host.link_changed(up);
@@ -137,6 +138,7 @@ void Connector::lose_device(std::string_view why) {
     Contact& contact = contacts_.begin()->second;
     contact.is_dialling() ? end_dial(contact, link_down_cause()) : release(contact.id);
   }
+  awaiting_link_.clear();
   anchor_.reset();
   for (unsigned worker = 0; worker < queues_.size(); ++worker) {
     if (!std::exchange(queues_[worker], nullptr)) continue;

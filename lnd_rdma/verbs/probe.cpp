@@ -88,7 +88,12 @@ Result<void> Device::probe() {
 void Device::probe_windows() {
   const Owned<ibv_mw> window{::ibv_alloc_mw(domain(), IBV_MW_TYPE_2)};
   const std::string obstacle = refusal_unless(window != nullptr, "a type 2 memory window");
-  if (decide("memory_windows", settings_.sink_key == SinkKey::window, obstacle)) {
+  // Only a shared queue can run out of buffers, and so make the peer retry.
+  const bool binds_can_stall = capabilities_.soft_roce && settings_.shared_receive_queue;
+  if (decide("memory_windows", settings_.sink_key == SinkKey::window,
+             binds_can_stall ? "Soft-RoCE stalls on a bind behind a retried send, which a shared "
+                               "receive queue makes likely"
+                             : obstacle)) {
     capabilities_.sink_key = SinkKey::window;
   } else if (settings_.sink_key == SinkKey::plain) {
     capabilities_.sink_key = SinkKey::plain;
