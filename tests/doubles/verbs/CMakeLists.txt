@@ -38,7 +38,3 @@ ulnet_test_objects(verbs_testbed_real SOURCES support/testbed_real.cpp
 ulnet_test_objects(verbs_agreement SOURCES checks/agreement_test.cpp LIBRARIES verbs_test_support)
 ulnet_test(verbs_double_test SOURCES checks/strictness_test.cpp
   LIBRARIES verbs_agreement verbs_testbed_double)
-ulnet_test_program(verbs_real_test LIBRARIES verbs_agreement verbs_testbed_real)
-add_test(NAME verbs_real_test
-  COMMAND ${PROJECT_SOURCE_DIR}/utils/lab/with-rdma $<TARGET_FILE:verbs_real_test>)
-set_tests_properties(verbs_real_test PROPERTIES LABELS rdma TIMEOUT 600)

@@ -8,8 +8,9 @@ ulnet_test(rdma_double_test
           double_only/technique_test.cpp
   LIBRARIES rdma_device_cases ulnet_rdma_objects verbs_testbed_double)
 
+# The double's own checks against real verbs share this guest.
 ulnet_test_program(rdma_real_test
-  LIBRARIES rdma_device_cases ulnet_rdma_objects verbs_testbed_real)
+  LIBRARIES rdma_device_cases ulnet_rdma_objects verbs_agreement verbs_testbed_real)
 add_test(NAME rdma_real_test
   COMMAND ${PROJECT_SOURCE_DIR}/utils/lab/with-rdma $<TARGET_FILE:rdma_real_test>)
 set_tests_properties(rdma_real_test PROPERTIES LABELS rdma TIMEOUT 600)

@@ -123,7 +123,12 @@ TEST_CASE("a write with a spent key fails and changes no byte") {
 }
 
 TEST_CASE("a key reaches no byte beyond its transfer") {
-  WireRig rig(GENERATE(from_range(Testbed::profiles())));
+  const auto profile = GENERATE(from_range(Testbed::profiles()));
+  const std::string key = GENERATE("window", "transfer");
+  WireRig rig(profile, {{"sink_key", key}});
+  // Soft-RoCE checks a write against the window's region, and not against its range.
+  if (key == "window" && profile == "device" && rig.station.property("device").starts_with("rxe"))
+    return;
   rig.peer.open();
   const Exposed put(rig, 1);
   put.memory.back() = std::byte{0x11};
