@@ -1,5 +1,6 @@
 #include "loop.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <stdexcept>
 
@@ -138,22 +139,23 @@ Cost Loop::run(const Workload& workload, unsigned batches) {
     total += Clock::now() - start;
   };
   request_.match_bits = workload.delivers ? keep_payload : keep_nothing;
-  Clock::duration sending{};
-  Clock::duration delivering{};
+  std::vector<Clock::duration> sending(batches);
+  std::vector<Clock::duration> delivering(batches);
   for (unsigned i = 0; i < batches; ++i) {
     choose_payloads(workload);
     const std::uint64_t goal = sent_.events + batch;
-    timed(sending, [&] { sender_posts(workload); });
+    timed(sending[i], [&] { sender_posts(workload); });
     for (unsigned turns = 0; sent_.events < goal || received_.events < goal; ++turns) {
       if (turns == most_turns) throw std::runtime_error("a batch of PUTs did not complete");
       sender_device_.step();
-      timed(delivering, [&] { receiver_turn(); });
+      timed(delivering[i], [&] { receiver_turn(); });
       receiver_device_.step();
-      timed(sending, [&] { sender_turn(); });
+      timed(sending[i], [&] { sender_turn(); });
     }
   }
-  const auto each = [&](Clock::duration total) {
-    return std::chrono::duration<double, std::nano>(total).count() / (batches * batch);
+  const auto each = [&](std::vector<Clock::duration>& times) {
+    std::nth_element(times.begin(), times.begin() + batches / 2, times.end());
+    return std::chrono::duration<double, std::nano>(times[batches / 2]).count() / batch;
   };
   return {each(sending), each(delivering)};
 }

@@ -40,6 +40,7 @@ class Loop {
   // Whether the driver sends this workload by the path that is set.
   bool takes_path(const Workload& workload, const std::string& path);
   // PUTs without ACK, `batch` in each turn. The device's work lies outside the time taken.
+  // Gives the median batch, which leaves out the time that other processes had the core.
   Cost run(const Workload& workload, unsigned batches);
 
   verbs_double::Counters sender_device() const { return sender_device_.counters(); }

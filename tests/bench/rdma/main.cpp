@@ -130,9 +130,9 @@ void print_path_row(Loop& loop, const Workload& workload, unsigned samples) {
     }
     std::rotate(paths.begin(), paths.begin() + 1, paths.end());
   }
-  fmt::print("{:>5} {:>5}  {:<16}{:<16}{:<16}{:<21}{}\n", workload.size_bytes, workload.fragments,
-             nanoseconds(costs["copy"]), nanoseconds(costs["chain"]), nanoseconds(costs["inline"]),
-             against_copy(costs["chain"], costs["copy"]),
+  fmt::print("{:>5} {:>5}  {:<16} {:<16} {:<14} {:<20} {}\n", workload.size_bytes,
+             workload.fragments, nanoseconds(costs["copy"]), nanoseconds(costs["chain"]),
+             nanoseconds(costs["inline"]), against_copy(costs["chain"], costs["copy"]),
              against_copy(costs["inline"], costs["copy"]));
 }
 
@@ -141,7 +141,7 @@ void print_paths(Loop& loop, bool cold, unsigned samples) {
       {8, 1},    {64, 1},   {200, 1},  {200, 4},  {512, 1},  {512, 4},  {1024, 1},
       {1024, 4}, {2048, 1}, {2048, 4}, {3976, 1}, {3976, 2}, {3976, 4}, {3976, 15}};
   fmt::print("\nSender, ns per PUT, payload {}\n", cold ? "not in cache" : "in cache");
-  fmt::print("{:>5} {:>5}  {:<16}{:<16}{:<16}{:<21}{}\n", "bytes", "frags", "copy", "chain",
+  fmt::print("{:>5} {:>5}  {:<16} {:<16} {:<14} {:<20} {}\n", "bytes", "frags", "copy", "chain",
              "inline", "chain against copy", "inline against copy");
   for (const auto& shape : shapes) {
     print_path_row(loop, {.size_bytes = shape.first, .fragments = shape.second, .cold = cold},

@@ -199,6 +199,7 @@ void execute_sends(Qp& qp) {
     // An overrun of a shared completion queue flushes this queue from within.
     if (!outcome || qp.executed != position) break;
     wqe.status = *outcome;
+    if (instant()) count_request(qp.adapter->counters, wqe);
     qp.waiting_for_buffer = false;
     ++qp.executed;
     if (*outcome != IBV_WC_SUCCESS) enter_error_state(qp);

@@ -304,6 +304,9 @@ void Fabric::expire_rnr_retries() {
 void Fabric::set_instant(bool instant) {
   const Lock lock = lock_fabric();
   instant_mode = instant;
+  for (auto& qp : state->queue_pairs) {
+    if (qp->builder_operations) (instant ? install_instant_builders : install_builders)(*qp);
+  }
   advance_all_awaited();
 }
 

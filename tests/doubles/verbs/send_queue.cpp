@@ -119,29 +119,12 @@ int set_entries(Qp& qp, Wqe& wqe, std::span<const ibv_sge> entries) {
   return 0;
 }
 
-void count_request(Counters& counters, const Wqe& wqe) {
-  ++counters.work_requests;
-  counters.signalled += (wqe.flags & IBV_SEND_SIGNALED) != 0 ? 1 : 0;
-  if (wqe.is_send()) {
-    ++counters.sends;
-    counters.inline_sends += wqe.is_inline() ? 1 : 0;
-    counters.gathered_sends += wqe.entry_count > 1 ? 1 : 0;
-    counters.sends_with_invalidate += wqe.opcode == IBV_WR_SEND_WITH_INV ? 1 : 0;
-  } else if (wqe.opcode == IBV_WR_RDMA_WRITE) {
-    ++counters.writes;
-  } else if (wqe.opcode == IBV_WR_BIND_MW) {
-    ++counters.binds;
-  } else {
-    ++counters.local_invalidates;
-  }
-}
-
 void ring_doorbell(Qp& qp) {
   if (qp.staged == 0) return;
   Adapter& adapter = *qp.adapter;
   ++adapter.counters.doorbells;
   const uint64_t end = qp.posted + std::exchange(qp.staged, 0);
-  for (uint64_t position = qp.posted; position != end; ++position) {
+  for (uint64_t position = qp.posted; !instant() && position != end; ++position) {
     const Wqe& wqe = *qp.requests.at(position);
     count_request(adapter.counters, wqe);
     if (adapter.recording) [[unlikely]] {
@@ -249,6 +232,23 @@ int finish_building(Qp& qp, bool post) {
 
 }  // namespace
 
+void count_request(Counters& counters, const Wqe& wqe) {
+  ++counters.work_requests;
+  counters.signalled += (wqe.flags & IBV_SEND_SIGNALED) != 0 ? 1 : 0;
+  if (wqe.is_send()) {
+    ++counters.sends;
+    counters.inline_sends += wqe.is_inline() ? 1 : 0;
+    counters.gathered_sends += wqe.entry_count > 1 ? 1 : 0;
+    counters.sends_with_invalidate += wqe.opcode == IBV_WR_SEND_WITH_INV ? 1 : 0;
+  } else if (wqe.opcode == IBV_WR_RDMA_WRITE) {
+    ++counters.writes;
+  } else if (wqe.opcode == IBV_WR_BIND_MW) {
+    ++counters.binds;
+  } else {
+    ++counters.local_invalidates;
+  }
+}
+
 void install_send_operations(Context& context) { context.context.ops.post_send = post_send; }
 
 void install_builders(Qp& qp) {
@@ -280,12 +280,62 @@ void install_builders(Qp& qp) {
   qp.wr_set_sge_list = set_entry_list;
   qp.wr_set_sge = [](ibv_qp_ex* handle, uint32_t key, uint64_t address, uint32_t size) {
     const ibv_sge entry{address, size, key};
-    set_entry_list(handle, 1, &entry);
+    handle->wr_set_sge_list(handle, 1, &entry);
   };
   qp.wr_set_inline_data_list = set_inline_list;
   qp.wr_set_inline_data = [](ibv_qp_ex* handle, void* bytes, size_t size) {
     const ibv_data_buf buffer{bytes, size};
-    set_inline_list(handle, 1, &buffer);
+    handle->wr_set_inline_data_list(handle, 1, &buffer);
+  };
+}
+
+// The common requests, with only the checks that keep the queue's memory whole.
+void install_instant_builders(Qp& qp) {
+  qp.wr_send = [](ibv_qp_ex* handle) {
+    Qp& self = unwrap(handle);
+    const uint64_t position = self.posted + self.staged;
+    if (position - self.retired >= self.attributes.cap.max_send_wr) {
+      self.builder.error = refuse(ENOMEM, "the send queue is full");
+      return;
+    }
+    Wqe& wqe = *self.requests.at(position);
+    wqe.wr_id = self.wr_id;
+    wqe.opcode = IBV_WR_SEND;
+    wqe.flags = self.wr_flags | (self.signal_all ? IBV_SEND_SIGNALED : 0);
+    wqe.size_bytes = wqe.entry_count = 0;
+  };
+  qp.wr_set_sge_list = [](ibv_qp_ex* handle, size_t count, const ibv_sge* entries) {
+    Qp& self = unwrap(handle);
+    if (self.builder.error != 0 || count > self.attributes.cap.max_send_sge) {
+      return set_entry_list(handle, count, entries);
+    }
+    const uint64_t position = self.posted + self.staged++;
+    ibv_sge* kept = self.request_data.at(position);
+    uint32_t size = 0;
+    for (size_t i = 0; i < count; ++i) size += (kept[i] = entries[i]).length;
+    Wqe& wqe = *self.requests.at(position);
+    wqe.size_bytes = size;
+    wqe.entry_count = static_cast<uint32_t>(count);
+    self.builder.awaits_data = false;
+  };
+  qp.wr_set_inline_data_list = [](ibv_qp_ex* handle, size_t count, const ibv_data_buf* buffers) {
+    Qp& self = unwrap(handle);
+    const uint64_t position = self.posted + self.staged;
+    size_t size = 0;
+    for (size_t i = 0; i < count; ++i) size += buffers[i].length;
+    if (self.builder.error != 0 || size > self.attributes.cap.max_inline_data) {
+      return set_inline_list(handle, count, buffers);
+    }
+    Wqe& wqe = *self.requests.at(position);
+    wqe.flags |= IBV_SEND_INLINE;
+    wqe.size_bytes = static_cast<uint32_t>(size);
+    self.builder.awaits_data = false;
+    ++self.staged;
+    std::byte* to = self.inline_bytes_at(position);
+    for (const ibv_data_buf& buffer : std::span(buffers, count)) {
+      std::memcpy(to, buffer.addr, buffer.length);
+      to += buffer.length;
+    }
   };
 }
 

@@ -162,6 +162,9 @@ inline ibv_qp_init_attr_ex extend(const ibv_qp_init_attr& request, ibv_pd* pd) {
 // send_queue.cpp
 void install_send_operations(Context& context);
 void install_builders(Qp& qp);
+void install_instant_builders(Qp& qp);
+// At the post; in instant mode when the request executes.
+void count_request(Counters& counters, const Wqe& wqe);
 // Frees the send queue's slots before `position`, whose completion has been polled.
 void retire_sends(Qp& qp, uint64_t position, bool succeeded);
 
