@@ -1,0 +1,5 @@
+add_executable(hello hello.cpp)
+target_link_libraries(hello PRIVATE ulnet::ulnet)
+set_target_properties(hello PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+add_test(NAME example_hello COMMAND hello)
+set_tests_properties(example_hello PROPERTIES PASS_REGULAR_EXPRESSION "127.0.88.2@tcp says hello")
