@@ -84,12 +84,17 @@ Match Portals::search(Message& request, const NidList& sender_nids) {
 
 Match Portals::match(Message& request, const std::shared_ptr<const NidList>& sender_nids) {
   if (request.header.portal >= portal_count) return Match::refused;
-  Match match = search(request, *sender_nids);
-  Portal& portal = portals_[request.header.portal];
-  if (match != Match::none || request.header.type != MessageType::put || !portal.lazy) return match;
+  const Match match = search(request, *sender_nids);
+  const bool may_wait = match == Match::none && request.header.type == MessageType::put &&
+                        portals_[request.header.portal].lazy;
+  return may_wait ? wait_for_buffer(request, sender_nids) : match;
+}
 
+Match Portals::wait_for_buffer(Message& request,
+                               const std::shared_ptr<const NidList>& sender_nids) {
+  Portal& portal = portals_[request.header.portal];
   const std::lock_guard lock{lazy_mutex_};
-  match = search(request, *sender_nids);  // A buffer may have come in between.
+  const Match match = search(request, *sender_nids);  // A buffer may have come in between.
   if (match == Match::none && portal.lazy) {
     request.held = true;
     request.sender_nids = sender_nids;

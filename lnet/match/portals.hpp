@@ -26,7 +26,7 @@ class Portals {
   // Match::none and `held` set, the request waits.
   Match match(Message& request, const std::shared_ptr<const NidList>& sender_nids);
   // False if the wait has ended already, and the request is on its way home.
-  bool stop_waiting(Message& request);
+  [[gnu::noinline]] bool stop_waiting(Message& request);
 
  private:
   enum class Kind : std::uint8_t { unused, unique, wildcard };
@@ -37,6 +37,8 @@ class Portals {
   };
 
   Match search(Message& request, const NidList& sender_nids);
+  [[gnu::noinline]] Match wait_for_buffer(Message& request,
+                                          const std::shared_ptr<const NidList>& sender_nids);
   void offer(Portal& portal, unsigned worker, BufferId buffer, ReadyQueue& resumed);
 
   std::vector<std::unique_ptr<MatchTable>> tables_;

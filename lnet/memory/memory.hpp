@@ -44,7 +44,7 @@ class Memory {
   Result<Entry> map_entry(std::size_t size_bytes) const;
   Result<void> grow_pool();
   const Entry* entry_at(const void* address) const;
-  bool find_device(std::span<const Fragment> fragments) const;
+  [[gnu::noinline]] bool find_device(std::span<const Fragment> fragments) const;
 
   mutable std::mutex mutex_;
   std::map<const std::byte*, Entry> entries_;

@@ -24,7 +24,7 @@ class Announcer {
 
   // Without the lock. If the header is a ping or a push, attaches a buffer for that message
   // alone: then no peer can keep another from portal 0, and nothing needs reposting.
-  void expect(unsigned worker, const wire::Header& header, LocalNi& local);
+  [[gnu::noinline]] void expect(unsigned worker, const wire::Header& header, LocalNi& local);
 
  private:
   bool is_quiet(Net net) const;

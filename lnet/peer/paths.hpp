@@ -115,7 +115,7 @@ class Paths {
   bool has_alternative(const Link& link);
   // Whether the route to `net` over this link is down, while another is up.
   bool is_dead_end(const Link& link, Net net);
-  bool is_gateway_to(const PeerView& last_hop, Net net);
+  [[gnu::noinline]] bool is_gateway_to(const PeerView& last_hop, Net net);
   Result<std::vector<control::PathState>> trace(const Nid& destination);
 
  private:
@@ -130,13 +130,13 @@ class Paths {
     return view.generation == generation_ &&
            (view.ni == nullptr || view.version == view.ni->version.get());
   }
-  PeerView* find_or_add(const ProcessId& id);
-  bool refresh(PeerView& view);
-  Link& add_arrival(PeerView& view, LocalNi& local);
+  [[gnu::noinline]] PeerView* find_or_add(const ProcessId& id);
+  [[gnu::noinline]] bool refresh(PeerView& view);
+  [[gnu::noinline]] Link& add_arrival(PeerView& view, LocalNi& local);
   void build_paths(PeerView& view);
   std::vector<RouteEntry>& routes_to(Net net);
 
-  Choice choose_among(PeerView& view, Wish wish, Trace* trace);
+  [[gnu::noinline]] Choice choose_among(PeerView& view, Wish wish, Trace* trace);
   Choice choose_route(PeerView& view, const Wish& wish, Trace* trace);
   PeerView::Member* best_routed_member(PeerView& view, const Wish& wish);
   const PeerView::Path* best_path(PeerView& view, const Wish& wish, Trace* trace);

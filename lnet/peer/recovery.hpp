@@ -16,7 +16,7 @@ class Recovery {
   void send_failed(Link& link, const lnd::Outcome& outcome);
   void connection_lost(Link& link, Errc status, std::string_view why);
   // A message came by a link that asked to hear of it.
-  void heard(Link& link);
+  [[gnu::noinline]] void heard(Link& link);
   void link_changed(LocalNi& local, bool up);
   // Pings by the NI's failed links again, without the back-off.
   void retry_links(LocalNi& local);

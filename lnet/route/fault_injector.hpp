@@ -14,11 +14,12 @@ class FaultInjector {
   // Messages whose rule is gone become due.
   void set_rules(Faults faults);
 
-  bool drops_arrival(const wire::Header& header, const Nid& local_nid, TimePoint now);
-  std::optional<lnd::Health> fails_send(const wire::Header& header, const Nid& local_nid,
-                                        TimePoint now);
+  [[gnu::noinline]] bool drops_arrival(const wire::Header& header, const Nid& local_nid,
+                                       TimePoint now);
+  [[gnu::noinline]] std::optional<lnd::Health> fails_send(const wire::Header& header,
+                                                          const Nid& local_nid, TimePoint now);
   // True: the message is kept, and comes back through take_due() with its stage unchanged.
-  bool delays(Message& message, const Nid& local_nid, TimePoint now);
+  [[gnu::noinline]] bool delays(Message& message, const Nid& local_nid, TimePoint now);
 
   TimePoint next_due() const { return next_due_; }
   ReadyQueue take_due(TimePoint now);

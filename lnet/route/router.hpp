@@ -33,10 +33,10 @@ class Router {
 
   lnd::Verdict::Kind admit(Message& message, PeerView& destination);
   // The driver gave up on a held message. False if that is on its way to being resumed.
-  bool stop_waiting(Message& message);
-  void forward(Message& message);
+  [[gnu::noinline]] bool stop_waiting(Message& message);
+  [[gnu::noinline]] void forward(Message& message);
   // With the outcome of its send.
-  void left(Message& message);
+  [[gnu::noinline]] void left(Message& message);
 
   TimePoint next_due() { return waiting_.next(); }
   bool expire(TimePoint now);

@@ -21,7 +21,7 @@ class Deadlines {
     if (deadline != TimePoint::max() && (list_.empty() || list_.back().deadline <= deadline)) {
       list_.push_back(message);
     } else {
-      tree_.insert(message);
+      insert_out_of_order(message);
     }
   }
 
@@ -30,7 +30,7 @@ class Deadlines {
     if (message.deadline_list_hook.is_linked()) [[likely]] {
       message.deadline_list_hook.unlink();
     } else if (message.deadline_tree_hook.is_linked()) {
-      tree_.erase(tree_.iterator_to(message));
+      erase_out_of_order(message);
     } else {
       return false;
     }
@@ -68,6 +68,11 @@ class Deadlines {
   struct Sooner {
     bool operator()(const Message& a, const Message& b) const { return a.deadline < b.deadline; }
   };
+
+  [[gnu::noinline]] void insert_out_of_order(Message& message) { tree_.insert(message); }
+  [[gnu::noinline]] void erase_out_of_order(Message& message) {
+    tree_.erase(tree_.iterator_to(message));
+  }
 
   Message* first() {
     if (tree_.empty()) return list_.empty() ? nullptr : &list_.front();

@@ -75,23 +75,31 @@ void Worker::run(Message& message) {
     case Stage::start:
       return start(static_cast<Operation&>(message));
     case Stage::route:
-      return pass_to(message.link->worker, message, Stage::transmit);
+      return pass_to<Stage::transmit>(message.link->worker, message);
     case Stage::transmit:
       return transmit(message);
     case Stage::sent:
       return send_completed(message);
     case Stage::left:
-      if (message.role == Role::operation) return operation_left(static_cast<Operation&>(message));
-      return message.role == Role::forwarded ? router_.left(message) : response_left(message);
+      return left(message);
     case Stage::resume:
       return resume_receive(message);
     case Stage::received:
       return receive_completed(message);
     case Stage::event:
-      return message.role == Role::response ? response_arrived(message) : deliver(message);
+      return raise_event(message);
     case Stage::recycle:
       return recycle(message);
   }
+}
+
+void Worker::left(Message& message) {
+  if (message.role == Role::operation) return operation_left(static_cast<Operation&>(message));
+  message.role == Role::forwarded ? router_.left(message) : response_left(message);
+}
+
+void Worker::raise_event(Message& message) {
+  message.role == Role::response ? response_arrived(message) : deliver(message);
 }
 
 void Worker::flush_ports() {

@@ -280,7 +280,7 @@ void Worker::response_arrived(Message& response) {
   const Errc status = response.outcome.status;
   const std::uint32_t size =
       header.type == MessageType::reply ? header.payload_bytes : header.length_bytes;
-  pass_to(response.home, response, Stage::recycle);
+  pass_to<Stage::recycle>(response.home, response);
 
   operation.progress.response_open = false;
   if (status != Errc::ok) {
@@ -320,10 +320,13 @@ void Worker::report(Operation& operation, bool released) {
                     .portal = header.portal,
                     .requested_bytes = header.payload_bytes + header.length_bytes,
                     .size_bytes = first && ok ? operation.result_bytes : 0,
+                    .offset = 0,
                     .match_bits = header.match_bits,
                     .header_data = header.header_data,
                     .target = header.destination,
-                    .source = header.source};
+                    .source = header.source,
+                    .initiator = header.source,
+                    .sender = header.source.nid};
   if (first && ok && operation.wants_response) {
     (get ? counters_.get_latency : counters_.put_latency).add(now() - operation.started);
   }

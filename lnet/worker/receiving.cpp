@@ -195,14 +195,14 @@ void Worker::receive_completed(Message& message) {
     count_drop(message.header, *message.arrival);
   }
   if (message.role == Role::response) {
-    return pass_to(message.operation->home, message, Stage::event);
+    return pass_to<Stage::event>(message.operation->home, message);
   }
   if (get && ok) {
     if (!message.direct_get) return respond(message, MessageType::reply);
     ++counters_.sent;
     counters_.sent_bytes += message.incoming().size();
   }
-  pass_to(SlotId::worker(message.buffer->id), message, Stage::event);
+  pass_to<Stage::event>(SlotId::worker(message.buffer->id), message);
 }
 
 // A response goes back the way that its request came, with the two ends swapped.
@@ -234,7 +234,7 @@ void Worker::response_left(Message& message) {
     }
   }
   if (header.type == MessageType::ack) return recycle(message);
-  pass_to(SlotId::worker(message.buffer->id), message, Stage::event);
+  pass_to<Stage::event>(SlotId::worker(message.buffer->id), message);
 }
 
 void Worker::deliver(Message& request) {
@@ -265,7 +265,7 @@ void Worker::deliver(Message& request) {
   if (put && status == Errc::ok && !header.handle.is_none() && !ending.never_ack) {
     return respond(request, MessageType::ack);
   }
-  pass_to(request.home, request, Stage::recycle);
+  pass_to<Stage::recycle>(request.home, request);
 }
 
 void Worker::announce_unlink(Buffer& buffer) {

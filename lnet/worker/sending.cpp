@@ -11,7 +11,7 @@ void Worker::send_by(Message& message, Link& link) {
     message.stage = Stage::route;
     if (faults_.delays(message, link.local.nid, now())) return;
   }
-  pass_to(link.worker, message, Stage::transmit);
+  pass_to<Stage::transmit>(link.worker, message);
 }
 
 void Worker::transmit(Message& message) {
@@ -117,7 +117,7 @@ void Worker::send_completed(Message& message) {
     ++port.traffic.dropped[type];
     blame(link, message.outcome);
   }
-  pass_to(message.home, message, Stage::left);
+  pass_to<Stage::left>(message.home, message);
 }
 
 void Worker::blame(Link& link, const lnd::Outcome& outcome) {

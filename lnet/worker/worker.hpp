@@ -18,6 +18,7 @@ namespace ulnet::core {
 
 // One event loop. A driver's calls only queue messages; the loop then moves each to its next
 // stage. So no handler runs inside a driver, and no driver is entered from inside itself.
+// The stages of a small message are flattened, and what they seldom call is kept out of line.
 // Each group of members is defined in the file that its heading names.
 class Worker final : public ulnet::Worker {
  public:
@@ -37,10 +38,10 @@ class Worker final : public ulnet::Worker {
   void flush_now();
   lnd::Wait next_wait();
   bool arm_wait_fd();
-  void wake();
-  void post_task(std::function<void()> task);
+  [[gnu::noinline]] void wake();
+  [[gnu::noinline]] void post_task(std::function<void()> task);
   // From any thread: the messages go on at home, each at its stage.
-  void send_home(ReadyQueue messages);
+  [[gnu::noinline]] void send_home(ReadyQueue messages);
   void enqueue(Message& message, Stage stage) {
     message.stage = stage;
     ready_.push_back(message);
@@ -55,8 +56,10 @@ class Worker final : public ulnet::Worker {
   void end_everything();
 
   // operations.cpp: PUT and GET at their initiator.
-  Result<OperationId> submit(MessageType type, const PutRequest& request, bool exact_size,
-                             Operation::Reach reach);
+  [[gnu::flatten, gnu::noinline]] Result<OperationId> submit(MessageType type,
+                                                             const PutRequest& request,
+                                                             bool exact_size,
+                                                             Operation::Reach reach);
   void cancel_operation(std::uint64_t id);
 
   // sending.cpp: credits, and the way into and out of a driver.
@@ -68,27 +71,37 @@ class Worker final : public ulnet::Worker {
   void leave_soon(Link& link);
 
   // receiving.cpp: incoming messages, up to their events and responses.
-  lnd::Verdict arrived(Port& port, const wire::Header& header, const ProcessId& last_hop,
-                       bool direct_get);
+  [[gnu::flatten, gnu::noinline]] lnd::Verdict arrived(Port& port, const wire::Header& header,
+                                                       const ProcessId& last_hop, bool direct_get);
   void driver_received(Message& message, Errc status);
   void announce_unlink(Buffer& buffer);
-  void count_drop(const wire::Header& header, Link& arrival);
+  [[gnu::noinline]] void count_drop(const wire::Header& header, Link& arrival);
   void recycle(Message& message);
 
  private:
   // loop.cpp
   void run(Message& message);
+  template <Stage Current>
+  void run_stage(Message& message) {
+    if constexpr (Current == Stage::transmit) transmit(message);
+    if constexpr (Current == Stage::left) left(message);
+    if constexpr (Current == Stage::event) raise_event(message);
+    if constexpr (Current == Stage::recycle) recycle(message);
+  }
+  void left(Message& message);
+  void raise_event(Message& message);
   // Goes on at once if that is this worker.
-  void pass_to(unsigned worker, Message& message, Stage stage) {
-    message.stage = stage;
+  template <Stage Next>
+  void pass_to(unsigned worker, Message& message) {
     if (worker == index_) [[likely]] {
-      return run(message);
+      return run_stage<Next>(message);
     }
+    message.stage = Next;
     outboxes_[worker].push_back(message);
     has_outgoing_mail_ = true;
   }
   void keep_current();
-  void adopt_network();
+  [[gnu::noinline]] void adopt_network();
   void open_port(Port& port, lnd::Interface& driver);
   void close_port(Port& port);
   bool run_timers();
@@ -99,15 +112,15 @@ class Worker final : public ulnet::Worker {
   // operations.cpp
   Operation* find_operation(std::uint64_t id);
   void free_operation(Operation& operation);
-  void start(Operation& operation);
+  [[gnu::flatten, gnu::noinline]] void start(Operation& operation);
   void dispatch(Operation& operation);
   Choice choose_path(Operation& operation, PeerView& view);
   void launch(Operation& operation, const Choice& choice);
-  void hold(Operation& operation, PeerView& view);
+  [[gnu::noinline]] void hold(Operation& operation, PeerView& view);
   void release_held(PeerView& view, Errc status);
-  void fail_soon(Operation& operation, Errc status);
+  [[gnu::noinline]] void fail_soon(Operation& operation, Errc status);
   void operation_left(Operation& operation);
-  void attempt_failed(Operation& operation, const lnd::Outcome& outcome);
+  [[gnu::noinline]] void attempt_failed(Operation& operation, const lnd::Outcome& outcome);
   Operation* claim_response(const wire::Header& header, const PeerView& source);
   void response_arrived(Message& response);
   void settle(Operation& operation, Errc status);
@@ -123,22 +136,23 @@ class Worker final : public ulnet::Worker {
   void transmit(Message& message);
   void take_port_credit(Message& message, Port& port);
   void hand_to_driver(Message& message, Port& port);
-  void send_completed(Message& message);
+  [[gnu::flatten, gnu::noinline]] void send_completed(Message& message);
   void return_credits(Message& message, Port& port);
   void abort_send(Message& message, bool expired);
-  void blame(Link& link, const lnd::Outcome& outcome);
+  [[gnu::noinline]] void blame(Link& link, const lnd::Outcome& outcome);
 
   // receiving.cpp
   Message* take_message();
   bool is_addressed_here(const wire::Header& header, const LocalNi& receiver) const;
-  lnd::Verdict arrived_for_another(const wire::Header& header, Link& arrival, bool direct_get);
+  [[gnu::noinline]] lnd::Verdict arrived_for_another(const wire::Header& header, Link& arrival,
+                                                     bool direct_get);
   lnd::Verdict drop(const wire::Header& header, Link& arrival);
   Message* admit(const wire::Header& header, Link& arrival);
   void note_arrival(Link& arrival, MessageType type);
-  void resume_receive(Message& message);
-  void receive_completed(Message& message);
+  [[gnu::noinline]] void resume_receive(Message& message);
+  [[gnu::flatten, gnu::noinline]] void receive_completed(Message& message);
   void respond(Message& request, MessageType type);
-  void response_left(Message& message);
+  [[gnu::noinline]] void response_left(Message& message);
   void deliver(Message& request);
 
   Node& node_;

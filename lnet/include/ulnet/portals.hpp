@@ -49,8 +49,8 @@ struct Event {
   std::uint64_t header_data = 0;
   ProcessId target{};     // The request's destination. Answer from this NID...
   ProcessId source{};     // ...to this one, the request's source.
-  ProcessId initiator{};  // Target events: the source under its primary NID, which identifies it.
-  Nid sender{};           // Target events: the last hop.
+  ProcessId initiator{};  // The source, which a target sees under its primary NID.
+  Nid sender{};           // At the target, the last hop.
 };
 
 // Runs on the worker that took the operation or buffer, never inside the call that posted it. It
