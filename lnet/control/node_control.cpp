@@ -148,7 +148,9 @@ Result<void> NodeControl::remove_route(Net net, const Nid& gateway) {
 
 Result<void> NodeControl::add_peer(const control::PeerConfig& peer) {
   const std::lock_guard lock{node_.network.mutex};
-  return node_.network.peers.configure(peer);
+  if (auto configured = node_.network.peers.configure(peer); !configured) return configured;
+  node_.discovery.take_over_waiters(node_.network.peers.find(peer.primary_nid)->peer);
+  return {};
 }
 
 Result<void> NodeControl::remove_peer(const Nid& primary_nid, const std::vector<Nid>& nids,

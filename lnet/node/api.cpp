@@ -25,7 +25,8 @@ Result<std::unique_ptr<Node>> Node::create(NodeOptions options) {
 }
 
 Node::Node(std::unique_ptr<core::Node> core) : core_(std::move(core)) {}
-Node::~Node() { core_->stop(); }
+Node::~Node() { stop(); }
+void Node::stop() { core_->stop(); }
 
 Result<void> Node::add_interface(const InterfaceConfig& config) {
   return core_->add_interface(config);

@@ -17,8 +17,10 @@ void set_credit_limits(LocalNi& local, const lnd::Tunables& tunables) {
   local.peer_credits.set(peer_credits);
   local.router_credits.set(tunables.flag("peer_buffer_credits") ? limit("peer_buffer_credits")
                                                                 : peer_credits);
+  // Never so few that one stalled peer could hold all of a worker's.
+  const auto at_least = static_cast<int>(std::min<std::int64_t>(credits, 8LL * peer_credits));
   local.credits_per_worker.set(
-      std::max(credits / static_cast<int>(local.worker_count()), peer_credits));
+      std::max(credits / static_cast<int>(local.worker_count()), at_least));
   local.drops_for_dead_peers.set(tunables.flag("peer_timeout"));
 }
 
@@ -110,7 +112,6 @@ Result<void> Node::add_interface(const InterfaceConfig& config) {
 Result<void> Node::remove_interface(const Nid& nid) {
   if (nid == Nid::loopback()) return fail(Errc::not_permitted, "0@lo cannot be removed");
   if (auto may = check_may_block("removing an interface"); !may) return may;
-  const std::lock_guard one_at_a_time{interfaces_mutex_};
   LocalNi* local = nullptr;
   {
     const std::lock_guard lock{network.mutex};
@@ -122,7 +123,8 @@ Result<void> Node::remove_interface(const Nid& nid) {
     network.publish();
     announcer.review();
   }
-  block_until([&] { return local->open_ports == 0; }, Duration::max());
+  if (!block_until([&] { return local->open_ports == 0; }, Duration::max())) return Errc::shut_down;
+  const std::lock_guard one_at_a_time{interfaces_mutex_};
   close_driver(*local);
   return {};
 }

@@ -96,11 +96,11 @@ Result<void> Node::start_thread(Worker& worker) {
 }
 
 void Node::stop() {
-  stopping_ = true;
+  if (stopping_.exchange(true)) return;
   for (const auto& worker : workers) worker->wake();
   for (auto& thread : threads_) thread.join();
   for (const auto& worker : workers) {
-    worker->claim(true);
+    worker->claim();
     worker->close_ports();
   }
   for (bool busy = true; busy;) {
@@ -135,6 +135,7 @@ void Node::note_lost_link() {
 }
 
 Result<void> Node::check_may_block(std::string_view call) const {
+  if (is_stopping()) return fail(Errc::shut_down, "{} failed: the node has been stopped", call);
   for (const auto& worker : workers) {
     if (worker->is_own_thread() && worker->is_in_turn()) {
       return fail(Errc::busy, "{} blocks, so a handler or task cannot call it", call);
@@ -144,25 +145,28 @@ Result<void> Node::check_may_block(std::string_view call) const {
 }
 
 bool Node::block_until(const std::function<bool()>& done, Duration longest) {
-  std::vector<Worker*> driven;
+  std::vector<Worker*> driven, borrowed;
   // A program with one thread may block before it has ever driven its workers.
-  const bool may_claim = !options.own_threads && creator_ == std::this_thread::get_id();
+  const bool may_borrow = !options.own_threads && creator_ == std::this_thread::get_id();
   for (const auto& worker : workers) {
-    if (worker->is_own_thread() || (may_claim && worker->claim(false))) {
-      driven.push_back(worker.get());
-    }
+    if (may_borrow && !worker->is_own_thread() && worker->try_borrow())
+      borrowed.push_back(worker.get());
+    if (worker->is_own_thread()) driven.push_back(worker.get());
   }
   const TimePoint end = after(std::chrono::steady_clock::now(), longest);
   const Duration nap = std::chrono::microseconds{driven.empty() ? 1'000'000 : 100};
+  bool is_done = false;
   for (;;) {
     bool busy = false;
     for (Worker* worker : driven) busy |= worker->turn();
     std::unique_lock lock{network.mutex};
-    if (done()) return true;
+    is_done = done();
     const TimePoint time = std::chrono::steady_clock::now();
-    if (time >= end) return false;
+    if (is_done || time >= end || is_stopping()) break;
     if (!busy) network.changed.wait_until(lock, std::min(end, time + nap));
   }
+  for (Worker* worker : borrowed) worker->end_loan();
+  return is_done;
 }
 
 }  // namespace ulnet::core

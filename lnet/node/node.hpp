@@ -76,7 +76,7 @@ class Node {
   const std::thread::id creator_ = std::this_thread::get_id();
   std::atomic<bool> stopping_{false};
   std::atomic<std::uint64_t> lost_links_{0};
-  std::recursive_mutex interfaces_mutex_;  // One addition or removal at a time.
+  std::mutex interfaces_mutex_;  // One driver opens or closes at a time.
   LogLimiter log_limiter_;
   Counters totals_at_reset_;  // Under Network::mutex.
   std::vector<std::thread> threads_;

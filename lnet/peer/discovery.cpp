@@ -185,6 +185,10 @@ void Discovery::adopt_nids(const PeerRef& peer, const wire::PingBuffer& buffer) 
   peer->primary = peer->nis.front()->nid;
 }
 
+void Discovery::take_over_waiters(const PeerRef& peer) {
+  if (!peer->waiters.empty()) step(peer);
+}
+
 void Discovery::push_to_all() {
   node_.network.peers.for_each_peer([&](const PeerRef& peer) {
     // A node that only answers or forwards has no other occasion to rediscover a peer in doubt.

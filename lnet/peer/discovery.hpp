@@ -20,6 +20,8 @@ class Discovery {
   void learn(PeerNi& ni, const wire::PingBuffer& buffer);
   void pushed(const ProcessId& source, std::span<const std::byte> bytes);
 
+  // After NIDs have been moved to this peer, with those who waited for them.
+  void take_over_waiters(const std::shared_ptr<Peer>& peer);
   void push_to_all();
   // The peer may have restarted: discover it again before the next request.
   static void doubt(Peer& peer);

@@ -27,7 +27,8 @@ class Network {
   RouteTable routes{settings};
   Policies policies;
   Faults faults;
-  TimePoint forward_until;  // A router that is switched off forwards until its peers know.
+  TimePoint forward_until;       // A router that is switched off forwards until its peers know.
+  bool reopening_ports = false;  // A worker could not open one, and all will try again.
 
   // With the lock held.
   LocalNi* find_interface(const Nid& nid) const;

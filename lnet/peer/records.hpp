@@ -141,6 +141,12 @@ struct Peer {
 struct PeerNi {
   explicit PeerNi(const Nid& nid) : nid(nid) {}
 
+  // The NI of first contact becomes the fixed source.
+  void reached(LocalNi& local) {
+    LocalNi* none = fixed_source.load(std::memory_order_relaxed);
+    if (none == nullptr) fixed_source.compare_exchange_strong(none, &local);
+  }
+
   const Nid nid;
   Published<std::uint32_t> version;  // Grows when workers must look at its peer again.
   Published<bool> up{true};

@@ -13,6 +13,7 @@ using lnd::Health;
 constexpr std::chrono::milliseconds prompt_ping_delay{100};
 constexpr std::chrono::seconds recovery_ping_timeout{10};
 constexpr std::chrono::seconds local_mend_period{1};
+constexpr std::uint32_t pings_for_a_stranger = 3;
 
 bool is_local_fault(Health health) {
   return health >= Health::local_interrupt && health <= Health::local_error;
@@ -21,6 +22,10 @@ bool is_local_fault(Health health) {
 // Whatever the driver calls it, a reset or a refusal shows that the local side works.
 bool peer_answered(Errc status) {
   return status == Errc::connection_lost || status == Errc::connection_refused;
+}
+
+bool is_known_to_exist(const PeerNi& ni) {
+  return ni.heard || (ni.peer && (ni.peer->has_answered || PeerTable::is_gateway(*ni.peer)));
 }
 
 }  // namespace
@@ -125,8 +130,7 @@ void Recovery::heard(Link& link) {
   }
   if (link.next_hop.pid != lustre_pid) return;
   ni.heard = true;
-  LocalNi* none = nullptr;
-  ni.fixed_source.compare_exchange_strong(none, &link.local);
+  ni.reached(link.local);
   if (!ni.peer) return;
   const bool gateway = PeerTable::is_gateway(*ni.peer);
   if (gateway || node_.network.settings.routing != 0) ni.health.set(HealthValue::best);
@@ -143,11 +147,9 @@ void Recovery::watch(Link& link) {
   const Peer& peer = *ni.peer;
   // With one path there is nothing to choose, and the next message finds out as well as a ping.
   const bool matters = is_tracked(ni) || (peer.multi_rail && ni.links.size() > 1);
-  // A NID that was never heard from may not exist. But a gateway, or a router's next hop, gets no
-  // messages while it is down, so only a ping can bring it back.
-  const bool may_exist = ni.heard || peer.has_answered || PeerTable::is_gateway(peer) ||
-                         node_.network.settings.routing != 0;
-  if (!matters || !may_exist) return;
+  // A router drops messages for a next hop that is down, so it asks even after one that it has
+  // never heard from, for a while.
+  if (!matters || !(is_known_to_exist(ni) || node_.network.settings.routing != 0)) return;
   link.recovering = true;
   link.unanswered_pings = 0;
   ni.silent_since = node_.now();
@@ -167,7 +169,13 @@ void Recovery::schedule_ping(Link& link) {
 }
 
 void Recovery::ping(Link& link) {
-  const PeerNi& ni = *link.remote;
+  PeerNi& ni = *link.remote;
+  if (!is_known_to_exist(ni) && link.unanswered_pings >= pings_for_a_stranger) {
+    // The next message for it tries afresh.
+    link.recovering = false;
+    ni.health.set(HealthValue::best);
+    return ni.up.set(true);
+  }
   const std::chrono::seconds limit{node_.network.settings.recovery_limit};
   const bool well = !link.suspect.get() && ni.up.get() && ni.health.is_best();
   const bool listed =

@@ -19,7 +19,7 @@ std::size_t Router::pool_of(const Message& message) {
 }
 
 int Router::share_limit(std::size_t pool) const {
-  return std::max(1, pools_[pool].limit / shares_per_pool);
+  return std::max(1, (pools_[pool].limit - pools_[pool].credits.demand()) / free_per_held);
 }
 
 lnd::Verdict::Kind Router::admit(Message& message, PeerView& destination) {

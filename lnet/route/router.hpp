@@ -20,9 +20,10 @@ class Worker;
 class Router {
  public:
   static constexpr std::array<std::size_t, 3> buffer_bytes{0, 4096, max_message_bytes};
-  // A destination may have this fraction of each pool...
-  static constexpr int shares_per_pool = 4;
-  // ...and a message waits this long for a place in it, with all that is behind it.
+  // A destination may take a buffer while so many are free for each that it holds. One alone gets a
+  // quarter of the pool, and however many there are, some is left for the next.
+  static constexpr int free_per_held = 3;
+  // A message waits this long for a place in the share, with all that is behind it.
   static constexpr std::chrono::seconds longest_wait{1};
 
   explicit Router(Worker& worker) : worker_(worker) {}

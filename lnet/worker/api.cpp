@@ -58,7 +58,12 @@ void Worker::cancel(OperationId operation) {
   }
 }
 
-void Worker::post(std::function<void()> task) { core_of(*this).post_task(std::move(task)); }
+bool Worker::post(std::function<void()> task) {
+  if (core_of(*this).node().is_stopping()) return false;
+  core_of(*this).post_task(std::move(task));
+  return true;
+}
+
 void Worker::flush() { core_of(*this).flush_now(); }
 bool Worker::progress() { return core_of(*this).turn(); }
 bool Worker::progress(Duration max_wait) { return core_of(*this).turn_until_busy(max_wait); }

@@ -15,17 +15,32 @@ constexpr std::chrono::milliseconds longest_idle_turn{1};
 Worker::Worker(Node& node, unsigned index, unsigned worker_count)
     : node_(node), index_(index), paths_(node, index), outboxes_(worker_count) {}
 
-bool Worker::claim(bool force) {
-  std::thread::id none;
-  if (force) thread_ = std::this_thread::get_id();
-  return is_own_thread() || thread_.compare_exchange_strong(none, std::this_thread::get_id());
+void Worker::claim() {
+  if (is_own_thread()) [[likely]] {
+    return;
+  }
+  const std::lock_guard no_loan{loan_mutex_};
+  thread_ = std::this_thread::get_id();
+}
+
+bool Worker::try_borrow() {
+  if (!loan_mutex_.try_lock()) return false;
+  if (thread_.load() != std::thread::id{}) {
+    loan_mutex_.unlock();
+    return false;
+  }
+  thread_ = std::this_thread::get_id();
+  return true;
+}
+
+void Worker::end_loan() {
+  thread_ = std::thread::id{};
+  loan_mutex_.unlock();
 }
 
 bool Worker::turn() {
+  claim();
   assert(!in_turn_);
-  if (!is_own_thread()) [[unlikely]] {
-    claim(true);
-  }
   in_turn_ = true;
   const TimePoint now = node_.now();
   if (const Duration gap = now - now_.get(); last_turn_was_idle_ && gap < longest_idle_turn) {
@@ -190,7 +205,7 @@ bool Worker::turn_until_busy(Duration max_wait) {
 }
 
 bool Worker::arm_wait_fd() {
-  if (!claim(false)) return false;
+  claim();
   last_turn_was_idle_ = false;
   const lnd::Wait wait = next_wait();
   const TimePoint time = node_.now();
@@ -270,7 +285,14 @@ void Worker::open_port(Port& port, lnd::Interface& driver) {
   if (!endpoint) {
     node_.log(LogLevel::error, fmt::format("{} cannot be used by worker {}: {}", port.local.nid,
                                            index_, endpoint.error().message()));
-    return close_port(port);
+    close_port(port);
+    Network& network = node_.network;
+    const std::lock_guard lock{network.mutex};
+    if (std::exchange(network.reopening_ports, true)) return;
+    return network.schedule(std::chrono::seconds{1}, [&network] {
+      network.reopening_ports = false;
+      network.publish();
+    });
   }
   port.endpoint = std::move(*endpoint);
   sleeper_.watch(port.endpoint->wait_fd());

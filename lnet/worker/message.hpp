@@ -100,7 +100,8 @@ struct Operation : Message {
   // Equals `id` while a response is welcome. The worker that receives one takes it, with the
   // right to fill the sink; the home worker takes it to shut responses out.
   std::atomic<std::uint64_t> response_ticket{0};
-  std::atomic<std::uint64_t> id{0};  // 0 while the slot is free.
+  std::atomic<Link*> response_link{nullptr};  // By which the response that took it is coming.
+  std::atomic<std::uint64_t> id{0};           // 0 while the slot is free.
   std::uint64_t generation = 0;
 
   ProcessId target;

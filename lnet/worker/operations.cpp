@@ -363,6 +363,10 @@ void Worker::operation_due(Operation& operation) {
     report(operation, false);
   } else {
     ask_abort(operation, true);
+    Link* trickling = operation.response_link.load(std::memory_order_relaxed);
+    if (progress.response_open && trickling != nullptr) {
+      node_.workers[trickling->worker]->disconnect_soon(*trickling, false);
+    }
   }
 }
 

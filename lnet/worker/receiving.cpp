@@ -102,6 +102,7 @@ lnd::Verdict Worker::arrived(Port& port, const wire::Header& header, const Proce
     }
     source = paths_.view(header.source);
     if (source == nullptr || source->ni == nullptr) return drop(header, arrival);
+    source->ni->reached(port.local);
   }
   Message* message = admit(header, arrival);
   if (message == nullptr) return drop(header, arrival);
@@ -123,6 +124,7 @@ lnd::Verdict Worker::arrived(Port& port, const wire::Header& header, const Proce
     const bool fits = header.payload_bytes <= sink.size_bytes();
     message->role = Role::response;
     message->operation = operation;
+    operation->response_link.store(&arrival, std::memory_order_relaxed);
     message->incoming() = fits ? sink.range(0, header.payload_bytes) : lnd::Payload{};
     if (!sink.on_device() || port.local.carries_device_memory.get()) [[likely]] {
       return {lnd::Verdict::place, message};

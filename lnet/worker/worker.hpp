@@ -50,8 +50,11 @@ class Worker final : public ulnet::Worker {
     return thread_.load(std::memory_order_relaxed) == std::this_thread::get_id();
   }
   bool is_in_turn() const { return in_turn_; }
-  // Makes the calling thread the worker's own, if it has none or `force` is set.
-  bool claim(bool force);
+  // Makes the calling thread the worker's own.
+  void claim();
+  // The same until end_loan(), if no thread has claimed it yet. One that does meanwhile waits.
+  bool try_borrow();
+  void end_loan();
   void close_ports();
   void end_everything();
 
@@ -67,8 +70,9 @@ class Worker final : public ulnet::Worker {
   void driver_sent(Message& message, const lnd::Outcome& outcome);
   bool may_resend(const Message& message) const;
   void count_resend(Message& message);
-  // Any thread. Drops the link's connections if its traffic can go another way.
-  void leave_soon(Link& link);
+  // Any thread. Drops the link's connections, if need be only if its traffic can go another way.
+  void disconnect_soon(Link& link, bool only_with_alternative);
+  void leave_soon(Link& link) { disconnect_soon(link, true); }
 
   // receiving.cpp: incoming messages, up to their events and responses.
   [[gnu::flatten, gnu::noinline]] lnd::Verdict arrived(Port& port, const wire::Header& header,
@@ -191,6 +195,7 @@ class Worker final : public ulnet::Worker {
   // Other threads write these, so they keep off the cache lines above.
   alignas(64) Sleeper sleeper_;
   Mailbox mailbox_;
+  std::mutex loan_mutex_;
   std::mutex foreign_mutex_;
   Slab<Operation> foreign_operations_;  // Posted by other threads.
 };

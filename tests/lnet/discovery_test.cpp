@@ -126,6 +126,14 @@ TEST_CASE_METHOD(TwoRails, "a configured peer keeps its NIDs, and no other may t
   CHECK(send(a, b, 1) == 1);
 }
 
+TEST_CASE_METHOD(TwoRails, "configuring a peer while it is being discovered strands nothing") {
+  const Transfer& held = traffic.start(a, b, {}, 1);
+  REQUIRE(world.run_until([&] { return a.control().peer(b.nid(1)).has_value(); }, 1s));
+  expect(a.control().add_peer({b.nid(0), {b.nid(1)}}));
+  world.run_for(1s);
+  CHECK(held.status() == Errc::ok);
+}
+
 TEST_CASE_METHOD(TwoRails, "a failed discovery fails what it held, and the next send tries again") {
   b.stop();
   CHECK(traffic.run(a, b).status() == Errc::connection_refused);

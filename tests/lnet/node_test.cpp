@@ -59,6 +59,31 @@ TEST_CASE_METHOD(LoneNode, "destroying a node releases everything, and refuses m
   CHECK(late == Errc::shut_down);
 }
 
+TEST_CASE_METHOD(LoneNode, "stopping frees registered memory for the taking, and ends all tasks") {
+  const auto memory = must(node->allocate(100));
+  const Fragment fragment = memory.fragment();
+  must(worker.attach({.portal = portal},
+                     {.fragments = {&fragment, 1}, .accept_put = true, .handler = &arrivals}));
+  std::function<void()> again = [&] { worker.post(again); };
+  again();
+  node->stop();
+  CHECK(arrivals.released() == 1);
+  CHECK_FALSE(worker.post(again));
+  CHECK(node->ping({Nid::loopback()}).code() == Errc::shut_down);
+}
+
+TEST_CASE_METHOD(LoneNode, "a blocking call only borrows a worker that another thread will drive") {
+  std::atomic<bool> done{false};
+  auto driver = std::async(std::launch::async, [&] {
+    while (!done) worker.progress(1ms);
+  });
+  int answered = 0;
+  for (int i = 0; i < 20; ++i) answered += node->ping({Nid::loopback()}, {.timeout = 60s}) ? 1 : 0;
+  done = true;
+  driver.wait();
+  CHECK(answered == 20);
+}
+
 TEST_CASE_METHOD(LoneNode, "the pool hands out blocks that do not overlap, and takes them back") {
   std::vector<RegisteredMemory> blocks;
   for (const std::size_t size : {1, 64, 65, 4096, 5000, 1 << 20, 2 << 20, (2 << 20) + 1, 4096}) {

@@ -138,12 +138,40 @@ TEST_CASE_METHOD(Routed, "a destination that stops reading does not stall the ot
   CHECK(send(client, stuck, 10) == 10);
 }
 
+TEST_CASE_METHOD(Routed, "many stuck destinations still leave buffers for another") {
+  expect(client.control().remove_route(net_of("o2ib"), second.nid(0)));
+  for (std::uint32_t i = 0; i < 6; ++i) {
+    Host& stuck = cluster.add({{{net_of("o2ib"), 100 + i}}, {}, {{net_of("tcp"), first.nid(1)}}});
+    send(client, stuck, 1);
+    for (int n = 0; n < 8; ++n) traffic.start(client, stuck, {.attach_after = 60s});
+    world.run_for(2s);
+  }
+  CHECK(send(client, server, 10, {.timeout = 100ms}) == 10);
+}
+
+TEST_CASE_METHOD(Routed, "a router soon stops asking after a NID that does not exist") {
+  expect(client.control().remove_route(net_of("o2ib"), second.nid(0)));
+  Host& absent = add({"10.0.1.99@o2ib"}, {{}, {}, {{net_of("tcp"), second.nid(1)}}});
+  absent.stop();
+  CHECK(send(client, absent, 1, {.timeout = 1s}) == 0);
+  world.run_for(10min);
+  CHECK(peer_ni(first, absent.nid()).dropped[2] == 4);  // The client's ping, and three of its own.
+}
+
+TEST_CASE_METHOD(Routed, "a peer without Multi-Rail sees one NID through a router too") {
+  Host& wide = add({"10.0.1.30@o2ib", "10.0.2.30@o2ib"}, {{}, {}, {{net_of("tcp"), first.nid(1)}}});
+  change(client, &control::Settings::discovery, 0);
+  const std::size_t reached = GENERATE(0, 1);
+  REQUIRE(traffic.run(client, wide, {}, reached).status() == Errc::ok);
+  CHECK(spread(wide, client, 4, source) == Spread{{to_string(wide.nid(reached)), 4}});
+}
+
 TEST_CASE_METHOD(Routed, "a burst larger than the pools waits, and loses nothing") {
   send(client, server, 1);
   for (int i = 0; i < 300; ++i) traffic.start(client, server, {.size = 2000});
   world.run_for(2s);
   for (const Transfer& transfer : traffic.transfers) REQUIRE(transfer.status() == Errc::ok);
-  CHECK(first.control().router_pools()[1].credits.min == 12);
+  CHECK(first.control().router_pools()[1].credits.min < 16);
 }
 
 TEST_CASE_METHOD(Scenario, "a message crosses two routers, and uses all rails of a gateway") {

@@ -23,7 +23,8 @@ struct Fragment {
 
 // Memory that every interface of a node has registered: from the node's pool, or the
 // application's own. Destroying this object gives it up. Do that only once each operation and
-// buffer that uses it is released, and before the node is destroyed. Any thread.
+// buffer that uses it is released (Node::stop() releases all), and before the node is destroyed.
+// Any thread.
 class RegisteredMemory {
  public:
   RegisteredMemory() = default;

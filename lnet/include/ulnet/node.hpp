@@ -68,9 +68,13 @@ class Node {
   // The new node has the interface 0@lo.
   static Result<std::unique_ptr<Node>> create(NodeOptions options);
 
-  // Ends every operation with `shut_down` and releases every buffer, so handlers must outlive
-  // this. With `own_threads` off, stop driving first; the last events run on the calling thread.
+  // Stops the node first.
   ~Node();
+
+  // Ends every operation with `shut_down`, releases every buffer and closes the interfaces, for
+  // good. Handlers and memory must last until then; registered memory can go afterwards. The last
+  // events run on the calling thread. Not from a handler, nor while a thread drives a worker.
+  void stop();
 
   // The interface is listening when this returns.
   Result<void> add_interface(const InterfaceConfig& config);

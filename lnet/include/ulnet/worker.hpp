@@ -23,8 +23,8 @@ class Worker {
   Result<void> unlink(BufferId buffer);
   // Gives the operation the result `cancelled`, unless it gets another first.
   void cancel(OperationId operation);
-  // Runs a task in the worker's next turn.
-  void post(std::function<void()> task);
+  // Runs a task in the worker's next turn. False: the node is stopping, and it will not run.
+  bool post(std::function<void()> task);
 
   // Hands what is posted to the drivers now, without waiting for the end of the turn. Only on the
   // worker's own thread.
