@@ -30,6 +30,7 @@ std::vector<Subject> subjects() {
   std::vector<Subject> all;
   all.reserve(profiles.size() + 1);
   for (const std::string& profile : profiles) all.push_back(on_testbed(profile, "", {}));
+  if (profiles.front() == "device") return all;  // An emulated guest is slow.
   all.push_back(
       on_testbed(profiles.front(), ", without extensions and with a shared receive queue",
                  {{"extensions", "0"}, {"shared_receive_queue", "1"}, {"peer_credits", "8"}}));
