@@ -123,12 +123,22 @@ std::map<RouteKey, control::RouteConfig> routes_of(const Control& control) {
   return routes;
 }
 
-// New interfaces open before old ones close, because opening is what may fail.
+// Whether a new interface wants this one's address, and so perhaps its port.
+bool is_superseded(const Nid& nid, const State& from, const State& to) {
+  return to.find_interface(nid) == nullptr &&
+         std::any_of(to.interfaces.begin(), to.interfaces.end(), [&](const InterfaceConfig& now) {
+           return from.find_interface(now.nid) == nullptr && now.nid.net().type == nid.net().type &&
+                  moved_to(now.nid, nid.net()) == nid;
+         });
+}
+
+// Where they can, new interfaces open before old ones close, because opening is what may fail.
 Result<void> change_interfaces(Node& node, const State& from, const State& to,
                                const Environment& environment) {
   const auto restarted = restarted_interfaces(from, to, environment);
-  for (const auto& nid : restarted) {
-    if (auto done = node.remove_interface(nid); !done) return done;
+  for (const auto& old : from.interfaces) {
+    if (!restarted.contains(old.nid) && !is_superseded(old.nid, from, to)) continue;
+    if (auto done = node.remove_interface(old.nid); !done) return done;
   }
   for (const auto& now : to.interfaces) {
     const auto* old = from.find_interface(now.nid);
@@ -142,7 +152,7 @@ Result<void> change_interfaces(Node& node, const State& from, const State& to,
     }
   }
   for (const auto& old : from.interfaces) {
-    if (to.find_interface(old.nid) != nullptr) continue;
+    if (to.find_interface(old.nid) != nullptr || is_superseded(old.nid, from, to)) continue;
     if (auto done = node.remove_interface(old.nid); !done) return done;
   }
   return {};

@@ -3,6 +3,7 @@
 #include <iconv.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 
@@ -86,6 +87,10 @@ Result<void> config::check_is_text(const ConfigFile& file) {
 }
 
 std::string config::plain_text(std::string_view bytes) {
+  if (std::all_of(bytes.begin(), bytes.end(),
+                  [](unsigned char byte) { return byte < 0x80 && byte != '\r'; })) {
+    return std::string{bytes};
+  }
   const std::string decoded = to_utf8(bytes);
   std::string text;
   text.reserve(decoded.size());

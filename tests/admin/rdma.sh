@@ -32,6 +32,6 @@ echo "too little locked memory"
 stop_node node
 prlimit --memlock=$((32 << 20)) setpriv --bounding-set -ipc_lock lnetd -c node.yaml --admin node.sock "${port[@]}" &>node.log &
 node_pid[node]=$!
-eventually test -S node.sock
+eventually test -S node.sock || finish
 exits 1 "FAIL +memlock +the memlock limit is 32768 KiB" ulnetctl doctor
 finish
