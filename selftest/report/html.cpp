@@ -143,13 +143,17 @@ std::string runs_section(const std::vector<RunResult>& runs) {
          html_table(sweep_table(runs));
 }
 
+std::string nodes_section(const RunResult& run) {
+  return element("h2", "Nodes: " + workload_text(run.settings)) + html_table(cpu_table(run)) +
+         html_table(node_table(run));
+}
+
 std::string section_of(const RunResult& run) {
   std::vector<FlowResult> flows = run.flows;
   for (FlowResult& flow : flows) {
     if (run.settings.server_sends_data()) std::swap(flow.from, flow.to);
   }
-  return element("h2", "Nodes: " + workload_text(run.settings)) + html_table(cpu_table(run)) +
-         html_table(node_table(run)) +
+  return nodes_section(run) +
          (flows.size() > 1 && run.settings.size != 0 ? heat_map_svg(flows) : "");
 }
 
@@ -158,7 +162,7 @@ std::string section_of(const Survey& survey) {
   if (!survey.pairs.empty())
     html +=
         element("h2", "Pairs: " + workload_text(survey.pair_workload)) + heat_map_svg(survey.pairs);
-  return survey.sweep.empty() ? html : html + section_of(survey.sweep.back());
+  return survey.sweep.empty() ? html : html + nodes_section(survey.sweep.back());
 }
 
 std::string section_of(const Comparison& comparison) {

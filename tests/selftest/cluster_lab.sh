@@ -14,7 +14,7 @@ selftest=$(realpath "$selftest")
 PATH=$PATH:/usr/sbin:/sbin
 report_dir=${REPORT_DIR:-$work}
 halves=(--from 'node[01-32]' --to 'node[33-64]' --distribute 2:2 --test brw-write --size 64k --check
-  --wait sleep --timeout 30 --json)
+  --rate 20 --wait sleep --timeout 20 --json)
 
 build_hosts() {
   local number host
@@ -48,7 +48,7 @@ is_sending() { (($(ip netns exec "$1" cat /sys/class/net/eth0/statistics/tx_byte
 await_traffic() {
   local before
   before=$(ip netns exec "$1" cat /sys/class/net/eth0/statistics/tx_bytes)
-  eventually is_sending "$1" $((before + 3000000))
+  eventually is_sending "$1" $((before + 1000000))
 }
 
 # run_64 LAUNCHER
