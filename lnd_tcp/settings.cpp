@@ -23,7 +23,7 @@ constexpr lnd::Tunable tcp_tunables[] = {
     {"accept_timeout", "5", 1, 3600, {}, false, "seconds for a caller to finish its handshake"},
     {"max_handshakes", "1024", 1, 1 << 20, {}, false, "callers in their handshake; one more evicts the oldest"},
     {"max_connections", "262144", 1, 1 << 24, {}, false, "connections of a worker, above which callers are turned away"},
-    {"check_address", "1", 0, 1, {}, false, "a caller's NID must be its address"},
+    {"check_address", "auto", 0, 1, "auto", false, "a caller's NID must be its address"},
     {"bind_device", "auto", 0, 1, "auto", false, "tie sockets to the interface's device"},
     {"protocol", "auto", 2, 4, "auto", false, "socklnd version to offer; auto is 3, or 4 over IPv6"},
     {"typed_conns", "1", 0, 1, {}, false, "0 dials one connection for all traffic"},
@@ -67,7 +67,9 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid) {
   settings.accept_timeout = seconds{number("accept_timeout")};
   settings.max_handshakes = number("max_handshakes");
   settings.max_connections = number("max_connections");
-  settings.check_address = tunables.flag("check_address");
+  // A kernel whose interface has several addresses dials from the last, whichever its NID has.
+  settings.check_address_on_low_port = tunables.text("check_address") == "1";
+  settings.check_address_on_high_port = tunables.text("check_address") != "0";
   settings.offered_version =
       tunables.text("protocol") == "auto" ? default_version(nid) : number("protocol");
   settings.typed_connections = tunables.flag("typed_conns");

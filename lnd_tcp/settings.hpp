@@ -24,7 +24,7 @@ struct Settings {
   int accept_backlog;
   Duration accept_timeout;
   std::size_t max_handshakes, max_connections;
-  bool check_address;
+  bool check_address_on_low_port, check_address_on_high_port;
 
   std::uint32_t offered_version;
   bool typed_connections;

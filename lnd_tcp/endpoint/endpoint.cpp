@@ -39,7 +39,8 @@ void Endpoint::enqueue(Link& link, lnd::Send& send) {
   if (!connection->writer.can_carry(send)) [[unlikely]] {
     local_.node.log(LogLevel::warning,
                     "a message with an IPv6 NID cannot cross a connection of socklnd version 2 or "
-                    "3; set protocol=4 on both of its ends");
+                    "3; set protocol=4 on both of its ends, unless one is a Lustre 2.17.0 kernel, "
+                    "which that can crash");
     return host_.sent(
         send,
         {.status = Errc::not_supported, .health = lnd::Health::local_error, .never_left = true});

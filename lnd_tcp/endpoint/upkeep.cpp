@@ -75,7 +75,8 @@ TimePoint Endpoint::check_progress(Link& link) {
   TimePoint next = TimePoint::max();
   bool stalled = false;
   for (const auto& connection : link.connections) {
-    if (connection->reader.mid_frame()) {
+    // One that we have just resumed was waiting for us, not for the peer.
+    if (connection->reader.mid_frame() && !connection->resumed) {
       const TimePoint limit = connection->last_read + settings_.sock_timeout;
       next = std::min(next, limit);
       if (limit <= now_) {

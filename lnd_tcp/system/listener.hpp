@@ -170,7 +170,9 @@ class Listener : public std::enable_shared_from_this<Listener> {
     const auto peer = identify(offer, {.address = nid_of(caller.address, site->local.nid.net()),
                                        .port = caller.address.port(),
                                        .trust_any_port = address_.port() > last_privileged_port,
-                                       .check_address = settings.check_address});
+                                       .check_address = caller.address.port() > last_privileged_port
+                                                            ? settings.check_address_on_high_port
+                                                            : settings.check_address_on_low_port});
     if (!peer) return dismiss(caller, peer.error().message());
     ErrorCode ignored;
     site->deliver(site->local.node.worker_of(*peer), {.kind = Connector::Event::offered,

@@ -160,6 +160,13 @@ TEST_CASE("a caller is believed only as far as its address and port go") {
   CHECK(*identify(offer, {caller, 40000, true}) == ProcessId{caller, user_pid_flag | 40000});
 }
 
+TEST_CASE("by default a privileged caller may dial from another address, as a kernel does") {
+  CHECK_FALSE(settings_with().check_address_on_low_port);
+  CHECK(settings_with().check_address_on_high_port);
+  CHECK(settings_with({{"check_address", "1"}}).check_address_on_low_port);
+  CHECK_FALSE(settings_with({{"check_address", "0"}}).check_address_on_high_port);
+}
+
 TEST_CASE("settings follow the port and the link speed") {
   CHECK(settings_with().accept == AcceptPolicy::secure);
   CHECK(settings_with({{"accept_port", "5988"}}).accept == AcceptPolicy::all);
