@@ -6,6 +6,7 @@ namespace ulnet::rdma {
 namespace {
 
 constexpr unsigned transfer_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+constexpr std::uint64_t max_window_bytes = 1U << 31;  // mlx5 refuses to post a longer bind.
 constexpr std::size_t min_idle_windows = 8;  // So that even a lone transfer's key recurs seldom.
 
 }  // namespace
@@ -28,9 +29,9 @@ Errc BulkMemory::stage(Staging& staging, Lease& lease, std::size_t size, Acquire
     if (acquired) return Errc::ok;
     staging.release(lease);
     ++tally_.registration_failures;
-    if (acquired.code() == Errc::no_memory && !staging.idle()) break;
+    if (acquired.code() == Errc::no_memory && !(staging.idle() && sources_.idle())) break;
     if (acquired.code() != Errc::no_memory || trimmed) {
-      shared_.host.log(LogLevel::error, acquired.error().message());
+      shared_.host.log(LogLevel::warning, acquired.error().message());
       return acquired.code() == Errc::busy ? Errc::io_error : acquired.code();
     }
     sources_.trim(0);
@@ -83,7 +84,8 @@ Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, Exposu
   } else if (!lasting_keys) {
     in_place = gapless;  // A bounce buffer would need a registration too.
   } else if (where.region != nullptr) {
-    in_place = may_span;
+    in_place = may_span && (device_.capabilities().sink_key == SinkKey::plain ||
+                            where.end - where.begin <= max_window_bytes);
   } else {
     in_place = gapless && sink.size() >= shared_.live.register_threshold.get();
   }
@@ -114,7 +116,11 @@ Errc BulkMemory::expose_in_place(const Survey& where, std::size_t size, Exposure
     return Errc::ok;
   }
   if (where.fragments != 1 && !dmabuf) return expose_bounce(size, exposure, offer);
-  return stage(sinks_, exposure.lease, size, [&] { return register_sink(where, exposure); });
+  const Errc status =
+      stage(sinks_, exposure.lease, size, [&] { return register_sink(where, exposure); });
+  // Some memory cannot be pinned for writing, such as a mapped file; it can still be copied to.
+  const bool unpinnable = status != Errc::ok && status != Errc::busy && status != Errc::no_memory;
+  return unpinnable && !dmabuf ? expose_bounce(size, exposure, offer) : status;
 }
 
 Errc BulkMemory::expose_bounce(std::size_t size, Exposure& exposure, Offer& offer) {

@@ -6,6 +6,7 @@ namespace ulnet::rdma {
 namespace {
 
 constexpr std::chrono::seconds drain_time{1};
+constexpr std::chrono::seconds sink_patience{1};  // Then a probe shows whether the source is dead.
 
 unsigned high_water(const Settings& settings, unsigned queue_depth) {
   return queue_depth * settings.peer_credits_hiw / settings.peer_credits;
@@ -57,6 +58,7 @@ TimePoint Connection::tick() {
   for (const Transfer& transfer : transfers_) {
     if (transfer.state != Transfer::State::awaiting_put_done) continue;
     busy = true;
+    if (now >= transfer.deadline - settings.timeout + sink_patience) probe();
     if (now < transfer.deadline) continue;
     time_out(lnd::Health::remote_timeout, "it has not finished a PUT");
     return TimePoint::max();
@@ -205,6 +207,7 @@ void Connection::finish(Transfer& transfer) {
   const bool frees_staging =
       transfer.exposure.lease.charged_bytes != 0 || transfer.source.lease.charged_bytes != 0;
 
+  if (transfer.exposure.lease.charged_bytes != 0) --staged_sinks_;
   BulkMemory& bulk = worker_.device->bulk;
   bulk.conceal(transfer.exposure, outcome.status == Errc::ok ? transfer.sink : lnd::Payload{});
   bulk.release(transfer.source);

@@ -38,6 +38,7 @@ class Connection {
   State state() const { return state_; }
   Link& link() const { return *link_; }
   const ProcessId& peer() const { return codec_.peer(); }
+  std::uint64_t peer_incarnation() const { return terms_.outgoing.destination_stamp; }
   const Cause& cause() const { return cause_; }
 
   // connection.cpp
@@ -157,7 +158,7 @@ class Connection {
   bool heard_ = false, misbehaved_ = false;
   bool confirmation_due_ = false, noop_due_ = false, probe_due_ = false;
   bool awaits_last_receive_ = false;
-  unsigned stalled_ticks_ = 0;
+  unsigned stalled_ticks_ = 0, staged_sinks_ = 0;
   std::size_t unsignalled_bytes_ = 0;
   TimePoint last_sent_{}, last_heard_{};
   std::optional<TimePoint> drain_deadline_;

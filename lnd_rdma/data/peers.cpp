@@ -118,6 +118,15 @@ void RdmaEndpoint::take(notice::Opened& opened) {
   connection = std::make_unique<Connection>(state_, std::move(opened.link), opened.terms);
   by_queue_pair_[link.queue_pair().number()] = connection.get();
   Peer& peer = peer_for(connection->peer().nid);
+  // Now, before a send can use the new connection: the old ones may take a while to drain.
+  const auto is_older = [&](const Connection* other) {
+    return other->peer_incarnation() != connection->peer_incarnation();
+  };
+  if (!peer.connections.empty() &&
+      std::all_of(peer.connections.begin(), peer.connections.end(), is_older)) {
+    state_.host.peer_lost({peer.nid}, Errc::connection_lost,
+                          fmt::format("{} has restarted", peer.nid));
+  }
   peer.connections.push_back(connection.get());
   if (opened.terms.initiator) --peer.dials;
 

@@ -42,9 +42,12 @@ void Connection::refuse_put(Transfer& transfer, Errc status) {
 // Posts the bind. The device finishes it before the message that carries the key.
 Errc Connection::expose(Transfer& transfer, Offer& offer) {
   Exposure& exposure = transfer.exposure;
+  // A sink is held until its peer acts, so a silent peer must not keep the others from theirs.
+  exposure.lease.may_exceed_budget = staged_sinks_ == 0;
   const Errc status =
       worker_.device->bulk.expose(transfer.sink, terms_.limits.max_fragments, exposure, offer);
   if (status == Errc::busy) starve();
+  if (exposure.lease.charged_bytes != 0) ++staged_sinks_;
   if (exposure.window) send_queue_.add_bind(*exposure.window, exposure.rkey, offer.bind);
   return status;
 }

@@ -16,7 +16,8 @@ std::size_t bounce_class(std::size_t size_bytes) {
 
 bool Staging::charge(Lease& lease, std::size_t size_bytes) {
   const std::size_t rounded = smallest_bounce_bytes << bounce_class(size_bytes);
-  if (!idle() && charged_bytes_ + rounded > device_.settings().staging_bytes) return false;
+  const bool fits = charged_bytes_ + rounded <= device_.settings().staging_bytes;
+  if (!fits && !idle() && !lease.may_exceed_budget) return false;
   charged_bytes_ += lease.charged_bytes = rounded;
   return true;
 }

@@ -13,6 +13,7 @@ struct Lease {
   PinnedMemory bounce;
   Owned<ibv_mr> registration;
   std::size_t charged_bytes = 0;
+  bool may_exceed_budget = false;
 
   bool has_bounce() const { return bounce.region != nullptr; }
 };
@@ -25,7 +26,7 @@ class Staging {
       : device_(device), bounce_access_(bounce_access) {}
 
   bool idle() const { return charged_bytes_ == 0; }
-  // One transfer is always admitted.
+  // One transfer is always admitted, and so is a lease that may exceed the budget.
   bool charge(Lease& lease, std::size_t size_bytes);
   Result<void> add_bounce(Lease& lease, std::size_t size_bytes);
   // Destroys the registration, which revokes its key.
