@@ -14,6 +14,5 @@ foreach(name two-nets one-net slow-peer routers)
 endforeach()
 if(TARGET ulnet_o2ib)
   add_dependencies(rails-node ulnet_o2ib)
-  rails_case(rdma-router rdma)
-  rails_case(rdma-mixed rdma)
+  rails_case(rdma-router rdma)  # rdma-mixed boots two more guests, and is run by hand.
 endif()
