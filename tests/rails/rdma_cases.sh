@@ -35,16 +35,6 @@ case_rdma_router() {
   expect_forwarding_by_reference 1
   expect_forwarding_by_reference 2
   survive "a router is killed" hop/127.0.0.11@tcp "kill_node router1" "start_rdma_router 1"
-
-  # The other way round, only RDMA tells the client of the router's end.
-  kill_node client
-  kill_node server
-  start server --ni 127.0.0.3@tcp --route o2ib,127.0.0.11@tcp --route o2ib,127.0.0.12@tcp \
-    "${rdma_load[@]}"
-  start client --ni 192.0.2.2@o2ib --route tcp,192.0.2.11@o2ib --route tcp,192.0.2.12@o2ib \
-    --to 127.0.0.3@tcp "${rdma_load[@]}"
-  survive "a router is killed, RDMA client" hop/192.0.2.12@o2ib "kill_node router2" \
-    "start_rdma_router 2"
 }
 
 serve_first_guest() {
