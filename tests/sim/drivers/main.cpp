@@ -75,7 +75,7 @@ bool reached_every_branch(Counters& sums) {
 
 int main(int argc, char** argv) {
   using namespace ulnet::sim;
-  constexpr unsigned runs_for_coverage = 50;
+  constexpr unsigned runs_for_coverage = 200;
   ulnet::Counters sums;
   unsigned runs = 0;
   const int status = chaos_main(argc, argv, [&](World& world) {
