@@ -113,7 +113,7 @@ Result<void> lnet_configure(Call& call) {
 Result<void> lnet_unconfigure(Call& call) {
   // Module options outlive this, as they do in the kernel.
   const auto state = call.service.state(false);
-  const auto emptied = run_change(
+  auto emptied = run_change(
       call,
       [&](Reading& reading) -> Result<void> {
         reading.config.driver_options = state.driver_options;
@@ -128,7 +128,7 @@ Result<void> lnet_unconfigure(Call& call) {
   call.control.remove_fault_rules([](const control::FaultRule&) { return true; });
   for (const auto& peer : call.control.peers()) {
     // One that is gone already was merged into another by a late discovery.
-    const auto removed = call.control.remove_peer(peer.primary_nid, {}, true);
+    auto removed = call.control.remove_peer(peer.primary_nid, {}, true);
     if (!removed && removed.code() != Errc::not_found) return removed;
   }
   return {};

@@ -104,10 +104,9 @@ Result<RegisteredMemory> Memory::add_dmabuf(int fd, std::uint64_t offset, std::s
   if (!addresses) return addresses.error();
   const auto misalignment = reinterpret_cast<std::uintptr_t>(addresses->data());
   std::byte* first = addresses->data() + (lead - misalignment) % 65536;
+  const lnd::Region region{first, size_bytes, own.get(), offset};
   const std::lock_guard lock{mutex_};
-  return add_single({.region = {first, size_bytes, own.get(), offset},
-                     .pages = std::move(*addresses),
-                     .dmabuf = std::move(own)});
+  return add_single({.region = region, .pages = std::move(*addresses), .dmabuf = std::move(own)});
 }
 
 Result<RegisteredMemory> Memory::add_single(Entry entry) {

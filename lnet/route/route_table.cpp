@@ -33,13 +33,13 @@ Result<void> RouteTable::add(const control::RouteConfig& config, PeerNi& gateway
 Result<void> RouteTable::remove(Net net, const Nid& gateway) {
   for (const auto& each : to(net)) {
     if (each->config.gateway != gateway) continue;
-    const auto route = each;
+    Route* const route = each.get();
     route->alive.set(false);  // Workers keep it until their next turn.
     --route->gateway->routes;
     --size_;
-    std::erase(by_gateway_[gateway], route.get());
+    std::erase(by_gateway_[gateway], route);
     if (by_gateway_[gateway].empty()) by_gateway_.erase(gateway);
-    std::erase(by_net_[net], route);
+    std::erase_if(by_net_[net], [&](const auto& other) { return other.get() == route; });
     if (by_net_[net].empty()) by_net_.erase(net);
     return {};
   }
