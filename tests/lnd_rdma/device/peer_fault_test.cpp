@@ -127,6 +127,7 @@ TEST_CASE("a station sends no more than its credits, and goes on when they retur
   WirePeer& peer = rig.peer;
   open_for_station(rig);
   std::vector<Tracker*> puts;
+  puts.reserve(WirePeer::queue_depth + 3);
   for (int i = 0; i < WirePeer::queue_depth + 3; ++i) {
     puts.push_back(&rig.put(rig.station, peer.nid(), 1, {}, false));
   }

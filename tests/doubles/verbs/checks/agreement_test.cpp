@@ -236,7 +236,7 @@ TEST_CASE("read-only memory can be registered only for reading") {
   Pair pair(GENERATE(from_range(Testbed::profiles())));
   pair.connect();
   void* page = mmap(nullptr, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  CHECK(ibv_reg_mr(pair.client.domain(), page, 4096, IBV_ACCESS_LOCAL_WRITE) == nullptr);
+  CHECK(ibv_reg_mr(pair.client.domain(), page, 4096, int{IBV_ACCESS_LOCAL_WRITE}) == nullptr);
   ibv_mr* region = ibv_reg_mr(pair.client.domain(), page, 4096, 0);
   REQUIRE(region != nullptr);
   ibv_dereg_mr(region);

@@ -60,6 +60,7 @@ TEST_CASE("connections that come and go cost the shared receive queue no buffer"
   duo.attach(duo.a, 1, {}, ulnet::unlimited);
   for (int round = 0; round < 5; ++round) {
     std::vector<Tracker*> puts;
+    puts.reserve(20);
     for (int i = 0; i < 20; ++i) puts.push_back(&duo.put(duo.b, duo.a.nid(), 1, {}));
     duo.b.worker().flush();
     duo.bed.device(1).step();
