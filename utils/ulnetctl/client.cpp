@@ -49,7 +49,7 @@ Result<void> attach_files(Request& request) {
   for (const auto& path : paths) {
     const auto file = ConfigFile::read(path);
     if (!file) return file.error();
-    if (const auto text = config::check_is_text(*file); !text) return text;
+    if (auto text = config::check_is_text(*file); !text) return text;
     request.files.push_back({file->name, config::plain_text(file->text)});
   }
   return {};
