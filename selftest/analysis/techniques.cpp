@@ -113,7 +113,7 @@ Result<void> examine_device(const ContestRules& rules, double seconds, Compariso
                             const StepListener& on_step) {
   const std::vector<Technique> techniques = techniques_of(rules.node.net.type);
   const double share = rules.node.is_rdma() ? 0.55 : 1;
-  const auto measured = measure_techniques(
+  auto measured = measure_techniques(
       rules, techniques, seconds * share / static_cast<double>(techniques.size()), results,
       [&](const std::string& step, double fraction) { on_step(step, fraction * share); });
   if (!measured || !rules.node.is_rdma()) return measured;

@@ -50,8 +50,11 @@ void Cluster::enrol(std::span<const ProcessId> nodes, bool force) {
   for (std::size_t index = 0; index < questions.size(); ++index) {
     const auto& answer = answers[index];
     auto info = answer ? control::decode<control::NodeInfo>(*answer) : answer.error();
-    if (info) members_[questions[index].node].info = *std::move(info);
-    if (!info) mark_failed(questions[index].node, info.error().message());
+    if (info) {
+      members_[questions[index].node].info = *std::move(info);
+    } else {
+      mark_failed(questions[index].node, info.error().message());
+    }
   }
   if (!kernels.empty()) join_session(kernels, force);
 }

@@ -117,7 +117,7 @@ Result<void> LstSession::enlist(const NodeList& nodes) {
   for (const ProcessId& node : nodes) {
     if (nodes_[node].state != NodeState::active) outside.push_back(node);
   }
-  const auto joined =
+  auto joined =
       command("create session",
               to_each(outside, lst::MakeSessionRequest{.session = id_,
                                                        .force = terms_.force ? 1U : 0U,
