@@ -3,7 +3,7 @@
 
 # No check depends on how fast the machine is; this only ends a run that hangs.
 readonly patience_seconds=60
-declare -A pid_of=() input_of=() output_of=()
+declare -A pid_of=() options_of=() input_of=() output_of=()
 # The latest report, and the client's reports since begin() summed up.
 declare -A last=() total=()
 
@@ -20,6 +20,7 @@ start() {
   local name=$1 input output
   local -a enter=()
   shift
+  options_of[$name]=$*
   [[ -e $scratch/$name.net ]] && enter=(nsenter --net="$scratch/$name.net")
   rm -f "$scratch/$name".{in,out}
   mkfifo "$scratch/$name".{in,out}
@@ -85,6 +86,7 @@ await() {
 # Conditions. KEY is a name in a report.
 has_done() { ((${total[ok]-0} >= $1)); }
 flows() { ((last[ok] > 0 && last[behind] == 0)); }
+has_used() { [[ ${total[$1]-} ]]; }
 flows_over() {
   local key
   for key; do [[ ${total[$key]-} ]] || return; done
@@ -131,9 +133,18 @@ survive() {
   begin "$what: heal"
   $4
   healed=${EPOCHREALTIME/./}
-  await "the load returns to $key" flows_over "$key"
+  # Beyond a gateway, a connection that broke unseen loses what is sent into it, and those
+  # operations end only at their deadline. A new client leaves them behind.
+  local returned=flows_over
+  [[ $key != hop/* ]] || returned=has_used
+  await "the load returns to $key" $returned "$key"
   printf '%-44s used again after %d ms\n' '' $(((${EPOCHREALTIME/./} - healed) / 1000))
   expect_none total failed
+  [[ $key == hop/* ]] || return 0
+  local -a options
+  read -ra options <<<"${options_of[client]}"
+  kill_node client
+  start client "${options[@]}"
 }
 
 # A server that stands still for longer than a dead rail takes to show keeps its connections.
