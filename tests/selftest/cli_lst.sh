@@ -95,6 +95,7 @@ exits 0 update_group all --clean down
 exits 0 add_test --from all --to all --distribute 1:2 --loop 2 brw write size=8k check=full
 exits 0 run
 eventually is_stopped batch
-says 'all:\nTotal 0 error nodes in all' show_error all
+# RPC errors outlast a session, and the killed server may have caused some.
+says 'all:\nTotal 0 error nodes in all' show_error --session all
 says 'session is ended' end_session
 exits 1 show_session
