@@ -226,16 +226,18 @@ class Chaos {
     return rule;
   }
 
-  // Gateways are checked at intervals, so rest is a moment and not a state.
+  // Gateways are checked at intervals, so rest is a moment and not a state. The tries outlast a
+  // push that was lost in a connection which had broken unseen.
   void require_rest() {
     std::string unrest;
-    for (int tries = 0; tries < 20; ++tries) {
+    for (int tries = 0; tries < 100; ++tries) {
       world_.run_for(700ms);
       unrest.clear();
       for (Host& host : cluster_.hosts) unrest += host.unrest();
       if (unrest.empty() && traffic_.unreleased_operations() == 0) return;
     }
     traffic_.verify();
+    tell_peers();
     throw Violation{unrest.empty() ? "an operation is never released" : "at rest, " + unrest};
   }
 

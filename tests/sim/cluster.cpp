@@ -63,7 +63,8 @@ void Host::turn(unsigned index) {
 
 std::string Host::unrest() {
   if (const auto messages = counter("msgs_alloc"); messages != 0) {
-    return fmt::format("{} has {} messages in progress", nid(), messages);
+    return fmt::format("{} has {} messages in progress; {} await a response", nid(), messages,
+                       counter("rst_alloc"));
   }
   const auto is_out = [](const control::CreditState& credits) {
     return credits.available != credits.max;
