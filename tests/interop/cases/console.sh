@@ -42,9 +42,10 @@ one_shot() {
 
 guest2() {
   local net
-  start_lnetd tcp:eth0 o2ib:eth0
   await kernel
   for net in tcp o2ib; do
+    # One net at a time: a kernel client hears only a server that is named by its primary NID.
+    start_lnetd $net:eth0
     check "our console sets up a session on $net" session $net
     check "it refuses an offset for the kernel's client" \
       is_refused "can crash" lnet-selftest add_test --from kernel --to ulnet brw off=8
@@ -52,8 +53,8 @@ guest2() {
     check "it ends the session" prints "session is ended" lnet-selftest end_session
     check "run drives a kernel client" one_shot "192.0.2.1@$net" "192.0.2.3@$net"
     check "run drives lnetd against a kernel server" one_shot "192.0.2.3@$net" "192.0.2.1@$net"
+    stop_lnetd
   done
   check "run refuses a size that would crash the kernel" \
     is_refused "can crash" lnet-selftest run --if 192.0.2.4 --to 192.0.2.1@tcp --test brw-read --size 1001 --timeout 60
-  stop_lnetd
 }
