@@ -83,7 +83,10 @@ Result<OperationId> Worker::submit(MessageType type, const PutRequest& request, 
   operation.id.store(id, std::memory_order_release);
 
   if (own) [[likely]] {
-    if (!in_turn_ && posted_.empty()) wake();
+    if (!in_turn_ && posted_.empty()) {
+      last_turn_was_idle_ = false;  // The time until the next turn is the application's work.
+      wake();
+    }
     posted_.push_back(operation);
   } else {
     ReadyQueue one;

@@ -84,6 +84,14 @@ TEST_CASE_METHOD(LoneNode, "a blocking call only borrows a worker that another t
   CHECK(answered == 20);
 }
 
+TEST_CASE_METHOD(LoneNode, "the time in which the application posts is not idle polling") {
+  settle();
+  const auto before = node->statistics().counters.at("idle_poll_ns");
+  start_put(1);
+  worker.progress();
+  CHECK(node->statistics().counters.at("idle_poll_ns") == before);
+}
+
 TEST_CASE_METHOD(LoneNode, "the pool hands out blocks that do not overlap, and takes them back") {
   std::vector<RegisteredMemory> blocks;
   for (const std::size_t size : {1, 64, 65, 4096, 5000, 1 << 20, 2 << 20, (2 << 20) + 1, 4096}) {
