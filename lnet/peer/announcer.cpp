@@ -41,8 +41,7 @@ bool Announcer::is_quiet(Net net) const {
 
 bool Announcer::is_announced_up(const LocalNi& local) const {
   return local.nid == Nid::loopback() ||
-         (local.link_up.get() && !local.unhealthy && node_.now() >= local.settled_at &&
-          !is_quiet(local.nid.net()));
+         (local.link_up.get() && !local.unhealthy && !is_quiet(local.nid.net()));
 }
 
 void Announcer::review() {

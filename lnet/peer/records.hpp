@@ -82,7 +82,6 @@ struct LocalNi final : lnd::InterfaceHost {
   bool recovering = false;
   bool unhealthy = false;  // Its health reached 0, and has not come all the way back.
   TimePoint last_pinged;
-  TimePoint settled_at;  // A router announces it as down until then.
 };
 
 // A local NI and a next hop. Its worker owns the credits and counters.

@@ -13,8 +13,6 @@ using lnd::Health;
 constexpr std::chrono::milliseconds prompt_ping_delay{100};
 constexpr std::chrono::seconds recovery_ping_timeout{10};
 constexpr std::chrono::seconds local_mend_period{1};
-// A router whose link is back needs this long to reach its peers again, before it takes traffic.
-constexpr std::chrono::seconds router_settling_time{3};
 constexpr std::uint32_t pings_for_a_stranger = 3;
 
 bool is_local_fault(Health health) {
@@ -209,16 +207,10 @@ void Recovery::link_changed(LocalNi& local, bool up) {
   if (!local.active) return;
   node_.log(up ? LogLevel::info : LogLevel::warning,
             fmt::format("{}: the link is {}", local.nid, up ? "up" : "down"));
-  const bool router = node_.network.settings.routing != 0;
   if (up) {
     retry_links(local);
   } else {
-    // A router's peers move on, so what it later forwarded over these connections would be lost.
-    for (Link* link : local.links) node_.workers[link->worker]->disconnect_soon(*link, !router);
-  }
-  if (up && router) {
-    local.settled_at = node_.now() + router_settling_time;
-    node_.network.schedule(router_settling_time, [this] { node_.announcer.review(); });
+    for (Link* link : local.links) node_.workers[link->worker]->leave_soon(*link);
   }
   node_.announcer.review();
 }

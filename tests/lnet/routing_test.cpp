@@ -86,19 +86,6 @@ TEST_CASE_METHOD(Routed, "a router that loses its far side, or stops routing, sa
              Catch::Contains("through 10.0.0.2@tcp, the gateway has routing off"));
 }
 
-TEST_CASE_METHOD(Routed,
-                 "a router whose link flaps takes traffic again only when it can carry it") {
-  fabric.set_cable(first.nid(1), Cable::unplugged);
-  world.run_for(300ms);
-  fabric.set_cable(first.nid(1), Cable::whole);
-  for (int i = 0; i < 100; ++i) {
-    REQUIRE(send(client, server, 2, {.timeout = 1s}) == 2);
-    if (i == 10) CHECK_FALSE(why_down(0).empty());
-    world.run_for(50ms);
-  }
-  CHECK(spread(client, server, 10, sender) == both_routers);
-}
-
 TEST_CASE_METHOD(Routed, "a router declares a net down when nobody pings it there") {
   world.run_for(10min);
   CHECK(why_down(0).empty());

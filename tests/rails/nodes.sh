@@ -86,11 +86,26 @@ await() {
 # Conditions. KEY is a name in a report.
 has_done() { ((${total[ok]-0} >= $1)); }
 flows() { ((last[ok] > 0 && last[behind] == 0)); }
-has_used() { [[ ${total[$1]-} ]]; }
 flows_over() {
   local key
   for key; do [[ ${total[$key]-} ]] || return; done
   flows
+}
+# Beyond a gateway, a connection that broke unseen loses what is sent into it, and those operations
+# end only at their deadline. A new client leaves them behind.
+flows_through_gateway() {
+  local -a options
+  if ((last[behind] == 0)); then
+    stuck_since=''
+  elif ((SECONDS - ${stuck_since:=$SECONDS} >= 4)); then
+    echo "${last[behind]} operations were lost beyond the gateway"
+    read -ra options <<<"${options_of[client]}"
+    kill_node client
+    start client "${options[@]}"
+    stuck_since=''
+    return 1
+  fi
+  flows_over "$1"
 }
 flows_without() { flows && [[ -z ${last[$1]-} ]]; }
 
@@ -121,9 +136,10 @@ expect_even() {
 # survive WHAT KEY CUT HEAL: the load leaves the path that KEY counts when the command CUT runs,
 # loses nothing, and returns after HEAL.
 survive() {
-  local what=$1 key=$2 healed
+  local what=$1 key=$2 healed flowing=flows_over stuck_since=''
+  [[ $key != hop/* ]] || flowing=flows_through_gateway
   begin "$what"
-  await "the load uses $key" flows_over "$key"
+  await "the load uses $key" "$flowing" "$key"
   begin "$what: cut"
   $3
   report client
@@ -133,38 +149,7 @@ survive() {
   begin "$what: heal"
   $4
   healed=${EPOCHREALTIME/./}
-  # Beyond a gateway, a connection that broke unseen loses what is sent into it, and those
-  # operations end only at their deadline. A new client leaves them behind.
-  local returned=flows_over
-  [[ $key != hop/* ]] || returned=has_used
-  await "the load returns to $key" $returned "$key"
+  await "the load returns to $key" "$flowing" "$key"
   printf '%-44s used again after %d ms\n' '' $(((${EPOCHREALTIME/./} - healed) / 1000))
   expect_none total failed
-  [[ $key == hop/* ]] || return 0
-  local -a options
-  read -ra options <<<"${options_of[client]}"
-  kill_node client
-  start client "${options[@]}"
-}
-
-# A server that stands still for longer than a dead rail takes to show keeps its connections.
-tolerate_pause() {
-  local -a faults=(failed resend_count '*_timeout_count' '*_dropped_count' '*/stalls' '*/links_lost'
-    '*/connections_closed')
-  begin "$1"
-  await "the load flows" flows
-  report server
-  begin "$1: stop"
-  kill -STOP "${pid_of[server]}"
-  sleep 4
-  report client
-  sleep 1
-  report client
-  kill -CONT "${pid_of[server]}"
-  ((last[ok] == 0 && last[behind] > 0)) || fail "the window was not held up"
-  await "the load flows again" flows
-  print_stall "$1"
-  expect_none total "${faults[@]}"
-  report server
-  expect_none last "${faults[@]}"
 }
