@@ -153,3 +153,25 @@ survive() {
   printf '%-44s used again after %d ms\n' '' $(((${EPOCHREALTIME/./} - healed) / 1000))
   expect_none total failed
 }
+
+# A server that stands still for longer than a dead rail takes to show keeps its connections.
+tolerate_pause() {
+  local -a faults=(failed resend_count '*_timeout_count' '*_dropped_count' '*/stalls' '*/links_lost'
+    '*/connections_closed')
+  begin "$1"
+  await "the load flows" flows
+  report server
+  begin "$1: stop"
+  kill -STOP "${pid_of[server]}"
+  sleep 4
+  report client
+  sleep 1
+  report client
+  kill -CONT "${pid_of[server]}"
+  ((last[ok] == 0 && last[behind] > 0)) || fail "the window was not held up"
+  await "the load flows again" flows
+  print_stall "$1"
+  expect_none total "${faults[@]}"
+  report server
+  expect_none last "${faults[@]}"
+}
