@@ -43,6 +43,11 @@ struct Connection {
 
   TimePoint last_read{}, last_write{}, last_progress{};
   std::uint64_t acknowledged_bytes = 0;
+
+  std::uint64_t frames_read = 0;
+  std::uint64_t slow_frame = 0;  // frames_read when a frame was first seen half read, and the time.
+  TimePoint slow_frame_since = TimePoint::max();
+  std::shared_ptr<void> lease;
 };
 
 struct Link {

@@ -134,7 +134,14 @@ void Pump::has_input(Connection& connection) {
 
 void Pump::drain(Connection& connection, TimePoint now) {
   Connection* const batch[] = {&connection};
-  for (unsigned reads = 0; reads < max_drain_reads && read_batch(batch, now);) ++reads;
+  for (unsigned reads = 0; reads < max_drain_reads; ++reads) {
+    // A held message can wait no longer, but those behind it may have buffers.
+    while (connection.reader.held()) {
+      connection.reader.skip_held(Errc::connection_lost);
+      deliver_surplus(connection, now);
+    }
+    if (!read_batch(batch, now)) return;
+  }
 }
 
 bool Pump::read_batch(std::span<Connection* const> connections, TimePoint now) {
@@ -224,6 +231,7 @@ void Pump::settle(Connection& connection, TimePoint now) {
   Link& link = connection.link;
   const FrameReader& reader = connection.reader;
   connection.last_read = link.last_heard = now;
+  connection.frames_read += harvest_.frames;
   counters_.frames_received += std::exchange(harvest_.frames, 0);
   counters_.received_bytes_copied += std::exchange(harvest_.payload_bytes_copied, 0);
   if (!harvest_.cookies.empty()) {

@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,6 +21,8 @@ using StreamId = int;
 // A peer whose TCP has acknowledged nothing for this long, though it was asked to, has stalled.
 inline constexpr Duration stall_time = std::chrono::milliseconds{1500};
 inline constexpr Duration stall_repeat = std::chrono::seconds{1};
+
+class TlsSession;
 
 // No call blocks, and none keeps a pointer once it has returned.
 class Engine {
@@ -44,6 +47,8 @@ class Engine {
 
   virtual ~Engine() = default;
 
+  // Only the engine of a TLS interface gets it, before any other call about the stream.
+  virtual void secure(StreamId /*stream*/, const std::shared_ptr<TlsSession>& /*session*/) {}
   // Starts to report a stream. The engine owns it either way.
   virtual Result<void> adopt(StreamId stream) = 0;
   // Also for a stream that was never adopted. A reset discards what is unsent.
@@ -91,6 +96,8 @@ class Connector {
     Hello hello{};
     bool anonymous = false;  // The peer knows this connection by its port, not by our NID.
     Failure failure{};
+    std::shared_ptr<TlsSession> tls{};
+    std::shared_ptr<void> lease{};  // Counts the stream against its caller's limit while it lives.
   };
 
   // `dial` names the attempt in its events; it is not 0 and is never used again.

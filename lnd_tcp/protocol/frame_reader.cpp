@@ -45,6 +45,12 @@ void FrameReader::resume() {
   begin_payload();
 }
 
+void FrameReader::skip_held(Errc status) {
+  assert(held());
+  host_.received(*std::exchange(receive_, nullptr), status);
+  begin_payload();
+}
+
 void FrameReader::abandon(Errc status) {
   state_ = State::failed;
   if (receive_ != nullptr) host_.received(*std::exchange(receive_, nullptr), status);

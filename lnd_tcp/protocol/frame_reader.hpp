@@ -30,6 +30,8 @@ class FrameReader {
 
   // Follow it with consume(), even of nothing: the message may be empty.
   void resume();
+  // The same, but the held message fails and its payload is dropped.
+  void skip_held(Errc status);
   // Fails the message under way, if there is one.
   void abandon(Errc status);
 
