@@ -2,11 +2,7 @@
 add_library(ulnet_rdma_wire STATIC wire/codec.cpp wire/common.cpp wire/handshake.cpp)
 target_link_libraries(ulnet_rdma_wire PUBLIC ulnet_core)
 
-pkg_check_modules(RDMA_CORE IMPORTED_TARGET libibverbs librdmacm libmlx5)
-if(NOT RDMA_CORE_FOUND)
-  message(WARNING "Not building the RDMA driver: it needs libibverbs-dev and librdmacm-dev")
-  return()
-endif()
+pkg_check_modules(RDMA_CORE REQUIRED IMPORTED_TARGET libibverbs librdmacm libmlx5)
 
 # Not linked to rdma-core, so that tests can put a double in its place.
 file(GLOB sources CONFIGURE_DEPENDS connect/*.cpp data/*.cpp verbs/*.cpp)

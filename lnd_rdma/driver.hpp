@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "lnet/lnd/driver.hpp"
+#include <ulnet/lnd/driver.hpp>
 
 namespace ulnet::rdma {
 

@@ -10,9 +10,10 @@
 #include <variant>
 #include <vector>
 
+#include <ulnet/lnd/endpoint.hpp>
+
 #include "lnd_rdma/verbs/link.hpp"
 #include "lnd_rdma/wire/handshake.hpp"
-#include "lnet/lnd/endpoint.hpp"
 
 namespace ulnet::rdma {
 

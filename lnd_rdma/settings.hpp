@@ -8,8 +8,9 @@
 #include <optional>
 #include <span>
 
+#include <ulnet/lnd/driver.hpp>
+
 #include "lnet/base/counter.hpp"
-#include "lnet/lnd/driver.hpp"
 
 namespace ulnet::rdma {
 

@@ -5,9 +5,8 @@
 #include <span>
 #include <string>
 
+#include <ulnet/lnd/tunables.hpp>
 #include <ulnet/portals.hpp>
-
-#include "lnet/lnd/tunables.hpp"
 
 namespace ulnet::tcp {
 

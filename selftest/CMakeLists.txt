@@ -20,9 +20,7 @@ set_source_files_properties(cli/options.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSIO
 
 add_executable(lnet-selftest main.cpp)
 target_link_libraries(lnet-selftest PRIVATE ulnet_selftest_console)
-if(TARGET ulnet_o2ib)
-  add_dependencies(lnet-selftest ulnet_o2ib)
-endif()
+add_dependencies(lnet-selftest ulnet_o2ib)
 
 include(GNUInstallDirs)
 install(TARGETS lnet-selftest)

@@ -6,10 +6,11 @@
 #include <array>
 #include <cstdint>
 
+#include <ulnet/lnd/payload.hpp>
+
 #include "lnd_rdma/data/staging.hpp"
 #include "lnd_rdma/shared.hpp"
 #include "lnd_rdma/wire/codec.hpp"
-#include "lnet/lnd/payload.hpp"
 
 namespace ulnet::rdma {
 

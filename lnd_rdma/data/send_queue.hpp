@@ -6,9 +6,10 @@
 #include <cstdint>
 #include <vector>
 
+#include <ulnet/lnd/endpoint.hpp>
+
 #include "lnd_rdma/counters.hpp"
 #include "lnd_rdma/verbs/link.hpp"
-#include "lnet/lnd/endpoint.hpp"
 
 namespace ulnet::rdma {
 

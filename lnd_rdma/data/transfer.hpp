@@ -7,9 +7,10 @@
 #include <deque>
 #include <vector>
 
+#include <ulnet/lnd/endpoint.hpp>
+
 #include "lnd_rdma/data/bulk_memory.hpp"
 #include "lnet/base/queue.hpp"
-#include "lnet/lnd/endpoint.hpp"
 
 namespace ulnet::rdma {
 

@@ -8,8 +8,9 @@
 #include <span>
 #include <vector>
 
+#include <ulnet/lnd/driver.hpp>
+
 #include "lnd_rdma/verbs/owned.hpp"
-#include "lnet/lnd/driver.hpp"
 
 namespace ulnet::rdma {
 

@@ -4,8 +4,9 @@
 #include <boost/intrusive/set.hpp>
 #include <unordered_map>
 
+#include <ulnet/lnd/driver.hpp>
+
 #include "lnd_tcp/endpoint/pump.hpp"
-#include "lnet/lnd/driver.hpp"
 
 namespace ulnet::tcp {
 

@@ -10,8 +10,9 @@
 #include <string>
 #include <vector>
 
+#include <ulnet/lnd/endpoint.hpp>
+
 #include "lnd_tcp/protocol/wire.hpp"
-#include "lnet/lnd/endpoint.hpp"
 
 namespace ulnet::tcp {
 

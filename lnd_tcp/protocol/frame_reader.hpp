@@ -2,8 +2,9 @@
 
 #include <array>
 
+#include <ulnet/lnd/endpoint.hpp>
+
 #include "lnd_tcp/protocol/wire.hpp"
-#include "lnet/lnd/endpoint.hpp"
 
 namespace ulnet::tcp {
 

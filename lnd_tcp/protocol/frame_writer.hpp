@@ -1,9 +1,10 @@
 #pragma once
 
+#include <ulnet/lnd/endpoint.hpp>
+
 #include "lnd_tcp/protocol/gather.hpp"
 #include "lnd_tcp/protocol/wire.hpp"
 #include "lnet/base/queue.hpp"
-#include "lnet/lnd/endpoint.hpp"
 
 namespace ulnet::tcp {
 

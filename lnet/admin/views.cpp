@@ -4,12 +4,13 @@
 #include <numeric>
 #include <set>
 
+#include <ulnet/lnd/driver.hpp>
+
 #include "lnet/base/format.hpp"
 #include "lnet/base/text.hpp"
 #include "lnet/config/driver_options.hpp"
 #include "lnet/config/settings.hpp"
 #include "lnet/config/words.hpp"
-#include "lnet/lnd/driver.hpp"
 
 namespace ulnet::admin {
 namespace {

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
+#include <ulnet/lnd/driver.hpp>
+
 #include "lnet/base/format.hpp"
 #include "lnet/config/driver_options.hpp"
 #include "lnet/config/settings.hpp"
 #include "lnet/control/control.hpp"
-#include "lnet/lnd/driver.hpp"
 #include "lnet/wire/net_types.hpp"
 
 namespace ulnet::config {

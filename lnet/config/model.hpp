@@ -9,10 +9,10 @@
 #include <vector>
 
 #include <ulnet/admin.hpp>
+#include <ulnet/lnd/tunables.hpp>
 
 #include "lnet/config/host.hpp"
 #include "lnet/control/topology.hpp"
-#include "lnet/lnd/tunables.hpp"
 
 namespace ulnet::config {
 

@@ -9,9 +9,8 @@
 #include <string>
 #include <vector>
 
+#include <ulnet/lnd/endpoint.hpp>
 #include <ulnet/node.hpp>
-
-#include "lnet/lnd/endpoint.hpp"
 
 namespace ulnet::control {
 

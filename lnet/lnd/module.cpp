@@ -4,8 +4,9 @@
 
 #include <filesystem>
 
+#include <ulnet/lnd/driver.hpp>
+
 #include "lnet/base/format.hpp"
-#include "lnet/lnd/driver.hpp"
 
 namespace ulnet {
 namespace {
@@ -23,13 +24,13 @@ std::filesystem::path own_binary() {
 
 }  // namespace
 
-Result<std::shared_ptr<lnd::Driver>> lnd::load_driver(const std::string& path) {
+Result<std::shared_ptr<lnd::Driver>> load_driver(const std::string& path) {
   void* module = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (module == nullptr) return fail(Errc::not_supported, "cannot load driver: {}", ::dlerror());
-  auto* make = reinterpret_cast<Driver* (*)()>(::dlsym(module, "ulnet_make_driver"));
+  auto* make = reinterpret_cast<lnd::Driver* (*)()>(::dlsym(module, "ulnet_make_driver"));
   ::dlclose(module);
   if (make == nullptr) return fail(Errc::not_supported, "{} is no ulnet driver", path);
-  return std::shared_ptr<Driver>{make()};
+  return std::shared_ptr<lnd::Driver>{make()};
 }
 
 Result<std::shared_ptr<lnd::Driver>> rdma_driver() {
@@ -37,8 +38,8 @@ Result<std::shared_ptr<lnd::Driver>> rdma_driver() {
   // elsewhere that links the static library finds the module where it was built.
   const auto beside = own_binary().parent_path() / "../lib/ulnet/o2ib.so";
   std::error_code ignored;
-  return lnd::load_driver(std::filesystem::exists(beside, ignored) ? beside.string()
-                                                                   : ULNET_MODULE_DIR "/o2ib.so");
+  return load_driver(std::filesystem::exists(beside, ignored) ? beside.string()
+                                                              : ULNET_MODULE_DIR "/o2ib.so");
 }
 
 }  // namespace ulnet

@@ -1,10 +1,11 @@
-#include "lnet/lnd/tunables.hpp"
+#include <ulnet/lnd/tunables.hpp>
 
 #include <algorithm>
 
+#include <ulnet/lnd/driver.hpp>
+
 #include "lnet/base/format.hpp"
 #include "lnet/base/text.hpp"
-#include "lnet/lnd/driver.hpp"
 
 namespace ulnet::lnd {
 namespace {

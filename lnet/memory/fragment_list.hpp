@@ -4,9 +4,8 @@
 #include <span>
 #include <vector>
 
+#include <ulnet/lnd/payload.hpp>
 #include <ulnet/result.hpp>
-
-#include "lnet/lnd/payload.hpp"
 
 namespace ulnet::core {
 

@@ -6,9 +6,10 @@
 #include <mutex>
 #include <vector>
 
+#include <ulnet/lnd/driver.hpp>
+
 #include "lnet/base/pages.hpp"
 #include "lnet/base/unique_fd.hpp"
-#include "lnet/lnd/driver.hpp"
 
 namespace ulnet::core {
 

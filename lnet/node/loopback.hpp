@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lnet/lnd/driver.hpp"
+#include <ulnet/lnd/driver.hpp>
 
 namespace ulnet::core {
 

@@ -10,7 +10,8 @@
 #include <mutex>
 #include <vector>
 
-#include "lnet/lnd/driver.hpp"
+#include <ulnet/lnd/driver.hpp>
+
 #include "lnet/wire/ping_buffer.hpp"
 #include "lnet/worker/credits.hpp"
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 
+#include <ulnet/lnd/header.hpp>
 #include <ulnet/memory.hpp>
 #include <ulnet/nid.hpp>
 
@@ -12,35 +13,7 @@
 
 namespace ulnet::wire {
 
-enum class MessageType : std::uint32_t { ack = 0, put = 1, get = 2, reply = 3 };
-
-// Only its issuer reads a handle; the responder returns it as it came.
-struct Handle {
-  std::uint64_t node_cookie = ~std::uint64_t{0};
-  std::uint64_t object_cookie = ~std::uint64_t{0};
-
-  bool is_none() const { return (node_cookie & object_cookie) == ~std::uint64_t{0}; }
-  friend bool operator==(const Handle&, const Handle&) = default;
-};
-
-// Members that a type does not have are not sent, and decode as 0.
-struct Header {
-  ProcessId destination{};
-  ProcessId source{};
-  MessageType type = MessageType::ack;
-  std::uint32_t payload_bytes = 0;  // PUT, REPLY.
-  Handle handle{};                  // None in a PUT that wants no ACK.
-  std::uint64_t match_bits = 0;     // All but REPLY.
-  std::uint64_t header_data = 0;    // PUT.
-  std::uint32_t portal = 0;         // PUT, GET.
-  std::uint32_t offset = 0;         // PUT, GET.
-  std::uint32_t length_bytes = 0;   // GET: the bytes wanted. ACK: the bytes kept.
-
-  friend bool operator==(const Header&, const Header&) = default;
-};
-
 inline constexpr std::size_t header4_bytes = 72;
-inline constexpr std::size_t header16_bytes = 96;
 
 namespace detail {
 

@@ -16,7 +16,7 @@ struct NamedNetType {
   AddressForm form;
 };
 
-inline constexpr std::array<NamedNetType, 9> net_types{{
+inline constexpr std::array<NamedNetType, 10> net_types{{
     {NetType::tcp, "tcp", AddressForm::ip},
     {NetType::o2ib, "o2ib", AddressForm::ipv4},
     {NetType::lo, "lo", AddressForm::zero},
@@ -26,6 +26,7 @@ inline constexpr std::array<NamedNetType, 9> net_types{{
     {NetType::kfi, "kfi", AddressForm::number},
     {NetType::efa, "efa", AddressForm::ip},
     {NetType::bxi3f, "bxi3f", AddressForm::number},
+    {NetType::ext, "ext", AddressForm::number},
 }};
 
 constexpr const NamedNetType* find_net_type(NetType type) {

@@ -7,9 +7,10 @@
 #include <memory>
 #include <vector>
 
+#include <ulnet/lnd/endpoint.hpp>
+
 #include "lnet/base/list.hpp"
 #include "lnet/base/queue.hpp"
-#include "lnet/lnd/endpoint.hpp"
 #include "lnet/memory/fragment_list.hpp"
 
 namespace ulnet::core {

@@ -6,9 +6,10 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include <ulnet/lnd/driver.hpp>
+
 #include "lnet/base/format.hpp"
 #include "lnet/base/text.hpp"
-#include "lnet/lnd/driver.hpp"
 #include "selftest/system/addresses.hpp"
 
 namespace ulnet::selftest {

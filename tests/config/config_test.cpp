@@ -2,11 +2,12 @@
 #include <catch2/catch.hpp>
 #include <random>
 
+#include <ulnet/lnd/driver.hpp>
+
 #include "lnet/base/format.hpp"
 #include "lnet/config/apply.hpp"
 #include "lnet/config/pattern.hpp"
 #include "lnet/config/readers.hpp"
-#include "lnet/lnd/driver.hpp"
 
 namespace ulnet::config {
 namespace {

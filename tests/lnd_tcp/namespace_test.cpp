@@ -10,7 +10,8 @@
 #include <fstream>
 #include <thread>
 
-#include "lnet/lnd/driver.hpp"
+#include <ulnet/lnd/driver.hpp>
+
 #include "tests/lnd_tcp/sockets.hpp"
 
 namespace ulnet::tcp::test {

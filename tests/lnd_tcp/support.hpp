@@ -6,9 +6,10 @@
 #include <map>
 #include <string>
 
+#include <ulnet/lnd/endpoint.hpp>
+
 #include "lnd_tcp/protocol/wire.hpp"
 #include "lnd_tcp/settings.hpp"
-#include "lnet/lnd/endpoint.hpp"
 
 namespace ulnet::tcp::test {
 

@@ -12,7 +12,5 @@ endfunction()
 foreach(name two-nets one-net slow-peer routers)
   rails_case(${name} tcp)
 endforeach()
-if(TARGET ulnet_o2ib)
-  add_dependencies(rails-node ulnet_o2ib)
-  rails_case(rdma-router rdma)  # rdma-mixed boots two more guests, and is run by hand.
-endif()
+add_dependencies(rails-node ulnet_o2ib)
+rails_case(rdma-router rdma)  # rdma-mixed boots two more guests, and is run by hand.

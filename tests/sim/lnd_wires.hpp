@@ -6,7 +6,8 @@
 #include <set>
 #include <unordered_map>
 
-#include "lnet/lnd/driver.hpp"
+#include <ulnet/lnd/driver.hpp>
+
 #include "tests/sim/fabric.hpp"
 
 namespace ulnet::sim {

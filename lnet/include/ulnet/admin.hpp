@@ -15,6 +15,8 @@ namespace admin {
 class Service;
 }
 
+#pragma GCC visibility push(default)
+
 // lnetctl YAML or modprobe options; see lnet.conf(5).
 struct ConfigFile {
   std::string name;  // For messages.
@@ -79,5 +81,7 @@ class Admin {
  private:
   std::unique_ptr<admin::Service> service_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet

@@ -12,6 +12,8 @@ namespace core {
 class Memory;
 }
 
+#pragma GCC visibility push(default)
+
 inline constexpr std::size_t max_message_bytes = 1 << 20;
 inline constexpr std::size_t max_fragments = 256;
 
@@ -54,5 +56,7 @@ class RegisteredMemory {
   core::Memory* owner_ = nullptr;
   std::span<std::byte> bytes_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet

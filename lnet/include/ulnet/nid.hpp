@@ -16,6 +16,8 @@
 
 namespace ulnet {
 
+#pragma GCC visibility push(default)
+
 // Any other value is valid too: a node stores, prints and routes types that it has no driver for.
 enum class NetType : std::uint8_t {
   tcp = 2,
@@ -27,6 +29,7 @@ enum class NetType : std::uint8_t {
   kfi = 16,
   efa = 18,
   bxi3f = 19,
+  ext = 240,  // For a driver of your own. Kernel Lustre has no such type.
   any = 0xff,
 };
 
@@ -131,6 +134,8 @@ struct ProcessId {
 std::string to_string(Net net);
 std::string to_string(const Nid& nid);
 std::string to_string(const ProcessId& id);
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet
 

@@ -19,6 +19,8 @@ namespace core {
 class Node;
 }
 
+#pragma GCC visibility push(default)
+
 enum class LogLevel : std::uint8_t { debug, info, warning, error };
 
 enum class WaitMode : std::uint8_t {
@@ -107,5 +109,7 @@ class Node {
   explicit Node(std::unique_ptr<core::Node> core);
   std::unique_ptr<core::Node> core_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet

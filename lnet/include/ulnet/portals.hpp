@@ -14,6 +14,8 @@
 
 namespace ulnet {
 
+#pragma GCC visibility push(default)
+
 using Duration = std::chrono::nanoseconds;
 using TimePoint = std::chrono::steady_clock::time_point;
 
@@ -132,5 +134,7 @@ struct GetRequest {
   EventHandler* handler = nullptr;
   std::uint64_t user_data = 0;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet

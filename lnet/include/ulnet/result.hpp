@@ -11,6 +11,8 @@
 
 namespace ulnet {
 
+#pragma GCC visibility push(default)
+
 // Each value is the Linux errno of the same meaning. Later releases may add values.
 enum class Errc : int {
   ok = 0,
@@ -93,5 +95,7 @@ class [[nodiscard]] Result<void> {
  private:
   Error error_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet

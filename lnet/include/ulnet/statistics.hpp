@@ -11,6 +11,8 @@
 
 namespace ulnet {
 
+#pragma GCC visibility push(default)
+
 using Counters = std::map<std::string, std::uint64_t>;
 
 struct InterfaceStatistics {
@@ -26,5 +28,7 @@ struct Statistics {
   Counters counters;
   std::vector<InterfaceStatistics> interfaces;  // 0@lo first.
 };
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet

@@ -8,6 +8,8 @@
 
 namespace ulnet {
 
+#pragma GCC visibility push(default)
+
 class Worker {
  public:
   Worker(const Worker&) = delete;
@@ -46,5 +48,7 @@ class Worker {
   Worker() = default;
   ~Worker() = default;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet

@@ -1,7 +1,3 @@
-if(NOT TARGET ulnet_rdma_objects)
-  return()
-endif()
-
 add_executable(sim_drivers main.cpp streams.cpp tcp_network.cpp rdma_network.cpp)
 set_target_properties(sim_drivers PROPERTIES UNITY_BUILD ON)
 target_compile_options(sim_drivers PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -4,7 +4,8 @@
 #include <map>
 #include <set>
 
-#include "lnet/lnd/driver.hpp"
+#include <ulnet/lnd/driver.hpp>
+
 #include "tests/sim/fabric.hpp"
 
 namespace ulnet::sim {

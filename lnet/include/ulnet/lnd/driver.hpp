@@ -1,4 +1,6 @@
 // The control path between the core and a driver (an LND).
+//
+// Tied to the release: a driver is built again for each release of ulnet.
 #pragma once
 
 #include <cstdint>
@@ -8,12 +10,13 @@
 #include <string>
 #include <string_view>
 
+#include <ulnet/lnd/endpoint.hpp>
+#include <ulnet/lnd/tunables.hpp>
 #include <ulnet/node.hpp>
 
-#include "lnet/lnd/endpoint.hpp"
-#include "lnet/lnd/tunables.hpp"
-
 namespace ulnet::lnd {
+
+#pragma GCC visibility push(default)
 
 // Memory that the node has registered. Regions do not overlap.
 struct Region {
@@ -79,7 +82,6 @@ class Driver {
   virtual Result<std::unique_ptr<Interface>> open(const InterfaceSetup& setup) = 0;
 };
 
-// A driver module exports `extern "C" ulnet::lnd::Driver* ulnet_make_driver()`. It stays loaded.
-Result<std::shared_ptr<Driver>> load_driver(const std::string& path);
+#pragma GCC visibility pop
 
 }  // namespace ulnet::lnd

@@ -1,4 +1,6 @@
 // A driver declares each of its settings once; the core checks users' values against that.
+//
+// Tied to the release: a driver is built again for each release of ulnet.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +13,8 @@
 #include <ulnet/result.hpp>
 
 namespace ulnet::lnd {
+
+#pragma GCC visibility push(default)
 
 struct Tunable {
   std::string_view name;  // The kernel driver's, where it has the same setting.
@@ -46,5 +50,7 @@ class Driver;
 // The driver's tunables, then those of every interface that it did not declare itself:
 // `credits`, `peer_credits`, `peer_buffer_credits` and `peer_timeout`.
 std::vector<Tunable> tunables_of(const Driver& driver);
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet::lnd

@@ -1,3 +1,6 @@
+// A driver's view of the memory of one message.
+//
+// Tied to the release: a driver is built again for each release of ulnet.
 #pragma once
 
 #include <algorithm>
@@ -9,6 +12,8 @@
 #include <ulnet/memory.hpp>
 
 namespace ulnet::lnd {
+
+#pragma GCC visibility push(default)
 
 // A range of bytes within a fragment list. Iterating gives its pieces in order, none empty.
 class Payload {
@@ -84,5 +89,7 @@ class Payload {
   std::uint32_t size_ = 0;
   bool on_device_ = false;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet::lnd

@@ -1,17 +1,20 @@
 // The data path between the core and a driver: one Endpoint and one Host for each interface and
 // worker. Every call of both is on that worker's thread. The core never calls an endpoint from
 // inside a Host call, and an endpoint may call its host from inside any of its own calls.
+//
+// Tied to the release: a driver is built again for each release of ulnet.
 #pragma once
 
 #include <cstdint>
 #include <string_view>
 
+#include <ulnet/lnd/header.hpp>
+#include <ulnet/lnd/payload.hpp>
 #include <ulnet/portals.hpp>
 
-#include "lnet/lnd/payload.hpp"
-#include "lnet/wire/header.hpp"
-
 namespace ulnet::lnd {
+
+#pragma GCC visibility push(default)
 
 // Whose fault a failure is. It moves health values, and decides on a resend.
 enum class Health : std::uint8_t {
@@ -136,5 +139,7 @@ class Endpoint {
   // called on the thread that destroys the endpoint. No other call follows.
   virtual void close() = 0;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet::lnd
