@@ -29,6 +29,7 @@ target_link_libraries(ulnet INTERFACE ulnet_core)
 
 add_subdirectory(lnet/config)
 add_subdirectory(lnet/admin)
+add_subdirectory(lnet/rpc)
 add_subdirectory(lnd_tcp)
 add_subdirectory(lnd_rdma)
 add_subdirectory(selftest)

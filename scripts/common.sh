@@ -2,7 +2,7 @@
 # What scripts/test, scripts/demo and .ci/run share: Debian's packages, and the build.
 
 build_packages=(g++ ccache cmake ninja-build pkg-config catch2 libboost1.81-dev libboost-json1.81-dev
-  libcli11-dev libfmt-dev libspdlog-dev libyaml-dev liburing-dev libibverbs-dev librdmacm-dev
+  libcli11-dev libfmt-dev libspdlog-dev libyaml-dev liburing-dev libisal-dev libibverbs-dev librdmacm-dev
   ibverbs-providers iproute2)
 lab_packages=(qemu-system-x86 cpio kmod)
 # Installing one busybox would remove the other.

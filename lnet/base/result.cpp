@@ -21,6 +21,7 @@ std::string_view to_string(Errc code) {
     case Errc::no_match: return "no buffer matched";
     case Errc::protocol_error: return "protocol error";
     case Errc::truncated: return "message cut short";
+    case Errc::corrupt: return "checksum mismatch";
     case Errc::too_large: return "too large";
     case Errc::not_supported: return "not supported";
     case Errc::address_in_use: return "address in use";

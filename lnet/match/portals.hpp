@@ -21,6 +21,9 @@ class Portals {
   Result<BufferId> attach(unsigned worker, const MatchEntry& entry,
                           const MemoryDescriptor& descriptor, bool on_device, ReadyQueue& resumed);
   void set_lazy(std::uint32_t portal, bool lazy, ReadyQueue& resumed);
+  // For an RPC service, which cannot share its portal. False if another has it.
+  bool reserve(std::uint32_t portal) { return !portals_[portal].reserved.exchange(true); }
+  void end_reservation(std::uint32_t portal) { portals_[portal].reserved = false; }
 
   // The receiving worker's own buffers come first, which keeps the event on its thread. With
   // Match::none and `held` set, the request waits.
@@ -33,6 +36,7 @@ class Portals {
   struct Portal {
     std::atomic<Kind> kind{Kind::unused};
     std::atomic<bool> lazy{false};
+    std::atomic<bool> reserved{false};
     WaitList waiting;  // Under lazy_mutex_.
   };
 

@@ -20,12 +20,15 @@ int numa_distance_from_here(int device_node) {
   return row ? distance : same_node;
 }
 
+std::uint64_t random_bits() {
+  std::random_device random;
+  return std::uint64_t{random()} << 32 | random();
+}
+
 }  // namespace
 
 Environment Environment::of_this_machine() {
-  std::random_device random;
-  return {.seed = std::uint64_t{random()} << 32 | random(),
-          .numa_distance = numa_distance_from_here};
+  return {.seed = random_bits(), .secrets = random_bits, .numa_distance = numa_distance_from_here};
 }
 
 }  // namespace ulnet::core

@@ -13,6 +13,8 @@ struct Environment {
 
   std::function<TimePoint()> clock{};  // Empty: the steady clock. A node with one never sleeps.
   std::uint64_t seed = 0;
+  // What no peer can predict. Empty: numbers that follow from the seed.
+  std::function<std::uint64_t()> secrets{};
   // From the calling thread to a device on this NUMA node, which may be -1.
   std::function<int(int)> numa_distance = [](int) { return 0; };
   // Told whenever a worker that may be waiting has something to do.

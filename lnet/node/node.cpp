@@ -6,12 +6,14 @@
 #include <csignal>
 
 #include "lnet/base/format.hpp"
+#include "lnet/node/driven_workers.hpp"
 #include "lnet/node/loopback.hpp"
 
 namespace ulnet::core {
 namespace {
 
-constexpr unsigned max_workers = 64;
+// How long a thread that turns only some of the workers leaves the others unwatched.
+constexpr std::chrono::microseconds driving_nap{100};
 
 // A thread inherits the mask, so the application's signals never land on ours.
 class SignalsBlocked {
@@ -108,7 +110,13 @@ void Node::stop() {
     for (const auto& worker : workers) worker->end_everything();
     for (const auto& worker : workers) busy |= worker->turn();
   }
+  for (const auto& worker : workers) worker->retire();
   for (const auto& local : network.interface_records) close_driver(*local);
+}
+
+std::uint64_t Node::draw_secret() {
+  return environment.secrets ? environment.secrets()
+                             : std::mt19937_64{environment.seed + ++secrets_drawn_}();
 }
 
 void Node::log(LogLevel level, std::string_view text) {
@@ -136,37 +144,49 @@ void Node::note_lost_link() {
 
 Result<void> Node::check_may_block(std::string_view call) const {
   if (is_stopping()) return fail(Errc::shut_down, "{} failed: the node has been stopped", call);
-  for (const auto& worker : workers) {
-    if (worker->is_own_thread() && worker->is_in_turn()) {
-      return fail(Errc::busy, "{} blocks, so a handler or task cannot call it", call);
-    }
+  if (is_in_handler()) {
+    return fail(Errc::busy, "{} blocks, so a handler or task cannot call it", call);
   }
   return {};
 }
 
+bool Node::is_in_handler() const {
+  return std::any_of(workers.begin(), workers.end(), [](const auto& worker) {
+    return worker->is_own_thread() && worker->is_in_turn();
+  });
+}
+
+// A program with one thread may block before it has ever driven its workers.
+bool Node::may_borrow_workers() const {
+  return !options.own_threads && creator_ == std::this_thread::get_id();
+}
+
 bool Node::block_until(const std::function<bool()>& done, Duration longest) {
-  std::vector<Worker*> driven, borrowed;
-  // A program with one thread may block before it has ever driven its workers.
-  const bool may_borrow = !options.own_threads && creator_ == std::this_thread::get_id();
-  for (const auto& worker : workers) {
-    if (may_borrow && !worker->is_own_thread() && worker->try_borrow())
-      borrowed.push_back(worker.get());
-    if (worker->is_own_thread()) driven.push_back(worker.get());
-  }
+  const DrivenWorkers driven{workers, may_borrow_workers()};
   const TimePoint end = after(std::chrono::steady_clock::now(), longest);
-  const Duration nap = std::chrono::microseconds{driven.empty() ? 1'000'000 : 100};
-  bool is_done = false;
+  const Duration nap = driven.all().empty() ? Duration{std::chrono::seconds{1}} : driving_nap;
   for (;;) {
-    bool busy = false;
-    for (Worker* worker : driven) busy |= worker->turn();
+    const bool busy = driven.turn();
     std::unique_lock lock{network.mutex};
-    is_done = done();
+    if (done()) return true;
     const TimePoint time = std::chrono::steady_clock::now();
-    if (is_done || time >= end || is_stopping()) break;
+    if (time >= end || is_stopping()) return false;
     if (!busy) network.changed.wait_until(lock, std::min(end, time + nap));
   }
-  for (Worker* worker : borrowed) worker->end_loan();
-  return is_done;
+}
+
+void Node::drive_until(const std::atomic<bool>& done) {
+  if (options.own_threads || is_stopping()) return;
+  const DrivenWorkers driven{workers, may_borrow_workers()};
+  if (driven.all().empty()) return;
+  Worker& first = *driven.all().front();
+  while (!done.load(std::memory_order_acquire)) {
+    if (workers.size() == 1) {
+      first.turn_until_busy(Duration::max());
+    } else if (!driven.turn()) {
+      first.turn_until_busy(driving_nap);
+    }
+  }
 }
 
 }  // namespace ulnet::core

@@ -32,6 +32,7 @@ class Node {
     return environment.clock ? environment.clock() : std::chrono::steady_clock::now();
   }
   bool is_stopping() const { return stopping_.load(std::memory_order_relaxed); }
+  std::uint64_t draw_secret();
   void log(LogLevel level, std::string_view text);
   std::shared_ptr<lnd::Driver> driver_for(NetType type) const;
 
@@ -43,6 +44,9 @@ class Node {
   Result<void> check_may_block(std::string_view call) const;
   // Drives this thread's workers meanwhile. `done` is called with Network::mutex held.
   bool block_until(const std::function<bool()>& done, Duration longest);
+  // The same for a flag that a worker sets. It returns at once if this thread drives none.
+  void drive_until(const std::atomic<bool>& done);
+  bool is_in_handler() const;
 
   // interfaces.cpp
   Result<void> add_interface(const InterfaceConfig& config);
@@ -71,11 +75,13 @@ class Node {
   Result<void> start();
   Result<void> start_thread(Worker& worker);
   Counters totals() const;
+  bool may_borrow_workers() const;
 
   std::shared_ptr<lnd::Driver> loopback_;
   const std::thread::id creator_ = std::this_thread::get_id();
   std::atomic<bool> stopping_{false};
   std::atomic<std::uint64_t> lost_links_{0};
+  std::atomic<std::uint64_t> secrets_drawn_{0};
   std::mutex interfaces_mutex_;  // One driver opens or closes at a time.
   LogLimiter log_limiter_;
   Counters totals_at_reset_;  // Under Network::mutex.

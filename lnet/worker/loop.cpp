@@ -142,6 +142,7 @@ void Worker::flush_now() {
 bool Worker::run_timers() {
   const TimePoint time = now();
   bool any = router_.expire(time);
+  any |= timers_.expire(time);
   // Collected first: handling one can make it due again at once, for the next turn.
   for (Message* due : operation_deadlines_.take_due(time, due_)) {
     operation_due(static_cast<Operation&>(*due));
@@ -175,7 +176,7 @@ lnd::Wait Worker::next_wait() {
   lnd::Wait wait{!ready_.empty() || !posted_.empty() || sleeper_.is_woken() ||
                      generation_ != node_.network.generation(),
                  std::min({operation_deadlines_.next(), send_deadlines_.next(), router_.next_due(),
-                           faults_.next_due(), next_probe_,
+                           faults_.next_due(), timers_.next(), next_probe_,
                            index_ == 0 ? node_.network.next_task() : TimePoint::max()})};
   for (auto port = ports_.begin(); port != ports_.end() && !wait.busy; ++port) {
     const lnd::Wait own = (*port)->endpoint->prepare_wait(now());

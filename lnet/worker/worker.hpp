@@ -13,8 +13,11 @@
 #include "lnet/worker/mailbox.hpp"
 #include "lnet/worker/port.hpp"
 #include "lnet/worker/sleeper.hpp"
+#include "lnet/worker/timers.hpp"
 
 namespace ulnet::core {
+
+inline constexpr unsigned max_workers = 64;
 
 // One event loop. A driver's calls only queue messages; the loop then moves each to its next
 // stage. So no handler runs inside a driver, and no driver is entered from inside itself.
@@ -57,6 +60,21 @@ class Worker final : public ulnet::Worker {
   void end_loan();
   void close_ports();
   void end_everything();
+
+  // layers.cpp: for RPC.
+  Timers& timers() { return timers_; }
+  TimePoint time() const;  // Right also between turns.
+  // Any thread. The task runs on the worker, or at once if the node has stopped.
+  void post_for_certain(std::function<void()> task);
+  template <class Task>
+  void run_now_or_post(Task task) {
+    may_act_now() ? task() : post_for_certain(task);
+  }
+  void retire();
+  // Both for a running operation of this worker that asks for a response.
+  bool has_left(OperationId id);
+  // Ends it as a success once it has left. Its handler may run inside this call.
+  void forgo_response(OperationId id);
 
   // operations.cpp: PUT and GET at their initiator.
   [[gnu::flatten, gnu::noinline]] Result<OperationId> submit(MessageType type,
@@ -112,6 +130,9 @@ class Worker final : public ulnet::Worker {
   bool drain();
   void flush_ports();
   void count_new_message();
+
+  // layers.cpp
+  bool may_act_now() const;
 
   // operations.cpp
   Operation* find_operation(std::uint64_t id);
@@ -181,6 +202,7 @@ class Worker final : public ulnet::Worker {
   Slab<Operation> operations_;
   Deadlines operation_deadlines_;  // Every running operation.
   Deadlines send_deadlines_;       // Responses and forwarded messages on this worker's links.
+  Timers timers_;
   TimePoint next_probe_ = TimePoint::max();
   std::uint64_t lost_links_seen_ = 0;
   std::vector<Message*> due_;  // Scratch.
@@ -196,6 +218,8 @@ class Worker final : public ulnet::Worker {
   alignas(64) Sleeper sleeper_;
   Mailbox mailbox_;
   std::mutex loan_mutex_;
+  std::recursive_mutex retirement_mutex_;
+  bool retired_ = false;
   std::mutex foreign_mutex_;
   Slab<Operation> foreign_operations_;  // Posted by other threads.
 };

@@ -1,6 +1,7 @@
-add_library(conformance_suite OBJECT pair.cpp data_test.cpp delivery_test.cpp life_test.cpp)
+add_library(conformance_suite OBJECT pair.cpp data_test.cpp delivery_test.cpp life_test.cpp
+            rpc_test.cpp)
 target_compile_options(conformance_suite PRIVATE -O0 -UNDEBUG)
-target_link_libraries(conformance_suite PUBLIC ulnet_core Catch2::Catch2)
+target_link_libraries(conformance_suite PUBLIC ulnet_rpc Catch2::Catch2)
 
 # Builds every program that runs the suite.
 add_custom_target(conformance)

@@ -23,14 +23,14 @@ auto async_wait(const Executor& executor, Pending<T> pending, Token&& token) {
     if (slot.is_connected()) slot.assign([cancel = work.canceller()](auto /*type*/) { cancel(); });
     auto guard =
         boost::asio::make_work_guard(boost::asio::get_associated_executor(handler, fallback));
-    work.then(
-        [handler = std::move(handler), guard = std::move(guard), slot](Result<T> result) mutable {
-          boost::asio::post(guard.get_executor(), [handler = std::move(handler),
-                                                   result = std::move(result), slot]() mutable {
-            slot.clear();
-            std::move(handler)(std::move(result));
-          });
-        });
+    work.then([handler = std::move(handler), guard = std::move(guard),
+               slot](Result<T> result) mutable {
+      boost::asio::post(guard.get_executor(),
+                        [handler = std::move(handler), result = std::move(result), slot]() mutable {
+                          slot.clear();
+                          std::move(handler)(std::move(result));
+                        });
+    });
   };
   return boost::asio::async_initiate<Token, void(Result<T>)>(start, token, executor,
                                                              std::move(pending));

@@ -15,6 +15,8 @@ namespace detail {
 
 class Completion;
 
+#pragma GCC visibility push(default)
+
 // Not for applications.
 class PendingBase {
  public:
@@ -52,7 +54,11 @@ class PendingBase {
   Errc failure_ = Errc::invalid_argument;
 };
 
+#pragma GCC visibility pop
+
 }  // namespace detail
+
+#pragma GCC visibility push(default)
 
 // The work runs whether or not anyone waits, and ends exactly once, when neither the library nor a
 // device touches its memory any more. Take the result once, in one of the three ways. Destroying a
@@ -134,5 +140,7 @@ class [[nodiscard]] Pending {
   detail::PendingBase base_;
   std::optional<Result<T>> awaited_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet

@@ -29,6 +29,7 @@ enum class Errc : int {
   no_match = 61,
   protocol_error = 71,
   truncated = 74,
+  corrupt = 84,
   too_large = 90,
   not_supported = 95,
   address_in_use = 98,

@@ -20,6 +20,8 @@ class Caller;
 class Exchange;
 class Server;
 
+#pragma GCC visibility push(default)
+
 // Where a client takes replies and bulk. An application that makes calls leaves it alone.
 inline constexpr std::uint32_t client_portal = 63;
 // Of a request or a reply, which has at most 255 fragments. Bulk has neither limit.
@@ -50,7 +52,9 @@ class Bytes {
       Bytes(Range&& bytes)  // NOLINT(bugprone-forwarding-reference-overload)
       : Bytes(std::data(bytes), std::size(bytes)) {}
 
-  std::span<const Fragment> fragments() const { return many_.empty() ? std::span{&one_, 1} : many_; }
+  std::span<const Fragment> fragments() const {
+    return many_.empty() ? std::span{&one_, 1} : many_;
+  }
 
  private:
   Fragment one_;
@@ -64,9 +68,10 @@ using Sink = Bytes<void>;
 template <class T>
 requires std::is_trivially_copyable_v<T>
 auto bytes_of(T& object) {
-  return std::span{reinterpret_cast<std::conditional_t<std::is_const_v<T>, const std::byte,
-                                                       std::byte>*>(&object),
-                   sizeof object};
+  return std::span{
+      reinterpret_cast<std::conditional_t<std::is_const_v<T>, const std::byte, std::byte>*>(
+          &object),
+      sizeof object};
 }
 
 // The lists of fragments are copied. The memory is in use until the call ends.
@@ -162,6 +167,12 @@ class Request {
 
   // The body is copied now. The reply leaves once this request's transfers have ended.
   void reply(const Source& body = {}, std::int32_t status = 0);
+  template <class Temporary>
+  requires(!std::convertible_to<Temporary, Source> &&
+           std::convertible_to<Temporary&, Source>) void reply(Temporary&& body,
+                                                               std::int32_t status = 0) {
+    reply(Source{body}, status);
+  }
   // The call ends with this error instead of a Reply.
   void fail(Errc error);
 
@@ -200,8 +211,10 @@ class Service {
   Counters counters() const;
 
  private:
-  explicit Service(Server& server) : server_(server) {}
-  Server& server_;
+  explicit Service(std::unique_ptr<Server> server);
+  std::unique_ptr<Server> server_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet::rpc

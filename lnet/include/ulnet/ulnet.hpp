@@ -2,4 +2,6 @@
 #pragma once
 
 #include <ulnet/admin.hpp>
+#include <ulnet/coroutine.hpp>
 #include <ulnet/node.hpp>
+#include <ulnet/rpc.hpp>

@@ -1,0 +1,92 @@
+#pragma once
+
+#include "lnet/base/bytes.hpp"
+#include "lnet/rpc/completion.hpp"
+#include "lnet/rpc/exposed_bulk.hpp"
+#include "lnet/rpc/pool.hpp"
+
+namespace ulnet::rpc {
+
+// One of a client's slots, and the call that it carries. After prepare(), only the worker uses it.
+class OutgoingCall final : public detail::Completion, core::Timer, EventHandler {
+ public:
+  OutgoingCall(Caller& caller, std::uint32_t slot, RegisteredMemory memory);
+
+  [[nodiscard]] Errc prepare(const Call& call);
+  Pending<Reply> launch();
+  void cancel() override;
+
+  ListHook running_hook;
+
+ private:
+  // What an event's user data says.
+  enum class Use : std::uint8_t { request, reply, bulk, checked_sink };
+
+  void return_to_pool() override;
+  void checksum_source();
+  void start();
+  Errc attach(std::uint64_t match_bits, std::span<const Fragment> fragments, Use use, bool put);
+  Errc expose(const ExposedBulk& bulk, wire::Channel channel);
+  void send();
+  void send_again_after(Duration wait);
+  void expire() override;
+  void on_event(const Event& event) override;
+  void request_ended(Errc status);
+  void answered(const Event& event);
+  void check_piece(const Event& event);
+  void give_up(Errc status);
+  void settle(Errc status);
+  void end_use();
+
+  Caller& caller_;
+  core::Worker& worker_;
+  RegisteredMemory memory_;  // The request's header, then the reply's checksum.
+  RequestId id_;
+
+  Nid server_;
+  std::uint32_t portal_ = 0;
+  bool wait_for_server_ = false;
+  wire::Header header_;
+  std::vector<Fragment> request_, reply_;
+  ExposedBulk source_, sink_, source_checksums_;
+  std::vector<le32> checksum_table_;
+  std::vector<BufferId> buffers_;
+  TimePoint deadline_;
+  OperationId operation_{};
+
+  struct Progress {
+    unsigned uses = 0;  // Buffers and operations that have not been released.
+    unsigned sends = 0;
+    unsigned failures = 0;  // In a row.
+    unsigned silences = 0;
+    unsigned refusals = 0;
+    bool sending = false;
+    bool refused = false;  // The server was too busy for the latest copy.
+    bool settled = false;
+    Errc result = Errc::ok;
+    Reply reply;
+  } progress_;
+};
+
+// What a Client stands for.
+class Caller final : public detail::Home {
+ public:
+  Caller(core::Worker& worker, std::uint64_t id) : Home(worker), id(id) {}
+
+  Pending<Reply> call(const Call& call);
+  void cancel_all();
+
+  const std::uint64_t id;
+  Pool<OutgoingCall> slots;
+  // The worker's.
+  List<OutgoingCall, &OutgoingCall::running_hook> running;
+  Run run;  // Scratch.
+
+ private:
+  Result<OutgoingCall*> take_slot();
+
+  std::mutex growth_mutex_;
+  std::uint32_t slot_count_ = 0;
+};
+
+}  // namespace ulnet::rpc

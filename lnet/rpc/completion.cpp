@@ -1,0 +1,103 @@
+#include "lnet/rpc/completion.hpp"
+
+#include <condition_variable>
+
+namespace ulnet::detail {
+namespace {
+
+struct BlockedThread {
+  void wake(Errc given_status, const void* given_value) {
+    const std::lock_guard lock{mutex};  // Keeps the thread from leaving with this object.
+    status = given_status;
+    reply = *static_cast<const rpc::Reply*>(given_value);
+    done.store(true, std::memory_order_release);
+    woken.notify_one();
+  }
+
+  std::mutex mutex;
+  std::condition_variable woken;
+  std::atomic<bool> done{false};
+  Errc status = Errc::ok;
+  rpc::Reply reply;
+};
+
+}  // namespace
+
+PendingBase Completion::begin(Home& home) {
+  home_ = &home;
+  state_.store(State::running, std::memory_order_relaxed);
+  return PendingBase{*this};
+}
+
+void Completion::end(Errc status, const rpc::Reply& reply) {
+  status_ = status;
+  reply_ = reply;
+  endings_.store(endings_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+  if (state_.exchange(State::ended, std::memory_order_acq_rel) != State::watched) return;
+  notify_(room_, status_, &reply_);
+  recycle();
+}
+
+void Completion::recycle() {
+  const auto last_to_go = std::move(home_);
+  return_to_pool();
+}
+
+void* PendingBase::room() const { return completion_ != nullptr ? completion_->room_ : nullptr; }
+
+bool PendingBase::has_ended() const {
+  return completion_ == nullptr ||
+         completion_->state_.load(std::memory_order_acquire) == Completion::State::ended;
+}
+
+bool PendingBase::watch(Notify notify) {
+  // First, since the worker may destroy this handle as soon as the state has changed.
+  Completion* completion = std::exchange(completion_, nullptr);
+  completion->notify_ = notify;
+  auto running = Completion::State::running;
+  if (completion->state_.compare_exchange_strong(running, Completion::State::watched)) return true;
+  completion_ = completion;
+  return false;
+}
+
+Errc PendingBase::wait(void* value, std::size_t size_bytes) {
+  if (completion_ == nullptr) return std::exchange(failure_, Errc::invalid_argument);
+  const auto give = [&](Errc status, const rpc::Reply& reply) {
+    if (size_bytes != 0) std::memcpy(value, &reply, std::min(size_bytes, sizeof reply));
+    return status;
+  };
+  core::Node& node = completion_->home_->worker.node();
+  if (!has_ended()) {
+    if (node.is_in_handler()) return Errc::busy;
+    BlockedThread blocked;
+    new (room()) BlockedThread*(&blocked);
+    if (watch([](void* room, Errc status, const void* reply) noexcept {
+          (*static_cast<BlockedThread**>(room))->wake(status, reply);
+        })) {
+      node.drive_until(blocked.done);
+      std::unique_lock lock{blocked.mutex};
+      blocked.woken.wait(lock, [&] { return blocked.done.load(); });
+      return give(blocked.status, blocked.reply);
+    }
+  }
+  const Errc status = give(completion_->status_, completion_->reply_);
+  std::exchange(completion_, nullptr)->recycle();
+  return status;
+}
+
+void PendingBase::let_go() {
+  if (!watch([](void*, Errc, const void*) noexcept {})) completion_->recycle();
+}
+
+std::function<void()> PendingBase::canceller() const {
+  if (completion_ == nullptr) return [] {};
+  const std::uint64_t endings = completion_->endings_.load(std::memory_order_acquire);
+  if (has_ended()) return [] {};
+  return [home = completion_->home_, completion = completion_, endings] {
+    home->worker.post_for_certain([home, completion, endings] {
+      if (completion->endings_.load(std::memory_order_relaxed) == endings) completion->cancel();
+    });
+  };
+}
+
+}  // namespace ulnet::detail

@@ -1,0 +1,64 @@
+#include "lnet/rpc/history.hpp"
+
+namespace ulnet::rpc {
+
+History::History(std::size_t budget_bytes, unsigned workers, std::uint64_t secret)
+    : shards_(std::bit_ceil(workers)),
+      shard_budget_bytes_(budget_bytes / shards_.size()),
+      secret_(secret) {
+  for (Shard& shard : shards_) shard.entries = decltype(shard.entries){0, Hash{secret}};
+}
+
+std::size_t History::cost(const Entry& entry) {
+  constexpr std::size_t table_and_heap_bytes = 128;
+  return sizeof entry + table_and_heap_bytes + entry.payload.capacity();
+}
+
+History::Slot History::slot(const Nid& client_nid, const RequestId& id) {
+  return {shards_[wire::mix(id.client ^ secret_) & (shards_.size() - 1)],
+          {client_nid, wire::slot_of(id), id.client},
+          shard_budget_bytes_};
+}
+
+History::Slot::Slot(Shard& shard, const Key& key, std::size_t budget_bytes)
+    : shard_(shard), lock_(shard.mutex), key_(key), budget_bytes_(budget_bytes) {
+  if (const auto found = shard.entries.find(key); found != shard.entries.end()) {
+    entry_ = found->second.get();
+  }
+}
+
+void History::Slot::begin(std::uint64_t sequence, Exchange& exchange) {
+  if (entry_ == nullptr) {
+    entry_ = shard_.entries.emplace(key_, std::make_unique<Entry>()).first->second.get();
+    entry_->key = key_;
+  } else if (entry_->age_hook.is_linked()) {
+    entry_->age_hook.unlink();
+    shard_.bytes -= cost(*entry_);
+  }
+  entry_->sequence = sequence;
+  entry_->running = &exchange;
+}
+
+void History::Slot::finish(wire::Answer answer, std::span<const std::byte> payload) {
+  constexpr std::size_t spare_bytes = 4096;
+  Entry& entry = *std::exchange(entry_, nullptr);
+  entry.running = nullptr;
+  entry.answer = answer;
+  if (entry.payload.capacity() > payload.size() + spare_bytes)
+    entry.payload = decltype(entry.payload){};
+  try {
+    entry.payload.assign(payload.begin(), payload.end());
+  } catch (const std::bad_alloc&) {
+    entry.answer = wire::Answer::failure(Errc::no_memory);
+    entry.payload.clear();
+  }
+  shard_.by_age.push_back(entry);
+  shard_.bytes += cost(entry);
+  while (shard_.bytes > budget_bytes_) {
+    const Entry& oldest = shard_.by_age.front();
+    shard_.bytes -= cost(oldest);
+    shard_.entries.erase(Key{oldest.key});
+  }
+}
+
+}  // namespace ulnet::rpc

@@ -1,0 +1,182 @@
+#include "lnet/rpc/checksum.hpp"
+#include "lnet/rpc/lane.hpp"
+
+namespace ulnet::rpc {
+namespace {
+
+// A piece that is lost beyond a router shows only by its timeout, which doubles with each try.
+constexpr std::chrono::seconds first_piece_timeout{10};
+constexpr unsigned max_piece_tries = 4;
+
+bool may_pass(Errc status) { return status == Errc::timed_out || status == Errc::connection_lost; }
+
+}  // namespace
+
+void Transfer::return_to_pool() { lane_.transfers.give(*this); }
+
+Errc Transfer::prepare(Exchange& exchange, wire::Channel channel,
+                       std::span<const Fragment> fragments, std::uint64_t offset) {
+  const wire::Header& header = exchange.header();
+  const wire::BulkShape& shape = channel == wire::Channel::sink ? header.sink : header.source;
+  fragments_.clear();
+  const auto size = append_fragments(fragments_, fragments);
+  if (!size) return size.code();
+  if (offset > shape.size_bytes || *size > shape.size_bytes - offset) return Errc::too_large;
+  if (header.checksum && lane_.worker.node().memory.on_device(fragments_)) {
+    return Errc::not_supported;
+  }
+  exchange_ = &exchange;
+  result_ = Errc::ok;
+  data_ = {channel, shape.window_shift, {}, offset, *size};
+  unsent_ = {};
+  checksums_.clear();
+  if (header.checksum && channel == wire::Channel::source && *size != 0) widen_to_blocks();
+  data_.cursor = Cursor{fragments_.data()};
+  unsent_[0] = data_;
+  return Errc::ok;
+}
+
+// The client has checksums of whole blocks, so the rest of the first and last is read too.
+void Transfer::widen_to_blocks() {
+  constexpr std::uint64_t block = wire::checksum_block_bytes;
+  const std::uint64_t end = data_.offset + data_.size_bytes;
+  const std::uint64_t head = data_.offset % block;
+  const std::uint64_t tail =
+      std::min((block - end % block) % block, exchange_->header().source.size_bytes - end);
+  block_edges_.resize(head + tail);
+  if (head != 0) fragments_.insert(fragments_.begin(), {block_edges_.data(), head});
+  if (tail != 0) fragments_.push_back({block_edges_.data() + head, tail});
+  data_.offset -= head;
+  data_.size_bytes += head + tail;
+  checksums_.resize((data_.size_bytes + block - 1) / block);
+  checksums_fragment_ = {checksums_.data(), checksums_.size() * sizeof(le32)};
+  unsent_[1] = {wire::Channel::source_checksums, wire::largest_window_shift,
+                Cursor{&checksums_fragment_}, data_.offset / block * sizeof(le32),
+                checksums_fragment_.size};
+}
+
+bool Transfer::is_intact() const {
+  Cursor cursor = data_.cursor;
+  std::uint64_t done = 0;
+  for (const le32 expected : checksums_) {
+    const auto block = std::min<std::uint64_t>(data_.size_bytes - done, wire::checksum_block_bytes);
+    if (Checksum{data_.offset + done}.add(cursor, block).value() != expected) return false;
+    done += block;
+  }
+  return true;
+}
+
+Pending<> Transfer::launch() {
+  Pending<> pending{begin(lane_)};
+  exchange_->hold();
+  lane_.worker.run_now_or_post([this] { start(); });
+  return pending;
+}
+
+void Transfer::start() {
+  exchange_->transfers.push_back(*this);
+  if (exchange_->is_cancelled()) result_ = Errc::cancelled;
+  advance();
+}
+
+void Transfer::advance() {
+  for (Range& unsent : unsent_) {
+    for (Piece& piece : pieces_) {
+      if (unsent.size_bytes == 0 || result_ != Errc::ok) break;
+      if (piece.busy) continue;
+      const std::uint64_t window_bytes = std::uint64_t{1} << unsent.window_shift;
+      piece = {unsent};
+      unsent.cursor.take(std::min({unsent.size_bytes, std::uint64_t{max_message_bytes},
+                                   window_bytes - unsent.offset % window_bytes}),
+                         lane_.run);
+      piece.range.size_bytes = lane_.run.size_bytes;
+      unsent.offset += lane_.run.size_bytes;
+      unsent.size_bytes -= lane_.run.size_bytes;
+      post(piece);
+    }
+  }
+  if (busy_pieces_ != 0) return;
+  if (result_ == Errc::ok && !is_intact()) result_ = Errc::corrupt;
+  running_hook.unlink();
+  Exchange& exchange = *exchange_;
+  if (result_ != Errc::ok) exchange.note_failure(result_);
+  end(result_);
+  exchange.end_hold();
+}
+
+// The piece's fragments are in the lane's run.
+void Transfer::post(Piece& piece) {
+  core::Worker& worker = lane_.worker;
+  const Duration left = exchange_->deadline() - worker.time();
+  if (left <= Duration{}) return abandon(Errc::timed_out);
+  const Range& range = piece.range;
+  const Path path = exchange_->bulk_path();
+  const std::uint64_t window = range.offset >> range.window_shift;
+  const std::uint64_t match_bits = wire::match_bits(exchange_->id(), range.channel, window);
+  const auto offset = static_cast<std::uint32_t>(range.offset - (window << range.window_shift));
+  const auto timeout = std::min<Duration>(left, first_piece_timeout * (1 << piece.failures));
+  const auto index = static_cast<std::uint64_t>(&piece - pieces_.data());
+  const auto fragments = lane_.run.fragments();
+  const auto operation =
+      range.channel == wire::Channel::sink
+          ? worker.put({.target = path.client,
+                        .portal = client_portal,
+                        .match_bits = match_bits,
+                        .fragments = fragments,
+                        .offset = offset,
+                        .header_data = exchange_->header().checksum
+                                           ? Checksum{range.offset}.add(fragments).value()
+                                           : 0,
+                        .ack = true,
+                        .source = path.local,
+                        .timeout = timeout,
+                        .handler = this,
+                        .user_data = index})
+          : worker.get({.target = path.client,
+                        .portal = client_portal,
+                        .match_bits = match_bits,
+                        .fragments = fragments,
+                        .offset = offset,
+                        .exact_size = true,
+                        .source = path.local,
+                        .timeout = timeout,
+                        .handler = this,
+                        .user_data = index});
+  if (!operation) return abandon(operation.code());
+  piece.operation = *operation;
+  piece.busy = true;
+  ++busy_pieces_;
+}
+
+void Transfer::on_event(const Event& event) {
+  Piece& piece = pieces_[event.user_data];
+  if (event.type != EventType::unlink) {
+    const bool is_short = event.status == Errc::ok && event.size_bytes != piece.range.size_bytes;
+    piece.result = is_short ? Errc::protocol_error : event.status;
+  }
+  if (!event.released) return;
+  piece.busy = false;
+  --busy_pieces_;
+  if (result_ == Errc::ok && piece.result != Errc::ok) [[unlikely]] {
+    if (may_pass(piece.result) && ++piece.failures < max_piece_tries) {
+      Cursor{piece.range.cursor}.take(piece.range.size_bytes, lane_.run);
+      post(piece);
+    } else {
+      abandon(piece.result);
+    }
+  }
+  advance();
+}
+
+void Transfer::abandon(Errc status) {
+  result_ = status;
+  for (const Piece& piece : pieces_) {
+    if (piece.busy) lane_.worker.cancel(piece.operation);
+  }
+}
+
+void Transfer::cancel() {
+  if (result_ == Errc::ok) abandon(Errc::cancelled);
+}
+
+}  // namespace ulnet::rpc

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "lnet/base/bytes.hpp"
+#include "lnet/rpc/completion.hpp"
+#include "lnet/rpc/cursor.hpp"
+#include "lnet/rpc/wire.hpp"
+
+namespace ulnet::rpc {
+
+class Lane;
+
+// One read or write of a client's bulk, in pieces of which several are under way at once. After
+// prepare(), only the worker uses it.
+class Transfer final : public detail::Completion, EventHandler {
+ public:
+  explicit Transfer(Lane& lane) : lane_(lane) {}
+
+  [[nodiscard]] Errc prepare(Exchange& exchange, wire::Channel channel,
+                             std::span<const Fragment> fragments, std::uint64_t offset);
+  Pending<> launch();
+  void cancel() override;
+
+  ListHook running_hook;
+
+ private:
+  // A range of one of the client's channels, and the local memory for it.
+  struct Range {
+    wire::Channel channel = wire::Channel::source;
+    unsigned window_shift = 0;
+    Cursor cursor;
+    std::uint64_t offset = 0, size_bytes = 0;
+  };
+  struct Piece {
+    Range range;
+    OperationId operation{};
+    Errc result = Errc::ok;
+    unsigned failures = 0;
+    bool busy = false;
+  };
+
+  void return_to_pool() override;
+  void widen_to_blocks();
+  void start();
+  void advance();
+  void post(Piece& piece);
+  void on_event(const Event& event) override;
+  void abandon(Errc status);
+  bool is_intact() const;
+
+  Lane& lane_;
+  Exchange* exchange_ = nullptr;
+  std::vector<Fragment> fragments_;
+  Range data_;                   // All of it.
+  std::array<Range, 2> unsent_;  // The data, and its checksums.
+  std::array<Piece, 8> pieces_;
+  unsigned busy_pieces_ = 0;
+  Errc result_ = Errc::ok;
+
+  // For a read with checksums.
+  std::vector<std::byte> block_edges_;
+  std::vector<le32> checksums_;
+  Fragment checksums_fragment_;
+};
+
+}  // namespace ulnet::rpc

@@ -1,0 +1,113 @@
+// The guarantee: what a call does when messages are lost, and paths and servers fail.
+#include "tests/rpc/sites.hpp"
+
+namespace ulnet::sim {
+namespace {
+
+void drop_on(Host& host, std::uint32_t portal, std::uint32_t one_in = 1) {
+  expect(host.control().add_fault_rule(
+      {.portal_mask = std::uint64_t{1} << portal, .rate = one_in, .random = true}));
+}
+
+void drop_nothing(Host& host) {
+  host.control().remove_fault_rules([](const auto&) { return true; });
+}
+
+TEST_CASE_METHOD(Sites, "a lost reply is sent again, and the handler does not run again") {
+  echo();
+  std::string reply(4, '.');
+  drop_on(caller, rpc::client_portal);
+  auto& call = start({.request = "once"sv, .reply = reply});
+  world.run_for(5s);
+  CHECK_FALSE(call.has_value());
+  drop_nothing(caller);
+  must(finish(call));
+  CHECK(reply == "once");
+  CHECK(count("requests") == 1);
+  CHECK(count("duplicates") == 3);
+}
+
+TEST_CASE_METHOD(Sites, "a copy that the service does not remember is marked, under the same id") {
+  const bool restarts = GENERATE(false, true);
+  keep_requests({.history_bytes = restarts ? 1U << 20 : 0});
+  drop_on(caller, rpc::client_portal);
+  auto& call = start({.wait_for_server = true});
+  const rpc::RequestId id = next_request().id();
+  kept.back().reply();
+  world.run_for(100ms);
+  drop_nothing(caller);
+  if (restarts) {
+    service.reset();
+    server->stop();
+    world.run_for(5s);
+    server->start();
+    keep_requests();
+  }
+  rpc::Request& again = next_request();
+  CHECK(again.id() == id);
+  CHECK(again.may_be_duplicate());
+  again.reply();
+  must(finish(call));
+  start({});
+  CHECK(next_request().id() != id);
+}
+
+TEST_CASE_METHOD(Sites, "a call to a server that is down fails at once, and says why") {
+  server->stop();
+  const TimePoint began = world.now();
+  CHECK(run({}).code() == Errc::connection_refused);
+  CHECK(world.now() - began < 1s);
+  CHECK(run({.timeout = 5s, .wait_for_server = true}).code() == Errc::timed_out);
+}
+
+Detached copy_through(rpc::Request request) {
+  test::Bytes data(request.bulk_source_bytes());
+  if (co_await request.read_bulk(data)) (void)co_await request.write_bulk(data);
+  request.reply(request.body());
+}
+
+TEST_CASE_METHOD(Sites, "under loss, resets and cut rails each call runs once, with its data") {
+  const std::uint64_t seed = GENERATE(range(0, 8));
+  CAPTURE(seed);
+  World dice{seed};
+  std::map<rpc::RequestId, int> runs;
+  serve([&](rpc::Request request) {
+    ++runs[request.id()];
+    copy_through(std::move(request));
+  });
+  drop_on(*server, portal, 10);
+  drop_on(caller, rpc::client_portal, 30);
+
+  struct Job {
+    test::Bytes source, sink;
+    std::uint64_t number = 0, reply = 0;
+  };
+  std::deque<Job> jobs;
+  for (std::uint64_t i = 1; i <= 150; ++i) {
+    const std::size_t size = dice.one_in(20) ? dice.below(2 << 20) : dice.below(5000);
+    Job& job = jobs.emplace_back(Job{test::pattern(size, i), test::Bytes(size), i});
+    start({.request = rpc::bytes_of(job.number),
+           .reply = rpc::bytes_of(job.reply),
+           .bulk_source = job.source,
+           .bulk_sink = job.sink,
+           .timeout = 5min,
+           .wait_for_server = true,
+           .checksum = dice.one_in(2)});
+    world.run_for(dice.between(0us, 300us));
+    if (dice.one_in(40)) fabric.reset(server->nid(dice.below(2)));
+    if (i == 100) {
+      fabric.set_cable(server->nid(seed % 2), seed % 4 < 2 ? Cable::silent : Cable::unplugged);
+    }
+  }
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    must(finish(endings[i]));
+    REQUIRE(jobs[i].reply == jobs[i].number);
+    REQUIRE(test::same_bytes(jobs[i].source, jobs[i].sink));
+  }
+  CHECK(runs.size() == jobs.size());
+  CHECK(count("requests") == jobs.size());
+  CHECK(count("duplicates") > 0);
+}
+
+}  // namespace
+}  // namespace ulnet::sim

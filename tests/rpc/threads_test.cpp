@@ -1,0 +1,115 @@
+// The ways to wait, and calls from threads that are not the worker's.
+#include <future>
+#include <thread>
+
+#include "tests/rpc/tcp_nodes.hpp"
+#include "tests/support/scattered.hpp"
+
+namespace ulnet::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Serves each request on a thread of its own, which blocks.
+struct ThreadedServer {
+  ~ThreadedServer() {
+    service.reset();
+    threads.clear();
+  }
+
+  static void copy_back(rpc::Request request) {
+    Bytes data(request.bulk_source_bytes());
+    if (request.read_bulk(data).get()) (void)request.write_bulk(data).get();
+    request.reply({}, static_cast<std::int32_t>(request.opcode()));
+  }
+
+  std::unique_ptr<Node> node = tcp_node(1, {.workers = 2});
+  std::mutex mutex;
+  std::vector<std::jthread> threads;
+  std::unique_ptr<rpc::Service> service =
+      must(rpc::Service::create(*node, {.portal = 9}, [this](rpc::Request request) {
+        const std::lock_guard lock{mutex};
+        threads.emplace_back(copy_back, std::move(request));
+      }));
+};
+
+bool copies(rpc::Client& client, std::uint32_t number) {
+  Bytes source = pattern(std::size_t{number} * 997, number), sink(source.size());
+  const auto reply = client
+                         .call({.server = tcp_nid(1),
+                                .portal = 9,
+                                .opcode = number,
+                                .bulk_source = source,
+                                .bulk_sink = sink,
+                                .timeout = 5min})
+                         .get();
+  return reply && reply->status == static_cast<std::int32_t>(number) && same_bytes(source, sink);
+}
+
+TEST_CASE_METHOD(ThreadedServer, "many threads block on one client") {
+  const auto caller = tcp_node(2, {.workers = 2});
+  const auto client = must(rpc::Client::create(*caller, {.worker = 1}));
+  std::atomic<int> good{0};
+  {
+    std::vector<std::jthread> callers(4);
+    for (auto& each : callers) {
+      each = std::jthread{[&] {
+        for (std::uint32_t i = 0; i < 25; ++i) good += copies(*client, i) ? 1 : 0;
+      }};
+    }
+  }
+  CHECK(good == 100);
+}
+
+TEST_CASE_METHOD(ThreadedServer, "a thread that drives the workers drives them while it blocks") {
+  const auto caller = tcp_node(2, {.workers = GENERATE(1U, 2U), .own_threads = false});
+  const auto client = must(rpc::Client::create(*caller));
+  CHECK(copies(*client, 5));
+  caller->worker().progress();
+  CHECK(copies(*client, 2000));
+}
+
+Detached call_in_turn(rpc::Client& client, std::promise<std::vector<Errc>>& done) {
+  std::vector<Errc> codes;
+  const rpc::Call call{.server = tcp_nid(1), .portal = 9};
+  codes.push_back((co_await client.call({})).code());
+  // The first call that has to be waited for moves the coroutine to the worker.
+  auto unanswered = client.call({.server = tcp_nid(1), .portal = 10, .timeout = 500ms});
+  codes.push_back((co_await unanswered).code());
+  auto first = client.call(call), second = client.call(call);
+  codes.push_back(first.get().code());
+  codes.push_back((co_await first).code());
+  codes.push_back((co_await second).code());
+  done.set_value(codes);
+}
+
+TEST_CASE_METHOD(ThreadedServer, "a coroutine awaits calls, and may not block on the worker") {
+  std::promise<std::vector<Errc>> done;
+  const auto caller = tcp_node(2, {.own_threads = false});
+  const auto client = must(rpc::Client::create(*caller));
+  auto codes = done.get_future();
+  call_in_turn(*client, done);
+  drive_until({&caller->worker()}, [&] { return codes.wait_for(0s) == std::future_status::ready; });
+  CHECK(codes.get() ==
+        std::vector{Errc::invalid_argument, Errc::timed_out, Errc::busy, Errc::ok, Errc::ok});
+}
+
+TEST_CASE_METHOD(ThreadedServer, "stopping a node ends the calls that threads are making") {
+  const auto caller = tcp_node(2);
+  const auto client = must(rpc::Client::create(*caller));
+  Node& stopped = GENERATE(false, true) ? *node : *caller;
+  std::atomic<int> good{0};
+  std::vector<std::jthread> callers(3);
+  for (auto& each : callers) {
+    each = std::jthread{[&] {
+      while (copies(*client, 100)) ++good;
+    }};
+  }
+  while (good < 10) std::this_thread::yield();
+  stopped.stop();
+  callers.clear();
+  CHECK_FALSE(copies(*client, 1));
+}
+
+}  // namespace
+}  // namespace ulnet::test
