@@ -8,7 +8,9 @@ namespace {
 constexpr std::chrono::seconds first_piece_timeout{10};
 constexpr unsigned max_piece_tries = 4;
 
-bool may_pass(Errc status) { return status == Errc::timed_out || status == Errc::connection_lost; }
+bool may_pass(Errc status) {
+  return status == Errc::timed_out || status == Errc::connection_lost || status == Errc::no_match;
+}
 
 }  // namespace
 

@@ -5,8 +5,8 @@ namespace ulnet::sim {
 namespace {
 
 void drop_on(Host& host, std::uint32_t portal, std::uint32_t one_in = 1) {
-  expect(host.control().add_fault_rule(
-      {.portal_mask = std::uint64_t{1} << portal, .rate = one_in, .random = true}));
+  expect(
+      host.control().add_fault_rule({.portal_mask = std::uint64_t{1} << portal, .rate = one_in}));
 }
 
 void drop_nothing(Host& host) {
