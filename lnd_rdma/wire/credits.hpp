@@ -15,10 +15,11 @@ class Credits {
   static constexpr unsigned max_noops = 2;
   static constexpr unsigned receive_buffers(unsigned depth) { return 2 * depth + max_noops; }
 
-  // Below half of the depth, two NOOP buffers would not be enough.
+  // The mark is at least half of the depth, and so high that the credits cannot fill three NOOPs.
   Credits(unsigned depth, unsigned high_water)
       : depth_(depth),
-        high_water_(std::clamp(high_water, std::max(depth / 2, 1U), std::max(depth - 1, 1U))),
+        high_water_(std::clamp(high_water, std::max(depth / 2, depth / 3 + 1),
+                               std::max(depth - 1, 1U))),
         send_(depth),
         reserved_(depth) {}
 

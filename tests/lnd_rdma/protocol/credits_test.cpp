@@ -118,6 +118,20 @@ TEST_CASE("the high-water mark stays between half of the depth and one less than
   CHECK_FALSE(credits.can_send_noop());
 }
 
+TEST_CASE("returning all the credits of a queue takes no more NOOPs than have buffers") {
+  for (unsigned depth = 2; depth <= 255; ++depth) {
+    Credits credits{depth, 0};
+    unsigned noops = 0;
+    for (unsigned i = 0; i < depth; ++i) {
+      static_cast<void>(credits.receive(FrameType::immediate, 0));
+      credits.release();
+      if (credits.must_return() && credits.send(FrameType::noop) != 0) ++noops;
+    }
+    CAPTURE(depth);
+    REQUIRE(noops <= Credits::max_noops);
+  }
+}
+
 TEST_CASE("a request that waits for a reserved credit does not block an IMMEDIATE") {
   Credits credits{2, 0};
   credits.send(FrameType::get_request);
