@@ -7,7 +7,7 @@ build_packages=(g++ ccache cmake ninja-build pkg-config catch2 libboost1.81-dev 
 lab_packages=(qemu-system-x86 cpio kmod)
 # Installing one busybox would remove the other.
 command -v busybox >/dev/null || lab_packages+=(busybox-static)
-test_packages=(rdmacm-utils perftest tshark nftables jq yq socat mandoc curl)
+test_packages=(rdmacm-utils perftest tshark nftables jq yq socat mandoc curl spin)
 
 readonly status_no_guest=125
 
