@@ -18,8 +18,8 @@ class Credits {
   // The mark is at least half of the depth, and so high that the credits cannot fill three NOOPs.
   Credits(unsigned depth, unsigned high_water)
       : depth_(depth),
-        high_water_(std::clamp(high_water, std::max(depth / 2, depth / 3 + 1),
-                               std::max(depth - 1, 1U))),
+        high_water_(
+            std::clamp(high_water, std::max(depth / 2, depth / 3 + 1), std::max(depth - 1, 1U))),
         send_(depth),
         reserved_(depth) {}
 
