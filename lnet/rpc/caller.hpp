@@ -33,6 +33,8 @@ class OutgoingCall final : public detail::Completion, core::Timer, EventHandler 
   void on_event(const Event& event) override;
   void request_ended(Errc status);
   void answered(const Event& event);
+  void answered_again(const Event& event);
+  bool is_reply_intact() const;
   void check_piece(const Event& event);
   void give_up(Errc status);
   void settle(Errc status);

@@ -1,6 +1,7 @@
 #include "lnet/rpc/completion.hpp"
 
 #include <condition_variable>
+#include <cstdio>
 
 namespace ulnet::detail {
 namespace {
@@ -25,6 +26,7 @@ struct BlockedThread {
 
 PendingBase Completion::begin(Home& home) {
   home_ = &home;
+  use_ = endings_;
   state_.store(State::running, std::memory_order_relaxed);
   return PendingBase{*this};
 }
@@ -32,7 +34,7 @@ PendingBase Completion::begin(Home& home) {
 void Completion::end(Errc status, const rpc::Reply& reply) {
   status_ = status;
   reply_ = reply;
-  endings_.store(endings_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+  ++endings_;
   if (state_.exchange(State::ended, std::memory_order_acq_rel) != State::watched) return;
   notify_(room_, status_, &reply_);
   recycle();
@@ -68,7 +70,11 @@ Errc PendingBase::wait(void* value, std::size_t size_bytes) {
   };
   core::Node& node = completion_->home_->worker.node();
   if (!has_ended()) {
-    if (node.is_in_handler()) return Errc::busy;
+    // Waiting would never end, and returning would leave the caller's memory in use.
+    if (node.is_in_handler()) {
+      std::fputs("ulnet: Pending::get() blocks, so a handler cannot call it\n", stderr);
+      std::abort();
+    }
     BlockedThread blocked;
     new (room()) BlockedThread*(&blocked);
     if (watch([](void* room, Errc status, const void* reply) noexcept {
@@ -90,12 +96,10 @@ void PendingBase::let_go() {
 }
 
 std::function<void()> PendingBase::canceller() const {
-  if (completion_ == nullptr) return [] {};
-  const std::uint64_t endings = completion_->endings_.load(std::memory_order_acquire);
   if (has_ended()) return [] {};
-  return [home = completion_->home_, completion = completion_, endings] {
-    home->worker.post_for_certain([home, completion, endings] {
-      if (completion->endings_.load(std::memory_order_relaxed) == endings) completion->cancel();
+  return [home = completion_->home_, completion = completion_, use = completion_->use_] {
+    home->worker.post_for_certain([home, completion, use] {
+      if (completion->endings_ == use) completion->cancel();
     });
   };
 }

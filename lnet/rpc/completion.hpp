@@ -47,7 +47,8 @@ class Completion {
 
   boost::intrusive_ptr<Home> home_;
   std::atomic<State> state_{State::ended};
-  std::atomic<std::uint64_t> endings_{0};  // Tells this use from later ones.
+  std::uint64_t endings_ = 0;  // The worker's.
+  std::uint64_t use_ = 0;      // What that was when this use began.
   Errc status_ = Errc::ok;
   rpc::Reply reply_;
   PendingBase::Notify notify_ = nullptr;

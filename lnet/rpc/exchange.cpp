@@ -114,6 +114,7 @@ void Exchange::send_answer() {
     slot.finish(answer_, payload_.bytes().first(payload_bytes_));
   }
   ++generation_;
+  lane_.places.take(client_.nid, payload_bytes_ / kept_bytes);
   if (is_cancelled() ||
       !lane_.answer(path_, id_, answer_, payload_.fragment(0, payload_bytes_), *this)) {
     recycle();
@@ -128,7 +129,7 @@ void Exchange::recycle() {
   if (payload_.size() > kept_bytes) payload_ = {};
   if (body_.capacity() > kept_bytes) body_ = decltype(body_){};
   const auto last_to_go = std::move(home_);
-  lane_.end_exchange(*this);
+  lane_.end_exchange(*this, 1 + payload_bytes_ / kept_bytes);
 }
 
 std::uint32_t Request::opcode() const { return exchange_->header().opcode; }

@@ -3,7 +3,7 @@
 namespace ulnet::rpc {
 
 History::History(std::size_t budget_bytes, unsigned workers, std::uint64_t secret)
-    : shards_(std::bit_ceil(workers)),
+    : shards_(std::min(std::bit_ceil(workers), 8U)),
       shard_budget_bytes_(budget_bytes / shards_.size()),
       secret_(secret) {
   for (Shard& shard : shards_) shard.entries = decltype(shard.entries){0, Hash{secret}};

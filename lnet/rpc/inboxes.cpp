@@ -6,7 +6,7 @@ namespace ulnet::rpc {
 namespace {
 
 constexpr std::size_t smallest_inbox_bytes = 128 << 10;
-constexpr std::uint64_t inboxes_with_room = 4;
+constexpr std::ptrdiff_t inboxes_with_room = 4;
 
 }  // namespace
 
@@ -15,73 +15,79 @@ Inboxes::Inboxes(detail::Home& home, Reader& reader, std::uint32_t portal,
     : home_(home), reader_(reader), portal_(portal), message_bytes_(message_bytes) {}
 
 Result<void> Inboxes::open() {
-  const auto id = attach(inboxes_.front());
-  if (!id) {
-    return fail(id.code(), "cannot serve portal {}: {}", portal_,
-                id.code() == Errc::not_permitted ? "it has buffers for single peers"
-                                                 : id.error().message());
+  if (auto allocated = allocate(inboxes_.front()); !allocated) return allocated;
+  if (const Errc error = attach(overflow_); error != Errc::ok) {
+    return fail(
+        error, "cannot serve portal {}: {}", portal_,
+        error == Errc::not_permitted ? "it has buffers for single peers" : to_string(error));
   }
-  first_id_ = *id;
   home_.worker.post_for_certain([this] { refill(); });
   return {};
 }
 
-Result<BufferId> Inboxes::attach(Inbox& inbox) {
-  if (inbox.memory.size() == 0) {
-    auto memory = home_.worker.node().memory.allocate(
-        std::max(smallest_inbox_bytes, std::bit_ceil(2 * message_bytes_)));
-    if (!memory) return memory.error();
-    inbox.memory = *std::move(memory);
-  }
-  inbox.turn = attached_++;
+Result<void> Inboxes::allocate(Inbox& inbox) const {
+  if (inbox.memory.size() != 0) return {};
+  auto memory = home_.worker.node().memory.allocate(
+      std::max(smallest_inbox_bytes, std::bit_ceil(2 * message_bytes_)));
+  if (!memory) return memory.error();
+  inbox.memory = *std::move(memory);
+  return {};
+}
+
+Errc Inboxes::attach(Inbox& inbox) {
   inbox.home = &home_;
   const Fragment room = inbox.memory.fragment();
-  // It takes anything: what matched nothing would wait on the lazy portal for ever.
-  auto id =
-      home_.worker.attach({.portal = portal_, .ignore_bits = ~std::uint64_t{0}},
-                          {.fragments = {&room, 1},
-                           .accept_put = true,
-                           .truncate = true,
-                           .never_ack = true,
-                           .max_size_bytes = message_bytes_,
-                           .handler = this,
-                           .user_data = static_cast<std::uint64_t>(&inbox - inboxes_.data())});
-  if (!id) {
-    --attached_;
+  const auto id = home_.worker.attach(
+      {.portal = portal_, .ignore_bits = ~std::uint64_t{0}, .insert_first = true},
+      {.fragments = {&room, 1},
+       .accept_put = true,
+       .truncate = true,
+       .never_ack = true,
+       .max_size_bytes = &inbox == &overflow_ ? 0 : message_bytes_,
+       .handler = this,
+       .user_data = static_cast<std::uint64_t>(&inbox - inboxes_.data())});
+  if (id) {
+    inbox.id = *id;
+  } else {
     inbox.home.reset();
   }
-  return id;
+  return id.code();
 }
 
 // A full inbox is replaced even while a slow sender's request keeps it from being released.
 void Inboxes::refill() {
+  auto missing = inboxes_with_room - std::count_if(inboxes_.begin(), inboxes_.end(),
+                                                   [](const Inbox& each) { return each.has_room; });
   for (Inbox& inbox : inboxes_) {
-    if (closed_ || attached_ >= filling_ + inboxes_with_room) return;
-    if (inbox.home) continue;
-    if (const auto id = attach(inbox)) {
-      inbox.id = *id;
-    } else if (inbox.memory.size() != 0) {
-      return;
-    }
+    if (closed_ || missing <= 0 || &inbox == &overflow_) return;
+    if (inbox.home || !allocate(inbox)) continue;
+    if (attach(inbox) != Errc::ok) return;
+    inbox.has_room = true;
+    --missing;
   }
 }
 
 void Inboxes::on_event(const Event& event) {
   Inbox& inbox = inboxes_[event.user_data];
+  const bool overflowed = &inbox == &overflow_;
   if (event.type == EventType::put && event.status == Errc::ok) {
-    reader_.arrived(event, inbox.memory.bytes().subspan(event.offset, event.size_bytes));
+    reader_.arrived(event, inbox.memory.bytes().subspan(event.offset, event.size_bytes),
+                    !overflowed);
   }
-  if (!event.released && inbox.turn <= filling_) [[likely]] {
+  if (!event.released && event.offset + event.size_bytes + message_bytes_ <= inbox.memory.size())
+      [[likely]] {
     return;
   }
-  filling_ = std::max(filling_, inbox.turn + (event.released ? 1 : 0));
+  inbox.has_room = false;
+  if (overflowed) {
+    for (Inbox& each : inboxes_) each.has_room = false;
+  }
   const auto last_to_go = event.released ? std::move(inbox.home) : nullptr;
   refill();
 }
 
 void Inboxes::close() {
   closed_ = true;
-  (void)home_.worker.unlink(first_id_);
   for (const Inbox& inbox : inboxes_) {
     if (inbox.home) (void)home_.worker.unlink(inbox.id);
   }

@@ -5,12 +5,13 @@
 namespace ulnet::rpc {
 
 // The request buffers of one worker, which refill themselves. Requests pack into them and are
-// copied out by their events, so a slow handler never holds one.
+// copied out by their events, so a slow handler never holds one. Behind them is a buffer of no
+// length, which takes the header of whatever finds no room.
 class Inboxes final : EventHandler {
  public:
   class Reader {
    public:
-    virtual void arrived(const Event& event, std::span<const std::byte> message) = 0;
+    virtual void arrived(const Event& event, std::span<const std::byte> message, bool had_room) = 0;
 
    protected:
     ~Reader() = default;
@@ -27,11 +28,12 @@ class Inboxes final : EventHandler {
   struct Inbox {
     RegisteredMemory memory;
     BufferId id{};
-    std::uint64_t turn = 0;                   // They fill in this order.
+    bool has_room = false;                    // As far as events have shown.
     boost::intrusive_ptr<detail::Home> home;  // Set while it is attached.
   };
 
-  Result<BufferId> attach(Inbox& inbox);
+  Result<void> allocate(Inbox& inbox) const;
+  Errc attach(Inbox& inbox);
   void refill();
   void on_event(const Event& event) override;
 
@@ -39,9 +41,8 @@ class Inboxes final : EventHandler {
   Reader& reader_;
   const std::uint32_t portal_;
   const std::size_t message_bytes_;
-  std::array<Inbox, 32> inboxes_;
-  BufferId first_id_{};  // Apart, since the worker may be using that inbox when open() has the id.
-  std::uint64_t filling_ = 0, attached_ = 0;  // Turns.
+  std::array<Inbox, 33> inboxes_;
+  Inbox& overflow_ = inboxes_.back();
   bool closed_ = false;
 };
 

@@ -26,8 +26,10 @@ void tell_to_cancel(Exchange& exchange) {
 Lane::Lane(core::Worker& worker, std::shared_ptr<ServiceState> state)
     : Home(worker),
       shared(std::move(state)),
+      places(shared->options.max_requests, worker.node().draw_secret()),
       inboxes_(*this, *this, shared->options.portal,
-               wire::header_bytes + shared->options.max_request_bytes) {}
+               wire::header_bytes + shared->options.max_request_bytes),
+      refusals_(max_refusals_under_way, worker.node().draw_secret()) {}
 
 void Lane::close() {
   closed_ = true;
@@ -46,12 +48,15 @@ void Lane::add_counters(Counters& counters) const {
   counters["in_progress"] += in_progress_.get();
 }
 
-void Lane::arrived(const Event& event, std::span<const std::byte> message) {
+void Lane::arrived(const Event& event, std::span<const std::byte> message, bool had_room) {
   const RequestId id{event.header_data, event.match_bits & ~wire::cancel_bit};
   Exchange* exchange = nullptr;
   try {
     if (id.call != event.match_bits) [[unlikely]] {
       return cancel(event, id);
+    }
+    if (!had_room) [[unlikely]] {
+      return refuse(event, id, {wire::Answer::Kind::busy});
     }
     const auto header =
         event.requested_bytes > message.size() ? Errc::too_large : wire::decode_header(id, message);
@@ -99,7 +104,7 @@ Exchange* Lane::admit(const Event& event, const RequestId& id, const wire::Heade
       }
     }
     exchange->begin(event, id, header);
-    ++share_of(event.initiator);
+    places.take(event.initiator.nid);
     ++in_progress_;
     if (is_new) return exchange;
     exchange->repeat(record->answer, record->payload);
@@ -108,12 +113,8 @@ Exchange* Lane::admit(const Event& event, const RequestId& id, const wire::Heade
   return nullptr;
 }
 
-// A client gets one more while more are free than it has, so no number of them fills the service.
 Exchange* Lane::take_exchange(const ProcessId& client, std::span<const std::byte> body) {
-  if (closed_.load(std::memory_order_relaxed) ||
-      share_of(client) >= shared->options.max_requests - in_progress_.get()) {
-    return nullptr;
-  }
+  if (closed_.load(std::memory_order_relaxed) || !places.has_room_for(client.nid)) return nullptr;
   Exchange* exchange = exchanges_.take();
   try {
     if (exchange == nullptr) exchange = &exchanges_.adopt(std::make_unique<Exchange>(*this));
@@ -125,14 +126,10 @@ Exchange* Lane::take_exchange(const ProcessId& client, std::span<const std::byte
   }
 }
 
-void Lane::end_exchange(Exchange& exchange) {
-  --share_of(exchange.client());
+void Lane::end_exchange(Exchange& exchange, std::size_t places_taken) {
+  places.give(exchange.client().nid, places_taken);
   --in_progress_;
   exchanges_.give(exchange);
-}
-
-std::uint32_t& Lane::share_of(const ProcessId& client) {
-  return shares_[client.hash() % shares_.size()];
 }
 
 void Lane::run_handler(Exchange& exchange) {
@@ -169,17 +166,16 @@ bool Lane::answer(const Path& path, const RequestId& id, wire::Answer answer, Fr
 
 void Lane::refuse(const Event& event, const RequestId& id, wire::Answer why) {
   ++(why.kind == wire::Answer::Kind::busy ? busy_ : rejected_);
-  if (refusals_under_way_ == max_refusals_under_way ||
-      !answer(Path::of(event), id, why, {}, *this)) {
+  if (!refusals_.has_room_for(event.source.nid) || !answer(Path::of(event), id, why, {}, *this)) {
     return;
   }
-  ++refusals_under_way_;
+  refusals_.take(event.source.nid);
   intrusive_ptr_add_ref(this);
 }
 
 void Lane::on_event(const Event& event) {
   if (!event.released) return;
-  --refusals_under_way_;
+  refusals_.give(event.target.nid);
   intrusive_ptr_release(this);
 }
 

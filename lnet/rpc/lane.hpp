@@ -4,6 +4,7 @@
 #include "lnet/rpc/history.hpp"
 #include "lnet/rpc/inboxes.hpp"
 #include "lnet/rpc/pool.hpp"
+#include "lnet/rpc/shares.hpp"
 
 namespace ulnet::rpc {
 
@@ -27,14 +28,15 @@ class Lane final : public detail::Home, Inboxes::Reader, EventHandler {
   // False if the handler will have no event.
   bool answer(const Path& path, const RequestId& id, wire::Answer answer, Fragment payload,
               EventHandler& handler);
-  void end_exchange(Exchange& exchange);
+  void end_exchange(Exchange& exchange, std::size_t places_taken);
 
   const std::shared_ptr<ServiceState> shared;
+  Shares places;  // Taken by exchanges.
   Pool<Transfer> transfers;
   Run run;  // Scratch.
 
  private:
-  void arrived(const Event& event, std::span<const std::byte> message) override;
+  void arrived(const Event& event, std::span<const std::byte> message, bool had_room) override;
   Exchange* admit(const Event& event, const RequestId& id, const wire::Header& header,
                   std::span<const std::byte> body);
   Exchange* take_exchange(const ProcessId& client, std::span<const std::byte> body);
@@ -42,12 +44,10 @@ class Lane final : public detail::Home, Inboxes::Reader, EventHandler {
   void run_handler(Exchange& exchange);
   void refuse(const Event& event, const RequestId& id, wire::Answer why);
   void on_event(const Event& event) override;
-  std::uint32_t& share_of(const ProcessId& client);
 
   Inboxes inboxes_;
   Pool<Exchange> exchanges_;
-  std::array<std::uint32_t, 1024> shares_{};  // Exchanges in progress, by hash of the client.
-  unsigned refusals_under_way_ = 0;
+  Shares refusals_;  // That have not left.
   std::atomic<bool> closed_{false}, in_handler_{false};
   Counter requests_, duplicates_, busy_, rejected_, in_progress_;
 };

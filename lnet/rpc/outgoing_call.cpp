@@ -198,13 +198,13 @@ void OutgoingCall::on_event(const Event& event) {
 }
 
 void OutgoingCall::request_ended(Errc status) {
-  if (is_final(status)) return give_up(status);
-  if (++progress_.failures >= max_failures_in_a_row && !wait_for_server_) return give_up(status);
+  if (is_final(status)) return settle(status);
+  if (++progress_.failures >= max_failures_in_a_row && !wait_for_server_) return settle(status);
   send_again_after(doubled(1ms, 3 * (progress_.failures - 1), 1s));
 }
 
 void OutgoingCall::answered(const Event& event) {
-  if (progress_.settled) return;
+  if (progress_.settled) return answered_again(event);
   const auto answer = wire::Answer::from_bits(event.header_data);
   if (answer.kind == wire::Answer::Kind::busy) {
     progress_.refused = true;
@@ -221,11 +221,23 @@ void OutgoingCall::answered(const Event& event) {
     return settle(Errc::protocol_error);
   }
   progress_.reply = {answer.status, event.size_bytes - prefix_bytes};
+  settle(Errc::ok);
+}
+
+// Another run of the handler has written over the reply that was taken.
+void OutgoingCall::answered_again(const Event& event) {
+  const bool same = event.header_data == wire::Answer{.status = progress_.reply.status}.bits() &&
+                    event.size_bytes == reply_.front().size + progress_.reply.size_bytes;
+  if (progress_.result == Errc::ok && event.size_bytes != 0 && !same) {
+    progress_.result = Errc::protocol_error;
+  }
+}
+
+bool OutgoingCall::is_reply_intact() const {
   Cursor body{reply_.data() + 1};
-  const bool intact = !header_.checksum ||
-                      Checksum{event.header_data}.add(body, progress_.reply.size_bytes).value() ==
-                          load<le32>(memory_.bytes(), wire::header_bytes);
-  settle(intact ? Errc::ok : Errc::corrupt);
+  Checksum sum{wire::Answer{.status = progress_.reply.status}.bits()};
+  return sum.add(body, progress_.reply.size_bytes).value() ==
+         load<le32>(memory_.bytes(), wire::header_bytes);
 }
 
 void OutgoingCall::check_piece(const Event& event) {
@@ -248,14 +260,12 @@ void OutgoingCall::cancel() {
 
 // Tells the server, whose transfers would otherwise wait for buffers that are gone.
 void OutgoingCall::give_up(Errc status) {
-  if (progress_.failures == 0 || progress_.silences != 0) {
-    (void)worker_.put({.target = {server_},
-                       .portal = portal_,
-                       .match_bits = id_.call | wire::cancel_bit,
-                       .header_data = id_.client,
-                       .timeout = cancellation_timeout,
-                       .handler = &unheeded});
-  }
+  (void)worker_.put({.target = {server_},
+                     .portal = portal_,
+                     .match_bits = id_.call | wire::cancel_bit,
+                     .header_data = id_.client,
+                     .timeout = cancellation_timeout,
+                     .handler = &unheeded});
   if (progress_.sending) worker_.cancel(operation_);
   settle(status);
 }
@@ -276,7 +286,10 @@ void OutgoingCall::settle(Errc status) {
 }
 
 void OutgoingCall::end_use() {
-  if (--progress_.uses == 0) end(progress_.result, progress_.reply);
+  if (--progress_.uses != 0) return;
+  // Only now can no other copy of the reply arrive.
+  const bool corrupt = header_.checksum && progress_.result == Errc::ok && !is_reply_intact();
+  end(corrupt ? Errc::corrupt : progress_.result, progress_.reply);
 }
 
 }  // namespace ulnet::rpc

@@ -12,9 +12,7 @@ class Server {
   ~Server() {
     for (Lane* lane : lanes_) lane->close();
     if (state_) state_->handler = nullptr;  // What it captured goes now, and on this thread.
-    if (!reserved_) return;
-    (void)node_.set_lazy(portal_, false);
-    core::Node::of(node_).portals.end_reservation(portal_);
+    if (reserved_) core::Node::of(node_).portals.end_reservation(portal_);
   }
 
   Result<void> open(const ServiceOptions& options, Service::Handler handler) {
@@ -30,8 +28,7 @@ class Server {
       intrusive_ptr_add_ref(lanes_.emplace_back(new Lane{*worker, state_}));
       if (auto opened = lanes_.back()->open(); !opened) return opened;
     }
-    // A burst can fill every inbox before the first event has run.
-    return node_.set_lazy(portal_, true);
+    return {};
   }
 
   Counters counters() const {

@@ -46,7 +46,39 @@ TEST_CASE_METHOD(Sites, "request buffers refill themselves, also under a burst")
   }
   for (const auto& ending : endings) must(finish(ending));
   CHECK(std::equal(requests.begin(), requests.end(), replies.begin(), test::same_bytes));
-  CHECK(count("duplicates") == 0);
+  CHECK(count("requests") == 600);
+}
+
+TEST_CASE_METHOD(Sites, "requests that never finish arriving do not stop a service") {
+  server = &add({"10.0.0.4@tcp"});
+  echo();
+  must(run({}));
+  Host& slow = add({"10.0.0.3@tcp"});
+  expect(server->control().add_fault_rule({.kind = control::FaultRule::Kind::delay,
+                                           .source = only("10.0.0.3@tcp"),
+                                           .portal_mask = 1 << portal,
+                                           .rate = 1,
+                                           .latency = 1h}));
+  const auto trickler = must(rpc::Client::create(slow.node()));
+  static const test::Bytes largest(8192);
+  for (int i = 0; i < 100; ++i) watch(send({.request = largest}, trickler.get()));
+  world.run_for(100ms);
+  CHECK(server->control().fault_rules().at(0).hits.at(1) >= 100);
+  must(run({.timeout = 500ms}));
+}
+
+TEST_CASE_METHOD(Sites, "replies that have not left count against their client by their size") {
+  server = &add({"10.0.0.4@tcp"});
+  static const test::Bytes large(rpc::max_body_bytes);
+  static test::Bytes reply(large.size());
+  serve([](rpc::Request request) { request.reply(large); });
+  expect(server->control().add_fault_rule({.kind = control::FaultRule::Kind::delay,
+                                           .portal_mask = std::uint64_t{1} << rpc::client_portal,
+                                           .rate = 1,
+                                           .latency = 1h}));
+  for (int i = 0; i < 100; ++i) start({.reply = reply});
+  world.run_for(500ms);
+  CHECK(count("requests") == 8);
 }
 
 TEST_CASE_METHOD(Sites, "what does not fit fails the call") {

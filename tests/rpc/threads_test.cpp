@@ -73,25 +73,22 @@ Detached call_in_turn(rpc::Client& client, std::promise<std::vector<Errc>>& done
   std::vector<Errc> codes;
   const rpc::Call call{.server = tcp_nid(1), .portal = 9};
   codes.push_back((co_await client.call({})).code());
-  // The first call that has to be waited for moves the coroutine to the worker.
   auto unanswered = client.call({.server = tcp_nid(1), .portal = 10, .timeout = 500ms});
   codes.push_back((co_await unanswered).code());
   auto first = client.call(call), second = client.call(call);
-  codes.push_back(first.get().code());
   codes.push_back((co_await first).code());
   codes.push_back((co_await second).code());
   done.set_value(codes);
 }
 
-TEST_CASE_METHOD(ThreadedServer, "a coroutine awaits calls, and may not block on the worker") {
+TEST_CASE_METHOD(ThreadedServer, "a coroutine awaits calls that have ended, and that have not") {
   std::promise<std::vector<Errc>> done;
   const auto caller = tcp_node(2, {.own_threads = false});
   const auto client = must(rpc::Client::create(*caller));
   auto codes = done.get_future();
   call_in_turn(*client, done);
   drive_until({&caller->worker()}, [&] { return codes.wait_for(0s) == std::future_status::ready; });
-  CHECK(codes.get() ==
-        std::vector{Errc::invalid_argument, Errc::timed_out, Errc::busy, Errc::ok, Errc::ok});
+  CHECK(codes.get() == std::vector{Errc::invalid_argument, Errc::timed_out, Errc::ok, Errc::ok});
 }
 
 TEST_CASE_METHOD(ThreadedServer, "stopping a node ends the calls that threads are making") {

@@ -70,8 +70,8 @@ class [[nodiscard]] Pending {
 
   bool has_ended() const { return base_.has_ended(); }
 
-  // Blocks; on a thread that drives a worker it drives it meanwhile. In a handler, work that has
-  // not ended gives `busy` and goes on.
+  // Blocks; on a thread that drives a worker it drives it meanwhile. A handler, and so a coroutine
+  // that has had to wait, may call it only on work that has ended: the program aborts otherwise.
   Result<T> get() {
     if constexpr (std::is_void_v<T>) {
       return base_.wait(nullptr, 0);
@@ -83,7 +83,8 @@ class [[nodiscard]] Pending {
   }
 
   // Calls function(Result<T>) on the work's worker, or now if the work has ended. Like any handler
-  // it must not block or throw. Up to 48 bytes of captures need no allocation.
+  // it must not block or throw. Up to 48 bytes of captures need no allocation. Work that is
+  // refused ends at once, so a function that retries without a limit would recurse for ever.
   template <class Function>
   void then(Function function) {
     if constexpr (sizeof(Function) > detail::PendingBase::room_bytes ||

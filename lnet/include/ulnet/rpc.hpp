@@ -39,12 +39,13 @@ class Bytes {
   Bytes(Fragment fragment) : one_(fragment) {}
   Bytes(Byte* data, std::size_t size) : one_{const_cast<void*>(data), size} {}
 
-  template <class Range>
-  requires std::same_as<std::remove_const_t<Element<Range>>, Fragment> Bytes(const Range& list)
+  // A temporary vector or string would be gone too soon, so neither of these takes one.
+  template <std::ranges::borrowed_range Range>
+  requires std::same_as<std::remove_const_t<Element<Range>>, Fragment> Bytes(
+      Range&& list)  // NOLINT(bugprone-forwarding-reference-overload)
       : many_(std::data(list), std::size(list)) {}
 
-  // A temporary string would be gone too soon, and a literal would bring its final zero: write
-  // "text"sv.
+  // A literal would bring its final zero: write "text"sv.
   template <std::ranges::borrowed_range Range>
   requires(sizeof(Element<Range>) == 1 && std::convertible_to<Element<Range>*, Byte*> &&
            !(std::is_array_v<std::remove_reference_t<Range>> &&
@@ -66,8 +67,8 @@ using Sink = Bytes<void>;
 
 // The bytes of a struct, as a source or a sink.
 template <class T>
-requires std::is_trivially_copyable_v<T>
-auto bytes_of(T& object) {
+requires(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> &&
+         !std::ranges::borrowed_range<T>) auto bytes_of(T& object) {
   return std::span{
       reinterpret_cast<std::conditional_t<std::is_const_v<T>, const std::byte, std::byte>*>(
           &object),
@@ -82,7 +83,7 @@ struct Call {
   Source request{};          // Rides in the request, by reference if it is registered.
   Sink reply{};              // A longer reply fails the call with `too_large`.
   Source bulk_source{};      // What the server may read.
-  Sink bulk_sink{};          // Where the server may write.
+  Sink bulk_sink{};          // Where the server may write. Its reply must say how much it did.
   Duration timeout = std::chrono::seconds{30};  // Duration::max() is none.
   // Go on trying until the deadline. Otherwise the third failure in a row to reach the server
   // ends the call.
@@ -162,6 +163,7 @@ class Request {
   std::uint64_t bulk_sink_bytes() const;
   // Moves all the bytes named, from or to this offset in the client's bulk. Any number may run at
   // once. The memory is in use until the transfer ends. One that fails fails the call too.
+  // Write each byte of the sink once: a piece that was sent twice can land late.
   Pending<> read_bulk(const Sink& to, std::uint64_t offset = 0);
   Pending<> write_bulk(const Source& from, std::uint64_t offset = 0);
 
@@ -185,8 +187,8 @@ class Request {
 struct ServiceOptions {
   std::uint32_t portal = 0;              // 1 to 62. The service has it to itself.
   std::size_t max_request_bytes = 8192;  // A longer one fails with `too_large`.
-  // Unanswered at once, on each worker; one client gets at most half of them. Any more are told to
-  // come again later.
+  // Unanswered at once, on each worker; one NID gets at most half of them. Any more are told to
+  // come again later. A reply that has not left counts once, and once more for each 8 KiB.
   std::size_t max_requests = 2048;
   // For remembering replies, to answer duplicates. The oldest go first.
   std::size_t history_bytes = std::size_t{64} << 20;
