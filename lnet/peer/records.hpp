@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include <ulnet/lnd/driver.hpp>
@@ -104,6 +105,9 @@ struct Link {
   std::uint32_t arrivals_in_progress = 0;
   Published<TimePoint> last_probe;  // Any worker may set it.
   Traffic traffic;
+  // For a router's HopChecks. Any worker may set them.
+  Published<TimePoint> last_sign_of_life;
+  Published<std::uint64_t> losses_at_check;
 
   // Locked.
   std::string last_failure;
@@ -160,6 +164,7 @@ struct PeerNi {
   std::vector<std::unique_ptr<Link>> links;
   bool addressed = false;  // This node has sent to the peer under this NID.
   bool heard = false;
+  std::optional<std::uint32_t> called_down_in;  // The sequence number of that ping buffer.
   TimePoint silent_since;
   unsigned routes = 0;  // That have it as their gateway.
 };

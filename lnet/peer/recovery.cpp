@@ -103,6 +103,7 @@ void Recovery::mark_down(PeerNi& ni) {
 
 void Recovery::reported(PeerNi& ni, bool up) {
   if (up) {
+    ni.called_down_in.reset();
     // A link's own evidence is better; a NID behind a router has no other.
     bool suspected = false;
     for (const auto& link : ni.links) {
@@ -113,7 +114,9 @@ void Recovery::reported(PeerNi& ni, bool up) {
     if (ni.links.empty()) ni.health.set(HealthValue::best);
     return ni.up.set(true);
   }
-  if (!ni.up.get()) return;
+  // If it has been heard since, hearing the same report again must not cost its connections.
+  const std::uint32_t sequence = ni.peer->answer.sequence;
+  if (std::exchange(ni.called_down_in, sequence) == sequence || !ni.up.get()) return;
   ni.health.change(-step());
   mark_down(ni);
   for (const auto& link : ni.links) node_.workers[link->worker]->leave_soon(*link);
@@ -209,6 +212,7 @@ void Recovery::link_changed(LocalNi& local, bool up) {
             fmt::format("{}: the link is {}", local.nid, up ? "up" : "down"));
   if (up) {
     retry_links(local);
+    node_.note_lost_link();  // Its peers may have given up their connections meanwhile.
   } else {
     for (Link* link : local.links) node_.workers[link->worker]->leave_soon(*link);
   }

@@ -23,6 +23,7 @@ int Router::share_limit(std::size_t pool) const {
 }
 
 lnd::Verdict::Kind Router::admit(Message& message, PeerView& destination) {
+  message.arrival->last_sign_of_life.set(worker_.now());
   if (!destination.forward_share) destination.forward_share = std::make_unique<ForwardShare>();
   ForwardShare& share = *destination.forward_share;
   const std::size_t pool = pool_of(message);
@@ -149,6 +150,10 @@ void Router::send_on(Message& message, bool is_resend) {
         (!choice.is_sound() || !destination->ni->up.get())) {
       choice = paths.choose(*destination, {.any_source = true});
     }
+  }
+  if (choice.link != nullptr && !is_resend &&
+      hop_checks_.holds(message, *choice.link, worker_.now())) {
+    return;
   }
   const auto is_given_up = [](const Link& link) {
     return !link.remote->up.get() && link.local.drops_for_dead_peers.get();

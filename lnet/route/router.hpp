@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "lnet/route/forward_share.hpp"
+#include "lnet/route/hop_checks.hpp"
 #include "lnet/worker/deadlines.hpp"
 
 namespace ulnet::core {
@@ -36,6 +37,7 @@ class Router {
   // The driver gave up on a held message. False if that is on its way to being resumed.
   [[gnu::noinline]] bool stop_waiting(Message& message);
   [[gnu::noinline]] void forward(Message& message);
+  void send_on(Message& message, bool is_resend);
   // With the outcome of its send.
   [[gnu::noinline]] void left(Message& message);
 
@@ -60,12 +62,12 @@ class Router {
   void resume(Message& message);
   void give_hop_credit(Message& message);
   void give_share(Message& message);
-  void send_on(Message& message, bool is_resend);
   void finish(Message& message);
 
   Worker& worker_;
   std::array<Pool, 3> pools_;
   Deadlines waiting_;  // For a share.
+  HopChecks hop_checks_{worker_};
 };
 
 }  // namespace ulnet::core

@@ -32,7 +32,7 @@ class Worker final : public ulnet::Worker {
   TimePoint now() const { return now_.get(); }
   Paths& paths() { return paths_; }
   WorkerCounters& counters() { return counters_; }
-  const Router& router() const { return router_; }
+  Router& router() { return router_; }
   Sleeper& sleeper() { return sleeper_; }
 
   // loop.cpp: turns, waiting, and passing messages between threads.

@@ -72,6 +72,39 @@ TEST_CASE_METHOD(Routed, "traffic leaves a router that dies, and returns to it")
   CHECK(spread(client, server, 10, sender) == both_routers);
 }
 
+TEST_CASE_METHOD(Routed, "a router forwards nothing into a connection that died unseen") {
+  const auto set_cables = [&](Cable cable) {
+    for (const Nid& nid : first.config.nids) fabric.set_cable(nid, cable);
+  };
+  CHECK(send(client, server, 4) + send(server, client, 4) == 8);
+  // Both ends give up their connections. The server's own attempts to come back grow rare.
+  set_cables(Cable::silent);
+  CHECK(send(server, client, 4) + send(client, server, 4) == 8);
+  world.run_for(40s);
+  set_cables(Cable::whole);
+  route(client, "o2ib", first.nid(0));
+  world.run_for(2s);
+  CHECK(spread(client, server, 10, sender) == both_routers);
+}
+
+TEST_CASE_METHOD(Routed, "a gateway that calls its working NI down keeps its connections") {
+  int losses = 0;
+  cluster.log = [&](const Host& /*host*/, std::string_view text) {
+    if (text.find(": lost ") != std::string_view::npos) ++losses;
+  };
+  Host& watched = add({"10.0.0.11@tcp"},
+                      {{}, {}, {{net_of("o2ib"), first.nid(0)}, {net_of("o2ib"), second.nid(0)}}});
+  world.run_for(1s);
+  // An NI is announced as down from a health of 0 until it is all the way back.
+  for (int i = 0; i < 50; ++i) {
+    expect(first.control().set_local_health(first.nid(0), 0));
+    world.run_for(100ms);
+  }
+  cluster.log = [](const Host&, std::string_view) {};
+  CHECK(losses <= 1);
+  CHECK(send(watched, server, 4) == 4);
+}
+
 TEST_CASE_METHOD(Routed, "a router that loses its far side, or stops routing, says so at once") {
   fabric.set_cable(first.nid(1), Cable::unplugged);
   world.run_for(100ms);

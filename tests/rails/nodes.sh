@@ -3,7 +3,7 @@
 
 # No check depends on how fast the machine is; this only ends a run that hangs.
 readonly patience_seconds=60
-declare -A pid_of=() options_of=() input_of=() output_of=()
+declare -A pid_of=() input_of=() output_of=()
 # The latest report, and the client's reports since begin() summed up.
 declare -A last=() total=()
 
@@ -20,7 +20,6 @@ start() {
   local name=$1 input output
   local -a enter=()
   shift
-  options_of[$name]=$*
   [[ -e $scratch/$name.net ]] && enter=(nsenter --net="$scratch/$name.net")
   rm -f "$scratch/$name".{in,out}
   mkfifo "$scratch/$name".{in,out}
@@ -91,22 +90,6 @@ flows_over() {
   for key; do [[ ${total[$key]-} ]] || return; done
   flows
 }
-# Beyond a gateway, a connection that broke unseen loses what is sent into it, and those operations
-# end only at their deadline. A new client leaves them behind.
-flows_through_gateway() {
-  local -a options
-  if ((last[behind] == 0)); then
-    stuck_since=''
-  elif ((SECONDS - ${stuck_since:=$SECONDS} >= 4)); then
-    echo "${last[behind]} operations were lost beyond the gateway"
-    read -ra options <<<"${options_of[client]}"
-    kill_node client
-    start client "${options[@]}"
-    stuck_since=''
-    return 1
-  fi
-  flows_over "$1"
-}
 flows_without() { flows && [[ -z ${last[$1]-} ]]; }
 
 # expect_none ARRAY PATTERN...: no counter of such a name has grown.
@@ -136,10 +119,9 @@ expect_even() {
 # survive WHAT KEY CUT HEAL: the load leaves the path that KEY counts when the command CUT runs,
 # loses nothing, and returns after HEAL.
 survive() {
-  local what=$1 key=$2 healed flowing=flows_over stuck_since=''
-  [[ $key != hop/* ]] || flowing=flows_through_gateway
+  local what=$1 key=$2 healed
   begin "$what"
-  await "the load uses $key" "$flowing" "$key"
+  await "the load uses $key" flows_over "$key"
   begin "$what: cut"
   $3
   report client
@@ -149,7 +131,7 @@ survive() {
   begin "$what: heal"
   $4
   healed=${EPOCHREALTIME/./}
-  await "the load returns to $key" "$flowing" "$key"
+  await "the load returns to $key" flows_over "$key"
   printf '%-44s used again after %d ms\n' '' $(((${EPOCHREALTIME/./} - healed) / 1000))
   expect_none total failed
 }

@@ -1,0 +1,44 @@
+#include "lnet/route/hop_checks.hpp"
+
+#include "lnet/node/node.hpp"
+#include "lnet/peer/exchange.hpp"
+
+namespace ulnet::core {
+
+bool HopChecks::hold_if_in_doubt(Message& message, Link& link) {
+  Node& node = worker_.node();
+  if (link.losses_at_check.get() == node.lost_links()) return false;
+  if (!waiting_.contains(&link)) {
+    const std::lock_guard lock{node.network.mutex};
+    // There is no old connection to a stranger, nor to a node that recovery has found dead.
+    if (!link.remote->heard || link.unanswered_pings != 0 || !link.local.link_up.get()) {
+      link.losses_at_check.set(node.lost_links());
+      return false;
+    }
+    if (link.next_hop.pid != lustre_pid) return false;
+    ping(link, true);
+  }
+  waiting_[&link].push_back(message);
+  return true;
+}
+
+void HopChecks::ping(Link& link, bool is_first) {
+  const Question question{link.next_hop, link.local.nid, Operation::Reach::same_nid, ping_timeout};
+  ask(worker_.node(), question, [this, &link, is_first](auto&, const Event& event) {
+    if (is_first && event.status == Errc::connection_lost) return ping(link, false);
+    worker_.post_task([this, &link] { release(link); });
+  });
+}
+
+void HopChecks::release(Link& link) {
+  link.losses_at_check.set(worker_.node().lost_links());
+  link.last_sign_of_life.set(worker_.now());
+  auto entry = waiting_.extract(&link);
+  for (WaitList& messages = entry.mapped(); !messages.empty();) {
+    Message& message = messages.front();
+    messages.pop_front();
+    worker_.router().send_on(message, false);
+  }
+}
+
+}  // namespace ulnet::core
