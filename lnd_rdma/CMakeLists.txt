@@ -8,7 +8,7 @@ pkg_check_modules(RDMA_CORE REQUIRED IMPORTED_TARGET libibverbs librdmacm libmlx
 file(GLOB sources CONFIGURE_DEPENDS connect/*.cpp data/*.cpp verbs/*.cpp)
 add_library(ulnet_rdma_objects OBJECT driver.cpp settings.cpp shared.cpp ${sources})
 target_include_directories(ulnet_rdma_objects PUBLIC ${RDMA_CORE_INCLUDE_DIRS})
-target_link_libraries(ulnet_rdma_objects PUBLIC ulnet_rdma_wire)
+target_link_libraries(ulnet_rdma_objects PUBLIC ulnet_rdma_wire ulnet_config)
 
 add_library(ulnet_o2ib MODULE module.cpp)
 target_link_libraries(ulnet_o2ib PRIVATE ulnet_rdma_objects PkgConfig::RDMA_CORE)

@@ -21,6 +21,7 @@
   X(connections_accepted) X(connections_closed) X(connections_extended) X(connect_failures)      \
   X(connect_retries) X(rejects_sent) X(rejects_received) X(connection_races) X(protocol_errors)  \
   X(completion_errors) X(timeouts) X(async_events) X(port_downs) X(device_resets)                \
+  X(callers_denied) X(callers_over_limit) X(callers_anonymous) X(sink_bytes_cleared)             \
   X(receive_buffer_bytes)
 // clang-format on
 

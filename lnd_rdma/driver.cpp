@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <random>
 #include <thread>
 
 #include "lnd_rdma/connect/connector.hpp"
@@ -29,9 +30,7 @@ class RdmaInterface final : public lnd::Interface {
 
   Result<void> start() {
     if (!shared_.connector_wakeup) return fail_errno(errno, "cannot make an eventfd");
-    // Peers only compare incarnations, so a finer clock than the kernel's does no harm.
-    const auto incarnation = std::chrono::system_clock::now().time_since_epoch().count();
-    auto connector = Connector::open(shared_, static_cast<std::uint64_t>(incarnation));
+    auto connector = Connector::open(shared_, new_incarnation());
     if (!connector) return connector.error();
     connector_ = std::move(*connector);
     try {
@@ -72,6 +71,14 @@ class RdmaInterface final : public lnd::Interface {
   }
 
  private:
+  // Peers only compare incarnations, so a finer clock than the kernel's does no harm. A caller may
+  // be known by nothing else, and so the other processes on its address must not guess it.
+  std::uint64_t new_incarnation() const {
+    if (shared_.settings.listen) return std::chrono::system_clock::now().time_since_epoch().count();
+    std::random_device source;
+    return std::uniform_int_distribution<std::uint64_t>{1}(source);
+  }
+
   void run_connector() {
     sigset_t all;  // Signals are for the application's threads.
     ::sigfillset(&all);

@@ -20,6 +20,13 @@ constexpr lnd::Tunable rdma_tunables[] = {
     {"accept", "all", 0, 0, "all|none", false, "none does not listen"},
     {"use_privileged_port", "1", 0, 1, {}, false, "dial from a port below 1024 if allowed"},
     {"require_privileged_port", "0", 0, 1, {}, false, "reject requests from other ports"},
+    {"anonymous", "0", 0, 1, {}, false, "do not listen, and be a user process to ulnet peers"},
+    {"check_address", "1", 0, 1, "auto", false, "a caller's NID must be its address"},
+    {"allow_nids", "*", 0, 0, "*", false, "NID ranges of the peers that the interface talks to"},
+    {"max_connections", "262144", 1, 1 << 24, {}, false, "connections that callers may hold"},
+    {"max_connections_per_address", "1024", 1, 1 << 24, {}, false, "and those from one address"},
+    {"max_handshakes", "1024", 1, 1 << 20, {}, false, "callers in their handshake"},
+    {"credits", "4096", 1, 1 << 20, {}, false, "sends in progress on the interface"},
     {"peer_credits", "32", 2, 255, {}, false, "queue depth, and sends in progress to one peer NID"},
     {"peer_credits_hiw", "0", 0, 254, {}, false, "credits owed before a NOOP; 0 is half"},
     {"conns_per_peer", "1", 1, 16, {}, false, "connections dialled to each peer"},
@@ -38,7 +45,8 @@ constexpr lnd::Tunable rdma_tunables[] = {
     {"max_inline", "auto", 0, 1024, "auto", false, "the inline size to ask for"},
     {"send_sge", "16", 1, max_gather_entries, {}, false, "the gather entries to ask for"},
     {"sink_key", "window", 0, 0, "window|transfer|plain", false, "how a bulk sink is exposed"},
-    {"expose_gaps", "1", 0, 1, {}, false, "a sink's key may cover the gaps between its fragments"},
+    {"expose_gaps", "auto", 0, 1, "auto", false, "a sink's key may cover the gaps between its fragments"},
+    {"clear_sinks", "auto", 0, 1, "auto", false, "zero a PUT's sink before the peer writes it"},
     {"staging_memory", "auto", 1, 65536, "auto", false, "MiB pinned for transfers, per worker"},
     {"extensions", "1", 0, 1, {}, false, "offer and answer the ulnet extension"},
     {"remote_invalidation", "auto", 0, 1, "auto", false, "the peer's last message revokes a window"},
@@ -70,6 +78,9 @@ class TunableReader {
   }
   std::optional<unsigned> count_unless(std::string_view name, std::string_view word) const {
     return is(name, word) ? std::nullopt : std::optional{count(name)};
+  }
+  Scope scope(std::string_view name) const {
+    return is(name, "auto") ? Scope::where_needed : enabled(name) ? Scope::all : Scope::none;
   }
 
  private:
@@ -130,9 +141,17 @@ Result<Settings> Settings::from(const lnd::InterfaceSetup& setup) {
                 text);
   }
   settings.service = given.count("service");
-  settings.listen = given.is("accept", "all");
+  settings.anonymous = given.enabled("anonymous");
+  settings.listen = given.is("accept", "all") && !settings.anonymous;
   settings.use_privileged_port = given.enabled("use_privileged_port");
   settings.require_privileged_port = given.enabled("require_privileged_port");
+  settings.check_address = given.enabled("check_address");
+  auto allowed = config::NidRanges::parse("allow_nids", setup.tunables.text("allow_nids"));
+  if (!allowed) return allowed.error();
+  settings.allowed_nids = *std::move(allowed);
+  settings.max_connections = given.count("max_connections");
+  settings.max_connections_per_address = given.count("max_connections_per_address");
+  settings.max_handshakes = given.count("max_handshakes");
 
   settings.peer_credits = given.count("peer_credits");
   settings.peer_credits_hiw = given.count("peer_credits_hiw");
@@ -150,7 +169,8 @@ Result<Settings> Settings::from(const lnd::InterfaceSetup& setup) {
   settings.send_sge = given.count("send_sge");
   if (given.is("sink_key", "transfer")) settings.sink_key = SinkKey::transfer;
   if (given.is("sink_key", "plain")) settings.sink_key = SinkKey::plain;
-  settings.expose_gaps = given.enabled("expose_gaps");
+  settings.expose_gaps = given.scope("expose_gaps");
+  settings.clear_sinks = given.scope("clear_sinks");
   settings.staging_bytes = given.is("staging_memory", "auto")
                                ? automatic_staging_bytes(setup.host.worker_count())
                                : given.count("staging_memory") * mebibyte;

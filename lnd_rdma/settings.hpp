@@ -11,6 +11,7 @@
 #include <ulnet/lnd/driver.hpp>
 
 #include "lnet/base/counter.hpp"
+#include "lnet/config/nid_ranges.hpp"
 
 namespace ulnet::rdma {
 
@@ -19,6 +20,7 @@ inline constexpr unsigned max_gather_entries = 32;
 
 enum class SendPath : std::uint8_t { automatic, inlined, chain, copy };
 enum class SinkKey : std::uint8_t { window, transfer, plain };
+enum class Scope : std::uint8_t { none, where_needed, all };
 
 std::span<const lnd::Tunable> declared_tunables();
 
@@ -28,13 +30,17 @@ struct Settings {
   in_addr address{};
   std::uint16_t service = 0;
   bool listen = false, use_privileged_port = false, require_privileged_port = false;
+  bool anonymous = false, check_address = false;
+  config::NidRanges allowed_nids;
+  unsigned max_connections = 0, max_connections_per_address = 0, max_handshakes = 0;
   unsigned peer_credits = 0, peer_credits_hiw = 0, conns_per_peer = 0;
   Duration timeout{}, keepalive{};
   std::uint8_t retry_count = 0, rnr_retry_count = 0, min_rnr_timer = 0;
   std::optional<unsigned> ack_timeout, tos, max_inline;
   unsigned send_sge = 0;
   SinkKey sink_key = SinkKey::window;
-  bool expose_gaps = false;
+  Scope expose_gaps = Scope::none;  // Needed by device memory; moot under a plain key.
+  Scope clear_sinks = Scope::none;  // Needed by a router, which sends on what the sink holds.
   std::size_t staging_bytes = 0;
   bool extensions = false, remote_invalidation = false, compact_frames = false;
   bool scatter_to_cqe = false, scatter_unsignalled = false;

@@ -11,33 +11,72 @@ namespace ulnet::rdma {
 void Connector::take_request(const CmEvent& event) {
   Owned<rdma_cm_id> cm_id{event.cm_id};
   if (!device_) return;
-  if (settings_.require_privileged_port &&
-      ntohs(cm_id->route.addr.dst_sin.sin_port) >= IPPORT_RESERVED) {
-    return refuse(*cm_id, {{}, "it did not use a privileged port"});
-  }
   Hello request;
   if (const Fault fault = decode_hello(event.private_data, request)) {
     ++tally_.protocol_errors;
     return refuse(*cm_id, {{}, fmt::format("it sent {}", fault)});
   }
-
-  const std::uint64_t peer_nid = request.envelope.source_nid;
-  const auto verdict = judge_request(identity_, request, describe(peer_nid));
-  if (const auto* terms = std::get_if<Terms>(&verdict)) return accept(std::move(cm_id), *terms);
-
-  const auto& refusal = std::get<Refusal>(verdict);
-  if (refusal.peer_restarted)
-    break_off_earlier_incarnations(peer_nid, request.envelope.source_stamp);
-  if (refusal.reject.reason == RejectReason::race) {
-    ++tally_.connection_races;
-    ++peers_.at(peer_nid).races_lost;
+  const sockaddr_in origin = cm_id->route.addr.dst_sin;
+  const auto peer = identify(request, origin);
+  if (!peer) {
+    ++tally_.callers_denied;
+    return refuse(*cm_id, {{}, peer.error().detail});
   }
-  refuse(*cm_id, refusal);
+
+  auto verdict = judge_request(identity_, request, describe(*peer));
+  if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
+    if (refusal->peer_restarted)
+      break_off_earlier_incarnations(*peer, request.envelope.source_stamp);
+    if (refusal->reject.reason == RejectReason::race) {
+      ++tally_.connection_races;
+      ++peers_.at(*peer).races_lost;
+    }
+    return refuse(*cm_id, *refusal);
+  }
+  if (const auto limit = admission_.obstacle(origin.sin_addr.s_addr)) {
+    ++tally_.callers_over_limit;
+    return refuse(*cm_id, {reject_from(identity_, RejectReason::no_resources), *limit});
+  }
+  auto& terms = std::get<Terms>(verdict);
+  if (is_user_process(*peer)) terms.alias = *peer;
+  accept(std::move(cm_id), *peer, terms);
 }
 
-Requester Connector::describe(std::uint64_t peer_nid) const {
-  Requester requester{.reads_rejects = device_->capabilities().transport != Transport::iwarp};
-  const auto known = peers_.find(peer_nid);
+// Who the caller is to this node, or why it may not connect.
+Result<ProcessId> Connector::identify(const Hello& request, const sockaddr_in& origin) const {
+  if (settings_.require_privileged_port && ntohs(origin.sin_port) >= IPPORT_RESERVED) {
+    return fail(Errc::permission_denied, "it did not use a privileged port");
+  }
+  const Nid claimed = Nid::from_nid4(request.envelope.source_nid);
+  const Nid nid =
+      settings_.check_address ? Nid{shared_.nid.net(), ntohl(origin.sin_addr.s_addr)} : claimed;
+  if (nid != claimed && request.role == Role::node) {
+    return fail(
+        Errc::permission_denied,
+        "it claims to be {}, which is not its address on {}; behind NAT, set check_address=0",
+        claimed, nid.net());
+  }
+  if (!settings_.allowed_nids.contains(nid)) {
+    return fail(Errc::permission_denied, "{} is not in allow_nids", nid);
+  }
+  if (request.role == Role::node) return ProcessId{nid};
+
+  const std::uint64_t incarnation = request.envelope.source_stamp;
+  const ProcessId alias = alias_of(nid, incarnation);
+  const auto alias_holder = describe(alias).incarnation;
+  // A user process cannot have restarted, since its name would have changed.
+  if (alias_holder.value_or(incarnation) != incarnation) {
+    return fail(Errc::permission_denied, "another process is {}", alias);
+  }
+  const bool nid_is_taken = describe({nid}).incarnation.value_or(incarnation) != incarnation;
+  const bool needs_alias =
+      request.role == Role::anonymous || nid != claimed || nid_is_taken || alias_holder;
+  return needs_alias ? alias : ProcessId{nid};
+}
+
+Requester Connector::describe(const ProcessId& peer) const {
+  Requester requester{.reads_rejects = !on_iwarp()};
+  const auto known = peers_.find(peer);
   if (known == peers_.end()) return requester;
   requester.races_lost = known->second.races_lost;
   for (const Contact* contact : known->second.contacts) {
@@ -48,12 +87,11 @@ Requester Connector::describe(std::uint64_t peer_nid) const {
   return requester;
 }
 
-void Connector::accept(Owned<rdma_cm_id> cm_id, const Terms& terms) {
-  const std::uint64_t peer_nid = terms.outgoing.destination_nid;
-  Contact& contact = add_contact(peer_nid, shared_.host.worker_of({Nid::from_nid4(peer_nid)}));
+void Connector::accept(Owned<rdma_cm_id> cm_id, const ProcessId& peer, const Terms& terms) {
+  Contact& contact = add_contact(peer, shared_.host.worker_of(peer));
   cm_id->context = reinterpret_cast<void*>(std::uintptr_t{contact.id});
   contact.cm_id = std::move(cm_id);
-  peers_.at(peer_nid).races_lost = 0;
+  peers_.at(peer).races_lost = 0;
 
   auto ready = make_link(contact, terms.limits.queue_depth);
   if (ready) ready = contact.link->start(*contact.cm_id, terms.limits.queue_depth);
@@ -66,7 +104,10 @@ void Connector::accept(Owned<rdma_cm_id> cm_id, const Terms& terms) {
   const auto private_data = encode_hello(accept_of(terms));
   rdma_conn_param answer = parameters(*contact.link, private_data);
   hand_over(contact, terms);
+  contact.admitted_from = contact.cm_id->route.addr.dst_sin.sin_addr.s_addr;
+  admission_.add_handshake(*contact.admitted_from);
   ++tally_.connections_accepted;
+  if (terms.alias) ++tally_.callers_anonymous;
   if (::rdma_accept(contact.cm_id.get(), &answer) != 0) {
     break_off(contact, {Errc::connection_lost, lnd::Health::local_dropped,
                         fail_errno(errno, "cannot accept its connection").detail});

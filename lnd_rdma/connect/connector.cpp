@@ -26,7 +26,11 @@ Connector::Connector(Shared& shared, std::uint64_t incarnation)
       tally_(shared.connector_tally),
       identity_{shared.nid.nid4(),
                 incarnation,
-                {static_cast<std::uint16_t>(settings_.peer_credits), max_descriptor_fragments}},
+                {static_cast<std::uint16_t>(settings_.peer_credits), max_descriptor_fragments},
+                std::nullopt,
+                settings_.anonymous ? Role::anonymous
+                : settings_.listen  ? Role::node
+                                    : Role::caller},
       may_bind_privileged_(settings_.use_privileged_port),
       queues_(shared.workers.size()) {}
 
@@ -108,10 +112,9 @@ void Connector::handle(Contact& contact, const CmEvent& event) {
     return break_off(contact, {advanced.code(), health, advanced.error().message()});
   }
   if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
-    // On iWARP the initiator must send first; its message tells the worker.
-    const bool may_send = device_->capabilities().transport != Transport::iwarp;
     if (contact.stage != Stage::accepting) return;
-    return may_send ? establish(contact) : enter(contact, Stage::connected);
+    // On iWARP the initiator must send first; its message tells the worker.
+    return on_iwarp() ? enter(contact, Stage::connected) : establish(contact);
   }
   break_off(contact, {Errc::connection_lost, lnd::Health::remote_dropped,
                       event.type == RDMA_CM_EVENT_DISCONNECTED
@@ -127,12 +130,12 @@ void Connector::expire(Contact& contact) {
             {Errc::timed_out, lnd::Health::network_timeout, "it did not finish the handshake"});
 }
 
-Connector::Contact& Connector::add_contact(std::uint64_t peer_nid, unsigned worker) {
+Connector::Contact& Connector::add_contact(const ProcessId& peer, unsigned worker) {
   do {
     ++last_id_;
   } while (last_id_ == 0 || contacts_.contains(last_id_));
-  Contact& contact = contacts_[last_id_] = {last_id_, peer_nid, worker};
-  peers_[peer_nid].contacts.push_back(&contact);
+  Contact& contact = contacts_[last_id_] = {last_id_, peer, worker};
+  peers_[peer].contacts.push_back(&contact);
   return contact;
 }
 
@@ -148,15 +151,19 @@ void Connector::remove_contact(Contact& contact) {
     awaiting_link_.push_back(std::move(contact.cm_id));
   }
   drop_link(contact);
-  deadlines_.erase({contact.deadline, contact.id});
-  auto& others = peers_.at(contact.peer_nid).contacts;
+  enter(contact, Stage::broken);
+  if (contact.admitted_from) admission_.remove(*contact.admitted_from);
+  auto& others = peers_.at(contact.peer).contacts;
   std::erase(others, &contact);
-  if (others.empty()) peers_.erase(contact.peer_nid);
+  if (others.empty()) peers_.erase(contact.peer);
   contacts_.erase(std::uint32_t{contact.id});
 }
 
 void Connector::enter(Contact& contact, Stage stage, TimePoint deadline) {
   deadlines_.erase({contact.deadline, contact.id});
+  if (contact.admitted_from && contact.stage == Stage::accepting) {
+    admission_.end_handshake(*contact.admitted_from);
+  }
   contact.stage = stage;
   contact.deadline = deadline;
   if (deadline != TimePoint::max()) deadlines_.emplace(deadline, contact.id);
@@ -201,8 +208,8 @@ void Connector::break_off(Contact& contact, Cause cause) {
   shared_.tell(contact.worker, notice::Broken{contact.id, std::move(cause)});
 }
 
-void Connector::break_off_earlier_incarnations(std::uint64_t peer_nid, std::uint64_t incarnation) {
-  for (Contact* contact : peers_.at(peer_nid).contacts) {
+void Connector::break_off_earlier_incarnations(const ProcessId& peer, std::uint64_t incarnation) {
+  for (Contact* contact : peers_.at(peer).contacts) {
     if (!contact->is_open() || contact->peer_incarnation == incarnation) continue;
     break_off(*contact, {Errc::connection_lost, lnd::Health::remote_dropped, "it has restarted"});
   }

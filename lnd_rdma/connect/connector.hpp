@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "lnd_rdma/connect/admission.hpp"
 #include "lnd_rdma/shared.hpp"
 
 namespace ulnet::rdma {
@@ -38,13 +39,14 @@ class Connector {
   // One connection, from its first try to its release.
   struct Contact {
     std::uint32_t id = 0;
-    std::uint64_t peer_nid = 0;
+    ProcessId peer{};
     unsigned worker = 0;
     Stage stage = Stage::pausing;
     TimePoint deadline = TimePoint::max();
     unsigned tries = 0;
     std::uint64_t peer_incarnation = 0;
     std::optional<Proposal> proposal{};
+    std::optional<std::uint32_t> admitted_from{};  // A caller's address.
     std::unique_ptr<Link> link{};
     Owned<rdma_cm_id> cm_id{};
 
@@ -72,7 +74,7 @@ class Connector {
   void handle(const CmEvent& event);
   void handle(Contact& contact, const CmEvent& event);
   void expire(Contact& contact);
-  Contact& add_contact(std::uint64_t peer_nid, unsigned worker);
+  Contact& add_contact(const ProcessId& peer, unsigned worker);
   Contact* find_contact(const void* context);
   void remove_contact(Contact& contact);
   void enter(Contact& contact, Stage stage, TimePoint deadline = TimePoint::max());
@@ -81,10 +83,11 @@ class Connector {
   void hand_over(Contact& contact, const Terms& terms);
   void establish(Contact& contact);
   void break_off(Contact& contact, Cause cause);
-  void break_off_earlier_incarnations(std::uint64_t peer_nid, std::uint64_t incarnation);
+  void break_off_earlier_incarnations(const ProcessId& peer, std::uint64_t incarnation);
   void release(std::uint32_t link_id);
   rdma_conn_param parameters(Link& link, const std::vector<std::byte>& private_data) const;
   Duration handshake_time() const;
+  bool on_iwarp() const { return device_->capabilities().transport == Transport::iwarp; }
 
   // dial.cpp
   void dial(const request::Dial& request);
@@ -98,8 +101,9 @@ class Connector {
 
   // accept.cpp
   void take_request(const CmEvent& event);
-  Requester describe(std::uint64_t peer_nid) const;
-  void accept(Owned<rdma_cm_id> cm_id, const Terms& terms);
+  Result<ProcessId> identify(const Hello& request, const sockaddr_in& origin) const;
+  Requester describe(const ProcessId& peer) const;
+  void accept(Owned<rdma_cm_id> cm_id, const ProcessId& peer, const Terms& terms);
   void refuse(rdma_cm_id& cm_id, const Refusal& refusal);
 
   // device_life.cpp
@@ -116,6 +120,7 @@ class Connector {
   const Settings& settings_;
   Tally& tally_;
   Identity identity_;
+  Admission admission_{settings_};
   TimePoint now_{};
   TimePoint reopen_at_ = TimePoint::max();
   bool link_checked_ = false;
@@ -128,7 +133,7 @@ class Connector {
   std::vector<std::shared_ptr<WorkerQueues>> queues_;  // Each is made for its first connection.
   Owned<rdma_cm_id> anchor_;  // Bound to our address. It listens, unless we accept nothing.
   std::unordered_map<std::uint32_t, Contact> contacts_;
-  std::unordered_map<std::uint64_t, KnownPeer> peers_;
+  std::unordered_map<ProcessId, KnownPeer> peers_;
   std::set<std::pair<TimePoint, std::uint32_t>> deadlines_;
   std::vector<Owned<rdma_cm_id>> awaiting_link_;  // Ended; destroying one tells its peer.
 };

@@ -37,6 +37,13 @@ Result<Owned<rdma_cm_id>> Connector::bind_anchor() const {
     return fail(Errc::no_device, "no RDMA device has the address {}",
                 to_text(socket_address(settings_.address, 0)));
   }
+  if (cause == EADDRINUSE) {
+    return fail(Errc::address_in_use,
+                "{} cannot listen on {} for RDMA: another interface or process does. One address "
+                "and port serve one o2ib net; give each net its own address, or its own `service` "
+                "on every node",
+                shared_.nid, to_text(address));
+  }
   if (cause != 0) return fail_errno(cause, "cannot bind to {} for RDMA", to_text(address));
   return anchor;
 }

@@ -15,8 +15,8 @@ constexpr std::chrono::milliseconds race_pause{5};
 constexpr unsigned max_dial_tries = 32;  // Above the races that an acceptor lets us lose.
 constexpr int rejected_as_stale = 10;    // By the peer's connection manager, not its software.
 
-sockaddr_in address_of_peer(std::uint64_t nid, std::uint16_t port) {
-  return socket_address({htonl(static_cast<std::uint32_t>(nid))}, port);
+sockaddr_in address_of_peer(const ProcessId& peer, std::uint16_t port) {
+  return socket_address({htonl(static_cast<std::uint32_t>(peer.nid.nid4()))}, port);
 }
 
 int bind_to(rdma_cm_id& cm_id, in_addr address, std::uint16_t port) {
@@ -27,14 +27,18 @@ int bind_to(rdma_cm_id& cm_id, in_addr address, std::uint16_t port) {
 }  // namespace
 
 void Connector::dial(const request::Dial& request) {
-  Contact& contact = add_contact(request.peer_nid, request.worker);
+  Contact& contact = add_contact({Nid::from_nid4(request.peer_nid)}, request.worker);
+  if (!settings_.allowed_nids.contains(contact.peer.nid)) {
+    return end_dial(
+        contact, {Errc::permission_denied, lnd::Health::remote_error, "it is not in allow_nids"});
+  }
   contact.proposal.emplace(identity_, request.peer_nid);
   try_dial(contact);
 }
 
 void Connector::try_dial(Contact& contact) {
   if (!device_ || !shared_.link_up) return end_dial(contact, link_down_cause());
-  const auto& others = peers_.at(contact.peer_nid).contacts;
+  const auto& others = peers_.at(contact.peer).contacts;
   const bool peer_won = std::any_of(others.begin(), others.end(), [&](const Contact* other) {
     return other->is_open() && !other->proposal && other->worker == contact.worker;
   });
@@ -48,7 +52,7 @@ void Connector::try_dial(Contact& contact) {
     }
     contact.cm_id.reset(cm_id);
     if (auto bound = bind_source(*cm_id); !bound) return bound;
-    sockaddr_in target = address_of_peer(contact.peer_nid, settings_.service);
+    sockaddr_in target = address_of_peer(contact.peer, settings_.service);
     if (::rdma_resolve_addr(cm_id, nullptr, reinterpret_cast<sockaddr*>(&target),
                             resolve_time.count()) != 0) {
       return fail_errno(errno, "cannot resolve its address");
@@ -61,11 +65,13 @@ void Connector::try_dial(Contact& contact) {
   }
 }
 
-// A kernel peer may insist on a privileged port. Connections can share one.
+// A kernel peer may insist on a privileged port. Connections can share one, but on iWARP it is
+// their TCP port.
 Result<void> Connector::bind_source(rdma_cm_id& cm_id) {
   if (may_bind_privileged_) {
     int on = 1;
-    ::rdma_set_option(&cm_id, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &on, sizeof on);
+    if (!on_iwarp())
+      ::rdma_set_option(&cm_id, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &on, sizeof on);
     int cause = EADDRINUSE;
     for (std::uint16_t port = IPPORT_RESERVED - 1; port >= 512 && cause == EADDRINUSE; --port) {
       if (port != settings_.service) cause = bind_to(cm_id, settings_.address, port);
@@ -100,7 +106,7 @@ Result<void> Connector::advance_dial(Contact& contact, const CmEvent& event) {
       return take_accept(contact, event);
     default:
       return fail(Errc::unreachable, "{} is unreachable ({}, status {})",
-                  to_text(address_of_peer(contact.peer_nid, settings_.service)),
+                  to_text(address_of_peer(contact.peer, settings_.service)),
                   ::rdma_event_str(event.type), event.status);
   }
 }
@@ -108,7 +114,10 @@ Result<void> Connector::advance_dial(Contact& contact, const CmEvent& event) {
 Result<void> Connector::send_request(Contact& contact) {
   const Hello& request = contact.proposal->request();
   if (auto made = make_link(contact, request.limits.queue_depth); !made) return made;
-  if (auto initialised = contact.link->initialise(*contact.cm_id); !initialised) return initialised;
+  // An iWARP device starts the queue pair itself when the answer comes. The depth can only go down.
+  auto prepared = on_iwarp() ? contact.link->start(*contact.cm_id, request.limits.queue_depth)
+                             : contact.link->initialise(*contact.cm_id);
+  if (!prepared) return prepared;
   const auto private_data = encode_hello(request);
   rdma_conn_param connect = parameters(*contact.link, private_data);
   if (::rdma_connect(contact.cm_id.get(), &connect) != 0) {
@@ -124,10 +133,11 @@ Result<void> Connector::take_accept(Contact& contact, const CmEvent& event) {
     ++tally_.protocol_errors;
     return terms.error();
   }
-  if (auto started = contact.link->start(*contact.cm_id, terms->limits.queue_depth); !started) {
-    return started;
+  if (!on_iwarp()) {
+    auto started = contact.link->start(*contact.cm_id, terms->limits.queue_depth);
+    if (!started) return started;
   }
-  break_off_earlier_incarnations(contact.peer_nid, terms->outgoing.destination_stamp);
+  break_off_earlier_incarnations(contact.peer, terms->outgoing.destination_stamp);
   hand_over(contact, *terms);
   if (event.type == RDMA_CM_EVENT_CONNECT_RESPONSE && ::rdma_establish(contact.cm_id.get()) != 0) {
     return fail_errno(errno, "cannot finish the handshake");
@@ -146,11 +156,10 @@ void Connector::take_reject(Contact& contact, const CmEvent& event) {
                       {retry.code(), lnd::Health::remote_dropped, retry.error().message()});
     }
   } else if (event.status != rejected_as_stale) {
-    return end_dial(
-        contact,
-        {Errc::connection_refused, lnd::Health::network_timeout,
-         fmt::format("no LNet node listens on {} (reject status {})",
-                     to_text(address_of_peer(contact.peer_nid, settings_.service)), event.status)});
+    return end_dial(contact, {Errc::connection_refused, lnd::Health::network_timeout,
+                              fmt::format("no LNet node listens on {} (reject status {})",
+                                          to_text(address_of_peer(contact.peer, settings_.service)),
+                                          event.status)});
   }
   if (contact.tries >= max_dial_tries) {
     return end_dial(contact, {Errc::connection_refused, lnd::Health::remote_dropped,
@@ -169,11 +178,10 @@ void Connector::take_reject(Contact& contact, const CmEvent& event) {
 void Connector::end_dial(Contact& contact, Cause cause) {
   if (cause.status != Errc::ok) {
     ++tally_.connect_failures;
-    cause.why =
-        fmt::format("cannot connect to {}: {}", Nid::from_nid4(contact.peer_nid), cause.why);
+    cause.why = fmt::format("cannot connect to {}: {}", contact.peer.nid, cause.why);
     shared_.host.log(LogLevel::warning, cause.why);
   }
-  shared_.tell(contact.worker, notice::DialEnded{contact.peer_nid, std::move(cause)});
+  shared_.tell(contact.worker, notice::DialEnded{contact.peer.nid.nid4(), std::move(cause)});
   remove_contact(contact);
 }
 

@@ -71,7 +71,12 @@ Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, Exposu
   const bool describable =
       where.fragments <= std::min<std::size_t>(max_fragments, fragments_.size());
   const bool gapless = where.fragments == 1;
-  const bool may_span = describable && (gapless || device_.settings().expose_gaps);
+  const Scope gaps = device_.settings().expose_gaps;
+  const bool gaps_allowed =
+      gaps == Scope::all ||
+      (gaps == Scope::where_needed &&
+       (sink.on_device() || device_.capabilities().sink_key == SinkKey::plain));
+  const bool may_span = describable && (gapless || gaps_allowed);
   const bool lasting_keys = device_.capabilities().sink_key != SinkKey::transfer;
 
   bool in_place = false;

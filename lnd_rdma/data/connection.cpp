@@ -20,7 +20,7 @@ Connection::Connection(WorkerState& worker, std::unique_ptr<Link> link, const Te
       link_(std::move(link)),
       credits_(terms.limits.queue_depth,
                high_water(worker.shared.settings, terms.limits.queue_depth)),
-      codec_(terms.outgoing),
+      codec_(terms.outgoing, terms.alias),
       send_queue_(*link_, worker.batch, worker.shared.live, tally_),
       max_inline_(link_->queue_pair().max_inline()),
       max_gather_(link_->queue_pair().max_gather()),
@@ -53,6 +53,10 @@ TimePoint Connection::tick() {
       return TimePoint::max();
     }
     if (is_time_to_report_stall(stalled_ticks_)) worker_.host.peer_stalled(peer());
+    if (send_queue_.settled()) {  // A probe's completion retires the unsignalled tail.
+      probe_due_ = true;
+      mark_dirty();
+    }
   }
   // The core limits the time of sends, and nobody else that of a receive.
   for (const Transfer& transfer : transfers_) {
@@ -89,7 +93,7 @@ void Connection::abort(lnd::Send& send, bool expired) {
   }
   // Nothing less than closing stops a late write.
   if (!expired) return;
-  time_out(send_queue_.empty() ? lnd::Health::remote_timeout : lnd::Health::network_timeout,
+  time_out(send_queue_.settled() ? lnd::Health::remote_timeout : lnd::Health::network_timeout,
            "a message did not finish");
 }
 
@@ -143,9 +147,8 @@ void Connection::last_receive_reached() {
   if (std::exchange(awaits_last_receive_, false) && state_ == State::closing) start_drain();
 }
 
-void Connection::start_drain() {
-  if (!send_queue_.post_drain_marker()) state_ = State::drained;
-}
+// bnxt_re before rdma-core 47 takes no post in the error state.
+void Connection::start_drain() { marker_refused_ = !send_queue_.post_drain_marker(); }
 
 bool Connection::may_tear_down() {
   if (!drain_deadline_) drain_deadline_ = worker_.now + drain_time;
@@ -208,6 +211,7 @@ void Connection::finish(Transfer& transfer) {
       transfer.exposure.lease.charged_bytes != 0 || transfer.source.lease.charged_bytes != 0;
 
   if (transfer.exposure.lease.charged_bytes != 0) --staged_sinks_;
+  if (transfer.source.lease.charged_bytes != 0) --staged_sources_;
   BulkMemory& bulk = worker_.device->bulk;
   bulk.conceal(transfer.exposure, outcome.status == Errc::ok ? transfer.sink : lnd::Payload{});
   bulk.release(transfer.source);

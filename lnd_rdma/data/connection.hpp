@@ -53,6 +53,10 @@ class Connection {
   void abandon(Cause cause);
   void last_receive_reached();
   void marker_completed() { state_ = State::drained; }
+  // A poll found nothing, which ends the drain on a device that took no marker.
+  void completions_ran_out() {
+    if (marker_refused_) state_ = State::drained;
+  }
   [[gnu::cold]] void completion_failed(ibv_wc_status status);
   // For a closing connection: whether it is drained, or has had long enough.
   bool may_tear_down();
@@ -93,6 +97,7 @@ class Connection {
   void finish(Transfer& transfer);
 
   // send.cpp
+  bool has_work() const;
   bool can_post(unsigned work_requests);
   [[gnu::cold]] bool grow_slots();
   void starve();
@@ -157,8 +162,8 @@ class Connection {
   bool extended_ = false;  // The peer has shown that it is a ulnet node.
   bool heard_ = false, misbehaved_ = false;
   bool confirmation_due_ = false, noop_due_ = false, probe_due_ = false;
-  bool awaits_last_receive_ = false;
-  unsigned stalled_ticks_ = 0, staged_sinks_ = 0;
+  bool awaits_last_receive_ = false, marker_refused_ = false;
+  unsigned stalled_ticks_ = 0, staged_sinks_ = 0, staged_sources_ = 0;
   std::size_t unsignalled_bytes_ = 0;
   TimePoint last_sent_{}, last_heard_{};
   std::optional<TimePoint> drain_deadline_;

@@ -40,8 +40,8 @@ Connection* RdmaEndpoint::Peer::next_open() {
 }
 
 void RdmaEndpoint::send(lnd::Send& send) {
-  if (last_peer_ != nullptr && last_peer_->nid == send.next_hop.nid &&
-      wire::fits_header4(send.header)) [[likely]] {
+  if (last_peer_ != nullptr && last_peer_->id == send.next_hop && wire::fits_header4(send.header))
+      [[likely]] {
     if (Connection* connection = last_peer_->next_open()) return connection->enqueue(send);
   }
   send_to_other(send);
@@ -58,6 +58,9 @@ void RdmaEndpoint::flush(TimePoint now) {
 bool RdmaEndpoint::poll(TimePoint now) {
   state_.now = now;
   bool worked = state_.device && poll_completions();
+  if (!state_.closing.empty() && !worked) [[unlikely]] {
+    for (Connection* connection : state_.closing) connection->completions_ran_out();
+  }
   if (has_notices()) [[unlikely]] {
     take_notices();
     worked = true;
@@ -160,12 +163,14 @@ void RdmaEndpoint::repost_shared() {
 }
 
 void RdmaEndpoint::tick() {
+  // Pinned memory may have come free without a transfer of ours ending.
+  state_.wake_starved();
   TimePoint next = TimePoint::max();
   for (const auto& [link_id, connection] : connections_) next = std::min(next, connection->tick());
-  for (auto& [nid, peer] : peers_) {
+  for (auto& [id, peer] : peers_) {
     if (peer.waiting.empty()) continue;
     next = state_.now;
-    if (is_time_to_report_stall(++peer.waited_ticks)) state_.host.peer_stalled({nid});
+    if (is_time_to_report_stall(++peer.waited_ticks)) state_.host.peer_stalled(id);
   }
   state_.next_tick = std::max(next, state_.now + tick_interval);
 }
@@ -191,7 +196,7 @@ lnd::Wait RdmaEndpoint::prepare_wait(TimePoint now) {
     for (CompletionQueue* queue : queues) {
       queue->arm();
       polled_ = queue->poll({completions_.data(), state_.shared.live.poll_batch.get()});
-      if (polled_ != 0) return {.busy = true};
+      if (polled_ != 0 || !queue->armed()) return {.busy = true};
     }
   }
   if (state_.closing.empty()) return {.deadline = state_.next_tick};

@@ -31,7 +31,7 @@ class RdmaEndpoint final : public lnd::Endpoint {
 
  private:
   struct Peer {
-    Nid nid;
+    ProcessId id;
     std::vector<Connection*> connections{};
     std::size_t turn = 0;
     Queue<lnd::Send> waiting{};  // For a connection to open.
@@ -52,8 +52,8 @@ class RdmaEndpoint final : public lnd::Endpoint {
   [[gnu::cold]] void tick();
 
   // peers.cpp
-  Peer& peer_for(const Nid& nid);
-  Peer* find_peer(const Nid& nid);
+  Peer& peer_for(const ProcessId& id);
+  Peer* find_peer(const ProcessId& id);
   Connection* find_link(std::uint32_t link_id);
   [[gnu::noinline]] void send_to_other(lnd::Send& send);
   void dial(Peer& peer);
@@ -85,7 +85,7 @@ class RdmaEndpoint final : public lnd::Endpoint {
   UniqueFd epoll_;
   WorkerState state_;
   std::array<ibv_wc, max_batch> completions_;
-  std::unordered_map<Nid, Peer> peers_;
+  std::unordered_map<ProcessId, Peer> peers_;
   std::unordered_map<std::uint32_t, std::unique_ptr<Connection>> connections_;  // By link id.
   std::unordered_map<std::uint32_t, Connection*> by_queue_pair_;
 };

@@ -8,6 +8,12 @@
 #include "lnet/base/format.hpp"
 
 namespace ulnet::rdma {
+namespace {
+
+// A node's connections serve every PID on it.
+ProcessId owner_of(const ProcessId& id) { return is_user_process(id) ? id : ProcessId{id.nid}; }
+
+}  // namespace
 
 bool RdmaEndpoint::Peer::expects_connection() const {
   return dials != 0 || std::any_of(connections.begin(), connections.end(), [](const auto* each) {
@@ -15,12 +21,12 @@ bool RdmaEndpoint::Peer::expects_connection() const {
          });
 }
 
-RdmaEndpoint::Peer& RdmaEndpoint::peer_for(const Nid& nid) {
-  return peers_.try_emplace(nid, Peer{nid}).first->second;
+RdmaEndpoint::Peer& RdmaEndpoint::peer_for(const ProcessId& id) {
+  return peers_.try_emplace(id, Peer{id}).first->second;
 }
 
-RdmaEndpoint::Peer* RdmaEndpoint::find_peer(const Nid& nid) {
-  const auto found = peers_.find(nid);
+RdmaEndpoint::Peer* RdmaEndpoint::find_peer(const ProcessId& id) {
+  const auto found = peers_.find(owner_of(id));
   return found == peers_.end() ? nullptr : &found->second;
 }
 
@@ -33,7 +39,13 @@ void RdmaEndpoint::send_to_other(lnd::Send& send) {
   if (!wire::fits_header4(send.header) || send.next_hop.nid.is_large()) {
     return state_.host.sent(send, {Errc::not_supported, lnd::Health::local_error, true});
   }
-  Peer& peer = *(last_peer_ = &peer_for(send.next_hop.nid));
+  if (is_user_process(send.next_hop)) {  // It cannot be dialled.
+    const Peer* known = find_peer(send.next_hop);
+    if (known == nullptr || !known->expects_connection()) {
+      return state_.host.sent(send, {Errc::unreachable, lnd::Health::remote_error, true});
+    }
+  }
+  Peer& peer = *(last_peer_ = &peer_for(owner_of(send.next_hop)));
   if (Connection* connection = peer.next_open()) return connection->enqueue(send);
 
   send.scratch[0] = 0;
@@ -45,7 +57,7 @@ void RdmaEndpoint::send_to_other(lnd::Send& send) {
 
 void RdmaEndpoint::dial(Peer& peer) {
   for (; peer.dials < state_.shared.settings.conns_per_peer; ++peer.dials) {
-    state_.shared.ask(request::Dial{index_, peer.nid.nid4()});
+    state_.shared.ask(request::Dial{index_, peer.id.nid.nid4()});
   }
 }
 
@@ -53,19 +65,19 @@ void RdmaEndpoint::abort(lnd::Send& send, bool expired) {
   if (auto* connection = reinterpret_cast<Connection*>(send.scratch[0])) {
     return connection->abort(send, expired);
   }
-  peers_.at(send.next_hop.nid).waiting.remove(send);
+  peers_.at(owner_of(send.next_hop)).waiting.remove(send);
   state_.host.sent(send, {Errc::cancelled, lnd::Health::local_aborted, true});
 }
 
 void RdmaEndpoint::probe(const ProcessId& peer) {
-  if (const Peer* known = find_peer(peer.nid)) {
+  if (const Peer* known = find_peer(peer)) {
     for (Connection* connection : known->connections) connection->probe();
   }
 }
 
 void RdmaEndpoint::disconnect(const ProcessId& peer) {
   const Cause cause{Errc::timed_out, lnd::Health::network_timeout, "it has stopped answering"};
-  if (Peer* known = find_peer(peer.nid)) {
+  if (Peer* known = find_peer(peer)) {
     fail_waiting(*known, cause);
     for (Connection* connection : known->connections) connection->close(cause);
     if (!known->connections.empty()) return;  // The last one to go reports the loss.
@@ -77,7 +89,7 @@ void RdmaEndpoint::close() {
   const Cause cause{Errc::network_down, lnd::Health::local_aborted, "the interface is closing"};
   closed_ = true;
   leave_device(cause);
-  for (auto& [nid, peer] : peers_) fail_waiting(peer, cause);
+  for (auto& [id, peer] : peers_) fail_waiting(peer, cause);
 }
 
 // In the middle of a poll nothing may go away, so the other notices wait. Links of a device that
@@ -117,15 +129,15 @@ void RdmaEndpoint::take(notice::Opened& opened) {
   auto& connection = connections_[link.id()];
   connection = std::make_unique<Connection>(state_, std::move(opened.link), opened.terms);
   by_queue_pair_[link.queue_pair().number()] = connection.get();
-  Peer& peer = peer_for(connection->peer().nid);
+  Peer& peer = peer_for(connection->peer());
   // Now, before a send can use the new connection: the old ones may take a while to drain.
   const auto is_older = [&](const Connection* other) {
     return other->peer_incarnation() != connection->peer_incarnation();
   };
   if (!peer.connections.empty() &&
       std::all_of(peer.connections.begin(), peer.connections.end(), is_older)) {
-    state_.host.peer_lost({peer.nid}, Errc::connection_lost,
-                          fmt::format("{} has restarted", peer.nid));
+    state_.host.peer_lost(peer.id, Errc::connection_lost,
+                          fmt::format("{} has restarted", peer.id.nid));
   }
   peer.connections.push_back(connection.get());
   if (opened.terms.initiator) --peer.dials;
@@ -153,7 +165,7 @@ void RdmaEndpoint::take(const notice::LastReceive& reached) {
 }
 
 void RdmaEndpoint::take(const notice::DialEnded& ended) {
-  Peer& peer = peers_.at(Nid::from_nid4(ended.peer_nid));
+  Peer& peer = peers_.at({Nid::from_nid4(ended.peer_nid)});
   --peer.dials;
   // The connection that made the dial needless may be gone already.
   const bool failed = ended.cause.status != Errc::ok;
@@ -167,7 +179,7 @@ void RdmaEndpoint::take(const notice::DeviceLost& lost) { leave_device(lost.caus
 
 void RdmaEndpoint::open_connection(Connection& connection) {
   connection.open();
-  Peer& peer = peers_.at(connection.peer().nid);
+  Peer& peer = peers_.at(connection.peer());
   while (lnd::Send* send = peer.waiting.pop_front()) peer.next_open()->enqueue(*send);
 }
 
@@ -184,7 +196,7 @@ bool RdmaEndpoint::reap() {
 void RdmaEndpoint::remove(Connection& connection) {
   const Cause cause = connection.cause();
   const std::uint32_t link_id = connection.link().id();
-  Peer& peer = peers_.at(connection.peer().nid);
+  Peer& peer = peers_.at(connection.peer());
   const bool routine = closed_ || cause.status == Errc::connection_lost;
   state_.shared.host.log(routine ? LogLevel::debug : LogLevel::warning, cause.why);
 
@@ -208,10 +220,10 @@ void RdmaEndpoint::remove(Connection& connection) {
 void RdmaEndpoint::settle(Peer& peer, const Cause& cause, bool failed) {
   if (!peer.expects_connection()) fail_waiting(peer, cause);
   if (!peer.connections.empty()) return;
-  if (failed && !closed_) state_.host.peer_lost({peer.nid}, cause.status, cause.why);
+  if (failed && !closed_) state_.host.peer_lost(peer.id, cause.status, cause.why);
   if (peer.dials != 0) return;
   last_peer_ = nullptr;
-  peers_.erase(Nid{peer.nid});
+  peers_.erase(ProcessId{peer.id});
 }
 
 void RdmaEndpoint::fail_waiting(Peer& peer, const Cause& cause) {

@@ -11,6 +11,11 @@ void Connection::enqueue(lnd::Send& send) {
   mark_dirty();
 }
 
+[[gnu::always_inline]] inline bool Connection::has_work() const {
+  return !sends_.empty() || !deferred_.empty() || !put_acks_.empty() || !revocations_.empty() ||
+         !writes_.empty() || credits_.must_return() || noop_due_ || probe_due_ || confirmation_due_;
+}
+
 void Connection::pump() {
   if (state_ != State::open) return;
   // Before any credit leaves: the spare buffers cover less than one batch.
@@ -22,6 +27,7 @@ void Connection::pump() {
                     fail_errno(cause, "cannot post receive buffers").detail});
     }
   }
+  if (!has_work()) return;
 
   read_live_settings();
   send_queue_.begin();
@@ -75,6 +81,7 @@ bool Connection::grow_slots() {
 
 void Connection::starve() {
   if (!std::exchange(starved, true)) worker_.starved.push_back(*this);
+  worker_.tick_soon();
 }
 
 void Connection::post_messages() {
@@ -102,7 +109,7 @@ void Connection::post_messages() {
 void Connection::post_upkeep() {
   // A write of no bytes is acknowledged without the peer's software or buffers, so a peer that is
   // merely slow passes. Not every iWARP adapter takes one.
-  if (probe_due_ && send_queue_.empty()) {
+  if (probe_due_ && send_queue_.settled()) {
     ++tally_.probes_sent;
     if (worker_.device->can.transport == Transport::iwarp) {
       noop_due_ = true;
@@ -113,7 +120,7 @@ void Connection::post_upkeep() {
   }
   probe_due_ = false;
 
-  const bool wanted = credits_.must_return() || (noop_due_ && send_queue_.empty());
+  const bool wanted = credits_.must_return() || (noop_due_ && send_queue_.settled());
   if (wanted && !(credits_.can_send_noop() && can_post(1))) return;
   noop_due_ = false;
   if (!wanted) return;
@@ -214,6 +221,10 @@ ibv_send_wr& Connection::post_frame(SendSlot& slot, std::uint32_t size_bytes, Po
 // Both gatherers fill the entries after the header's, and merge fragments that adjoin.
 [[gnu::always_inline]] inline unsigned Connection::gather_inline(const lnd::Payload& payload,
                                                                  ibv_sge* entries) const {
+  if (const auto first = *payload.begin(); first.size() == payload.size() && max_gather_ > 1) {
+    entries[1] = {address_of(first.data()), payload.size(), 0};
+    return 2;
+  }
   unsigned count = 1;
   for (const auto piece : payload) {
     const auto size = static_cast<std::uint32_t>(piece.size());

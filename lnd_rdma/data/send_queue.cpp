@@ -18,6 +18,7 @@ SendQueue::SendQueue(Link& link, SendBatch& batch, const LiveSettings& live, Tal
 void SendQueue::add_bind(ibv_mw& window, std::uint32_t rkey, const ibv_mw_bind_info& range) {
   next_entries();
   add(IBV_WR_BIND_MW, 0, 0, {}).bind_mw = {&window, rkey, range};
+  expect_answer();
   has_binds_ = true;
 }
 

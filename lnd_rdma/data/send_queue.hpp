@@ -40,6 +40,8 @@ class SendQueue {
   SendQueue(Link& link, SendBatch& batch, const LiveSettings& live, Tally& tally);
 
   bool empty() const { return head_ == tail_; }
+  // No completion is on its way, though requests that asked for none may be outstanding.
+  bool settled() const { return outstanding() == unsignalled_; }
   unsigned room() const { return capacity_ - (head_ - tail_); }
 
   // Requests are made between begin() and end(), each by next_entries() and then add().
@@ -66,16 +68,22 @@ class SendQueue {
     return request;
   }
   void add_bind(ibv_mw& window, std::uint32_t rkey, const ibv_mw_bind_info& range);
+  // Nothing waits for the last request's completion, since the peer will answer it.
+  void expect_answer() {
+    if (unsignalled_ != 0) ++unawaited_;
+  }
   void signal(ibv_send_wr& request) {
     if (unsignalled_ == 0) return;
     request.send_flags |= IBV_SEND_SIGNALED;
-    unsignalled_ = 0;
+    unsignalled_ = unawaited_ = 0;
     ++tally_.signalled_sends;
   }
-  // Returns whether there was anything to post. No unsignalled tail is ever left.
+  // Returns whether there was anything to post. Only a short tail that nothing waits for is left
+  // unsignalled; a later request retires it.
   bool end() {
     if (count_ == 0) return false;
-    signal(batch_.requests[count_ - 1]);
+    if (unawaited_ != unsignalled_ || unawaited_ > max_unawaited)
+      signal(batch_.requests[count_ - 1]);
     ring_doorbell();
     return true;
   }
@@ -93,11 +101,13 @@ class SendQueue {
   bool post_drain_marker();
 
  private:
+  static constexpr unsigned max_unawaited = 8;  // Each may hold a send slot.
+
   void ring_doorbell();
 
   std::uint32_t head_ = 0, tail_ = 0, mask_;
   unsigned capacity_;
-  unsigned count_ = 0, entries_used_ = 0, unsignalled_ = 0;
+  unsigned count_ = 0, entries_used_ = 0, unsignalled_ = 0, unawaited_ = 0;
   unsigned batch_limit_ = 0, signal_interval_ = 0;
   std::uint32_t link_id_;
   int error_ = 0;

@@ -1,4 +1,6 @@
 // The receiving end of a bulk transfer: expose the memory, wait for DONE, revoke the key.
+#include <cstring>
+
 #include "lnd_rdma/data/worker_state.hpp"
 
 namespace ulnet::rdma {
@@ -6,12 +8,14 @@ namespace ulnet::rdma {
 Fault Connection::take_put_request(const Frame& frame) {
   const lnd::Verdict verdict = worker_.host.arrived(frame.header, peer());
   if (verdict.kind == lnd::Verdict::protocol_error) return unacceptable_header;
-  if (verdict.kind == lnd::Verdict::hold) {
-    hold(*verdict.receive, Transfer::State::held_request).peer_cookie = frame.peer_cookie;
-    return nullptr;
-  }
-  Transfer& transfer = start_transfer(Transfer::State::exposing);
+  const bool held = verdict.kind == lnd::Verdict::hold;
+  Transfer& transfer = held ? hold(*verdict.receive, Transfer::State::held_request)
+                            : start_transfer(Transfer::State::exposing);
   transfer.peer_cookie = frame.peer_cookie;
+  const Scope clearing = worker_.shared.settings.clear_sinks;
+  const bool routed = frame.header.destination.nid != codec_.self().nid;
+  transfer.clears_sink = clearing == Scope::all || (clearing == Scope::where_needed && routed);
+  if (held) return nullptr;
   if (verdict.kind == lnd::Verdict::drop) {
     refuse_put(transfer, Errc::ok);
   } else {
@@ -24,6 +28,11 @@ Fault Connection::take_put_request(const Frame& frame) {
 void Connection::accept_put(Transfer& transfer) {
   transfer.sink = transfer.receive->payload;
   if (transfer.sink.empty()) return refuse_put(transfer, Errc::ok);
+  // Nothing shows whether a peer wrote before its DONE. If not, the old contents pass for its data.
+  if (transfer.clears_sink && !transfer.sink.on_device()) {
+    for (const auto piece : transfer.sink) std::memset(piece.data(), 0, piece.size());
+    tally_.sink_bytes_cleared += transfer.sink.size();
+  }
   transfer.state = Transfer::State::exposing;
   put_acks_.push_back(transfer);
 }
@@ -44,6 +53,7 @@ Errc Connection::expose(Transfer& transfer, Offer& offer) {
   Exposure& exposure = transfer.exposure;
   // A sink is held until its peer acts, so a silent peer must not keep the others from theirs.
   exposure.lease.may_exceed_budget = staged_sinks_ == 0;
+  exposure.lease.writer = link_->id();
   const Errc status =
       worker_.device->bulk.expose(transfer.sink, terms_.limits.max_fragments, exposure, offer);
   if (status == Errc::busy) starve();
@@ -68,6 +78,7 @@ void Connection::post_put_acks() {
     SendSlot& slot = worker_.device->slots.take();
     post_frame(slot, codec_.put_ack(slot.bytes(), credits_.send(FrameType::put_ack),
                                     transfer.peer_cookie, transfer.cookie, offer.descriptor));
+    send_queue_.expect_answer();
   }
 }
 
@@ -85,6 +96,7 @@ bool Connection::post_get_request(lnd::Send& send) {
   SendSlot& slot = worker_.device->slots.take();
   post_frame(slot, codec_.get_request(slot.bytes(), credits_.send(FrameType::get_request),
                                       send.header, transfer.cookie, offer.descriptor));
+  send_queue_.expect_answer();
   ++tally_.sends_header_only;
   return true;
 }

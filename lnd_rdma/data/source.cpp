@@ -23,6 +23,7 @@ bool Connection::post_request(lnd::Send& send) {
   SendSlot& slot = worker_.device->slots.take();
   post_frame(slot, codec_.put_request(slot.bytes(), credits_.send(FrameType::put_request),
                                       send.header, transfer.cookie));
+  send_queue_.expect_answer();
   ++tally_.sends_rdma;
   return true;
 }
@@ -96,8 +97,12 @@ void Connection::post_writes() {
     } else if (transfer.state == Transfer::State::writing) {
       post_write(transfer);
     } else {
+      // A peer that posts no buffer for the DONE holds its sources, and must hold up nobody else.
+      Lease& lease = transfer.source.lease;
+      lease.may_exceed_budget = staged_sources_ == 0;
       const Errc status = worker_.device->bulk.prepare(transfer.source);
       if (status == Errc::busy) return starve();
+      if (lease.charged_bytes != 0) ++staged_sources_;
       if (status != Errc::ok) fail_writing(transfer, status, lnd::Health::local_error);
       transfer.state = Transfer::State::writing;
     }

@@ -1,6 +1,7 @@
 #include "lnd_rdma/data/staging.hpp"
 
 #include <bit>
+#include <cstring>
 #include <utility>
 
 namespace ulnet::rdma {
@@ -25,7 +26,11 @@ bool Staging::charge(Lease& lease, std::size_t size_bytes) {
 Result<void> Staging::add_bounce(Lease& lease, std::size_t size_bytes) {
   const std::size_t size_class = bounce_class(size_bytes);
   if (auto& ready = idle_[size_class]; !ready.empty()) {
-    lease.bounce = std::move(ready.back());
+    lease.bounce = std::move(ready.back().memory);
+    // A peer that says DONE without writing must not be given another's data.
+    if (ready.back().writer != lease.writer) {
+      std::memset(lease.bounce.pages.data(), 0, lease.bounce.pages.size());
+    }
     ready.pop_back();
     idle_bytes_ -= lease.bounce.pages.size();
     return {};
@@ -43,13 +48,13 @@ void Staging::release(Lease& lease) {
   if (!lease.has_bounce()) return;
   const std::size_t size = lease.bounce.pages.size();
   idle_bytes_ += size;
-  idle_[bounce_class(size)].push_back(std::move(lease.bounce));
+  idle_[bounce_class(size)].push_back({std::move(lease.bounce), lease.writer});
 }
 
 void Staging::trim(std::size_t limit_bytes) {
   for (auto ready = idle_.rbegin(); ready != idle_.rend(); ++ready) {
     while (!ready->empty() && charged_bytes_ + idle_bytes_ > limit_bytes) {
-      idle_bytes_ -= ready->back().pages.size();
+      idle_bytes_ -= ready->back().memory.pages.size();
       ready->pop_back();
     }
   }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "lnd_rdma/verbs/device.hpp"
@@ -14,6 +15,7 @@ struct Lease {
   Owned<ibv_mr> registration;
   std::size_t charged_bytes = 0;
   bool may_exceed_budget = false;
+  std::uint32_t writer = 0;  // The link whose peer fills the bounce buffer; 0 if we do.
 
   bool has_bounce() const { return bounce.region != nullptr; }
 };
@@ -28,6 +30,7 @@ class Staging {
   bool idle() const { return charged_bytes_ == 0; }
   // One transfer is always admitted, and so is a lease that may exceed the budget.
   bool charge(Lease& lease, std::size_t size_bytes);
+  // It holds nothing but zeros and what the lease's writer wrote earlier.
   Result<void> add_bounce(Lease& lease, std::size_t size_bytes);
   // Destroys the registration, which revokes its key.
   void release(Lease& lease);
@@ -35,10 +38,15 @@ class Staging {
   void trim(std::size_t limit_bytes);
 
  private:
+  struct Idle {
+    PinnedMemory memory;
+    std::uint32_t writer;
+  };
+
   const Device& device_;
   unsigned bounce_access_;
   std::size_t charged_bytes_ = 0, idle_bytes_ = 0;
-  std::array<std::vector<PinnedMemory>, 9> idle_;  // By size, from 4 KiB to 1 MiB.
+  std::array<std::vector<Idle>, 9> idle_;  // By size, from 4 KiB to 1 MiB.
 };
 
 }  // namespace ulnet::rdma

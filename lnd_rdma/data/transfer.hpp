@@ -43,6 +43,7 @@ struct Transfer : boost::intrusive::list_base_hook<> {
 
   lnd::Payload sink;  // Cut to what was written, once that is known.
   Exposure exposure;
+  bool clears_sink = false;
   TimePoint deadline{};
 
   Source source;

@@ -75,7 +75,7 @@ class Device {
 
   // In probe.cpp.
   Result<void> probe();
-  void probe_windows();
+  void probe_windows(const ibv_device_attr& limits);
   void probe_thread_domains();
   void probe_dmabuf();
   void probe_shared_receive_queue(const ibv_device_attr& limits);

@@ -56,7 +56,7 @@ Result<void> Device::probe() {
   can.max_inline =
       settings_.max_inline.value_or(can.soft_roce ? soft_roce_max_inline : blue_flame_bytes);
 
-  probe_windows();
+  probe_windows(limits);
   probe_thread_domains();
   probe_dmabuf();
   probe_shared_receive_queue(limits);
@@ -85,9 +85,13 @@ Result<void> Device::probe() {
 }
 
 // No query says whether a provider can post SEND_WITH_INV. Those with type 2 windows can.
-void Device::probe_windows() {
+// The flag alone misleads on bnxt_re, and the allocation alone on irdma from rdma-core 64.
+void Device::probe_windows(const ibv_device_attr& limits) {
+  constexpr unsigned type_2 = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
   const Owned<ibv_mw> window{::ibv_alloc_mw(domain(), IBV_MW_TYPE_2)};
-  const std::string obstacle = refusal_unless(window != nullptr, "a type 2 memory window");
+  const std::string obstacle = (limits.device_cap_flags & type_2) == 0
+                                   ? "the device has no type 2 memory windows"
+                                   : refusal_unless(window != nullptr, "a type 2 memory window");
   // Only a shared queue can run out of buffers, and so make the peer retry.
   const bool binds_can_stall = capabilities_.soft_roce && settings_.shared_receive_queue;
   if (decide("memory_windows", settings_.sink_key == SinkKey::window,

@@ -20,24 +20,30 @@ struct RawFragment {
 };
 static_assert(sizeof(RawFragment) == 12);
 
-void encode_lnet_header(Codec::Out out, const wire::Header& header) {
-  wire::encode_header4(header, out.subspan<common_bytes, wire::header4_bytes>());
+}  // namespace
+
+Codec::Codec(const Envelope& outgoing, const std::optional<ProcessId>& alias)
+    : outgoing_(outgoing),
+      self_{Nid::from_nid4(outgoing.source_nid)},
+      peer_(alias.value_or(ProcessId{Nid::from_nid4(outgoing.destination_nid)})),
+      aliased_(alias.has_value()) {}
+
+void Codec::encode_lnet_header(Out out, const wire::Header& header) const {
+  const auto bytes = out.subspan<common_bytes, wire::header4_bytes>();
+  if (!aliased_) return wire::encode_header4(header, bytes);
+  wire::Header renamed = header;
+  renamed.destination = {Nid::from_nid4(outgoing_.destination_nid)};
+  wire::encode_header4(renamed, bytes);
 }
 
-Fault decode_lnet_header(Bytes bytes, wire::Header& header) {
+Fault Codec::decode_lnet_header(Bytes bytes, wire::Header& header) const {
   const Errc code =
       wire::decode_header4(bytes.subspan<common_bytes, wire::header4_bytes>(), header);
+  if (aliased_) header.source = peer_;
   if (code == Errc::ok) return nullptr;
   return code == Errc::too_large ? "an LNet message with more payload than its type allows"
                                  : "an LNet message of unknown type";
 }
-
-}  // namespace
-
-Codec::Codec(const Envelope& outgoing)
-    : outgoing_(outgoing),
-      self_{Nid::from_nid4(outgoing.source_nid)},
-      peer_{Nid::from_nid4(outgoing.destination_nid)} {}
 
 std::uint32_t Codec::finish(Out out, FrameType type, std::uint8_t credits,
                             std::uint32_t size) const {

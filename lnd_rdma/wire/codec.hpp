@@ -13,8 +13,9 @@ class Codec {
  public:
   using Out = FrameBuffer;
 
-  // The source of `outgoing` is this node.
-  explicit Codec(const Envelope& outgoing);
+  // The source of `outgoing` is this node. A peer with an alias does not know it: it replaces the
+  // source of all that arrives, and is taken out of what leaves.
+  explicit Codec(const Envelope& outgoing, const std::optional<ProcessId>& alias = {});
 
   // From now on, in both directions.
   void enable(Features features) { features_ = features; }
@@ -52,6 +53,8 @@ class Codec {
 
  private:
   std::uint32_t plain_immediate(Out out, std::uint8_t credits, const wire::Header& header) const;
+  void encode_lnet_header(Out out, const wire::Header& header) const;
+  Fault decode_lnet_header(Bytes bytes, wire::Header& header) const;
   std::uint32_t finish(Out out, FrameType type, std::uint8_t credits, std::uint32_t size) const;
   std::uint32_t append_descriptor(Out out, std::uint32_t offset, const Descriptor& sink) const;
   Fault decode_plain(Bytes bytes, Frame& frame) const;
@@ -59,6 +62,7 @@ class Codec {
 
   Envelope outgoing_;
   ProcessId self_, peer_;
+  bool aliased_;
   Features features_ = 0;
 };
 

@@ -8,7 +8,8 @@ namespace ulnet::rdma {
 namespace {
 
 constexpr std::uint32_t hello_bytes = 56;
-constexpr std::uint8_t offer_mark = 0x55;  // In the credits byte, which a kernel never reads here.
+// A request's credits byte, which a kernel neither sets nor reads: a mark, and flags in its gaps.
+constexpr unsigned request_mark = 0x54, offer_flag = 1, caller_flag = 2, anonymous_flag = 8;
 constexpr std::uint32_t generic_lnet_magic = 0x45726963;
 constexpr std::uint16_t min_queue_depth = 2;
 constexpr unsigned max_races = 20;
@@ -35,13 +36,31 @@ bool usable(const Limits& limits) {
   return limits.queue_depth >= min_queue_depth && limits.max_fragments != 0;
 }
 
+std::uint8_t marks_of(const Hello& hello) {
+  const unsigned flags = (hello.offer ? offer_flag : 0) |
+                         (hello.role == Role::caller ? caller_flag : 0) |
+                         (hello.role == Role::anonymous ? anonymous_flag : 0);
+  return static_cast<std::uint8_t>(flags == 0 ? 0 : request_mark | flags);
+}
+
+void read_marks(unsigned marks, Hello& hello) {
+  if ((marks & ~(offer_flag | caller_flag | anonymous_flag)) != request_mark) return;
+  hello.offer = (marks & offer_flag) != 0;
+  if ((marks & caller_flag) != 0) hello.role = Role::caller;
+  if ((marks & anonymous_flag) != 0) hello.role = Role::anonymous;
+}
+
 }  // namespace
+
+ProcessId alias_of(const Nid& nid, std::uint64_t incarnation) {
+  constexpr std::uint32_t numbers = any_pid & ~user_pid_flag;
+  return {nid, user_pid_flag | static_cast<std::uint32_t>(incarnation % numbers)};
+}
 
 std::vector<std::byte> encode_hello(const Hello& hello) {
   const std::uint32_t size = hello_bytes + (hello.answer ? extension_block_bytes : 0);
   std::vector<std::byte> bytes(size);
-  encode_common(bytes,
-                {hello.type, hello.offer ? offer_mark : std::uint8_t{0}, size, hello.envelope});
+  encode_common(bytes, {hello.type, marks_of(hello), size, hello.envelope});
   store(bytes, RawLimits{hello.limits.queue_depth, hello.limits.max_fragments, hello.frame_bytes},
         common_bytes);
   if (hello.answer) encode_extension(std::span{bytes}.subspan(hello_bytes), *hello.answer);
@@ -57,7 +76,7 @@ Fault decode_hello(Bytes bytes, Hello& hello) {
   hello = {common.type, common.envelope, raw.get(common.swapped),
            raw.frame_bytes.get(common.swapped)};
   if (common.type == FrameType::connection_request) {
-    hello.offer = common.credits == offer_mark;
+    read_marks(common.credits, hello);
   } else {
     hello.answer = decode_extension(bytes.first(common.size_bytes).subspan(hello_bytes));
   }
@@ -150,7 +169,8 @@ Proposal::Proposal(const Identity& self, std::uint64_t peer_nid)
     : features_(self.features),
       request_{.envelope = {self.nid, self.incarnation, peer_nid, 0},
                .limits = self.limits,
-               .offer = self.features.has_value()} {}
+               .offer = self.features.has_value(),
+               .role = self.role} {}
 
 Result<Terms> Proposal::accepted(Bytes private_data) const {
   const auto refuse = [](Fault fault) {
@@ -194,11 +214,13 @@ Result<void> Proposal::rejected(const Reject& reject) {
       lower.queue_depth = std::min(lower.queue_depth, reject.limits.queue_depth);
       break;
     case RejectReason::no_resources:
-      return refused("it is out of resources");
+      return refused("it is out of resources, or at its limit of connections");
     case RejectReason::early:
       return refused("it is still starting");
     case RejectReason::fatal:
-      return refused("it does not have that NID, or wants a privileged source port");
+      return refused(
+          "it does not have that NID, does not admit ours from this address, or wants a privileged "
+          "source port");
     default:
       return refused(fmt::format("reason {}", static_cast<unsigned>(reject.reason)));
   }

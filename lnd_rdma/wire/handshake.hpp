@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include <ulnet/nid.hpp>
 #include <ulnet/result.hpp>
 
 #include "lnd_rdma/wire/common.hpp"
@@ -20,6 +21,13 @@ struct Limits {
   friend bool operator==(const Limits&, const Limits&) = default;
 };
 
+// What an initiator is. A kernel is always a `node`.
+enum class Role : std::uint8_t {
+  node,
+  caller,     // Does not listen, so it loses nothing if it is known by an alias.
+  anonymous,  // Wants one.
+};
+
 // A CONNREQ or a CONNACK.
 struct Hello {
   FrameType type = FrameType::connection_request;
@@ -28,6 +36,7 @@ struct Hello {
   std::uint32_t frame_bytes = max_frame_bytes;
   bool offer = false;                // CONNREQ: the initiator knows the extension.
   std::optional<Features> answer{};  // CONNACK: so does the acceptor, with these features.
+  Role role = Role::node;            // CONNREQ.
 
   friend bool operator==(const Hello&, const Hello&) = default;
 };
@@ -65,6 +74,7 @@ struct Identity {
   std::uint64_t incarnation = 0;
   Limits limits{};
   std::optional<Features> features{};  // None: no offer and no answer.
+  Role role = Role::node;
 };
 
 // What a handshake settles.
@@ -74,7 +84,13 @@ struct Terms {
   bool initiator = false;
   // For an initiator those to confirm; for an acceptor those that it listed.
   std::optional<Features> features{};
+  // The user process as which an acceptor knows the peer, in place of the NID that it claims.
+  std::optional<ProcessId> alias{};
 };
+
+inline bool is_user_process(const ProcessId& id) { return (id.pid & user_pid_flag) != 0; }
+// A name on `nid` that stays the same for as long as the caller's interface does.
+ProcessId alias_of(const Nid& nid, std::uint64_t incarnation);
 
 // What an acceptor knows of a requester, beyond the request.
 struct Requester {

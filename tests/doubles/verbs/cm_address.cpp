@@ -99,6 +99,7 @@ void rdma_free_devices(ibv_context** list) { delete[] list; }
 
 int rdma_set_option(rdma_cm_id* handle, int level, int name, void* value, size_t size) {
   const Lock lock = lock_fabric();
+  if (const int error = injected_error()) return minus_one_with(error);
   CmId& id = unwrap(handle);
   if (level != RDMA_OPTION_ID) return minus_one_with(ENOSYS);
   if (name == RDMA_OPTION_ID_TOS || name == RDMA_OPTION_ID_ACK_TIMEOUT) {
@@ -119,12 +120,14 @@ int rdma_set_option(rdma_cm_id* handle, int level, int name, void* value, size_t
 
 int rdma_bind_addr(rdma_cm_id* id, sockaddr* address) {
   const Lock lock = lock_fabric();
+  if (const int error = injected_error()) return minus_one_with(error);
   const int error = bind_id(unwrap(id), address);
   return error == 0 ? 0 : minus_one_with(error);
 }
 
 int rdma_listen(rdma_cm_id* handle, int /*backlog*/) {
   const Lock lock = lock_fabric();
+  if (const int error = injected_error()) return minus_one_with(error);
   CmId& id = unwrap(handle);
   if (id.phase != CmId::Phase::bound) return minus_one_with(EINVAL);
   if (port_is_taken(id, source_of(id), false)) return minus_one_with(EADDRINUSE);
@@ -135,6 +138,7 @@ int rdma_listen(rdma_cm_id* handle, int /*backlog*/) {
 int rdma_resolve_addr(rdma_cm_id* handle, sockaddr* source, sockaddr* destination,
                       int /*timeout_ms*/) {
   const Lock lock = lock_fabric();
+  if (const int error = injected_error()) return minus_one_with(error);
   CmId& id = unwrap(handle);
   if (id.phase == CmId::Phase::idle && source != nullptr) {
     if (const int error = bind_id(id, source)) return minus_one_with(error);
@@ -158,6 +162,7 @@ int rdma_resolve_addr(rdma_cm_id* handle, sockaddr* source, sockaddr* destinatio
 
 int rdma_resolve_route(rdma_cm_id* handle, int /*timeout_ms*/) {
   const Lock lock = lock_fabric();
+  if (const int error = injected_error()) return minus_one_with(error);
   CmId& id = unwrap(handle);
   if (id.phase != CmId::Phase::address_resolved) return minus_one_with(EINVAL);
   if (!id.adapter->reachable()) {

@@ -219,12 +219,14 @@ void rdma_destroy_qp(rdma_cm_id* id) {
 
 int rdma_init_qp_attr(rdma_cm_id* id, ibv_qp_attr* attributes, int* mask) {
   const Lock lock = lock_fabric();
+  if (const int error = injected_error()) return minus_one_with(error);
   *mask = attributes_for_state(unwrap(id), *attributes);
   return *mask != 0 ? 0 : minus_one_with(EINVAL);
 }
 
 int rdma_connect(rdma_cm_id* handle, rdma_conn_param* parameters) {
   const Lock lock = lock_fabric();
+  if (const int error = injected_error()) return minus_one_with(error);
   CmId& id = unwrap(handle);
   if (id.phase != Phase::route_resolved ||
       !fits(parameters->private_data_len, request_private_bytes, __func__)) {
@@ -249,6 +251,7 @@ int rdma_connect(rdma_cm_id* handle, rdma_conn_param* parameters) {
 
 int rdma_accept(rdma_cm_id* handle, rdma_conn_param* parameters) {
   const Lock lock = lock_fabric();
+  if (const int error = injected_error()) return minus_one_with(error);
   CmId& id = unwrap(handle);
   if (id.phase != Phase::requested ||
       !fits(parameters->private_data_len, accept_private_bytes, __func__)) {
@@ -272,6 +275,7 @@ int rdma_accept(rdma_cm_id* handle, rdma_conn_param* parameters) {
 
 int rdma_reject(rdma_cm_id* handle, const void* bytes, uint8_t size) {
   const Lock lock = lock_fabric();
+  if (const int error = injected_error()) return minus_one_with(error);
   CmId& id = unwrap(handle);
   if ((id.phase != Phase::requested && id.phase != Phase::responded) ||
       !fits(size, reject_private_bytes, __func__)) {
@@ -285,6 +289,7 @@ int rdma_reject(rdma_cm_id* handle, const void* bytes, uint8_t size) {
 
 int rdma_establish(rdma_cm_id* handle) {
   const Lock lock = lock_fabric();
+  if (const int error = injected_error()) return minus_one_with(error);
   CmId& id = unwrap(handle);
   if (id.qp != nullptr) violation("{}: only for an id without a queue pair", __func__);
   if (id.qp != nullptr || id.phase != Phase::responded) return minus_one_with(EINVAL);
@@ -294,6 +299,7 @@ int rdma_establish(rdma_cm_id* handle) {
 
 int rdma_notify(rdma_cm_id* handle, ibv_event_type event) {
   const Lock lock = lock_fabric();
+  if (const int error = injected_error()) return minus_one_with(error);
   CmId& id = unwrap(handle);
   if (event != IBV_EVENT_COMM_EST || id.phase != Phase::accepted) {
     return minus_one_with(id.phase == Phase::connected ? EISCONN : EINVAL);
@@ -307,6 +313,7 @@ int rdma_notify(rdma_cm_id* handle, ibv_event_type event) {
 // destroying its id.
 int rdma_disconnect(rdma_cm_id* handle) {
   const Lock lock = lock_fabric();
+  if (const int error = injected_error()) return minus_one_with(error);
   CmId& id = unwrap(handle);
   if (const int error = move_attached_queue_pair(id, IBV_QPS_ERR)) return minus_one_with(error);
   if (id.phase == Phase::disconnected_by_peer) {

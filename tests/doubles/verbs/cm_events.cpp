@@ -58,6 +58,7 @@ using namespace verbs_double;
 rdma_event_channel* rdma_create_event_channel() {
   const Lock lock = lock_fabric();
   if (state == nullptr || state->adapters.empty()) return null_with(ENODEV);
+  if (const int error = injected_error()) return null_with(error);
   CmChannel& channel = adopt(state->cm_channels, std::make_unique<CmChannel>());
   channel.fd = channel.events.fd();
   return &channel;
@@ -78,6 +79,7 @@ void rdma_destroy_event_channel(rdma_event_channel* handle) {
 int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** made, void* context,
                    rdma_port_space space) {
   const Lock lock = lock_fabric();
+  if (const int error = injected_error()) return minus_one_with(error);
   if (channel == nullptr || space != RDMA_PS_TCP) {
     violation("{}: the double has only asynchronous ids in RDMA_PS_TCP", __func__);
     return minus_one_with(EINVAL);
@@ -97,7 +99,8 @@ int rdma_destroy_id(rdma_cm_id* handle) {
   if (!is_live(state->cm_ids, &id, __func__)) return minus_one_with(EINVAL);
   await_acknowledgements(lock, id.unacknowledged, __func__);
   discard_id(id);
-  return 0;
+  const int error = injected_error();
+  return error == 0 ? 0 : minus_one_with(error);
 }
 
 int rdma_migrate_id(rdma_cm_id* handle, rdma_event_channel* channel) {
@@ -115,6 +118,7 @@ int rdma_migrate_id(rdma_cm_id* handle, rdma_event_channel* channel) {
 
 int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** taken) {
   Lock lock = lock_fabric();
+  if (const int error = injected_error()) return minus_one_with(error);
   auto next = static_cast<CmChannel*>(channel)->events.pop(lock);
   if (!next) return -1;
   CmEvent& event = adopt(state->cm_events, std::move(*next));

@@ -49,6 +49,7 @@ int poll_completions(ibv_cq* handle, int most, ibv_wc* completions) {
 int request_notification(ibv_cq* handle, int solicited_only) {
   Cq& cq = unwrap(handle);
   const DataPathLock lock;
+  if (const int error = injected_error()) return error;
   if (cq.channel == nullptr) violation("ibv_req_notify_cq: the queue has no channel");
   // What completes now comes before the arming, so a caller that does not poll again misses it.
   advance_producers(cq);

@@ -13,6 +13,7 @@ int query_port(ibv_context* handle, uint8_t port, ibv_port_attr* attributes, siz
   const Context& context = unwrap(handle);
   if (context.dead) return EIO;
   if (port != 1) return EINVAL;
+  if (const int error = injected_error()) return error;
   std::memset(attributes, 0, size);
   attributes->state = context.adapter->port_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
   attributes->max_mtu = IBV_MTU_4096;
@@ -63,8 +64,9 @@ Context& open_context(Adapter& adapter) {
   return context;
 }
 
-int creation_error(Context& context) {
+int creation_error(Context& context, const char* call) {
   if (context.dead) return EIO;
+  if (const int error = injected_error(call)) return error;
   auto& countdown = context.adapter->creations_before_failure;
   if (!countdown || (*countdown)-- != 0) return 0;
   countdown.reset();
@@ -117,6 +119,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
   const Lock lock = lock_fabric();
   auto& adapter = *static_cast<Adapter*>(device);
   if (!adapter.present) return null_with(ENODEV);
+  if (const int error = injected_error()) return null_with(error);
   return &open_context(adapter).context;
 }
 
@@ -126,13 +129,15 @@ int ibv_close_device(ibv_context* handle) {
   if (context.owned_by_cm) return minus_one_with(busy(__func__, "librdmacm, which opened it"));
   if (context.users != 0) return minus_one_with(busy(__func__, "the objects made on it"));
   destroy(state->contexts, context);
-  return 0;
+  const int error = injected_error();
+  return error == 0 ? 0 : minus_one_with(error);
 }
 
 int ibv_query_device(ibv_context* handle, ibv_device_attr* attributes) {
   const Lock lock = lock_fabric();
   const Context& context = unwrap(handle);
   if (context.dead) return EIO;
+  if (const int error = injected_error()) return error;
   const Profile& profile = context.adapter->profile;
   *attributes = {};
   attributes->node_guid = ibv_get_device_guid(context.adapter);

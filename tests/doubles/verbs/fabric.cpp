@@ -208,6 +208,11 @@ void Device::announce_address_change() {
   }
 }
 
+void Device::refuse_posts_after_error() {
+  const Lock lock = lock_fabric();
+  adapter_->refuses_posts_after_error = true;
+}
+
 void Device::fail_creation_after(unsigned successes) {
   const Lock lock = lock_fabric();
   adapter_->creations_before_failure = successes;
@@ -284,6 +289,26 @@ void Fabric::set_memlock_limit(size_t bytes) {
 size_t Fabric::locked_bytes() const {
   const Lock lock = lock_fabric();
   return state->locked_bytes;
+}
+
+void Fabric::count_calls() {
+  const Lock lock = lock_fabric();
+  state->counted_calls.emplace();
+}
+
+std::map<std::string, unsigned> Fabric::counted_calls() const {
+  const Lock lock = lock_fabric();
+  return state->counted_calls.value_or(std::map<std::string, unsigned>{});
+}
+
+void Fabric::fail_call(const std::string& call, unsigned successes, int error) {
+  const Lock lock = lock_fabric();
+  state->call_failure = {call, successes, error};
+}
+
+bool Fabric::call_failure_pending() const {
+  const Lock lock = lock_fabric();
+  return state->call_failure.has_value();
 }
 
 void Fabric::set_privileged(bool privileged) {

@@ -101,6 +101,7 @@ struct Adapter : ibv_device {
   bool completions_held = false;
   bool recording = false;
   std::optional<unsigned> creations_before_failure;
+  bool refuses_posts_after_error = false;
   Counters counters;
   std::vector<PostedRequest> recorded;
 

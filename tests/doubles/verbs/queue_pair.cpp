@@ -261,6 +261,7 @@ ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* handle) {
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   const Lock lock = lock_fabric();
+  if (const int error = injected_error()) return error;
   if (!is_live(state->queue_pairs, &unwrap(qp), __func__)) return EINVAL;
   return modify_queue_pair(unwrap(qp), *attributes, mask);
 }

@@ -8,6 +8,10 @@ namespace {
 
 int post_buffers(ReceiveQueue& queue, Counters& counters, ibv_recv_wr* request,
                  ibv_recv_wr** refused) {
+  if (const int error = instant() ? 0 : injected_error()) {
+    *refused = request;
+    return error;
+  }
   int error = 0;
   ++counters.receive_posts;
   for (; request != nullptr; request = request->next) {

@@ -144,6 +144,10 @@ int post_send(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** refused) {
   Qp& qp = unwrap(handle);
   const DataPathLock lock(qp);
   int error = qp.builder.open ? refuse(EINVAL, "between ibv_wr_start and ibv_wr_complete") : 0;
+  if (error == 0 && !instant()) {
+    const bool refuses = qp.state == IBV_QPS_ERR && qp.adapter->refuses_posts_after_error;
+    error = refuses ? EINVAL : injected_error();
+  }
   while (request != nullptr && error == 0) {
     if (Wqe* wqe = begin_request(qp, *request, error)) {
       error = set_entries(qp, *wqe, {request->sg_list, static_cast<size_t>(request->num_sge)});

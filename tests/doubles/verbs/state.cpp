@@ -30,6 +30,15 @@ bool Pinned::charge(size_t bytes) {
   return true;
 }
 
+int injected_error(const char* call) {
+  if (state->counted_calls) ++(*state->counted_calls)[call];
+  auto& failure = state->call_failure;
+  if (!failure || failure->call != call || failure->successes-- != 0) return 0;
+  const int error = failure->error;
+  failure.reset();
+  return error;
+}
+
 int busy(const char* call, const char* users) {
   violation("{}: still in use by {}", call, users);
   return EBUSY;

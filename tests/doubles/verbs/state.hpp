@@ -8,7 +8,9 @@
 #include <condition_variable>
 #include <cstring>
 #include <limits>
+#include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "objects.hpp"
@@ -18,7 +20,15 @@ namespace verbs_double {
 template <typename T>
 using Table = std::vector<std::unique_ptr<T>>;
 
+struct CallFailure {
+  std::string call;
+  unsigned successes = 0;
+  int error = 0;
+};
+
 struct State {
+  std::optional<std::map<std::string, unsigned>> counted_calls;
+  std::optional<CallFailure> call_failure;
   size_t memlock_limit = std::numeric_limits<size_t>::max();
   size_t locked_bytes = 0;
   bool privileged = true;
@@ -116,6 +126,9 @@ inline int minus_one_with(int error) {
   return -1;
 }
 
+// Zero, or the error with which the test wants this call to fail.
+int injected_error(const char* call = __builtin_FUNCTION());
+
 // Records that `call` was given an object that others still use, and returns EBUSY.
 int busy(const char* call, const char* users);
 // rdma-core blocks a destroy call until the object's events are acknowledged.
@@ -124,9 +137,11 @@ void await_acknowledgements(Lock& lock, const int& unacknowledged, const char* c
 // context.cpp
 Context& open_context(Adapter& adapter);
 // Zero, or why the context cannot make an object now.
-int creation_error(Context& context);
+int creation_error(Context& context, const char* call = __builtin_FUNCTION());
 // What a destroy call returns once it has freed its object.
-inline int destroyed(const Context& context) { return context.dead ? EIO : 0; }
+inline int destroyed(const Context& context, const char* call = __builtin_FUNCTION()) {
+  return context.dead ? EIO : injected_error(call);
+}
 void raise_event(Qp& qp, ibv_event_type type);
 void raise_event(Cq& cq, ibv_event_type type);
 void raise_event(Srq& srq, ibv_event_type type);

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -135,6 +136,8 @@ class Device {
   void fail_completion_queues();
   void fail_shared_receive_queues();
   void announce_address_change();
+  // As bnxt_re before rdma-core 47: ibv_post_send fails on a queue pair in the error state.
+  void refuse_posts_after_error();
   // Lets `successes` more objects be made, then refuses one with ENOMEM.
   void fail_creation_after(unsigned successes);
   bool creation_failure_pending() const;
@@ -165,6 +168,15 @@ class Fabric {
   void set_privileged(bool privileged);
   // Fails each send that waits for a receive buffer, unless its retry count is unlimited.
   void expire_rnr_retries();
+
+  // From now on, counts each call that can fail, by the name of the double's function for it.
+  // Counting allocates.
+  void count_calls();
+  std::map<std::string, unsigned> counted_calls() const;
+  // Lets `successes` more such calls pass, then fails one. A call that destroys its object still
+  // does so, as when the device has gone.
+  void fail_call(const std::string& call, unsigned successes, int error);
+  bool call_failure_pending() const;
 
   // For measuring the caller's CPU cost. A post executes at once, with no lock and no check of
   // keys. Of data sent by reference, only the first `instant_header_bytes` of a SEND's first entry

@@ -121,10 +121,10 @@ Tracker& Rig::attach(Station& at, uint64_t match_bits, const Fragments& memory, 
   return tracker;
 }
 
-Tracker& Rig::put(Station& from, const ulnet::Nid& to, uint64_t match_bits, const Fragments& data,
+Tracker& Rig::put(Station& from, const Target& to, uint64_t match_bits, const Fragments& data,
                   bool ack) {
   Tracker& tracker = trackers_.emplace_back();
-  must(from.worker().put({.target = {to},
+  must(from.worker().put({.target = to,
                           .portal = test_portal,
                           .match_bits = match_bits,
                           .fragments = data,
@@ -134,9 +134,9 @@ Tracker& Rig::put(Station& from, const ulnet::Nid& to, uint64_t match_bits, cons
   return tracker;
 }
 
-Tracker& Rig::get(Station& from, const ulnet::Nid& to, uint64_t match_bits, const Fragments& sink) {
+Tracker& Rig::get(Station& from, const Target& to, uint64_t match_bits, const Fragments& sink) {
   Tracker& tracker = trackers_.emplace_back();
-  must(from.worker().get({.target = {to},
+  must(from.worker().get({.target = to,
                           .portal = test_portal,
                           .match_bits = match_bits,
                           .fragments = sink,

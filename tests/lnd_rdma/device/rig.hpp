@@ -65,6 +65,12 @@ class Station {
   std::vector<ulnet::RegisteredMemory> registered_;
 };
 
+// A NID, or one process on it.
+struct Target : ulnet::ProcessId {
+  Target(const ulnet::Nid& node) : ProcessId{node} {}
+  Target(const ProcessId& process) : ProcessId{process} {}
+};
+
 enum class Verb { put, get };
 
 class Rig {
@@ -75,6 +81,7 @@ class Rig {
   Station& add(const Tunables& tunables = {}) { return add_at(stations_.size(), tunables); }
   Station& add_at(size_t address_index, const Tunables& tunables = {});
   Station& add_unstarted(size_t address_index);
+  void end_stations() { stations_.clear(); }
 
   void turn();
   void until(const std::string& what, const std::function<bool()>& done);
@@ -85,9 +92,9 @@ class Rig {
 
   // A buffer for so many messages, at offsets that they choose.
   Tracker& attach(Station& at, uint64_t match_bits, const Fragments& memory, int threshold = 1);
-  Tracker& put(Station& from, const ulnet::Nid& to, uint64_t match_bits, const Fragments& data,
+  Tracker& put(Station& from, const Target& to, uint64_t match_bits, const Fragments& data,
                bool ack = true);
-  Tracker& get(Station& from, const ulnet::Nid& to, uint64_t match_bits, const Fragments& sink);
+  Tracker& get(Station& from, const Target& to, uint64_t match_bits, const Fragments& sink);
 
   // Moves a fresh pattern from `source` to `sink`, by the source's PUT or the sink's GET, and
   // checks it.

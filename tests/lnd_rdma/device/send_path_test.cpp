@@ -114,7 +114,7 @@ TEST_CASE("an inline message with more fragments than gather entries is copied f
 }
 
 TEST_CASE("registered bulk moves without a copy, up to 1 MiB over 257 pages") {
-  Duo duo(GENERATE(from_range(Testbed::profiles())));
+  Duo duo(GENERATE(from_range(Testbed::profiles())), {{"expose_gaps", "1"}});
   const auto source = duo.a.application_memory(mebibyte + page);
   const auto sink = duo.b.application_memory(mebibyte + page);
   for (const Verb verb : {Verb::put, Verb::get}) {

@@ -21,7 +21,14 @@ enum class Kind : uint8_t {
   get_done = 0xd7,
 };
 
-enum class Refusal : uint8_t { race = 1, fatal = 3, stale = 5, fragments = 6, queue_size = 7 };
+enum class Refusal : uint8_t {
+  race = 1,
+  no_resources = 2,
+  fatal = 3,
+  stale = 5,
+  fragments = 6,
+  queue_size = 7
+};
 
 // A field of a message: its type and offset.
 template <typename T>

@@ -56,6 +56,37 @@ std::vector<RemoteFragment> numbered_fragments(std::uint32_t count) {
 
 }  // namespace
 
+TEST_CASE("no message carries a byte of its slot's earlier contents") {
+  CodecPair pair{GENERATE(Features{0}, all_features)};
+  const auto check = [&](const auto& encode) {
+    pair.out.fill(std::byte{0});
+    const Buffer over_zeros = pair.sent(encode());
+    pair.out.fill(std::byte{0xff});
+    CHECK(pair.sent(encode()) == over_zeros);
+  };
+  const Codec& codec = pair.a;
+  check([&] { return codec.noop(pair.out, 1); });
+  check([&] { return codec.confirmation(pair.out, 1, all_features); });
+  check([&] { return codec.completion(pair.out, 1, FrameType::put_done, 2, 3); });
+  for (const auto type :
+       {MessageType::put, MessageType::ack, MessageType::get, MessageType::reply}) {
+    for (const wire::Handle handle : {wire::Handle{}, wire::Handle{1, 2}}) {
+      wire::Header header = pair.header(type);
+      header.handle = handle;
+      check([&] { return codec.immediate(pair.out, 1, header); });
+      check([&] { return codec.put_request(pair.out, 1, header, 2); });
+    }
+  }
+  for (const std::uint32_t count : {1, 2, 256}) {
+    const auto fragments = numbered_fragments(count);
+    for (const bool may_invalidate : {false, true}) {
+      const Descriptor sink{7, fragments, may_invalidate};
+      check([&] { return codec.put_ack(pair.out, 1, 2, 3, sink); });
+      check([&] { return codec.get_request(pair.out, 1, pair.header(MessageType::get), 2, sink); });
+    }
+  }
+}
+
 TEST_CASE("plain control messages have the kernel's layout") {
   CodecPair pair;
   CHECK(pair.sent(pair.a.noop(pair.out, 4)) ==

@@ -22,7 +22,8 @@ std::vector<std::string> Testbed::profiles() {
 std::vector<std::string> Testbed::profiles_with_windows() {
   std::vector<std::string> names;
   for (const Profile& profile : Profile::all()) {
-    if (profile.windows && profile.send_with_invalidate) names.push_back(profile.name);
+    if (profile.windows && profile.advertises_windows && profile.send_with_invalidate)
+      names.push_back(profile.name);
   }
   return names;
 }

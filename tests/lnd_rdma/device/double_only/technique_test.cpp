@@ -60,7 +60,8 @@ TEST_CASE("the inline size steps down to what the device grants") {
   const Duo duo(profile);
   CHECK(duo.a.number("max_inline") == grant);
   CHECK((duo.a.property("inline") == "on") == (grant != 0));
-  CHECK((duo.a.property("memory_windows") == "on") == (profile != "no_windows"));
+  CHECK((duo.a.property("memory_windows") == "on") ==
+        (profile != "no_windows" && profile != "three_sge"));
   CHECK((duo.a.property("scatter_to_cqe") == "on") == (profile == "mlx5"));
 }
 

@@ -1,0 +1,219 @@
+// A peer that stalls harms only itself, and none gets at a byte that was not posted for it.
+#include <sys/mman.h>
+
+#include "../wire_peer.hpp"
+#include "verbs_double.hpp"
+
+namespace verbs_test {
+namespace {
+
+constexpr size_t largest_transfer = 1 << 20;
+
+// Asks to PUT, and returns the station's PUT_ACK.
+Message ask_to_put(WirePeer& peer, uint64_t match_bits, uint32_t size) {
+  peer.send(peer.put_request(match_bits, size));
+  return peer.receive(Kind::put_ack);
+}
+
+void say_done(WirePeer& peer, const Message& answer, int32_t size) {
+  peer.send(peer.done(Kind::put_done, answer.get(field::sink_cookie), size));
+}
+
+TEST_CASE("unfinished handshakes are limited, and one address gets a quarter of them") {
+  Rig rig("mlx5");
+  Station& station = rig.add({{"max_handshakes", "4"}});
+  std::deque<WirePeer> callers;
+  // The handshake ends only when the caller reads the answer, which these do not.
+  const auto call_from = [&](size_t address_index) {
+    const auto answers = [&] {
+      return station.counted("connections_accepted") + station.counted("rejects_sent");
+    };
+    const uint64_t before = answers();
+    WirePeer& caller = callers.emplace_back(rig, station, address_index);
+    caller.endpoint.prepare(rig.bed.address(0), service_port);
+    caller.endpoint.connect(caller.handshake().bytes);
+    rig.until("an answer", [&] { return answers() > before; });
+    return station.counted("callers_over_limit");
+  };
+  CHECK(call_from(1) == 0);
+  CHECK(call_from(1) == 1);
+  for (const size_t address_index : {2, 3, 4}) CHECK(call_from(address_index) == 1);
+  CHECK(call_from(5) == 2);
+  CHECK_THAT(station.log(), Catch::Contains("(max_handshakes)"));
+
+  REQUIRE(callers.front().endpoint.await_event().type == RDMA_CM_EVENT_ESTABLISHED);
+  CHECK(call_from(5) == 2);
+}
+
+TEST_CASE("a peer that never writes holds up no other peer's sink, and is probed") {
+  WireRig rig("mlx5", {{"staging_memory", "1"}});
+  Station& other = rig.add_at(2);
+  rig.peer.open();
+  const Tracker& held =
+      rig.attach(rig.station, 1, whole(rig.station.unregistered_memory(largest_transfer)));
+  ask_to_put(rig.peer, 1, largest_transfer);
+  rig.move(Verb::put, other, whole(other.pool_memory(9000)), rig.station,
+           whole(rig.station.unregistered_memory(9000)));
+  CHECK(rig.station.counted("staging_waits") == 0);
+  // Each connection has one for its unsignalled tail.
+  rig.until("a probe", [&] { return rig.station.counted("probes_sent") > 2; });
+  CHECK(held.results == 0);
+}
+
+TEST_CASE("a peer that takes nothing holds up no other peer's source") {
+  Rig rig("mlx5");
+  Station& station = rig.add({{"staging_memory", "1"}});
+  Station& stalled = rig.add();
+  Station& other = rig.add();
+  rig.connect(stalled, station);
+  rig.connect(other, station);
+  rig.attach(station, 1, whole(station.unregistered_memory(largest_transfer)));
+  const Tracker& get =
+      rig.get(stalled, station.nid(), 1, whole(stalled.pool_memory(largest_transfer)));
+  stalled.worker().flush();
+  rig.bed.device(1).step();
+  rig.bed.device(0).set_parted(rig.bed.device(1), true);
+  rig.until("the source be pinned", [&] { return station.counted("source_registrations") == 1; });
+  rig.move(Verb::put, station, whole(station.unregistered_memory(9000)), other,
+           whole(other.pool_memory(9000)));
+  CHECK(station.counted("staging_waits") == 0);
+  CHECK(get.results == 0);
+}
+
+TEST_CASE("peers that return no credit hold up no other peer, and their messages end") {
+  Rig rig("mlx5");
+  Station& station = rig.add();
+  Station& other = rig.add();
+  std::deque<WirePeer> misers;
+  std::vector<Tracker*> stuck;
+  rig.timeout = std::chrono::hours{1};
+  for (size_t index = 2; index < 12; ++index) {
+    WirePeer& miser = misers.emplace_back(rig, station, index);
+    miser.open();
+    rig.put(station, miser.nid(), 1, {}, false);
+    miser.receive(Kind::immediate);
+    for (int i = 0; i < 50; ++i) stuck.push_back(&rig.put(station, miser.nid(), 1, {}));
+  }
+  rig.connect(station, other);
+  CHECK(std::none_of(stuck.begin(), stuck.end(), [](Tracker* put) { return put->results != 0; }));
+  rig.timeout = std::chrono::milliseconds{20};
+  CHECK(rig.finish(rig.put(station, misers.front().nid(), 1, {})) == Errc::timed_out);
+}
+
+TEST_CASE("a sink's key covers no byte between its fragments, unless the admin allows it") {
+  const bool allowed = GENERATE(false, true);
+  WireRig rig("mlx5", allowed ? Tunables{{"expose_gaps", "1"}} : Tunables{});
+  rig.peer.open();
+  rig.attach(rig.station, 1, scatter(rig.station.pool_memory(9000), 8000, 2, 1000));
+  ask_to_put(rig.peer, 1, 8000);
+  CHECK(rig.bed.device(0).usage().remotely_writable_bytes == (allowed ? 9000 : 8000));
+}
+
+TEST_CASE("a peer that says DONE without writing does not get another's bytes delivered") {
+  WireRig rig("mlx5");
+  Station& other = rig.add_at(2);
+  rig.move(Verb::put, other, whole(other.pool_memory(8000)), rig.station,
+           whole(rig.station.unregistered_memory(8000)));
+  rig.peer.open();
+  // The second is longer than the first, in the same bounce buffer.
+  for (const int size : {5000, 8000}) {
+    const Fragments room = whole(rig.station.unregistered_memory(size));
+    Tracker& buffer = rig.attach(rig.station, size, room);
+    say_done(rig.peer, ask_to_put(rig.peer, size, size), size);
+    REQUIRE(rig.finish(buffer) == Errc::ok);
+    CHECK((contents(room) == Bytes(size)));
+  }
+  CHECK(rig.station.counted("sink_bounces_unregistered") == 3);
+}
+
+TEST_CASE("clear_sinks keeps a buffer's old contents from passing for a peer's data") {
+  const bool cleared = GENERATE(false, true);
+  WireRig rig("mlx5", cleared ? Tunables{{"clear_sinks", "1"}} : Tunables{});
+  rig.peer.open();
+  const auto memory = rig.station.pool_memory(6000);
+  fill(whole(memory), 1);
+  Tracker& buffer = rig.attach(rig.station, 1, whole(memory));
+  say_done(rig.peer, ask_to_put(rig.peer, 1, 5000), 5000);
+  REQUIRE(rig.finish(buffer) == Errc::ok);
+  Bytes expected = pattern(6000, 1);
+  if (cleared) std::fill_n(expected.begin(), 5000, std::byte{});
+  CHECK((contents(whole(memory)) == expected));
+}
+
+TEST_CASE("a sink too wide for a window is bounced") {
+  constexpr size_t width = (size_t{1} << 31) + 4096;
+  Duo duo("mlx5", {{"expose_gaps", "1"}});
+  auto* memory = static_cast<std::byte*>(mmap(nullptr, width, PROT_READ | PROT_WRITE,
+                                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  REQUIRE(memory != MAP_FAILED);
+  {
+    const auto region = ulnet::test::must(duo.b.node().register_memory(memory, width));
+    duo.move(Verb::put, duo.a, whole(duo.a.pool_memory(8192)), duo.b,
+             {{memory, 4096}, {memory + width - 4096, 4096}});
+    CHECK(duo.b.counted("sink_bounces_scattered") == 1);
+  }
+  munmap(memory, width);
+}
+
+TEST_CASE("a sink that cannot be pinned is bounced") {
+  Duo duo("mlx5");
+  const Fragments data = whole(duo.a.pool_memory(300000));
+  duo.bed.fabric().fail_call("ibv_reg_mr_iova2", 0, EFAULT);
+  duo.move(Verb::put, duo.a, data, duo.b, whole(duo.b.unregistered_memory(300000)));
+  CHECK(duo.b.counted("registration_failures") == 1);
+  CHECK(duo.b.counted("sink_bounces_unregistered") == 1);
+}
+
+TEST_CASE("at the locked-memory limit a sink waits for a source to end") {
+  Duo duo("rxe");
+  const auto at_b = [&] { return whole(duo.b.pool_memory(largest_transfer)); };
+  const auto at_a = [&] { return whole(duo.a.unregistered_memory(largest_transfer)); };
+  duo.attach(duo.b, 1, at_b());
+  duo.attach(duo.a, 2, at_a());
+  const Fragments data = at_b();
+  auto& fabric = duo.bed.fabric();
+  fabric.set_memlock_limit(fabric.locked_bytes() + largest_transfer * 3 / 2);
+  duo.bed.device(0).set_completions_held(true);
+  Tracker& outgoing = duo.put(duo.a, duo.b.nid(), 1, at_a());
+  duo.until("the source be pinned", [&] { return duo.a.counted("source_registrations") == 1; });
+  Tracker& incoming = duo.put(duo.b, duo.a.nid(), 2, data);
+  duo.until("a refusal", [&] { return duo.a.counted("registration_failures") != 0; });
+  duo.bed.device(0).set_completions_held(false);
+  CHECK(duo.finish(outgoing) == Errc::ok);
+  CHECK(duo.finish(incoming) == Errc::ok);
+}
+
+TEST_CASE("a restarted peer is reported lost, though its old connection is still draining") {
+  WireRig rig("mlx5");
+  rig.peer.open();
+  Tracker& unanswered = rig.put(rig.station, rig.peer.nid(), 1, {});
+  rig.peer.receive(Kind::immediate);
+  rig.settle();
+
+  WirePeer restarted(rig, rig.station);
+  ++restarted.stamp;
+  // The worker stands still meanwhile, and then hears of both connections at once.
+  RawEndpoint endpoint(rig.bed.address(1));
+  for (const auto answer : {RDMA_CM_EVENT_REJECTED, RDMA_CM_EVENT_ESTABLISHED}) {
+    endpoint.close();
+    endpoint.prepare(rig.bed.address(0), service_port);
+    endpoint.connect(restarted.handshake().bytes);
+    REQUIRE(endpoint.await_event().type == answer);
+  }
+  CHECK(rig.finish(unanswered) == Errc::connection_lost);
+}
+
+TEST_CASE("what had arrived is delivered, on a device that takes no post after an error") {
+  Duo duo("no_windows", {{"poll_batch", "1"}});
+  duo.bed.device(1).refuse_posts_after_error();
+  const Tracker& buffer = duo.attach(duo.b, 1, {}, ulnet::unlimited);
+  for (int i = 0; i < 20; ++i) duo.put(duo.a, duo.b.nid(), 1, {}, false);
+  duo.a.worker().flush();
+  duo.bed.device(0).step();
+  duo.bed.device(1).fail_queue_pairs();
+  duo.until("the connection close", [&] { return duo.b.counted("connections_closed") == 1; });
+  CHECK(buffer.results == 20);
+}
+
+}  // namespace
+}  // namespace verbs_test
