@@ -15,3 +15,5 @@ target_link_libraries(ulnet_o2ib PRIVATE ulnet_rdma_objects PkgConfig::RDMA_CORE
 target_link_options(ulnet_o2ib PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(ulnet_o2ib PROPERTIES PREFIX "" OUTPUT_NAME o2ib
                       LIBRARY_OUTPUT_DIRECTORY ${ULNET_MODULE_DIR})
+install(TARGETS ulnet_o2ib DESTINATION ${CMAKE_INSTALL_LIBDIR}/ulnet COMPONENT rdma)
+add_dependencies(ulnet_installed ulnet_o2ib)

@@ -1,5 +1,5 @@
+#include <ulnet/lnd/module.hpp>
+
 #include "lnd_rdma/driver.hpp"
 
-extern "C" [[gnu::visibility("default")]] ulnet::lnd::Driver* ulnet_make_driver() {
-  return ulnet::rdma::make_driver().release();
-}
+ULNET_DRIVER_MODULE(ulnet::rdma::make_driver())

@@ -20,8 +20,9 @@ set_source_files_properties(cli/options.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSIO
 
 add_executable(lnet-selftest main.cpp)
 target_link_libraries(lnet-selftest PRIVATE ulnet_selftest_console)
-add_dependencies(lnet-selftest ulnet_o2ib)
+if(ULNET_BUILD_RDMA)
+  add_dependencies(lnet-selftest ulnet_o2ib)
+endif()
 
-include(GNUInstallDirs)
 install(TARGETS lnet-selftest)
 install(FILES ${PROJECT_SOURCE_DIR}/man/lnet-selftest.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

@@ -1,5 +1,7 @@
 find_package(Catch2 2.13 REQUIRED)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+# A program finds the modules in ../lib/ulnet.
+file(CREATE_LINK ../lib ${PROJECT_BINARY_DIR}/tests/lib SYMBOLIC)
 
 # ulnet_test_program(NAME SOURCES files... [LIBRARIES targets...])
 # Tests are built without optimisation: Catch2's macros make that several times faster.
@@ -19,7 +21,7 @@ function(ulnet_test name)
 endfunction()
 
 file(GLOB_RECURSE lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CMakeLists.txt)
-list(REMOVE_ITEM lists CMakeLists.txt conformance/CMakeLists.txt)
+list(REMOVE_ITEM lists CMakeLists.txt conformance/CMakeLists.txt package/consumer/CMakeLists.txt)
 add_subdirectory(conformance)  # First: the drivers use its function.
 foreach(list ${lists})
   cmake_path(GET list PARENT_PATH folder)

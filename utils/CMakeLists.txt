@@ -1,4 +1,3 @@
-include(GNUInstallDirs)
 find_package(spdlog REQUIRED)
 
 add_library(ulnet_cli STATIC cli/options.cpp cli/node_setup.cpp)

@@ -2,9 +2,11 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <sstream>
 
-#include <ulnet/lnd/driver.hpp>
+#include <ulnet/lnd/module.hpp>
 
 #include "lnet/base/format.hpp"
 
@@ -22,24 +24,63 @@ std::filesystem::path own_binary() {
   return std::filesystem::canonical(in_library ? map->l_name : "/proc/self/exe", ignored);
 }
 
+// Relative directories start at the binary, so that an installation works wherever it is moved.
+Result<std::string> find_module(const std::string& name) {
+  const auto home = own_binary().parent_path();
+  std::vector<std::string> tried;
+  std::istringstream directories{ULNET_MODULE_PATH};
+  for (std::string directory; std::getline(directories, directory, ':');) {
+    const auto place = (home / directory).lexically_normal();
+    if (!place.is_absolute() || std::count(tried.begin(), tried.end(), place) != 0) continue;
+    std::error_code ignored;
+    if (const auto file = place / (name + ".so"); std::filesystem::exists(file, ignored)) {
+      return file.string();
+    }
+    tried.push_back(place);
+  }
+  return fail(Errc::not_supported, "cannot load driver: no {}.so in {}", name,
+              fmt::join(tried, ", "));
+}
+
+std::string release_text(const lnd::Release& release) {
+  return fmt::format("{}.{}.{}", release.major, release.minor, release.patch);
+}
+
+Error of_another_release(const std::string& path, std::string_view which) {
+  return fail(Errc::not_supported,
+              "cannot load driver: {} was built for {}; build it again for ulnet {}", path, which,
+              release_text(lnd::this_release));
+}
+
 }  // namespace
 
-Result<std::shared_ptr<lnd::Driver>> load_driver(const std::string& path) {
-  void* module = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-  if (module == nullptr) return fail(Errc::not_supported, "cannot load driver: {}", ::dlerror());
+Result<std::shared_ptr<lnd::Driver>> load_driver(const std::string& name_or_path) {
+  const auto path =
+      name_or_path.find('/') == std::string::npos ? find_module(name_or_path) : name_or_path;
+  if (!path) return path.error();
+  void* module = ::dlopen(path->c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (module == nullptr) {
+    const std::string why = ::dlerror();
+    // The symbol version of the C++ interface, which differs between minor releases.
+    if (why.find("`ULNET_CXX_") != std::string::npos) {
+      return of_another_release(*path, fmt::format("another release ({})", why));
+    }
+    return fail(Errc::not_supported, "cannot load driver: {}", why);
+  }
+  const auto* release = static_cast<const lnd::Release*>(::dlsym(module, "ulnet_driver_release"));
   auto* make = reinterpret_cast<lnd::Driver* (*)()>(::dlsym(module, "ulnet_make_driver"));
   ::dlclose(module);
-  if (make == nullptr) return fail(Errc::not_supported, "{} is no ulnet driver", path);
-  return std::shared_ptr<lnd::Driver>{make()};
+  if (release == nullptr || make == nullptr) {
+    return fail(Errc::not_supported, "cannot load driver: {} has no ULNET_DRIVER_MODULE", *path);
+  }
+  if (*release != lnd::this_release) {
+    return of_another_release(*path, "ulnet " + release_text(*release));
+  }
+  std::shared_ptr<lnd::Driver> driver{make()};
+  if (!driver) return fail(Errc::not_supported, "cannot load driver: {} made none", *path);
+  return driver;
 }
 
-Result<std::shared_ptr<lnd::Driver>> rdma_driver() {
-  // Beside the binary, so that a build or an installation works wherever it is moved. A program
-  // elsewhere that links the static library finds the module where it was built.
-  const auto beside = own_binary().parent_path() / "../lib/ulnet/o2ib.so";
-  std::error_code ignored;
-  return load_driver(std::filesystem::exists(beside, ignored) ? beside.string()
-                                                              : ULNET_MODULE_DIR "/o2ib.so");
-}
+Result<std::shared_ptr<lnd::Driver>> rdma_driver() { return load_driver("o2ib"); }
 
 }  // namespace ulnet

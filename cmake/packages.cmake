@@ -1,0 +1,55 @@
+# Debian packages, one for each install component. scripts/package makes them.
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The ulnet project" CACHE STRING "The packages' Maintainer field")
+set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEB_COMPONENT_INSTALL ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+
+function(ulnet_package component name section description)
+  string(TOUPPER ${component} key)
+  set(CPACK_COMPONENTS_ALL ${CPACK_COMPONENTS_ALL} ${component} PARENT_SCOPE)
+  set(CPACK_DEBIAN_${key}_PACKAGE_NAME ${name} PARENT_SCOPE)
+  set(CPACK_DEBIAN_${key}_PACKAGE_SECTION ${section} PARENT_SCOPE)
+  set(CPACK_DEBIAN_${key}_DESCRIPTION ${description} PARENT_SCOPE)
+  install(FILES LICENSE RENAME copyright DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/${name}
+          COMPONENT ${component})
+endfunction()
+
+set(library_package libulnet${PROJECT_VERSION_MAJOR})
+set(same "(= ${PROJECT_VERSION})")
+
+ulnet_package(library ${library_package} libs "The shared library, with the TCP driver.")
+set(CPACK_DEBIAN_LIBRARY_PACKAGE_SUGGESTS ulnet-rdma)
+
+ulnet_package(dev libulnet-dev libdevel
+              "Headers for C and C++, the static library, and the conformance suite for drivers.")
+set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "${library_package} ${same}")
+set(CPACK_DEBIAN_DEV_PACKAGE_SUGGESTS
+    "libboost-json1.81-dev, libfmt-dev, libisal-dev, libssl-dev, liburing-dev, libyaml-dev")
+install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/libulnet-dev COMPONENT dev)
+
+if(ULNET_BUILD_RDMA)
+  ulnet_package(rdma ulnet-rdma libs "The driver for o2ib nets: InfiniBand and RoCE.")
+  # A module serves one release, whichever of the two loads it.
+  set(CPACK_DEBIAN_RDMA_PACKAGE_BREAKS "")
+  foreach(user ${library_package} ulnet)
+    list(APPEND CPACK_DEBIAN_RDMA_PACKAGE_BREAKS "${user} (<< ${PROJECT_VERSION})"
+         "${user} (>> ${PROJECT_VERSION})")
+  endforeach()
+  list(JOIN CPACK_DEBIAN_RDMA_PACKAGE_BREAKS ", " CPACK_DEBIAN_RDMA_PACKAGE_BREAKS)
+endif()
+
+if(ULNET_BUILD_PROGRAMS)
+  ulnet_package(programs ulnet net "The programs lnetd, ulnetctl and lnet-selftest.")
+  set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SUGGESTS ulnet-rdma)
+  set(CPACK_DEBIAN_PROGRAMS_PACKAGE_CONTROL_EXTRA
+      ${PROJECT_SOURCE_DIR}/utils/packaging/debian/postinst
+      ${PROJECT_SOURCE_DIR}/utils/packaging/debian/prerm)
+endif()
+
+include(CPack)
