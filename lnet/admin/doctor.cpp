@@ -9,6 +9,7 @@
 #include "lnet/base/text.hpp"
 #include "lnet/config/apply.hpp"
 #include "lnet/config/pattern.hpp"
+#include "lnet/wire/net_types.hpp"
 
 namespace ulnet::admin {
 namespace {
@@ -120,6 +121,11 @@ class Doctor {
       return wrong("interface", fail(Errc::network_down, "interface {} of {} {}", ni.config.device,
                                      ni.nid, text));
     };
+    if (!wire::has_ip_addresses(ni.nid.net().type)) {
+      if (!ni.link_down) return fine("interface", fmt::format("{} is up", ni.nid));
+      return wrong("interface",
+                   fail(Errc::network_down, "the driver of {} reports the link down", ni.nid));
+    }
     if (device == nullptr) return problem("is gone from this host");
     if (!device->up) return problem("is down; bring it up with 'ip link set'");
     if (!device->has_carrier) return problem("has no carrier; check the cable and the switch port");

@@ -150,7 +150,8 @@ Result<void> net_add(Call& call) {
       read_tunable_options(call, reading, request);
       const auto located = config::locate(request, state, reading.environment);
       if (located && state.find_interface(located->nid) != nullptr) {
-        return fail(Errc::exists, "{} on {} exists already", located->nid, located->device);
+        return fail(Errc::exists, "{}{}{} exists already", located->nid,
+                    located->device.empty() ? "" : " on ", located->device);
       }
     }
     return {};

@@ -132,7 +132,9 @@ void Service::announce(const config::State& from, const config::State& to, const
   for (const auto& interface : to.interfaces) {
     if (from.find_interface(interface.nid) != nullptr) continue;
     any_new = true;
-    control.log(LogLevel::info, fmt::format("added {} on {}", interface.nid, interface.device));
+    control.log(LogLevel::info,
+                fmt::format("added {}{}{}", interface.nid, interface.device.empty() ? "" : " on ",
+                            interface.device));
   }
   if (!any_new) return;
   if (auto crossing = crossed_rails(host, to.interfaces)) report.warnings.push_back(*crossing);

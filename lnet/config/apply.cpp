@@ -213,9 +213,9 @@ Result<void> change(Node& node, const State& from, const State& to,
 
 Environment environment_of(Node& node) {
   Environment environment{Host::current(), {}};
-  for (const auto& known : wire::net_types) {
-    const auto driver = Control::of(node).driver(known.type);
-    if (driver != nullptr) environment.drivers[known.type] = lnd::tunables_of(*driver);
+  for (std::uint8_t type = 0; NetType{type} != NetType::any; ++type) {
+    const auto driver = Control::of(node).driver(NetType{type});
+    if (driver != nullptr) environment.drivers[NetType{type}] = lnd::tunables_of(*driver);
   }
   return environment;
 }
@@ -226,7 +226,9 @@ State state_of(Node& node, bool with_peers) {
   State state;
   for (const auto& each : control.interfaces()) {
     if (each.nid.net().type == NetType::lo) continue;
-    const auto* owner = each.config.device.empty() ? host.owner_of(each.nid) : nullptr;
+    const bool by_address =
+        each.config.device.empty() && wire::has_ip_addresses(each.nid.net().type);
+    const auto* owner = by_address ? host.owner_of(each.nid) : nullptr;
     state.interfaces.push_back({each.nid, owner ? owner->name : each.config.device, each.tunables});
   }
   state.routes = routes_of(control);

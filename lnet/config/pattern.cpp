@@ -18,11 +18,6 @@ namespace {
 
 constexpr std::string_view list_separators = ", \t\n";
 
-bool has_ip_addresses(NetType type) {
-  const auto form = wire::address_form(type);
-  return form == wire::AddressForm::ip || form == wire::AddressForm::ipv4;
-}
-
 bool looks_like_host_name(std::string_view text) {
   return !text.empty() && std::isalpha(static_cast<unsigned char>(text[0])) != 0 &&
          std::all_of(text.begin(), text.end(), [](unsigned char letter) {
@@ -141,7 +136,7 @@ Result<void> NidPattern::parse_net(std::string_view text) {
 
 Result<void> NidPattern::parse_address(std::string_view text) {
   if (text == "*") return {};
-  const bool is_ip = has_ip_addresses(type_);
+  const bool is_ip = wire::has_ip_addresses(type_);
   if (is_ip && text.find('[') == text.npos && text.find_first_of(":/") != text.npos) {
     const auto slash = text.find('/');
     const auto base = Nid::parse(fmt::format("{}@{}", text.substr(0, slash), Net{type_, 0}));
@@ -240,7 +235,7 @@ Result<Nid> resolve_nid(std::string_view text) {
     return fail(Errc::invalid_argument, "invalid NID '{0}': that is a net; write ADDRESS@{0}",
                 text);
   }
-  if (net && has_ip_addresses(net->type) && looks_like_host_name(text.substr(0, at))) {
+  if (net && wire::has_ip_addresses(net->type) && looks_like_host_name(text.substr(0, at))) {
     return look_up_host(std::string{text.substr(0, at)}, *net);
   }
   auto nid = Nid::parse(text);

@@ -8,6 +8,7 @@
 #include "lnet/config/limits.hpp"
 #include "lnet/config/settings.hpp"
 #include "lnet/config/words.hpp"
+#include "lnet/wire/net_types.hpp"
 
 namespace ulnet::config {
 namespace {
@@ -276,6 +277,12 @@ Result<InterfaceConfig> locate(const InterfaceRequest& request, const State& sta
     device = options.contains("ipif_name") ? options.at("ipif_name") : "ib0";
   }
   const bool has_driver = environment.drivers.contains(type);
+  if (has_driver && !wire::has_ip_addresses(type)) {
+    // The host knows nothing of such addresses, and only the driver can read the device's name.
+    if (request.nid) return InterfaceConfig{moved_to(*request.nid, request.net), device};
+    return fail(Errc::invalid_argument, "no value for nid: an interface of {} needs one, as in {}",
+                request.net, Nid{request.net, 1});
+  }
   // The likelier fault, and one that waiting may cure, comes first.
   if (!device.empty() && host.find(device) == nullptr && (has_driver || type == NetType::o2ib)) {
     return fail(Errc::no_device, "no interface {} on this host (it has {}) for net {}", device,
@@ -284,7 +291,9 @@ Result<InterfaceConfig> locate(const InterfaceRequest& request, const State& sta
   if (!has_driver) {
     return fail(Errc::not_supported, "{} cannot be a local net: there is no driver for {}{}",
                 request.net, Net{type, 0},
-                type == NetType::o2ib ? " (the RDMA module needs rdma-core)" : "");
+                type == NetType::o2ib
+                    ? " (the RDMA module needs rdma-core)"
+                    : " (lnetd loads the modules under 'drivers' when it starts)");
   }
   const auto* interface = !device.empty() ? host.find(device)
                           : request.nid   ? host.owner_of(*request.nid)

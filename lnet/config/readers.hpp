@@ -19,6 +19,15 @@ Syntax syntax_of(std::string_view name, std::string_view plain);
 // Module options add up across the files.
 void read_files(Reading& reading, const std::vector<ConfigFile>& files);
 
+struct DriverModule {
+  Place place;
+  std::string name_or_path;
+};
+
+// What the `drivers` sections name, which must be known before there is a node to read the rest
+// for. Faults are left for read_files() to report.
+std::vector<DriverModule> read_driver_modules(const std::vector<ConfigFile>& files);
+
 // These take plain text.
 void read_yaml(Reading& reading, const std::string& name, std::string_view text);
 void read_route_table(Reading& reading, const std::string& name, std::string_view text);

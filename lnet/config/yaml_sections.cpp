@@ -1,5 +1,6 @@
 // The top level of an lnetctl file, and every section but the nets.
 #include <algorithm>
+#include <filesystem>
 
 #include "lnet/base/format.hpp"
 #include "lnet/base/text.hpp"
@@ -170,11 +171,12 @@ void read_section(const YamlFile& file, const YamlNode& section) {
   auto& diagnostics = file.reading.diagnostics;
   const std::string key = key_form(section.key);
   if (key == "net") return read_net_section(file, section);
+  if (key == "drivers") return void(file.values(section));  // For read_driver_modules().
   if (key == "ping" || key == "discover") {
     for (const auto* item : file.items(section)) read_action(file, *item, key);
     return;
   }
-  std::vector<std::string_view> known{"net", "ip2nets"};
+  std::vector<std::string_view> known{"net", "ip2nets", "drivers"};
   for (const auto& [name, read_item] : item_readers) {
     known.push_back(name);
     if (name != key) continue;
@@ -197,6 +199,34 @@ void read_section(const YamlFile& file, const YamlNode& section) {
 }
 
 }  // namespace
+
+std::vector<DriverModule> read_driver_modules(const std::vector<ConfigFile>& files) {
+  const Environment none;
+  Diagnostics unheard;
+  Reading reading{none, unheard};
+  std::vector<DriverModule> modules;
+  for (const auto& source : files) {
+    const std::string text = check_is_text(source) ? plain_text(source.text) : "";
+    if (syntax_of(source.name, text) != Syntax::yaml) continue;
+    // Spares a site's large file a second parse.
+    if (to_lower(text).find("drivers") == std::string::npos) continue;
+    const auto documents = parse_yaml(text, counter_blocks);
+    if (!documents) continue;
+    const YamlFile file{reading, source.name};
+    const auto folder = std::filesystem::path{source.name}.parent_path();
+    for (const auto& document : *documents) {
+      for (const auto& section : document.children) {
+        if (key_form(section.key) != "drivers") continue;
+        for (const auto* entry : file.values(section)) {
+          const bool is_path = entry->text.find('/') != std::string::npos;
+          modules.push_back(
+              {file.place(*entry), is_path ? (folder / entry->text).string() : entry->text});
+        }
+      }
+    }
+  }
+  return modules;
+}
 
 void read_yaml(Reading& reading, const std::string& name, std::string_view text) {
   reading.diagnostics.enter("file");

@@ -41,4 +41,8 @@ constexpr AddressForm address_form(NetType type) {
   return known != nullptr ? known->form : AddressForm::hex;
 }
 
+constexpr bool has_ip_addresses(NetType type) {
+  return address_form(type) == AddressForm::ip || address_form(type) == AddressForm::ipv4;
+}
+
 }  // namespace ulnet::wire

@@ -7,7 +7,10 @@
 #include <csignal>
 #include <cstdlib>
 
+#include <ulnet/lnd/driver.hpp>
+
 #include "lnet/base/format.hpp"
+#include "lnet/config/readers.hpp"
 #include "lnet/control/control.hpp"
 #include "selftest/service.hpp"
 #include "utils/lnetd/metrics_server.hpp"
@@ -43,21 +46,55 @@ void allow_all_descriptors() {
   ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+struct Files {
+  std::vector<ConfigFile> read;
+  ImportReport unreadable;
+};
+
+Files read_config(const DaemonOptions& options) {
+  Files files;
+  for (const auto& path : options.config_paths) {
+    if (auto file = ConfigFile::read(path)) {
+      files.read.push_back(std::move(*file));
+    } else {
+      files.unreadable.errors.push_back({"file", file.error()});
+    }
+  }
+  return files;
+}
+
+// The modules come first, so that one can stand in for a driver of our own.
+Result<std::unique_ptr<Node>> make_node(NodeOptions options, const Files& files) {
+  std::map<NetType, config::DriverModule> served;
+  for (const auto& module : config::read_driver_modules(files.read)) {
+    const auto driver = load_driver(module.name_or_path);
+    if (!driver) return fail(driver.code(), "{}: {}", module.place, driver.error().message());
+    const Net net{(*driver)->net_type(), 0};
+    const auto [first, is_new] = served.emplace(net.type, module);
+    if (first->second.name_or_path != module.name_or_path) {
+      return fail(Errc::exists, "{}: {} serves {}, and so does {}; keep one", module.place,
+                  module.name_or_path, net, first->second.name_or_path);
+    }
+    if (is_new) options.drivers.insert(options.drivers.begin(), *driver);
+  }
+  return Node::create(std::move(options));
+}
+
 class Daemon {
  public:
   Daemon(const DaemonOptions& options, Node& node)
       : options_(options), node_(node), admin_(node, options.admin) {}
 
-  bool check() { return report(import_files(true)); }
+  bool check(const Files& files) { return report(import_files(files, true)); }
 
-  bool run() {
+  bool run(const Files& files) {
     if (!start_services()) return false;
     const auto deadline = SteadyClock::now() + options_.interface_wait;
-    ImportReport loaded = import_files(false);
+    ImportReport loaded = import_files(files, false);
     for (bool said = false; may_come_later(loaded) && SteadyClock::now() < deadline; said = true) {
       if (!said) announce_wait(loaded.errors[0].error);
       if (stop_arrives_within(200ms)) return true;
-      loaded = import_files(false);
+      loaded = import_files(read_config(options_), false);
     }
     if (!report(loaded) || !open_admin_socket()) return false;
     announce_ready();
@@ -82,18 +119,9 @@ class Daemon {
     return static_cast<bool>(report);
   }
 
-  ImportReport import_files(bool dry_run) {
-    std::vector<ConfigFile> files;
-    ImportReport unreadable;
-    for (const auto& path : options_.config_paths) {
-      if (auto file = ConfigFile::read(path)) {
-        files.push_back(std::move(*file));
-      } else {
-        unreadable.errors.push_back({"file", file.error()});
-      }
-    }
-    if (!unreadable) return unreadable;
-    return admin_.import_config(files, {ImportMode::replace, dry_run, options_.lenient});
+  ImportReport import_files(const Files& files, bool dry_run) {
+    if (!files.unreadable) return files.unreadable;
+    return admin_.import_config(files.read, {ImportMode::replace, dry_run, options_.lenient});
   }
 
   // Other errors may follow from a missing interface, as a gateway on no local net does.
@@ -149,7 +177,7 @@ class Daemon {
       return log(LogLevel::warning, "nothing to reload: no --config was given");
     }
     notify_systemd("RELOADING=1");
-    const auto loaded = import_files(false);
+    const auto loaded = import_files(read_config(options_), false);
     if (report(loaded)) {
       constexpr std::size_t changes_logged = 50;
       for (std::size_t i = 0; i < loaded.changes.size() && i < changes_logged; ++i) {
@@ -206,13 +234,14 @@ bool run_daemon(const DaemonOptions& options) {
     ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
     allow_all_descriptors();
   }
-  const auto node = Node::create(options.node);
+  const Files files = read_config(options);
+  const auto node = make_node(options.node, files);
   if (!node) {
     options.node.log(LogLevel::error, node.error().message());
     return false;
   }
   Daemon daemon{options, **node};
-  return options.check_only ? daemon.check() : daemon.run();
+  return options.check_only ? daemon.check(files) : daemon.run(files);
 }
 
 }  // namespace ulnet::lnetd
