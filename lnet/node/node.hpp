@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ctime>
 #include <thread>
 
 #include <ulnet/node.hpp>
@@ -29,7 +30,12 @@ class Node {
   void stop();
 
   TimePoint now() const {
-    return environment.clock ? environment.clock() : std::chrono::steady_clock::now();
+    if (environment.clock) [[unlikely]] {
+      return environment.clock();
+    }
+    timespec time;  // The steady clock, without a detour through a second shared library.
+    ::clock_gettime(CLOCK_MONOTONIC, &time);
+    return TimePoint{std::chrono::seconds{time.tv_sec} + Duration{time.tv_nsec}};
   }
   bool is_stopping() const { return stopping_.load(std::memory_order_relaxed); }
   std::uint64_t draw_secret();

@@ -119,7 +119,7 @@ void Recovery::reported(PeerNi& ni, bool up) {
   if (std::exchange(ni.called_down_in, sequence) == sequence || !ni.up.get()) return;
   ni.health.change(-step());
   mark_down(ni);
-  for (const auto& link : ni.links) node_.workers[link->worker]->leave_soon(*link);
+  for (const auto& link : ni.links) node_.workers[link->worker]->fail_over_soon(*link);
 }
 
 void Recovery::heard(Link& link) {
@@ -214,7 +214,7 @@ void Recovery::link_changed(LocalNi& local, bool up) {
     retry_links(local);
     node_.note_lost_link();  // Its peers may have given up their connections meanwhile.
   } else {
-    for (Link* link : local.links) node_.workers[link->worker]->leave_soon(*link);
+    for (Link* link : local.links) node_.workers[link->worker]->fail_over_soon(*link);
   }
   node_.announcer.review();
 }

@@ -116,7 +116,7 @@ bool Router::stop_waiting(Message& message) {
   return true;
 }
 
-bool Router::expire(TimePoint now) {
+bool Router::drop_overdue(TimePoint now) {
   bool any = false;
   while (Message* message = waiting_.pop_due(now)) {
     message->forward_to->forward_share->overloaded = true;

@@ -42,7 +42,7 @@ class Router {
   [[gnu::noinline]] void left(Message& message);
 
   TimePoint next_due() { return waiting_.next(); }
-  bool expire(TimePoint now);
+  bool expire(TimePoint now) { return waiting_.may_be_due(now) && drop_overdue(now); }
   const Credits& pool_credits(std::size_t pool) const { return pools_[pool].credits; }
 
  private:
@@ -53,6 +53,7 @@ class Router {
     std::vector<std::byte*> free;
   };
 
+  [[gnu::noinline]] bool drop_overdue(TimePoint now);
   static std::size_t pool_of(const Message& message);
   int share_limit(std::size_t pool) const;
   // Each returns whether the message can be read now, and else leaves it waiting.

@@ -42,13 +42,10 @@ class Deadlines {
     return soonest_ = message != nullptr ? message->deadline : TimePoint::max();
   }
 
+  bool may_be_due(TimePoint now) const { return soonest_ <= now; }
+
   // Disarms and returns one that is due, or null.
-  Message* pop_due(TimePoint now) {
-    if (soonest_ > now || next() > now) return nullptr;
-    Message* message = first();
-    disarm(*message);
-    return message;
-  }
+  Message* pop_due(TimePoint now) { return may_be_due(now) ? pop_first_if_due(now) : nullptr; }
 
   // Disarms all that are due, into `scratch`.
   const std::vector<Message*>& take_due(TimePoint now, std::vector<Message*>& scratch) {
@@ -69,6 +66,12 @@ class Deadlines {
     bool operator()(const Message& a, const Message& b) const { return a.deadline < b.deadline; }
   };
 
+  [[gnu::cold, gnu::noinline]] Message* pop_first_if_due(TimePoint now) {
+    if (next() > now) return nullptr;
+    Message* message = first();
+    disarm(*message);
+    return message;
+  }
   [[gnu::noinline]] void insert_out_of_order(Message& message) { tree_.insert(message); }
   [[gnu::noinline]] void erase_out_of_order(Message& message) {
     tree_.erase(tree_.iterator_to(message));

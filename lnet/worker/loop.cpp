@@ -9,6 +9,8 @@ namespace {
 constexpr std::chrono::microseconds adaptive_spin{100};
 // A longer gap between two turns is time that the thread spent on something else.
 constexpr std::chrono::milliseconds longest_idle_turn{1};
+// Enough for an application to post an answer and get its event before the worker sleeps again.
+constexpr unsigned turns_between_sleeps = 3;
 
 }  // namespace
 
@@ -20,25 +22,25 @@ void Worker::claim() {
     return;
   }
   const std::lock_guard no_loan{loan_mutex_};
-  thread_ = std::this_thread::get_id();
+  thread_ = this_thread();
 }
 
 bool Worker::try_borrow() {
   if (!loan_mutex_.try_lock()) return false;
-  if (thread_.load() != std::thread::id{}) {
+  if (thread_.load() != nullptr) {
     loan_mutex_.unlock();
     return false;
   }
-  thread_ = std::this_thread::get_id();
+  thread_ = this_thread();
   return true;
 }
 
 void Worker::end_loan() {
-  thread_ = std::thread::id{};
+  thread_ = nullptr;
   loan_mutex_.unlock();
 }
 
-bool Worker::turn() {
+bool Worker::turn(Drivers drivers) {
   claim();
   assert(!in_turn_);
   in_turn_ = true;
@@ -51,41 +53,51 @@ bool Worker::turn() {
   // Mail first: whatever made it possible has been published before it was sent.
   if (sleeper_.take_wake_up()) mailbox_.take(ready_, tasks_);
   keep_current();
-  bool busy = drain();
-  if (!tasks_.empty()) [[unlikely]] {
-    for (const auto& task : tasks_) task();
-    tasks_.clear();
-    busy = true;
-  }
-  if (busy) flush_ports();
-
-  for (Port* port : ports_) {
-    if (port->endpoint->poll(now)) busy = port->needs_flush = true;
-  }
-  busy |= drain();
-  busy |= run_timers();
+  bool busy = has_queued_work() || !tasks_.empty();
   if (busy) {
     drain();
+    if (!tasks_.empty()) run_tasks();
     flush_ports();
-    last_busy_ = now;
   }
+
+  if (drivers == Drivers::poll) {
+    for (Port* port : polled_ports_) {
+      if (port->endpoint->poll(now)) busy = port->needs_flush = true;
+    }
+  }
+  if (busy || has_queued_work()) {
+    busy = true;
+    drain();
+    flush_ports();  // Answers leave before the timers are looked at.
+  }
+  if (run_timers() || has_queued_work()) {
+    busy = true;
+    drain();
+    flush_ports();
+  }
+  if (busy) last_busy_ = now;
   last_turn_was_idle_ = !busy;
   in_turn_ = false;
   return busy;
 }
 
+void Worker::run_tasks() {
+  for (const auto& task : tasks_) task();
+  tasks_.clear();
+}
+
 // Bounded, since a handler can post an operation that fails at once, and so on for ever.
-bool Worker::drain() {
+void Worker::drain() {
   constexpr int most_rounds = 4;
-  int round = 0;
-  for (; round < most_rounds && !(ready_.empty() && posted_.empty()); ++round) {
+  for (int round = 0; round < most_rounds && has_queued_work(); ++round) {
     for (ReadyQueue batch = std::move(ready_); Message* message = batch.pop_front();) run(*message);
     while (Message* message = posted_.pop_front()) start(static_cast<Operation&>(*message));
   }
-  return round != 0;
 }
 
 void Worker::run(Message& message) {
+  if (message.stage == Stage::received) return receive_completed(message);
+  if (message.stage == Stage::sent) return send_completed(message);
   switch (message.stage) {
     case Stage::start:
       return start(static_cast<Operation&>(message));
@@ -121,7 +133,11 @@ void Worker::flush_ports() {
   for (Port* port : ports_) {
     if (std::exchange(port->needs_flush, false)) port->endpoint->flush(now());
   }
-  if (!std::exchange(has_outgoing_mail_, false)) return;
+  if (has_outgoing_mail_) send_mail();
+}
+
+void Worker::send_mail() {
+  has_outgoing_mail_ = false;
   for (unsigned worker = 0; worker < outboxes_.size(); ++worker) {
     if (outboxes_[worker].empty()) continue;
     node_.workers[worker]->mailbox_.add(std::move(outboxes_[worker]));
@@ -144,9 +160,11 @@ bool Worker::run_timers() {
   bool any = router_.expire(time);
   any |= timers_.expire(time);
   // Collected first: handling one can make it due again at once, for the next turn.
-  for (Message* due : operation_deadlines_.take_due(time, due_)) {
-    operation_due(static_cast<Operation&>(*due));
-    any = true;
+  if (operation_deadlines_.may_be_due(time)) [[unlikely]] {
+    for (Message* due : operation_deadlines_.take_due(time, due_)) {
+      operation_due(static_cast<Operation&>(*due));
+      any = true;
+    }
   }
   while (Message* due = send_deadlines_.pop_due(time)) {
     abort_send(*due, true);
@@ -173,12 +191,12 @@ bool Worker::run_timers() {
 }
 
 lnd::Wait Worker::next_wait() {
-  lnd::Wait wait{!ready_.empty() || !posted_.empty() || sleeper_.is_woken() ||
-                     generation_ != node_.network.generation(),
-                 std::min({operation_deadlines_.next(), send_deadlines_.next(), router_.next_due(),
-                           faults_.next_due(), timers_.next(), next_probe_,
-                           index_ == 0 ? node_.network.next_task() : TimePoint::max()})};
-  for (auto port = ports_.begin(); port != ports_.end() && !wait.busy; ++port) {
+  lnd::Wait wait{
+      has_queued_work() || sleeper_.is_woken() || generation_ != node_.network.generation(),
+      std::min({operation_deadlines_.next(), send_deadlines_.next(), router_.next_due(),
+                faults_.next_due(), timers_.next(), next_probe_,
+                index_ == 0 ? node_.network.next_task() : TimePoint::max()})};
+  for (auto port = polled_ports_.begin(); port != polled_ports_.end() && !wait.busy; ++port) {
     const lnd::Wait own = (*port)->endpoint->prepare_wait(now());
     wait = {own.busy || !ready_.empty(), std::min(wait.deadline, own.deadline)};
   }
@@ -186,7 +204,10 @@ lnd::Wait Worker::next_wait() {
 }
 
 bool Worker::turn_until_busy(Duration max_wait) {
-  if (turn()) return true;
+  // Going to sleep finds out what a poll would, so between two sleeps that system call is spared.
+  const bool sleeps_next = turns_without_poll_ != 0 && max_wait > Duration{};
+  if (sleeps_next) --turns_without_poll_;
+  if (turn(sleeps_next ? Drivers::leave : Drivers::poll)) return true;
   const TimePoint end = after(now(), max_wait);
   const WaitMode mode = node_.options.wait;
   while (now() < end && !node_.is_stopping()) {
@@ -195,14 +216,22 @@ bool Worker::turn_until_busy(Duration max_wait) {
     if (mode == WaitMode::busy || (mode == WaitMode::adaptive && idle < adaptive_spin && !hog)) {
       if (!hog) now_.set(now() + yielder_.idle_for(idle));  // That time was not our polling.
     } else if (const lnd::Wait wait = next_wait(); !wait.busy) {
-      const TimePoint until = std::min(wait.deadline, end);
-      if (until > now())
-        sleeper_.sleep(until == TimePoint::max() ? Duration::max() : until - now());
+      if (const TimePoint until = std::min(wait.deadline, end); until > now()) sleep_until(until);
       last_turn_was_idle_ = false;
     }
     if (turn()) return true;
   }
   return false;
+}
+
+void Worker::sleep_until(TimePoint deadline) {
+  if (!sleeper_.fall_asleep()) return;
+  if (polled_ports_.size() == 1 && polled_ports_[0]->endpoint->sleep(sleeper_.bell(), deadline)) {
+    if (node_.options.wait == WaitMode::sleep) turns_without_poll_ = turns_between_sleeps;
+    return;
+  }
+  turns_without_poll_ = 0;
+  sleeper_.sleep(deadline == TimePoint::max() ? Duration::max() : deadline - now());
 }
 
 bool Worker::arm_wait_fd() {
@@ -219,6 +248,10 @@ void Worker::wake() {
   if (node_.environment.on_wake) [[unlikely]] {
     node_.environment.on_wake(index_);
   }
+}
+
+void Worker::wake_self() {
+  if (sleeper_.is_asleep() || node_.environment.on_wake) wake();
 }
 
 void Worker::post_task(std::function<void()> task) {
@@ -298,11 +331,13 @@ void Worker::open_port(Port& port, lnd::Interface& driver) {
   port.endpoint = std::move(*endpoint);
   sleeper_.watch(port.endpoint->wait_fd());
   ports_.push_back(&port);
+  if (port.loopback == nullptr) polled_ports_.push_back(&port);
 }
 
 void Worker::close_port(Port& port) {
   if (const auto endpoint = std::move(port.endpoint)) {
     std::erase(ports_, &port);
+    std::erase(polled_ports_, &port);
     sleeper_.unwatch(endpoint->wait_fd());
     endpoint->close();
   }

@@ -98,6 +98,14 @@ struct Message : lnd::Send, lnd::Receive {
 };
 
 struct Operation : Message {
+  // Shuts responses out, unless one is on its way already.
+  void close_response() {
+    if (progress.response_open && response_ticket.exchange(0) != 0) progress.response_open = false;
+  }
+  bool awaits_response() const {
+    return progress.response_open && !progress.sending && !progress.has_result;
+  }
+
   // Equals `id` while a response is welcome. The worker that receives one takes it, with the
   // right to fill the sink; the home worker takes it to shut responses out.
   std::atomic<std::uint64_t> response_ticket{0};

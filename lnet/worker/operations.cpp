@@ -7,25 +7,6 @@ namespace {
 // The low bits of an operation's id.
 constexpr unsigned get_tag = 1, foreign_tag = 2;
 
-// After its result, a send that is under way gets this long to end before its connection does.
-constexpr std::chrono::seconds abort_grace{5};
-// A response that takes longer makes the driver test the path, if there is another to move to.
-constexpr std::chrono::milliseconds probe_period{250};
-
-// Shuts responses out, unless one is on its way already.
-void close_response(Operation& operation) {
-  if (operation.progress.response_open && operation.response_ticket.exchange(0) != 0) {
-    operation.progress.response_open = false;
-  }
-}
-
-bool awaits_response(const Operation& operation) {
-  const auto& progress = operation.progress;
-  return progress.response_open && !progress.sending && !progress.has_result;
-}
-
-constexpr lnd::Outcome answer_lost{Errc::connection_lost, lnd::Health::remote_dropped};
-
 }  // namespace
 
 Result<OperationId> Worker::submit(MessageType type, const PutRequest& request, bool exact_size,
@@ -85,7 +66,7 @@ Result<OperationId> Worker::submit(MessageType type, const PutRequest& request, 
   if (own) [[likely]] {
     if (!in_turn_ && posted_.empty()) {
       last_turn_was_idle_ = false;  // The time until the next turn is the application's work.
-      wake();
+      wake_self();
     }
     posted_.push_back(operation);
   } else {
@@ -240,7 +221,7 @@ void Worker::operation_left(Operation& operation) {
 }
 
 void Worker::attempt_failed(Operation& operation, const lnd::Outcome& outcome) {
-  close_response(operation);
+  operation.close_response();
   if (operation.progress.has_result) return finish_if_done(operation);
   if (operation.progress.response_open) return;  // It got there after all.
   if (node_.is_stopping()) return settle(operation, Errc::shut_down);
@@ -298,7 +279,7 @@ void Worker::response_arrived(Message& response) {
 
 void Worker::settle(Operation& operation, Errc status) {
   if (!std::exchange(operation.progress.has_result, true)) operation.result = status;
-  close_response(operation);
+  operation.close_response();
   finish_if_done(operation);
 }
 
@@ -339,112 +320,6 @@ void Worker::report(Operation& operation, bool released) {
   EventHandler& handler = *operation.handler;
   if (released) free_operation(operation);
   handler.on_event(event);
-}
-
-// Called again while the operation lasts: to give its result one turn after the abort, in which
-// most sends end so that result and release are one event, and then to force it.
-void Worker::operation_due(Operation& operation) {
-  auto& progress = operation.progress;
-  if (!progress.has_result) {
-    if (awaits_response(operation)) {
-      ++counters_.response_timeouts;
-      blame(*operation.link, {Errc::timed_out, lnd::Health::remote_timeout});
-    }
-    progress.has_result = true;
-    operation.result = Errc::timed_out;
-  }
-  close_response(operation);
-  if (!progress.sending && !progress.response_open) {
-    operation.wait_hook.unlink();
-    return report(operation, true);
-  }
-  if (!std::exchange(progress.abort_asked, true)) {
-    ask_abort(operation, false);
-    operation_deadlines_.arm(operation, now());
-  } else if (!progress.reported) {
-    operation_deadlines_.arm(operation, now() + abort_grace);
-    report(operation, false);
-  } else {
-    ask_abort(operation, true);
-    Link* trickling = operation.response_link.load(std::memory_order_relaxed);
-    if (progress.response_open && trickling != nullptr) {
-      node_.workers[trickling->worker]->disconnect_soon(*trickling, false);
-    }
-  }
-}
-
-void Worker::ask_abort(Operation& operation, bool expired) {
-  if (!operation.progress.sending || operation.link == nullptr) return;
-  operation.aborted = true;
-  Worker& owner = *node_.workers[operation.link->worker];
-  if (&owner == this) return abort_send(operation, expired);
-  owner.post_task([&owner, &operation, expired, id = operation.id.load()] {
-    if (operation.id == id) owner.abort_send(operation, expired);
-  });
-}
-
-void Worker::cancel_operation(std::uint64_t id) {
-  if (!is_own_thread()) return post_task([this, id] { cancel_operation(id); });
-  Operation* operation = find_operation(id);
-  if (operation == nullptr || id == 0 || operation->id != id || operation->progress.has_result) {
-    return;
-  }
-  operation->progress.has_result = true;
-  operation->result = node_.is_stopping() ? Errc::shut_down : Errc::cancelled;
-  // One that is not armed has not started, or is among those that are being found due just now.
-  if (operation_deadlines_.disarm(*operation)) operation_deadlines_.arm(*operation, now());
-  if (!in_turn_) wake();
-}
-
-void Worker::end_everything() {
-  faults_.set_rules({});
-  { const std::lock_guard wait_for_posters{foreign_mutex_}; }
-  std::vector<std::uint64_t> ids;
-  operation_deadlines_.for_each(
-      [&](Message& each) { ids.push_back(static_cast<Operation&>(each).id); });
-  for (const std::uint64_t id : ids) cancel_operation(id);
-  for (const BufferId buffer : node_.portals.table(index_).linked_ids()) (void)unlink(buffer);
-}
-
-void Worker::probe_silent_links() {
-  bool any_waits = false;
-  due_.clear();
-  operation_deadlines_.for_each([&](Message& each) {
-    auto& operation = static_cast<Operation&>(each);
-    if (!operation.progress.has_other_paths || !operation.progress.response_open) return;
-    any_waits = true;
-    if (operation.progress.has_result || now() - operation.started < probe_period) return;
-    Link& link = *operation.link;
-    // A gateway that has lost the far net drops what it was given, and tells only of the route.
-    const Net net = operation.header.destination.nid.net();
-    if (awaits_response(operation) && net != link.next_hop.nid.net() &&
-        paths_.is_dead_end(link, net)) {
-      return due_.push_back(&each);
-    }
-    if (now() - link.last_probe.get() < probe_period) return;
-    link.last_probe.set(now());
-    node_.workers[link.worker]->post_task([&link] {
-      Port& port = *link.local.ports[link.worker];
-      if (!port.is_open()) return;
-      port.endpoint->probe(link.next_hop);
-      port.needs_flush = true;
-    });
-  });
-  next_probe_ = any_waits ? now() + probe_period : TimePoint::max();
-  for (Message* each : due_) {
-    attempt_failed(static_cast<Operation&>(*each), {Errc::unreachable, answer_lost.health});
-  }
-}
-
-void Worker::end_lost_operations() {
-  due_.clear();
-  operation_deadlines_.for_each([&](Message& each) {
-    if (awaits_response(static_cast<Operation&>(each)) &&
-        each.link_epoch != each.link->epoch.get()) {
-      due_.push_back(&each);
-    }
-  });
-  for (Message* each : due_) attempt_failed(static_cast<Operation&>(*each), answer_lost);
 }
 
 }  // namespace ulnet::core

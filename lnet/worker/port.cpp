@@ -40,7 +40,7 @@ void Port::peer_lost(const ProcessId& peer, Errc status, std::string_view why) {
 }
 
 void Port::peer_stalled(const ProcessId& peer) {
-  if (Link* link = link_to(peer)) worker.leave_soon(*link);
+  if (Link* link = link_to(peer)) worker.fail_over_soon(*link);
 }
 
 }  // namespace ulnet::core

@@ -276,7 +276,7 @@ void Worker::announce_unlink(Buffer& buffer) {
   message->role = Role::unlink;
   message->buffer = &buffer;
   enqueue(*message, Stage::event);
-  if (!in_turn_) wake();
+  if (!in_turn_) wake_self();
 }
 
 }  // namespace ulnet::core

@@ -139,16 +139,4 @@ void Worker::count_resend(Message& message) {
   ++counters_.resends;
 }
 
-void Worker::disconnect_soon(Link& link, bool only_with_alternative) {
-  post_task([this, &link, only_with_alternative] {
-    Port& port = *link.local.ports[index_];
-    if (!port.is_open() || (only_with_alternative &&
-                            (settings_.health_sensitivity == 0 || !paths_.has_alternative(link)))) {
-      return;
-    }
-    port.endpoint->disconnect(link.next_hop);
-    port.needs_flush = true;
-  });
-}
-
 }  // namespace ulnet::core

@@ -50,7 +50,6 @@ void Sleeper::unwatch(int fd) {
 }
 
 void Sleeper::sleep(Duration longest) {
-  if (!fall_asleep()) return;
   const timespec timeout = to_timespec(longest);
   const int ready =
       ::ppoll(fds_.data(), fds_.size(), longest == Duration::max() ? nullptr : &timeout, nullptr);

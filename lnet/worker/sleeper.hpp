@@ -23,13 +23,18 @@ class Sleeper {
   // The worker's thread.
   bool take_wake_up() {
     if (sleeping_.load(std::memory_order_relaxed)) [[unlikely]] {
-      sleeping_ = false;
+      sleeping_.store(false, std::memory_order_relaxed);
     }
     return woken_.load(std::memory_order_relaxed) && woken_.exchange(false);
   }
   bool is_woken() const { return woken_; }
   void watch(int fd);
   void unwatch(int fd);
+  // From here until the next turn, wake() rings the bell. False: it has been called already.
+  bool fall_asleep();
+  bool is_asleep() const { return sleeping_.load(std::memory_order_relaxed); }
+  int bell() const { return bell_.get(); }
+  // After fall_asleep().
   void sleep(Duration longest);
 
   // For an application's own loop: one descriptor that stands for all. False: do not sleep.
@@ -37,7 +42,6 @@ class Sleeper {
   bool arm(Duration longest);
 
  private:
-  bool fall_asleep();
   void add_to_combined(int fd);
 
   std::atomic<bool> woken_{false};

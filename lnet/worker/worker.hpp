@@ -1,7 +1,5 @@
 #pragma once
 
-#include <thread>
-
 #include <ulnet/worker.hpp>
 
 #include "lnet/base/slab.hpp"
@@ -36,7 +34,7 @@ class Worker final : public ulnet::Worker {
   Sleeper& sleeper() { return sleeper_; }
 
   // loop.cpp: turns, waiting, and passing messages between threads.
-  bool turn();
+  bool turn() { return turn(Drivers::poll); }
   bool turn_until_busy(Duration max_wait);
   void flush_now();
   lnd::Wait next_wait();
@@ -49,9 +47,7 @@ class Worker final : public ulnet::Worker {
     message.stage = stage;
     ready_.push_back(message);
   }
-  bool is_own_thread() const {
-    return thread_.load(std::memory_order_relaxed) == std::this_thread::get_id();
-  }
+  bool is_own_thread() const { return thread_.load(std::memory_order_relaxed) == this_thread(); }
   bool is_in_turn() const { return in_turn_; }
   // Makes the calling thread the worker's own.
   void claim();
@@ -59,7 +55,6 @@ class Worker final : public ulnet::Worker {
   bool try_borrow();
   void end_loan();
   void close_ports();
-  void end_everything();
 
   // layers.cpp: for RPC.
   Timers& timers() { return timers_; }
@@ -81,16 +76,22 @@ class Worker final : public ulnet::Worker {
                                                              const PutRequest& request,
                                                              bool exact_size,
                                                              Operation::Reach reach);
+
+  // expiry.cpp: operations that end early.
   void cancel_operation(std::uint64_t id);
+  void end_everything();
+
+  // probing.cpp: links that may be dead. Any thread may call these two.
+  // Drops the link's connections.
+  void disconnect_soon(Link& link);
+  // The same, but only if its traffic can go another way.
+  void fail_over_soon(Link& link);
 
   // sending.cpp: credits, and the way into and out of a driver.
   void send_by(Message& message, Link& link);
   void driver_sent(Message& message, const lnd::Outcome& outcome);
   bool may_resend(const Message& message) const;
   void count_resend(Message& message);
-  // Any thread. Drops the link's connections, if need be only if its traffic can go another way.
-  void disconnect_soon(Link& link, bool only_with_alternative);
-  void leave_soon(Link& link) { disconnect_soon(link, true); }
 
   // receiving.cpp: incoming messages, up to their events and responses.
   [[gnu::flatten, gnu::noinline]] lnd::Verdict arrived(Port& port, const wire::Header& header,
@@ -101,7 +102,21 @@ class Worker final : public ulnet::Worker {
   void recycle(Message& message);
 
  private:
+  // A response that takes longer makes the driver test the path, if there is another to move to.
+  static constexpr std::chrono::milliseconds probe_period{250};
+  static constexpr lnd::Outcome answer_lost{Errc::connection_lost, lnd::Health::remote_dropped};
+
+  // Cheaper than std::this_thread::get_id(), which is a call into the C library.
+  static const void* this_thread() { return __builtin_thread_pointer(); }
+
   // loop.cpp
+  enum class Drivers : std::uint8_t { poll, leave };
+  bool turn(Drivers drivers);
+  [[gnu::cold, gnu::noinline]] void run_tasks();
+  [[gnu::noinline]] void send_mail();
+  void sleep_until(TimePoint deadline);
+  // For work that the worker's own thread has queued between two turns.
+  void wake_self();
   void run(Message& message);
   template <Stage Current>
   void run_stage(Message& message) {
@@ -127,7 +142,8 @@ class Worker final : public ulnet::Worker {
   void open_port(Port& port, lnd::Interface& driver);
   void close_port(Port& port);
   bool run_timers();
-  bool drain();
+  bool has_queued_work() const { return !ready_.empty() || !posted_.empty(); }
+  [[gnu::noinline]] void drain();
   void flush_ports();
   void count_new_message();
 
@@ -151,11 +167,16 @@ class Worker final : public ulnet::Worker {
   void settle(Operation& operation, Errc status);
   void finish_if_done(Operation& operation);
   void report(Operation& operation, bool released);
-  void operation_due(Operation& operation);
-  void ask_abort(Operation& operation, bool expired);
-  void probe_silent_links();
-  void end_lost_operations();
   std::uint64_t cookie_for(const Nid& responder) const;
+
+  // expiry.cpp
+  [[gnu::cold, gnu::noinline]] void operation_due(Operation& operation);
+  void ask_abort(Operation& operation, bool expired);
+
+  // probing.cpp
+  [[gnu::cold, gnu::noinline]] void probe_silent_links();
+  [[gnu::cold, gnu::noinline]] void end_lost_operations();
+  void disconnect(Link& link);
 
   // sending.cpp
   void transmit(Message& message);
@@ -182,15 +203,17 @@ class Worker final : public ulnet::Worker {
 
   Node& node_;
   const unsigned index_;
-  std::atomic<std::thread::id> thread_;
+  std::atomic<const void*> thread_{nullptr};
   Published<TimePoint> now_;
   bool in_turn_ = false;
   bool has_outgoing_mail_ = false;
   bool last_turn_was_idle_ = false;
+  unsigned turns_without_poll_ = 0;  // That may follow, before the drivers are asked again.
   TimePoint last_busy_;
   ReadyQueue ready_;
   ReadyQueue posted_;  // Apart from ready_, so that flush() can start them and run no handler.
-  std::vector<Port*> ports_;  // The open ones, loopback first.
+  std::vector<Port*> ports_;         // The open ones, loopback first.
+  std::vector<Port*> polled_ports_;  // Without loopback, which does all its work in flush().
 
   // Copied from the network when its generation moves.
   std::uint64_t generation_ = 0;

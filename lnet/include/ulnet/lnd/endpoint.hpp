@@ -138,6 +138,12 @@ class Endpoint {
   // Ends every send and receive before it returns, with network_down and local_aborted. It may be
   // called on the thread that destroys the endpoint. No other call follows.
   virtual void close() = 0;
+
+  // Optional. After prepare_wait(), a worker with no other interface offers to sleep here, which
+  // can spare it a system call. Block until there is work, the deadline has come, or the eventfd
+  // `bell_fd` is written. That is the same in each call and is never read, so wait for its edges.
+  // False: the worker waits for wait_fd() instead.
+  virtual bool sleep(int /*bell_fd*/, TimePoint /*deadline*/) { return false; }
 };
 
 #pragma GCC visibility pop
