@@ -18,10 +18,8 @@ Link* Endpoint::find_link(const ProcessId& peer) {
   return found == links_.end() ? nullptr : &found->second;
 }
 
-Link& Endpoint::link_to(const ProcessId& peer) {
-  if (latest_link_ == nullptr || latest_link_->peer != peer) {
-    latest_link_ = &links_.try_emplace(peer, settings_, local_.nid, peer).first->second;
-  }
+Link& Endpoint::look_up(const ProcessId& peer) {
+  latest_link_ = &links_.try_emplace(peer, settings_, local_.nid, peer).first->second;
   return *latest_link_;
 }
 
@@ -45,6 +43,7 @@ void Endpoint::enqueue(Link& link, lnd::Send& send) {
         send,
         {.status = Errc::not_supported, .health = lnd::Health::local_error, .never_left = true});
   }
+  if (!large && send.header.payload_bytes != 0) pump_.has_small_payload();
   send.scratch[0] = connection->tag();
   connection->writer.push(send);
   pump_.has_output(*connection);

@@ -36,6 +36,7 @@ class Endpoint final : public lnd::Endpoint, private Pump::Owner {
   lnd::Wait prepare_wait(TimePoint now) override;
   int wait_fd() const override { return engine_->wait_fd(); }
   void close() override;
+  bool sleep(int bell_fd, TimePoint deadline) override { return pump_.sleep(bell_fd, deadline); }
 
  private:
   struct DueEarlier {
@@ -47,7 +48,10 @@ class Endpoint final : public lnd::Endpoint, private Pump::Owner {
 
   // endpoint.cpp
   Link* find_link(const ProcessId& peer);
-  Link& link_to(const ProcessId& peer);
+  Link& link_to(const ProcessId& peer) {
+    return latest_link_ != nullptr && latest_link_->peer == peer ? *latest_link_ : look_up(peer);
+  }
+  [[gnu::noinline]] Link& look_up(const ProcessId& peer);
   void enqueue(Link& link, lnd::Send& send);
   void send_keepalive(Link& link);
 
@@ -66,7 +70,10 @@ class Endpoint final : public lnd::Endpoint, private Pump::Owner {
   void watch(Link& link, TimePoint now) override;
   void condemn(Link& link, Errc status, lnd::Health health, std::string_view why);
   void visit_by(Link& link, TimePoint due);
-  bool run_timers();
+  bool run_timers() {
+    return !timers_.empty() && timers_.begin()->due <= now_ && visit_due_links();
+  }
+  [[gnu::cold, gnu::noinline]] bool visit_due_links();
   void visit(Link& link);
   TimePoint check_progress(Link& link);
   TimePoint keep_alive(Link& link);

@@ -12,8 +12,11 @@ constexpr std::size_t shared_buffer_bytes = 512 << 10;
 constexpr std::size_t max_entries_per_call = 1024;  // The system's IOV_MAX.
 constexpr std::size_t shared_entries = 4 * max_entries_per_call;
 constexpr std::size_t read_ahead_bytes = 128 << 10;
-// Of one system call. Small messages of other connections wait while it copies.
-constexpr std::size_t transfer_limit_bytes = 256 << 10;
+// What one system call moves. Long calls move a tenth more in a second, but all else waits while
+// they copy. So they are cut short for as long as small payloads keep coming or going.
+constexpr std::size_t short_transfer_bytes = 192 << 10, long_transfer_bytes = 2 << 20;
+constexpr std::size_t small_batch_bytes = 256 << 10;
+constexpr Duration make_way_time = std::chrono::milliseconds{10};
 // After a payload of this size we read only headers ahead, so that the next one is not copied.
 constexpr std::size_t direct_payload_bytes = 32 << 10;
 // ACKs that a peer asks for and does not read.
@@ -26,6 +29,13 @@ constexpr unsigned streak_to_favour = 4;
 constexpr unsigned streak_to_mute = 64;
 constexpr unsigned max_blind_turns = 32;
 constexpr Duration max_blind_time = std::chrono::microseconds{20};
+
+template <class List>
+Connection& take_one(List& list) {
+  Connection& first = list.front();
+  list.pop_front();
+  return first;
+}
 
 template <class List>
 std::span<Connection* const> take_batch(List& list, std::span<Connection*> room) {
@@ -78,6 +88,18 @@ bool Pump::prepare_wait() {
   return !has_work() && engine_.prepare_wait();
 }
 
+bool Pump::sleep(int bell_fd, TimePoint deadline) {
+  if (!engine_.sleep(bell_fd, deadline)) return false;
+  collect();
+  collected_asleep_ = true;
+  return true;
+}
+
+std::size_t Pump::bulk_limit_bytes(TimePoint now) {
+  if (std::exchange(small_payload_seen_, false)) make_way_until_ = now + make_way_time;
+  return now < make_way_until_ ? short_transfer_bytes : long_transfer_bytes;
+}
+
 // The part of the shared space that goes to one of `count` transfers.
 Gather Pump::share(std::size_t index, std::size_t count) {
   if (count == 1) [[likely]] {
@@ -90,28 +112,34 @@ Gather Pump::share(std::size_t index, std::size_t count) {
 }
 
 bool Pump::read(TimePoint now) {
-  const bool blind =
-      favourite_streak_ >= streak_to_favour && blind_turns_left_ != 0 && now < blind_until_;
-  if (blind) {
+  if (favourite_streak_ >= streak_to_favour && blind_turns_left_ != 0 && now < blind_until_) {
     --blind_turns_left_;
-  } else {
-    collect(now);
+    if (to_read_.empty()) return read_one(*favourite_, now);
+    has_input(*favourite_);
+    return read_listed(now);
   }
-  if (blind || favourite_muted_) has_input(*favourite_);
+  if (!std::exchange(collected_asleep_, false)) collect();
+  blind_turns_left_ = max_blind_turns;
+  blind_until_ = now + max_blind_time;
+  if (favourite_muted_) has_input(*favourite_);
+  return !to_read_.empty() && read_listed(now);
+}
 
+bool Pump::read_listed(TimePoint now) {
+  if (&to_read_.front() == &to_read_.back()) return read_one(take_one(to_read_), now);
   bool progress = false;
   ReadList turn;
   turn.swap(to_read_);
-  std::array<Connection*, Engine::max_batch> room;
   while (!turn.empty()) {
-    progress |= read_batch(take_batch(turn, std::span{room}.first(batch_size_)), now);
+    std::array<Connection*, Engine::max_batch> room;
+    progress |= batch_size_ == 1
+                    ? read_one(take_one(turn), now)
+                    : read_batch(take_batch(turn, std::span{room}.first(batch_size_)), now);
   }
   return progress;
 }
 
-void Pump::collect(TimePoint now) {
-  blind_turns_left_ = max_blind_turns;
-  blind_until_ = now + max_blind_time;
+void Pump::collect() {
   for (const auto& event : engine_.collect()) {
     Connection* connection = by_stream_[event.stream];
     if (connection == nullptr) continue;
@@ -133,15 +161,27 @@ void Pump::has_input(Connection& connection) {
 }
 
 void Pump::drain(Connection& connection, TimePoint now) {
-  Connection* const batch[] = {&connection};
   for (unsigned reads = 0; reads < max_drain_reads; ++reads) {
     // A held message can wait no longer, but those behind it may have buffers.
     while (connection.reader.held()) {
       connection.reader.skip_held(Errc::connection_lost);
       deliver_surplus(connection, now);
     }
-    if (!read_batch(batch, now)) return;
+    if (!read_one(connection, now)) return;
   }
+}
+
+bool Pump::read_one(Connection& connection, TimePoint now) {
+  const bool resumed = connection.resumed;
+  if (resumed) [[unlikely]] {
+    deliver_surplus(connection, now);
+  }
+  if (connection.reader.held() || connection.reader.failed()) return resumed;
+  Gather space = share(0, 1);
+  const Plan plan = plan_read(connection, space, now);
+  Engine::Transfer transfer{connection.stream, space.entries(), 0};
+  engine_.read({&transfer, 1});
+  return finish_read(plan, transfer.result, now) || resumed;
 }
 
 bool Pump::read_batch(std::span<Connection* const> connections, TimePoint now) {
@@ -154,25 +194,9 @@ bool Pump::read_batch(std::span<Connection* const> connections, TimePoint now) {
       deliver_surplus(*connection, now);
       progress = true;
     }
-    const FrameReader& reader = connection->reader;
-    if (reader.held() || reader.failed()) continue;
-
+    if (connection->reader.held() || connection->reader.failed()) continue;
     Gather space = share(count, connections.size());
-    const lnd::Payload wanted = reader.destination();
-    const bool to_the_end = wanted.size() <= 2 * transfer_limit_bytes;
-    for (const auto piece : to_the_end ? wanted : wanted.slice(0, transfer_limit_bytes)) {
-      if (space.has_room(0)) space.refer(piece);
-    }
-    Plan& plan = plans[count] = {connection, 0, space.size_bytes(), nullptr};
-    if (to_the_end && space.has_room(0)) {
-      const bool bulk =
-          reader.last_payload_bytes() >= direct_payload_bytes ||
-          (connection->type == ConnectionType::bulk_in && reader.last_payload_bytes() == 0);
-      const std::size_t ahead =
-          bulk && !reader.discarding() ? reader.headers_wanted() : read_ahead_bytes;
-      plan.buffer = space.stage(std::min(ahead, space.staging_left())).data();
-    }
-    plan.size_bytes = space.size_bytes();
+    plans[count] = plan_read(*connection, space, now);
     transfers[count++] = {connection->stream, space.entries(), 0};
   }
   if (count != 0) engine_.read(std::span{transfers}.first(count));
@@ -182,13 +206,40 @@ bool Pump::read_batch(std::span<Connection* const> connections, TimePoint now) {
   return progress;
 }
 
+Pump::Plan Pump::plan_read(Connection& connection, Gather& space, TimePoint now) {
+  const FrameReader& reader = connection.reader;
+  bool to_the_end = true;
+  if (const lnd::Payload wanted = reader.destination(); !wanted.empty()) [[unlikely]] {
+    const std::size_t limit = bulk_limit_bytes(now);
+    to_the_end = wanted.size() <= limit + limit / 2;
+    for (const auto piece : to_the_end ? wanted : wanted.slice(0, limit)) {
+      if (space.has_room(0)) space.refer(piece);
+    }
+  }
+  Plan plan{&connection, 0, space.size_bytes(), nullptr};
+  if (to_the_end && space.has_room(0)) {
+    const bool bulk =
+        reader.last_payload_bytes() >= direct_payload_bytes ||
+        (connection.type == ConnectionType::bulk_in && reader.last_payload_bytes() == 0);
+    const std::size_t ahead =
+        bulk && !reader.discarding() ? reader.headers_wanted() : read_ahead_bytes;
+    plan.buffer = space.stage(std::min(ahead, space.staging_left())).data();
+  }
+  plan.size_bytes = space.size_bytes();
+  return plan;
+}
+
+void Pump::transfer_failed(Link& link, std::ptrdiff_t result) {
+  if (result == 0) return owner_.broke(link, Errc::connection_lost, "it closed the connection");
+  const int error = static_cast<int>(-result);
+  owner_.broke(link, errc_from_errno(error), errno_text(error));
+}
+
 bool Pump::finish_read(const Plan& plan, std::ptrdiff_t result, TimePoint now) {
   if (would_block(result)) return false;
   Connection& connection = *plan.connection;
   if (result <= 0) [[unlikely]] {
-    const int error = static_cast<int>(-result);
-    owner_.broke(connection.link, result == 0 ? Errc::connection_lost : errc_from_errno(error),
-                 result == 0 ? "it closed the connection" : errno_text(error));
+    transfer_failed(connection.link, result);
     return false;
   }
   const auto size = static_cast<std::size_t>(result);
@@ -205,12 +256,16 @@ bool Pump::finish_read(const Plan& plan, std::ptrdiff_t result, TimePoint now) {
 
 void Pump::deliver(Connection& connection, std::span<const std::byte> bytes) {
   const std::size_t used = connection.reader.consume(bytes, harvest_);
-  if (!connection.reader.held() || used == bytes.size()) return;
+  if (connection.reader.held() && used != bytes.size())
+    keep_surplus(connection, bytes.subspan(used));
+}
+
+void Pump::keep_surplus(Connection& connection, std::span<const std::byte> bytes) {
   if (!spare_surplus_.empty()) {
     connection.surplus = std::move(spare_surplus_.back());
     spare_surplus_.pop_back();
   }
-  connection.surplus.assign(bytes.begin() + static_cast<std::ptrdiff_t>(used), bytes.end());
+  connection.surplus.assign(bytes.begin(), bytes.end());
 }
 
 void Pump::deliver_surplus(Connection& connection, TimePoint now) {
@@ -234,16 +289,8 @@ void Pump::settle(Connection& connection, TimePoint now) {
   connection.frames_read += harvest_.frames;
   counters_.frames_received += std::exchange(harvest_.frames, 0);
   counters_.received_bytes_copied += std::exchange(harvest_.payload_bytes_copied, 0);
-  if (!harvest_.cookies.empty()) {
-    Connection& acks = *link.connection_for_noop();
-    acks.writer.push_acks(harvest_.cookies);
-    has_output(acks);
-    counters_.zero_copy_acks += harvest_.cookies.size();
-    harvest_.cookies.clear();
-    if (acks.writer.urgent_bytes() > max_unread_ack_bytes) {
-      owner_.broke(link, Errc::protocol_error, "it asks for zero-copy ACKs and does not read them");
-    }
-  }
+  small_payload_seen_ |= std::exchange(harvest_.small_payload, false);
+  if (!harvest_.cookies.empty()) acknowledge_cookies(link);
   if (reader.failed()) [[unlikely]] {
     owner_.broke(link, Errc::protocol_error, reader.problem());
   } else if (reader.held()) {
@@ -251,6 +298,17 @@ void Pump::settle(Connection& connection, TimePoint now) {
     if (connection.hung_up) owner_.broke(link, Errc::connection_lost, "it closed the connection");
   } else if (reader.mid_frame()) {
     owner_.watch(link, now);
+  }
+}
+
+void Pump::acknowledge_cookies(Link& link) {
+  Connection& acks = *link.connection_for_noop();
+  acks.writer.push_acks(harvest_.cookies);
+  has_output(acks);
+  counters_.zero_copy_acks += harvest_.cookies.size();
+  harvest_.cookies.clear();
+  if (acks.writer.urgent_bytes() > max_unread_ack_bytes) {
+    owner_.broke(link, Errc::protocol_error, "it asks for zero-copy ACKs and does not read them");
   }
 }
 
@@ -273,10 +331,33 @@ void Pump::forget_favourite() {
 }
 
 void Pump::write(TimePoint now) {
+  if (to_write_.empty()) return;
+  if (&to_write_.front() == &to_write_.back()) return write_one(take_one(to_write_), now);
   WriteList turn;
   turn.swap(to_write_);
-  std::array<Connection*, Engine::max_batch> room;
-  while (!turn.empty()) write_batch(take_batch(turn, std::span{room}.first(batch_size_)), now);
+  while (!turn.empty()) {
+    std::array<Connection*, Engine::max_batch> room;
+    batch_size_ == 1 ? write_one(take_one(turn), now)
+                     : write_batch(take_batch(turn, std::span{room}.first(batch_size_)), now);
+  }
+}
+
+void Pump::write_one(Connection& connection, TimePoint now) {
+  if (connection.writer.empty() || connection.link.failure) return;
+  Gather space = share(0, 1);
+  const Plan plan = plan_write(connection, space, now);
+  const bool more =
+      plan.size_bytes >= short_transfer_bytes && plan.size_bytes < connection.writer.queued_bytes();
+  Engine::Transfer transfer{connection.stream, space.entries(), 0, more};
+  engine_.write({&transfer, 1});
+  finish_write(plan, transfer.result, now);
+}
+
+Pump::Plan Pump::plan_write(Connection& connection, Gather& space, TimePoint now) {
+  const bool bulk = connection.writer.front_payload_bytes() >= direct_payload_bytes;
+  const std::size_t limit = bulk ? bulk_limit_bytes(now) : small_batch_bytes;
+  counters_.payload_bytes_copied += connection.writer.gather(space, limit);
+  return {&connection, space.size_bytes(), 0, nullptr};
 }
 
 void Pump::write_batch(std::span<Connection* const> connections, TimePoint now) {
@@ -286,8 +367,7 @@ void Pump::write_batch(std::span<Connection* const> connections, TimePoint now) 
   for (Connection* connection : connections) {
     if (connection->writer.empty() || connection->link.failure) continue;
     Gather space = share(count, connections.size());
-    counters_.payload_bytes_copied += connection->writer.gather(space, transfer_limit_bytes);
-    plans[count] = {connection, space.size_bytes(), 0, nullptr};
+    plans[count] = plan_write(*connection, space, now);
     transfers[count++] = {connection->stream, space.entries(), 0};
   }
   if (count != 0) engine_.write(std::span{transfers}.first(count));
@@ -297,8 +377,7 @@ void Pump::write_batch(std::span<Connection* const> connections, TimePoint now) 
 void Pump::finish_write(const Plan& plan, std::ptrdiff_t result, TimePoint now) {
   Connection& connection = *plan.connection;
   if (result < 0 && !would_block(result)) [[unlikely]] {
-    const int error = static_cast<int>(-result);
-    return owner_.broke(connection.link, errc_from_errno(error), errno_text(error));
+    return transfer_failed(connection.link, result);
   }
   const auto size = static_cast<std::size_t>(std::max<std::ptrdiff_t>(result, 0));
   counters_.bytes_sent += size;

@@ -34,6 +34,8 @@ class Pump {
     connection.type == ConnectionType::bulk_out ? to_write_.push_back(connection)
                                                 : to_write_.push_front(connection);
   }
+  // Call for a small PUT or REPLY: for a while, bulk makes way for more of them.
+  void has_small_payload() { small_payload_seen_ = true; }
   void resume(Connection& connection);
 
   // Each gives every connection that has work one system call's worth.
@@ -45,6 +47,7 @@ class Pump {
   bool has_work() const { return !to_read_.empty() || !to_write_.empty(); }
   // Returns whether the worker may sleep.
   bool prepare_wait();
+  bool sleep(int bell_fd, TimePoint deadline);
 
  private:
   template <ListHook Connection::*Hook>
@@ -62,16 +65,26 @@ class Pump {
     std::byte* buffer;
   };
 
-  void collect(TimePoint now);
+  void collect();
   void has_input(Connection& connection);
-  bool read_batch(std::span<Connection* const> connections, TimePoint now);
+  std::size_t bulk_limit_bytes(TimePoint now);
+  bool read_listed(TimePoint now);
+  [[gnu::flatten, gnu::noinline]] bool read_one(Connection& connection, TimePoint now);
+  [[gnu::noinline]] bool read_batch(std::span<Connection* const> connections, TimePoint now);
+  Plan plan_read(Connection& connection, Gather& space, TimePoint now);
   bool finish_read(const Plan& plan, std::ptrdiff_t result, TimePoint now);
   void deliver(Connection& connection, std::span<const std::byte> bytes);
-  void deliver_surplus(Connection& connection, TimePoint now);
+  [[gnu::cold, gnu::noinline]] void keep_surplus(Connection& connection,
+                                                 std::span<const std::byte> bytes);
+  [[gnu::noinline]] void acknowledge_cookies(Link& link);
+  [[gnu::cold, gnu::noinline]] void transfer_failed(Link& link, std::ptrdiff_t result);
+  [[gnu::noinline]] void deliver_surplus(Connection& connection, TimePoint now);
   void settle(Connection& connection, TimePoint now);
   void note_activity(Connection& connection);
   void forget_favourite();
-  void write_batch(std::span<Connection* const> connections, TimePoint now);
+  [[gnu::flatten, gnu::noinline]] void write_one(Connection& connection, TimePoint now);
+  [[gnu::noinline]] void write_batch(std::span<Connection* const> connections, TimePoint now);
+  Plan plan_write(Connection& connection, Gather& space, TimePoint now);
   void finish_write(const Plan& plan, std::ptrdiff_t result, TimePoint now);
   Gather share(std::size_t index, std::size_t count);
 
@@ -91,6 +104,10 @@ class Pump {
   bool favourite_muted_ = false;
   unsigned blind_turns_left_ = 0;
   TimePoint blind_until_{};
+  bool collected_asleep_ = false;  // The next read need not ask the engine.
+
+  bool small_payload_seen_ = false;
+  TimePoint make_way_until_ = TimePoint::min();
 
   std::unique_ptr<std::byte[]> buffer_;  // Reads and writes never overlap, so they share it.
   std::vector<iovec> entries_;

@@ -38,6 +38,7 @@ class Engine {
     StreamId stream;
     std::span<iovec> entries;
     std::ptrdiff_t result;  // Bytes moved, 0 at the end of the stream, or minus an errno.
+    bool more = false;  // A write that the next one continues: a short last packet may wait for it.
   };
   struct Health {
     bool outstanding = false;  // Bytes that were written are not acknowledged yet.
@@ -71,6 +72,8 @@ class Engine {
   // Returns whether the caller may sleep until wait_fd() is readable.
   virtual bool prepare_wait() = 0;
   virtual int wait_fd() const = 0;
+  // As lnd::Endpoint::sleep(), and the one call that blocks. If it slept, collect() comes next.
+  virtual bool sleep(int /*bell_fd*/, TimePoint /*deadline*/) { return false; }
 };
 
 // Why a link, or the attempt to make one, has ended.

@@ -43,7 +43,7 @@ void Endpoint::visit_by(Link& link, TimePoint due) {
   timers_.insert(link);
 }
 
-bool Endpoint::run_timers() {
+bool Endpoint::visit_due_links() {
   unsigned visits = 0;
   for (; visits < max_visits_per_turn && !timers_.empty() && timers_.begin()->due <= now_;
        ++visits) {

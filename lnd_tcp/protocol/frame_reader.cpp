@@ -66,6 +66,10 @@ std::size_t FrameReader::take_headers(std::span<const std::byte> bytes, Harvest&
     begin_frame(bytes.first(length), harvest);
     return length;
   }
+  return take_split_headers(bytes, harvest);
+}
+
+std::size_t FrameReader::take_split_headers(std::span<const std::byte> bytes, Harvest& harvest) {
   const auto gathered = [&] { return std::span{partial_}.first(partial_bytes_); };
   const std::size_t size = std::min(bytes.size(), headers_length(gathered()) - partial_bytes_);
   std::copy_n(bytes.data(), size, partial_.data() + partial_bytes_);
@@ -101,6 +105,7 @@ void FrameReader::begin_frame(std::span<const std::byte> headers, Harvest& harve
   }
   if (is_user_process(peer_)) header.source = peer_;
   payload_left_ = last_payload_bytes_ = header.payload_bytes;
+  harvest.small_payload |= header.payload_bytes != 0 && header.payload_bytes <= small_payload_bytes;
 
   const lnd::Verdict verdict = host_.arrived(header, peer_);
   if (verdict.kind == lnd::Verdict::protocol_error) [[unlikely]] {

@@ -15,10 +15,13 @@ class FrameReader {
   // `hello` is the peer's. The tag is left in scratch[0] of each Receive that is held.
   FrameReader(lnd::Host& host, const ProcessId& peer, const Hello& hello, std::uint64_t tag = 0);
 
+  static constexpr std::uint32_t small_payload_bytes = 16 << 10;
+
   // What a run of bytes has brought besides messages.
   struct Harvest {
     std::uint64_t frames = 0;
     std::uint64_t payload_bytes_copied = 0;
+    bool small_payload = false;          // Of 1 to small_payload_bytes.
     std::vector<std::uint64_t> cookies;  // The peer waits for an ACK of each.
   };
 
@@ -52,12 +55,14 @@ class FrameReader {
   std::size_t headers_length(std::span<const std::byte> start) const;
   std::size_t take_headers(std::span<const std::byte> bytes, Harvest& harvest);
   void begin_frame(std::span<const std::byte> headers, Harvest& harvest);
-  bool accept_cookies(const FrameHeader& frame);
-  void begin_checksum(std::span<const std::byte> headers);
+  [[gnu::noinline]] std::size_t take_split_headers(std::span<const std::byte> bytes,
+                                                   Harvest& harvest);
+  [[gnu::noinline]] bool accept_cookies(const FrameHeader& frame);
+  [[gnu::cold, gnu::noinline]] void begin_checksum(std::span<const std::byte> headers);
   void begin_payload();
   void advance_payload(std::size_t size_bytes);
   void end_frame(Harvest& harvest);
-  void reject(std::string_view problem);
+  [[gnu::cold, gnu::noinline]] void reject(std::string_view problem);
 
   lnd::Host& host_;
   ProcessId peer_;

@@ -41,6 +41,9 @@ class FrameWriter {
   void fail_all(lnd::Host& host, Errc status, lnd::Health health);
 
   bool empty() const { return queue_.empty() && urgent_.empty(); }
+  std::size_t front_payload_bytes() const {
+    return queue_.empty() ? 0 : queue_.front()->header.payload_bytes;
+  }
   std::size_t queued_bytes() const { return queued_bytes_; }
   std::size_t urgent_bytes() const { return urgent_.size(); }
 

@@ -10,8 +10,7 @@ namespace ulnet::tcp {
 
 Result<std::unique_ptr<Engine>> make_epoll_engine(WorkerCounters& counters);
 
-// Only the thread that made it may use it, except to close streams. The error says why the system
-// does not allow it.
+// The error says why the system does not allow it.
 Result<std::unique_ptr<Engine>> make_uring_engine(WorkerCounters& counters);
 
 }  // namespace ulnet::tcp

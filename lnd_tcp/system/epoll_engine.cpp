@@ -1,4 +1,5 @@
 #include <sys/epoll.h>
+#include <sys/timerfd.h>
 
 #include <array>
 #include <cerrno>
@@ -37,14 +38,8 @@ class EpollEngine final : public Engine {
   }
 
   std::span<const Readiness> collect() override {
-    ++counters_.poll_calls;
-    const int count = epoll_wait(epoll_.get(), events_.data(), max_events, 0);
-    for (int i = 0; i < count; ++i) {
-      const std::uint32_t events = events_[i].events;
-      ready_[i] = {events_[i].data.fd, (events & EPOLLIN) != 0, (events & EPOLLOUT) != 0,
-                   (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0};
-    }
-    return std::span{ready_}.first(std::max(count, 0));
+    if (!std::exchange(slept_, false)) wait(0);
+    return std::span{ready_}.first(ready_count_);
   }
 
   std::size_t batch_size() const override { return 1; }
@@ -63,9 +58,52 @@ class EpollEngine final : public Engine {
   bool prepare_wait() override { return true; }
   int wait_fd() const override { return epoll_.get(); }
 
+  // A timeout would start and cancel a timer in each sleep. This one is set only when it is late.
+  bool sleep(int bell_fd, TimePoint deadline) override {
+    if (!timer_ && !add_alarms(bell_fd)) return false;
+    if (deadline < timer_due_) {
+      constexpr std::int64_t billion = 1'000'000'000;
+      const std::int64_t ns = Duration{deadline.time_since_epoch()}.count();
+      const itimerspec once{{}, {ns / billion, ns % billion}};
+      ++counters_.poll_calls;
+      if (timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &once, nullptr) != 0) return false;
+      timer_due_ = deadline;
+    }
+    wait(-1);
+    slept_ = true;
+    return true;
+  }
+
  private:
   static constexpr int max_events = 64;
   static constexpr std::uint32_t input_events = EPOLLIN | EPOLLRDHUP | EPOLLET;
+
+  bool add_alarms(int bell_fd) {
+    UniqueFd timer{timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)};
+    if (!timer || !control(EPOLL_CTL_ADD, timer.get(), EPOLLIN | EPOLLET) ||
+        !control(EPOLL_CTL_ADD, bell_fd, EPOLLIN | EPOLLET)) {
+      return false;
+    }
+    timer_ = std::move(timer);
+    bell_fd_ = bell_fd;
+    return true;
+  }
+
+  void wait(int timeout_ms) {
+    ++counters_.poll_calls;
+    const int count = epoll_wait(epoll_.get(), events_.data(), max_events, timeout_ms);
+    ready_count_ = 0;
+    for (int i = 0; i < count; ++i) {
+      const int fd = events_[i].data.fd;
+      const std::uint32_t events = events_[i].events;
+      if (fd == timer_.get()) {
+        timer_due_ = TimePoint::max();
+      } else if (fd != bell_fd_) {
+        ready_[ready_count_++] = {fd, (events & EPOLLIN) != 0, (events & EPOLLOUT) != 0,
+                                  (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0};
+      }
+    }
+  }
 
   bool control(int operation, StreamId stream, std::uint32_t events) {
     ++counters_.poll_calls;
@@ -76,6 +114,11 @@ class EpollEngine final : public Engine {
 
   UniqueFd epoll_;
   WorkerCounters& counters_;
+  UniqueFd timer_;  // Made by the first sleep.
+  TimePoint timer_due_ = TimePoint::max();
+  int bell_fd_ = -1;
+  bool slept_ = false;
+  std::size_t ready_count_ = 0;
   std::array<epoll_event, max_events> events_{};
   std::array<Readiness, max_events> ready_{};
 };

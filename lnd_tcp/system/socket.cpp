@@ -113,7 +113,7 @@ void read_socket(Engine::Transfer& transfer) {
 }
 
 void write_socket(Engine::Transfer& transfer) {
-  constexpr int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+  const int flags = MSG_DONTWAIT | MSG_NOSIGNAL | (transfer.more ? MSG_MORE : 0);
   const iovec& first = transfer.entries.front();
   if (transfer.entries.size() == 1) {
     transfer.result = send(transfer.stream, first.iov_base, first.iov_len, flags);

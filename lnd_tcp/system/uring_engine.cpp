@@ -3,9 +3,12 @@
 // by the time the call returns.
 #include <liburing.h>
 #include <poll.h>
+#include <sys/utsname.h>
 
 #include <array>
 #include <cerrno>
+#include <cstring>
+#include <thread>
 
 #include "lnd_tcp/system/engines.hpp"
 #include "lnd_tcp/system/socket.hpp"
@@ -13,6 +16,12 @@
 
 namespace ulnet::tcp {
 namespace {
+
+// Before Linux 6.1, a multishot poll loses events when wake-ups race.
+bool kernel_keeps_poll_events() {
+  utsname system{};
+  return uname(&system) == 0 && strverscmp(system.release, "6.1") >= 0;
+}
 
 class UringEngine final : public Engine {
  public:
@@ -31,8 +40,10 @@ class UringEngine final : public Engine {
     params.cq_entries = completion_entries;
     const int error = -io_uring_queue_init_params(submission_entries, &ring_, &params);
     started_ = error == 0;
-    if (started_) return {};
-    if (error == EINVAL) return fail(Errc::not_supported, "io_uring needs Linux 5.19 or later");
+    if (started_ && kernel_keeps_poll_events()) return {};
+    if (started_ || error == EINVAL) {
+      return fail(Errc::not_supported, "io_uring needs Linux 6.1 or later");
+    }
     if (error != EPERM && error != EACCES && error != ENOSYS) {
       return fail_errno(error, "cannot make an io_uring");
     }
@@ -143,7 +154,19 @@ class UringEngine final : public Engine {
     }
   }
 
+  // A poll completes through the thread that armed it, and a worker can change threads.
+  void move_polls_here() {
+    thread_ = std::this_thread::get_id();
+    for (std::size_t stream = 0; stream < watches_.size(); ++stream) {
+      if (watches_[stream].wanted != 0)
+        watch(static_cast<StreamId>(stream), watches_[stream].wanted);
+    }
+  }
+
   void gather_completions() {
+    if (thread_ != std::this_thread::get_id()) [[unlikely]] {
+      move_polls_here();
+    }
     const unsigned flags = IO_URING_READ_ONCE(*ring_.sq.kflags);
     if ((flags & (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW)) != 0 ||
         io_uring_sq_ready(&ring_) != 0) {
@@ -199,13 +222,26 @@ class UringEngine final : public Engine {
     while (pending != 0) {
       const int error = -io_uring_submit_and_get_events(&ring_);
       pending -= reap(transfers);
-      if (error > 0 && error != EINTR && error != EAGAIN && error != EBUSY) return;
+      if (error > 0 && error != EINTR && error != EAGAIN && error != EBUSY)
+        return withdraw_transfers();
+    }
+  }
+
+  // The next submission would run those that the kernel has not taken, on memory that is reused.
+  void withdraw_transfers() {
+    const unsigned tail = ring_.sq.sqe_tail;
+    for (unsigned place = tail - io_uring_sq_ready(&ring_); place != tail; ++place) {
+      io_uring_sqe& request = ring_.sq.sqes[place & ring_.sq.ring_mask];
+      if ((request.user_data & transfer_bit) == 0 || request.user_data == ignored) continue;
+      io_uring_prep_nop(&request);
+      io_uring_sqe_set_data64(&request, ignored);
     }
   }
 
   WorkerCounters& counters_;
   io_uring ring_{};
   bool started_ = false;
+  std::thread::id thread_ = std::this_thread::get_id();
   std::vector<Watch> watches_;
   std::vector<StreamId> ready_;
   std::vector<Readiness> reported_;

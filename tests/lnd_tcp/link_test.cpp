@@ -275,6 +275,28 @@ TEST_CASE("an abort cancels what has not left, and cuts the rest off only at its
   CHECK(net.host.outcomes.at(&begun).status == Errc::timed_out);
 }
 
+TEST_CASE("bulk leaves in long writes, unless small payloads have lately come or gone") {
+  ScriptedPeer net;
+  net.connect_all();
+  const auto first_write = [&] {
+    const std::size_t before = net.streams[2].output.size();
+    net.put(max_message_bytes);
+    const std::size_t written = net.streams[2].output.size() - before;
+    net.run();
+    return written;
+  };
+  CHECK(first_write() > max_message_bytes);
+  if (GENERATE(true, false)) {
+    net.put(8);
+  } else {
+    net.feed(0, net.frame(8));
+    net.run();
+  }
+  CHECK(first_write() <= max_message_bytes / 4);
+  net.run(1s);
+  CHECK(first_write() > max_message_bytes);
+}
+
 TEST_CASE("closing ends every message") {
   ScriptedPeer net;
   net.connect_all();

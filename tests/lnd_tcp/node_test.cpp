@@ -142,6 +142,37 @@ TEST_CASE("connected nodes that are idle do not wake up") {
   CHECK(still);
 }
 
+TEST_CASE("a worker that sleeps in epoll wakes for messages, tasks and deadlines, and polls once") {
+  TestNode client{loopback_nid(2), {{"typed_conns", "0"}}};
+  const auto server = *Node::create({.drivers = {tcp_driver()}, .wait = WaitMode::sleep});
+  const Nid nid = loopback_nid(1);
+  REQUIRE(server->add_interface(
+      {.nid = nid, .tunables = {{"accept_port", std::to_string(test_port)}}}));
+  static std::atomic<Errc> status;
+  static OnEvent keep_status{[](const Event& event) { status = event.status; }};
+  REQUIRE(server->worker().attach({.portal = test_portal},
+                                  {.accept_put = true, .truncate = true, .handler = &keep_status}));
+  REQUIRE(round_trip(client, {nid}, {&client}) == Errc::ok);
+
+  const auto polls = [&] {
+    return server->statistics().interfaces.at(1).counters.at("poll_calls");
+  };
+  const auto before = polls();
+  constexpr unsigned round_trips = 200;
+  for (unsigned i = 0; i < round_trips; ++i)
+    REQUIRE(round_trip(client, {nid}, {&client}) == Errc::ok);
+  CHECK(polls() - before < round_trips * 3 / 2);
+
+  // Nothing answers on that portal. Posting from this thread rings the bell.
+  REQUIRE(server->worker().get(
+      {.target = {client.own}, .portal = test_portal, .timeout = 20ms, .handler = &keep_status}));
+  const auto start = std::chrono::steady_clock::now();
+  while (status != Errc::timed_out && std::chrono::steady_clock::now() - start < patience) {
+    std::this_thread::sleep_for(1ms);
+  }
+  CHECK(status == Errc::timed_out);
+}
+
 TEST_CASE("many small messages share a system call") {
   const TunableValues values{{"engine", GENERATE(from_range(usable_engines()))}};
   TestNode server{loopback_nid(1), values}, client{loopback_nid(2), values};
