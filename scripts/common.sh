@@ -8,7 +8,7 @@ packaging_packages=(dpkg-dev file)
 lab_packages=(qemu-system-x86 cpio kmod)
 # Installing one busybox would remove the other.
 command -v busybox >/dev/null || lab_packages+=(busybox-static)
-test_packages=(rdmacm-utils perftest tshark nftables jq yq socat mandoc curl spin
+test_packages=(rdmacm-utils perftest tshark nftables jq yq socat mandoc curl spin valgrind
   git libclang-14-dev)
 
 readonly status_no_guest=125
