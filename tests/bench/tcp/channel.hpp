@@ -1,25 +1,46 @@
 // What the benchmark needs of a message library: one connection between two processes.
 #pragma once
 
+#include <cerrno>
 #include <cstddef>
 #include <map>
 #include <memory>
 #include <span>
 #include <string>
+#include <system_error>
 #include <vector>
 
 namespace bench {
 
+template <class Result>
+Result check_call(Result result, const char* call) {
+  if (result < 0) throw std::system_error{errno, std::generic_category(), call};
+  return result;
+}
+
+// Carries addresses between two of the benchmark's processes, one in each datagram.
+struct SideChannel {
+  void tell(const void* address, std::size_t size) const;
+  std::vector<std::byte> hear() const;
+
+  int fd = -1;
+};
+
+using Tunables = std::map<std::string, std::string>;
+
+// Only ulnet has the last two. With them the library, and not the server, confirms a message.
+enum class Operation { send, acked_put, get };
+
 struct Setup {
   bool server = false;
   bool sleeping = false;
+  bool relayed = false;
+  Operation operation = Operation::send;
+  std::string address;                      // This side's, in IPv4.
   std::span<std::byte> outgoing, incoming;  // All messages of a direction share one buffer.
   std::size_t window = 1;                   // The most messages that can be on their way here.
-  int side_channel = -1;                    // Carries addresses, one per datagram.
-  std::map<std::string, std::string> tunables{};  // Of ulnet.
-
-  void tell(const void* address, std::size_t size) const;
-  std::vector<std::byte> hear() const;
+  SideChannel side;                         // To the other side, or to the relay.
+  Tunables tunables;                        // Of ulnet.
 };
 
 // A message of this size is a probe: it is echoed, and timed, beside the main load.
@@ -38,8 +59,8 @@ class Channel {
   virtual ~Channel() = default;
   // Returns false if the library has no room now.
   virtual bool send(std::size_t size_bytes) = 0;
-  // Makes progress, and returns how many messages are newly in `incoming`. On a sleeping channel
-  // it may block until something happens.
+  // Makes progress, and returns how many messages are newly in `incoming`, or newly confirmed. On
+  // a sleeping channel it may block until something happens.
   virtual Arrivals receive() = 0;
 };
 
@@ -48,5 +69,18 @@ std::unique_ptr<Channel> open_ucx_channel(const Setup& setup);
 std::unique_ptr<Channel> open_fabric_channel(const Setup& setup);
 std::unique_ptr<Channel> open_ulnet_channel(const Setup& setup);
 std::string fabric_version();
+
+// A third process between the two, on loopback. It sleeps when it has nothing to pass on.
+struct RelaySetup {
+  SideChannel client, server;
+  std::size_t buffer_bytes = 0;  // Of the plain relay.
+  Tunables tunables;             // Of the router.
+};
+[[noreturn]] void run_socket_relay(const RelaySetup& setup);
+[[noreturn]] void run_ulnet_router(const RelaySetup& setup);
+
+// Makes so many peers of an ulnet server on loopback. Each has one connection, sends one PUT, gets
+// its ACK, and then stays idle until the process ends.
+void connect_idle_peers(const std::string& server_address, unsigned count);
 
 }  // namespace bench

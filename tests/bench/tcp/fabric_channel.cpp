@@ -29,7 +29,7 @@ class FabricChannel final : public Channel {
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
     hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
     fi_info* info = nullptr;
-    check_fabric(fi_getinfo(FI_VERSION(1, 17), "127.0.0.1", "0", FI_SOURCE, hints, &info),
+    check_fabric(fi_getinfo(FI_VERSION(1, 17), setup.address.c_str(), "0", FI_SOURCE, hints, &info),
                  "fi_getinfo");
     check_fabric(fi_fabric(info->fabric_attr, &fabric_, nullptr), "fi_fabric");
     fi_eq_attr events{};
@@ -41,7 +41,7 @@ class FabricChannel final : public Channel {
       check_fabric(fi_accept(endpoint_, nullptr, 0), "fi_accept");
     } else {
       open_endpoint(info);
-      check_fabric(fi_connect(endpoint_, setup.hear().data(), nullptr, 0), "fi_connect");
+      check_fabric(fi_connect(endpoint_, setup.side.hear().data(), nullptr, 0), "fi_connect");
     }
     await(FI_CONNECTED);
     post_receives(setup.window);
@@ -85,7 +85,7 @@ class FabricChannel final : public Channel {
     std::array<std::byte, 128> address{};
     std::size_t size = address.size();
     check_fabric(fi_getname(&listener->fid, address.data(), &size), "fi_getname");
-    setup_.tell(address.data(), size);
+    setup_.side.tell(address.data(), size);
   }
 
   fi_info* await(std::uint32_t expected) {

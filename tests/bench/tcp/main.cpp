@@ -1,30 +1,28 @@
-// Runs one load over one library, and prints JSON like that of `lnet-selftest run`. Only what the
-// server's application has received counts; it says so once for each half window.
+// Runs one load over one library, and prints JSON like that of `lnet-selftest run`.
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
-#include <chrono>
 #include <csignal>
-#include <map>
-#include <optional>
-#include <thread>
+#include <fstream>
 
-#include "tests/bench/tcp/channel.hpp"
+#include "tests/bench/tcp/load.hpp"
 
 namespace bench {
 
-void Setup::tell(const void* address, std::size_t size) const {
-  if (write(side_channel, address, size) < 0) throw std::runtime_error{"the other side has gone"};
+void SideChannel::tell(const void* address, std::size_t size) const {
+  if (write(fd, address, size) < 0) throw std::runtime_error{"the other side has gone"};
 }
 
-std::vector<std::byte> Setup::hear() const {
+std::vector<std::byte> SideChannel::hear() const {
   std::vector<std::byte> address(1 << 16);
-  const ssize_t size = read(side_channel, address.data(), address.size());
+  const ssize_t size = read(fd, address.data(), address.size());
   if (size <= 0) throw std::runtime_error{"the other side has gone"};
   address.resize(size);
   return address;
@@ -32,114 +30,59 @@ std::vector<std::byte> Setup::hear() const {
 
 namespace {
 
-using Clock = std::chrono::steady_clock;
-using Seconds = std::chrono::duration<double>;
 constexpr Seconds warm_up{0.1};
-constexpr std::size_t ack_bytes = 8;
 
-struct Load {
-  std::size_t size_bytes = 8, concurrency = 1;
-  double seconds = 1, rate = 0;
-  bool probes = false;
-
-  std::size_t messages_per_ack() const { return std::max<std::size_t>(concurrency / 2, 1); }
+struct Options {
+  std::string library, wait = "busy", server_namespace;
+  std::pair<unsigned, unsigned> cpus{0, 1};
+  std::pair<std::string, std::string> addresses{"127.0.0.1", "127.0.0.1"};
+  Tunables tunables;
+  Load load;
+  bool relayed = false;
+  std::size_t relay_buffer_bytes = 256 << 10;
+  unsigned idle_peers = 0;
 };
 
-struct Tally {
-  std::size_t messages = 0;
-  Seconds elapsed{};
-  std::vector<Seconds> round_trips;  // Of probes, or at concurrency 1.
-};
+const std::map<std::string, decltype(&open_socket_channel)> libraries{
+    {"ulnet", open_ulnet_channel},
+    {"socket", open_socket_channel},
+    {"ucx", open_ucx_channel},
+    {"libfabric", open_fabric_channel}};
 
-[[noreturn]] void serve(Channel& channel, const Load& load) {
-  for (Arrivals unanswered;;) {
-    const Arrivals arrivals = channel.receive();
-    unanswered.messages += arrivals.messages;
-    unanswered.probes += arrivals.probes;
-    while (unanswered.probes != 0 && channel.send(probe_bytes)) --unanswered.probes;
-    while (unanswered.messages >= load.messages_per_ack() && channel.send(ack_bytes)) {
-      unanswered.messages -= load.messages_per_ack();
-    }
-  }
+void declare(CLI::App& app, Options& options) {
+  const std::map<std::string, Operation> operations{
+      {"send", Operation::send}, {"acked-put", Operation::acked_put}, {"get", Operation::get}};
+  Load& load = options.load;
+  app.add_option("library", options.library)->required()->check(CLI::IsMember(libraries));
+  app.add_option("--size", load.size_bytes)->check(CLI::Range(8, 1 << 20));
+  app.add_option("--concurrency", load.concurrency)->check(CLI::Range(1, 1024));
+  app.add_option("--seconds", load.seconds)->check(CLI::Range(0.01, 600.0));
+  app.add_option("--rate", load.rate, "Messages a second")->excludes("--concurrency");
+  app.add_option("--wait", options.wait)->check(CLI::IsMember({"busy", "sleep"}));
+  app.add_option("--cpus", options.cpus, "CLIENT,SERVER")->delimiter(',');
+  app.add_option("--addresses", options.addresses, "CLIENT,SERVER; for ulnet they must differ")
+      ->delimiter(',');
+  app.add_option("--server-namespace", options.server_namespace, "A file like /proc/PID/ns/net");
+  app.add_flag("--probes", load.probes, "Time small echoes beside the load");
+  app.add_flag("--relay", options.relayed,
+               "ulnet, socket: through a third process, which has the second CPU to itself");
+  app.add_option("--relay-buffer", options.relay_buffer_bytes, "socket: bytes of one read")
+      ->check(CLI::Range(1, 1 << 24));
+  app.add_option("--operation", load.operation, "ulnet")
+      ->transform(CLI::CheckedTransformer(operations))
+      ->excludes("--probes");
+  app.add_option("--idle-peers", options.idle_peers, "ulnet: first connect so many to the server")
+      ->check(CLI::Range(1, 60000));
+  app.add_option("--option", options.tunables, "ulnet: a tunable, as KEY=VALUE")->delimiter('=');
+  app.set_version_flag("--fabric-version", fabric_version());
 }
 
-class Client {
- public:
-  Client(Channel& channel, const Load& load) : channel_(channel), load_(load) {}
-
-  Tally run(Seconds length) {
-    Tally tally;
-    tally.round_trips.reserve(static_cast<std::size_t>(length.count() * 5e5));
-    const auto start = Clock::now();
-    auto now = start;
-    while (now - start < length) {
-      if (load_.rate > 0) {
-        std::this_thread::sleep_until(start +
-                                      Seconds{static_cast<double>(tally.messages) / load_.rate});
-        now = Clock::now();
-      }
-      const Arrivals answers = exchange();
-      const auto before = std::exchange(now, Clock::now());
-      in_flight_ -= answers.messages * load_.messages_per_ack();
-      tally.messages += answers.messages * load_.messages_per_ack();
-      if (answers.probes != 0) {
-        tally.round_trips.emplace_back(now - *std::exchange(probe_sent_, std::nullopt));
-      } else if (load_.concurrency == 1 && !load_.probes) {
-        tally.round_trips.emplace_back(now - before);
-      }
-    }
-    tally.elapsed = now - start;
-    return tally;
+void check(const Options& options) {
+  if (options.library == "ulnet") return;
+  if (options.load.operation != Operation::send || options.idle_peers != 0 ||
+      (options.relayed && options.library != "socket")) {
+    throw std::runtime_error{"one of the options is not for " + options.library};
   }
-
- private:
-  // Keeps the window full until some answer comes.
-  Arrivals exchange() {
-    for (;;) {
-      if (load_.probes && !probe_sent_) {
-        const auto now = Clock::now();
-        if (channel_.send(probe_bytes)) probe_sent_ = now;
-      }
-      while (in_flight_ < load_.concurrency && channel_.send(load_.size_bytes)) ++in_flight_;
-      if (const Arrivals answers = channel_.receive(); answers.total() != 0) return answers;
-    }
-  }
-
-  Channel& channel_;
-  Load load_;
-  std::size_t in_flight_ = 0;
-  std::optional<Clock::time_point> probe_sent_;
-};
-
-double cpu_ns(pid_t process) {
-  clockid_t clock{};
-  timespec time{};
-  clock_getcpuclockid(process, &clock);
-  clock_gettime(clock, &time);
-  return 1e9 * static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec);
-}
-
-void measure(Channel& channel, const Load& load, pid_t server) {
-  Client client{channel, load};
-  client.run(warm_up);
-  double client_ns = -cpu_ns(getpid()), server_ns = -cpu_ns(server);
-  Tally tally = client.run(Seconds{load.seconds});
-  client_ns += cpu_ns(getpid());
-  server_ns += cpu_ns(server);
-
-  auto& times = tally.round_trips;
-  std::sort(times.begin(), times.end());
-  const auto percentile_us = [&](std::size_t percent) {
-    return times.empty() ? "null"
-                         : std::to_string(times[times.size() * percent / 100].count() * 1e6);
-  };
-  const auto messages = static_cast<double>(tally.messages);
-  const double per_s = messages / tally.elapsed.count();
-  fmt::print(R"({{"ops":{},"errors":0,"ops_per_s":{},"bytes_per_s":{},)"
-             R"("latency_us":{{"p50":{},"p99":{}}},"cpu_ns_per_op":{{"client":{},"server":{}}}}})"
-             "\n",
-             tally.messages, per_s, per_s * static_cast<double>(load.size_bytes), percentile_us(50),
-             percentile_us(99), client_ns / messages, server_ns / messages);
 }
 
 void pin_to(unsigned cpu) {
@@ -151,52 +94,144 @@ void pin_to(unsigned cpu) {
   }
 }
 
+std::pair<SideChannel, SideChannel> make_side_channel() {
+  int fds[2];
+  check_call(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, fds), "socketpair");
+  return {{fds[0]}, {fds[1]}};
+}
+
+// The child runs until this process ends. If it fails, so does this one.
+template <class Body>
+pid_t start_child(unsigned cpu, Body body) {
+  const pid_t child = check_call(fork(), "fork");
+  if (child != 0) return child;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  try {
+    pin_to(cpu);
+    body();
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "tcp-peer-bench: {}\n", error.what());
+  }
+  kill(getppid(), SIGTERM);
+  _exit(1);
+}
+
+// Every library gets the same kind: aligned, touched, and in a huge page if the system has one.
+std::span<std::byte> make_buffer(std::size_t size_bytes) {
+  constexpr std::size_t huge_page_bytes = 2 << 20;
+  auto* data = static_cast<std::byte*>(std::aligned_alloc(huge_page_bytes, huge_page_bytes));
+  madvise(data, huge_page_bytes, MADV_HUGEPAGE);
+  std::fill_n(data, size_bytes, std::byte{1});
+  return {data, size_bytes};
+}
+
+std::unique_ptr<Channel> open_channel(const Options& options, bool server, SideChannel side) {
+  const Load& load = options.load;
+  const auto message = make_buffer(load.size_bytes), ack = make_buffer(ack_bytes);
+  return libraries.at(options.library)(
+      {.server = server,
+       .sleeping = options.wait == "sleep",
+       .relayed = options.relayed,
+       .operation = load.operation,
+       .address = server ? options.addresses.second : options.addresses.first,
+       .outgoing = server ? ack : message,
+       .incoming = server ? message : ack,
+       .window = load.concurrency + (load.probes ? 1 : 0),
+       .side = side,
+       .tunables = options.tunables});
+}
+
+pid_t start_server(const Options& options, SideChannel side) {
+  return start_child(options.relayed ? options.cpus.first : options.cpus.second, [&] {
+    if (!options.server_namespace.empty()) {
+      const int fd = check_call(open(options.server_namespace.c_str(), O_RDONLY), "the namespace");
+      check_call(setns(fd, CLONE_NEWNET), "setns");
+    }
+    serve(*open_channel(options, true, side), options.load);
+  });
+}
+
+// Returns the relay, and leaves in `side` the client's way to it.
+pid_t start_relay(const Options& options, SideChannel& side) {
+  const auto [client_end, relay_end] = make_side_channel();
+  const RelaySetup setup{relay_end, std::exchange(side, client_end), options.relay_buffer_bytes,
+                         options.tunables};
+  return start_child(options.cpus.second, [&] {
+    options.library == "ulnet" ? run_ulnet_router(setup) : run_socket_relay(setup);
+  });
+}
+
+// 0 for a process that is not there.
+double cpu_ns(pid_t process) {
+  clockid_t clock{};
+  timespec time{};
+  if (process != 0 && clock_getcpuclockid(process, &clock) == 0) clock_gettime(clock, &time);
+  return 1e9 * static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec);
+}
+
+double resident_bytes(pid_t process) {
+  double all_pages = 0, resident_pages = 0;
+  std::ifstream{fmt::format("/proc/{}/statm", process)} >> all_pages >> resident_pages;
+  return resident_pages * getpagesize();
+}
+
+void measure(Channel& channel, const Options& options, pid_t server, pid_t relay) {
+  const Load& load = options.load;
+  Client client{channel, load};
+  client.run(warm_up);
+  double bytes_per_idle_peer = 0;
+  if (options.idle_peers != 0) {
+    const double before = resident_bytes(server);
+    connect_idle_peers(options.addresses.second, options.idle_peers);
+    bytes_per_idle_peer = (resident_bytes(server) - before) / options.idle_peers;
+    client.run(warm_up);
+  }
+  const auto cpu_times = [&] {
+    return std::array{cpu_ns(getpid()), cpu_ns(server), cpu_ns(relay)};
+  };
+  const auto before = cpu_times();
+  Tally tally = client.run(Seconds{load.seconds});
+  const auto after = cpu_times();
+
+  auto& times = tally.round_trips;
+  std::sort(times.begin(), times.end());
+  const auto percentile_us = [&](std::size_t percent) {
+    return times.empty() ? "null"
+                         : std::to_string(times[times.size() * percent / 100].count() * 1e6);
+  };
+  const auto messages = static_cast<double>(tally.messages);
+  const double per_s = messages / tally.elapsed.count();
+  const auto cpu_per_op = [&](std::size_t who) { return (after[who] - before[who]) / messages; };
+  fmt::print(R"({{"ops":{},"errors":0,"ops_per_s":{},"bytes_per_s":{},)"
+             R"("latency_us":{{"p50":{},"p99":{}}},"bytes_per_idle_peer":{},)"
+             R"("cpu_ns_per_op":{{"client":{},"server":{},"relay":{}}}}})"
+             "\n",
+             tally.messages, per_s, per_s * static_cast<double>(load.size_bytes), percentile_us(50),
+             percentile_us(99), bytes_per_idle_peer, cpu_per_op(0), cpu_per_op(1), cpu_per_op(2));
+}
+
 int run(int argc, char** argv) {
-  const std::map<std::string, decltype(&open_socket_channel)> libraries{
-      {"ulnet", open_ulnet_channel},
-      {"socket", open_socket_channel},
-      {"ucx", open_ucx_channel},
-      {"libfabric", open_fabric_channel}};
-  std::string library, wait = "busy";
-  std::pair<unsigned, unsigned> cpus{0, 1};
-  std::map<std::string, std::string> tunables;
-  Load load;
+  Options options;
   CLI::App app{"A PUT-like load over ulnet, a bare socket, UCX or libfabric"};
-  app.add_option("library", library)->required()->check(CLI::IsMember(libraries));
-  app.add_option("--size", load.size_bytes)->check(CLI::Range(8, 1 << 20));
-  app.add_option("--concurrency", load.concurrency)->check(CLI::Range(1, 1024));
-  app.add_option("--seconds", load.seconds)->check(CLI::Range(0.01, 600.0));
-  app.add_option("--rate", load.rate, "Messages a second")->excludes("--concurrency");
-  app.add_option("--wait", wait)->check(CLI::IsMember({"busy", "sleep"}));
-  app.add_option("--cpus", cpus, "CLIENT,SERVER")->delimiter(',');
-  app.add_flag("--probes", load.probes, "Time small echoes beside the load");
-  app.add_option("--option", tunables, "A tunable of ulnet, as KEY=VALUE")->delimiter('=');
-  app.set_version_flag("--fabric-version", fabric_version());
+  declare(app, options);
   CLI11_PARSE(app, argc, argv);
+  check(options);
 
-  int sides[2];
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sides) != 0) throw std::runtime_error{"no socketpair"};
-  const pid_t child = fork();
-  if (child < 0) throw std::runtime_error{"cannot fork"};
-  const bool server = child == 0;
-  if (server) prctl(PR_SET_PDEATHSIG, SIGKILL);
-  close(sides[server ? 0 : 1]);
-  pin_to(server ? cpus.second : cpus.first);
-
-  std::vector message(load.size_bytes, std::byte{1}), ack(ack_bytes, std::byte{1});
-  const auto channel = libraries.at(library)({.server = server,
-                                              .sleeping = wait == "sleep",
-                                              .outgoing = server ? ack : message,
-                                              .incoming = server ? message : ack,
-                                              .window = load.concurrency + (load.probes ? 1 : 0),
-                                              .side_channel = sides[server ? 1 : 0],
-                                              .tunables = tunables});
-  if (server) serve(*channel, load);
-  measure(*channel, load, child);
-  kill(child, SIGKILL);
-  waitpid(child, nullptr, 0);
-  // The libraries' own threads and exit handlers would complain of the peer that has gone.
+  auto [side, server_side] = make_side_channel();
+  const pid_t server = start_server(options, server_side);
+  const pid_t relay = options.relayed ? start_relay(options, side) : 0;
+  pin_to(options.cpus.first);
+  const auto channel = open_channel(options, false, side);
+  measure(*channel, options, server, relay);
   std::fflush(stdout);
+  std::signal(SIGTERM, SIG_IGN);
+  for (const int signal : {SIGSTOP, SIGKILL}) {  // Neither child may see the other go.
+    kill(server, signal);
+    if (relay != 0) kill(relay, signal);
+  }
+  while (wait(nullptr) > 0) {
+  }
+  // The libraries' own threads and exit handlers would complain of the peer that has gone.
   _exit(0);
 }
 

@@ -30,8 +30,8 @@ class UcxChannel final : public Channel {
     ucp_address_t* own = nullptr;
     std::size_t size = 0;
     check_ucx(ucp_worker_get_address(worker_, &own, &size), "ucp_worker_get_address");
-    setup.tell(own, size);
-    const auto peer = setup.hear();
+    setup.side.tell(own, size);
+    const auto peer = setup.side.hear();
     ucp_ep_params_t endpoint{};
     endpoint.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
     endpoint.address = reinterpret_cast<const ucp_address_t*>(peer.data());
