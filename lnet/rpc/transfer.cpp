@@ -7,6 +7,9 @@ namespace {
 // A piece that is lost beyond a router shows only by its timeout, which doubles with each try.
 constexpr std::chrono::seconds first_piece_timeout{10};
 constexpr unsigned max_piece_tries = 4;
+// A client that cannot be dialled gets 10 s to connect again and resend its request.
+constexpr std::chrono::milliseconds piece_pause{100};
+constexpr unsigned max_piece_pauses = 100;
 
 bool may_pass(Errc status) {
   return status == Errc::timed_out || status == Errc::connection_lost || status == Errc::no_match;
@@ -150,6 +153,21 @@ void Transfer::post(Piece& piece) {
   ++busy_pieces_;
 }
 
+// The pause is a GET that nothing answers, so that cancelling and stopping end it like any piece.
+void Transfer::pause(Piece& piece) {
+  const auto operation =
+      lane_.worker.get({.target = {Nid::loopback()},
+                        .portal = client_portal,
+                        .match_bits = wire::match_bits(exchange_->id(), wire::Channel::reply),
+                        .timeout = piece_pause,
+                        .handler = this,
+                        .user_data = static_cast<std::uint64_t>(&piece - pieces_.data())});
+  if (!operation) return abandon(operation.code());
+  piece.operation = *operation;
+  piece.busy = piece.pausing = true;
+  ++busy_pieces_;
+}
+
 void Transfer::on_event(const Event& event) {
   Piece& piece = pieces_[event.user_data];
   if (event.type != EventType::unlink) {
@@ -160,7 +178,11 @@ void Transfer::on_event(const Event& event) {
   piece.busy = false;
   --busy_pieces_;
   if (result_ == Errc::ok && piece.result != Errc::ok) [[unlikely]] {
-    if (may_pass(piece.result) && ++piece.failures < max_piece_tries) {
+    const bool is_anonymous = (exchange_->client().pid & user_pid_flag) != 0;
+    if (is_anonymous && piece.result == Errc::unreachable && ++piece.pauses <= max_piece_pauses) {
+      pause(piece);
+    } else if (std::exchange(piece.pausing, false) ||
+               (may_pass(piece.result) && ++piece.failures < max_piece_tries)) {
       Cursor{piece.range.cursor}.take(piece.range.size_bytes, lane_.run);
       post(piece);
     } else {

@@ -34,8 +34,8 @@ class Transfer final : public detail::Completion, EventHandler {
     Range range;
     OperationId operation{};
     Errc result = Errc::ok;
-    unsigned failures = 0;
-    bool busy = false;
+    unsigned failures = 0, pauses = 0;
+    bool busy = false, pausing = false;
   };
 
   void return_to_pool() override;
@@ -43,6 +43,7 @@ class Transfer final : public detail::Completion, EventHandler {
   void start();
   void advance();
   void post(Piece& piece);
+  void pause(Piece& piece);
   void on_event(const Event& event) override;
   void abandon(Errc status);
   bool is_intact() const;
