@@ -52,6 +52,7 @@ add_subdirectory(lnet/config)
 add_subdirectory(lnet/admin)
 add_subdirectory(lnet/rpc)
 add_subdirectory(lnd_tcp)
+add_subdirectory(lnet/c)
 include(cmake/library.cmake)
 
 # All that `cmake --install` needs.
@@ -70,6 +71,7 @@ if(ULNET_BUILD_PROGRAMS)
 endif()
 
 if(ULNET_BUILD_TESTS)
+  enable_language(C)
   enable_testing()
   add_subdirectory(examples)
   add_subdirectory(tests)

@@ -180,6 +180,7 @@ class Request {
 
  private:
   friend class Exchange;
+  friend class RequestHandle;
   explicit Request(Exchange& exchange) : exchange_(&exchange) {}
   Exchange* exchange_;
 };

@@ -1,0 +1,55 @@
+// What C's opaque handles point to.
+#pragma once
+
+#include <atomic>
+#include <forward_list>
+#include <mutex>
+
+#include <ulnet/admin.hpp>
+
+#include "lnet/c/boundary.hpp"
+
+namespace ulnet::c {
+
+// One handler for each callback function that a node has seen; the context travels as user data.
+// So an operation allocates nothing. Any thread.
+class EventCallbacks {
+ public:
+  EventHandler* handler_for(ulnet_event_fn function);
+
+ private:
+  struct Callback final : EventHandler {
+    Callback(ulnet_event_fn to_call, Callback* before) : function(to_call), earlier(before) {}
+    void on_event(const Event& event) override;
+
+    ulnet_event_fn function;
+    Callback* earlier;
+  };
+
+  Callback* find(ulnet_event_fn function) const;
+
+  std::atomic<Callback*> latest_{nullptr};
+  std::mutex adding_;
+  std::forward_list<Callback> callbacks_;
+};
+
+}  // namespace ulnet::c
+
+struct ulnet_worker {
+  ulnet_node* node;
+  ulnet::Worker* worker;
+};
+
+struct ulnet_node {
+  std::function<void(ulnet::LogLevel, std::string_view)> log;
+  ulnet::Error without_rdma;  // Why the driver did not load, if it did not.
+  std::vector<ulnet_worker> workers;
+  // Destroyed bottom up.
+  ulnet::c::EventCallbacks callbacks;
+  std::unique_ptr<ulnet::Node> node;
+  std::unique_ptr<ulnet::Admin> admin;
+};
+
+struct ulnet_memory {
+  ulnet::RegisteredMemory memory;
+};
