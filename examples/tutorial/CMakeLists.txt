@@ -1,0 +1,11 @@
+cmake_minimum_required(VERSION 3.25)
+project(tutorial LANGUAGES C CXX)
+if(PROJECT_IS_TOP_LEVEL)
+  find_package(ulnet REQUIRED)
+endif()
+
+foreach(source server.cpp client.cpp bulk.cpp server.c client.c)
+  string(REPLACE . - program ${source})
+  add_executable(${program} ${source})
+  target_link_libraries(${program} PRIVATE ulnet::ulnet)
+endforeach()
