@@ -3,12 +3,12 @@
 
 build_packages=(g++ ccache cmake ninja-build pkg-config catch2 libboost1.81-dev libboost-json1.81-dev
   libcli11-dev libfmt-dev libspdlog-dev libyaml-dev liburing-dev libisal-dev libibverbs-dev librdmacm-dev
-  ibverbs-providers iproute2)
+  ibverbs-providers iproute2 libfuse3-dev)
 packaging_packages=(dpkg-dev file)
 lab_packages=(qemu-system-x86 cpio kmod)
 # Installing one busybox would remove the other.
 command -v busybox >/dev/null || lab_packages+=(busybox-static)
-test_packages=(rdmacm-utils perftest tshark nftables jq yq socat mandoc curl spin valgrind
+test_packages=(fio rdmacm-utils perftest tshark nftables jq yq socat mandoc curl spin valgrind
   git libclang-14-dev)
 
 readonly status_no_guest=125

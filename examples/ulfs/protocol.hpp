@@ -1,0 +1,99 @@
+// What a mount and its servers say to each other. README.md has the design.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace ulfs {
+
+static_assert(std::endian::native == std::endian::little, "structs travel as they are in memory");
+
+inline constexpr std::uint32_t names_portal = 10;    // On the first server.
+inline constexpr std::uint32_t objects_portal = 11;  // On every server.
+inline constexpr std::uint64_t stripe_bytes = 256 << 10;
+inline constexpr std::uint64_t max_file_bytes = std::uint64_t{1} << 40;
+inline constexpr std::size_t max_servers = 255;
+inline constexpr std::size_t max_path_bytes = 4096;
+inline constexpr std::size_t listing_bytes = 32 << 10;
+
+// A reply's status is 0 or an errno. Each comment names the arguments, and then the answer.
+enum class NameOp : std::uint32_t {
+  look_up,       // path -> Attributes
+  list,          // path, offset -> the next offset (8 bytes), then names that each end in NUL
+  read_link,     // path -> the target
+  create,        // path, mode, file
+  make_dir,      // path, mode
+  make_link,     // path, other (the target)
+  remove,        // path -> the FileId that has lost its name, or none
+  remove_dir,    // path
+  rename,        // path, other, flags -> the FileId that has lost its name, or none
+  set_mode,      // path, mode
+  set_times,     // path, times
+  set_size,      // path, file, size
+  note_written,  // path, file, size: the file is at least this long, and modified now
+  sync,          // path
+};
+
+enum class ObjectOp : std::uint32_t {
+  read,      // file, offset, a bulk sink -> how many bytes there were (8 bytes), or none for 0
+  write,     // file, offset, a bulk source
+  truncate,  // file, size
+  sync,      // file
+  remove,    // file
+};
+
+// Names a regular file's objects, and never changes. The low byte says over how many servers they
+// are spread; the rest is random.
+struct FileId {
+  std::uint64_t value = 0;
+
+  explicit operator bool() const { return value != 0; }
+  std::size_t stripe_count() const { return value & 0xff; }
+  // Files start on different servers, so that small ones are spread too.
+  std::size_t server_of(std::uint64_t offset) const {
+    return ((value >> 8) + offset / stripe_bytes) % stripe_count();
+  }
+  friend bool operator==(FileId, FileId) = default;
+};
+
+struct Time {
+  std::int64_t seconds = 0, nanoseconds = 0;  // UTIME_NOW and UTIME_OMIT work as usual.
+};
+
+// Starts every request. A NameOp's path, a NUL and its other text follow. A path is relative, and
+// the root is ".".
+struct Arguments {
+  FileId file{};
+  std::uint64_t offset = 0, size = 0;
+  std::uint32_t mode = 0, flags = 0;
+  Time accessed{}, modified{};
+};
+static_assert(sizeof(Arguments) == 64);
+
+struct Attributes {
+  FileId file{};
+  std::uint64_t size = 0;
+  std::uint32_t mode = 0, links = 0;
+  Time accessed{}, modified{}, changed{};
+};
+static_assert(sizeof(Attributes) == 72);
+
+template <class T>
+std::optional<T> decode(std::string_view bytes) {
+  if (bytes.size() < sizeof(T)) return std::nullopt;
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof value);
+  return value;
+}
+
+template <class T>
+std::string encode(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+}  // namespace ulfs

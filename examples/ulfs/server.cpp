@@ -1,0 +1,59 @@
+// ulfs-server CONFIG DIRECTORY: serves a directory until it is killed. It keeps nothing in memory
+// that it has answered for, so there is nothing to shut down.
+#include <poll.h>
+#include <sys/stat.h>
+
+#include "names.hpp"
+#include "objects.hpp"
+
+using namespace ulfs;
+using ulnet::rpc::Request;
+using ulnet::rpc::Service;
+
+namespace {
+
+// Each takes one place in the ring, one descriptor and at most a stripe of memory. Clients that
+// bring more are told by the library to come again.
+constexpr unsigned max_requests = 256;
+
+File open_part(const std::string& directory, const char* name) {
+  const std::string path = directory + "/" + name;
+  ::mkdir(path.c_str(), 0755);
+  const int fd = ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (fd < 0) give_up("cannot open " + path + ": " + std::strerror(errno));
+  return File{fd};
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc != 3) {
+    std::fputs("Usage: ulfs-server CONFIG DIRECTORY\n", stderr);
+    return 2;
+  }
+  ::umask(0);  // The client's has been applied.
+
+  // This thread drives both the node and the ring, so a request's coroutine needs no lock.
+  Network network{argv[1], false};
+  ulnet::Node& node = *network.node;
+  Ring ring{max_requests};
+  Objects objects{node, ring, open_part(argv[2], "objects")};
+  Names names{open_part(argv[2], "names")};
+
+  const auto objects_service =
+      or_exit(Service::create(node, {.portal = objects_portal, .max_requests = max_requests},
+                              [&](Request request) { objects.serve(std::move(request)); }));
+  const auto names_service = or_exit(Service::create(
+      node, {.portal = names_portal, .max_request_bytes = sizeof(Arguments) + 2 * max_path_bytes},
+      [&](Request request) { names.enqueue(std::move(request)); }));
+  std::printf("serving %s at %s\n", argv[2], to_string(node.nids().at(0)).c_str());
+  std::fflush(stdout);
+
+  ulnet::Worker& worker = node.worker();
+  pollfd sources[] = {{or_exit(worker.wait_fd()), POLLIN, 0}, {ring.fd(), POLLIN, 0}};
+  while (true) {
+    const bool network_worked = worker.progress();
+    const bool disk_worked = ring.progress();
+    if (!network_worked && !disk_worked && worker.prepare_wait()) ::poll(sources, 2, -1);
+  }
+}
