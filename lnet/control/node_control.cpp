@@ -114,9 +114,9 @@ Result<void> NodeControl::set_peer_health(const Nid& nid, int health) {
   const std::lock_guard lock{node_.network.mutex};
   PeerTable& peers = node_.network.peers;
   if (nid.is_any()) {
-    for (std::size_t i = 0; i < peers.size(); ++i) {
-      if (peers[i].peer) node_.recovery.set_health(peers[i], health);
-    }
+    peers.for_each_record([&](PeerNi& each) {
+      if (each.peer) node_.recovery.set_health(each, health);
+    });
     return {};
   }
   PeerNi* ni = peers.find(nid);

@@ -117,10 +117,12 @@ std::vector<control::PeerState> NodeControl::peers() const {
   std::map<Nid, control::PeerState> by_primary;
   for (std::size_t next = 0, total = 1; next < total; std::this_thread::yield()) {
     const std::lock_guard lock{network.mutex};
-    total = network.peers.size();
+    total = network.peers.slot_count();
     for (const auto end = std::min(total, next + records_per_lock); next < end; ++next) {
-      const PeerNi& ni = network.peers[next];
-      if (ni.peer && ni.peer->primary == ni.nid) by_primary[ni.nid] = state_of(*ni.peer);
+      const PeerNi* ni = network.peers.slot(next);
+      if (ni != nullptr && ni->peer && ni->peer->primary == ni->nid) {
+        by_primary[ni->nid] = state_of(*ni->peer);
+      }
     }
   }
   std::vector<control::PeerState> states;

@@ -20,6 +20,7 @@ class DrivenWorkers {
   }
   ~DrivenWorkers() {
     for (Worker* worker : all()) {
+      worker->sleeper().rouse_loop();
       if (borrowed_[worker->index()]) worker->end_loan();
     }
   }

@@ -2,8 +2,8 @@
 
 #include <sched.h>
 
+#include <cstdlib>
 #include <fstream>
-#include <random>
 #include <string>
 
 namespace ulnet::core {
@@ -21,8 +21,9 @@ int numa_distance_from_here(int device_node) {
 }
 
 std::uint64_t random_bits() {
-  std::random_device random;
-  return std::uint64_t{random()} << 32 | random();
+  std::uint64_t bits = 0;
+  ::arc4random_buf(&bits, sizeof bits);
+  return bits;
 }
 
 }  // namespace

@@ -19,6 +19,8 @@ struct Environment {
   std::function<int(int)> numa_distance = [](int) { return 0; };
   // Told whenever a worker that may be waiting has something to do.
   std::function<void(unsigned worker)> on_wake{};
+  // How many peers may be added before the node looks for those that it can forget.
+  std::size_t growth_between_sweeps = 1024;
 };
 
 }  // namespace ulnet::core

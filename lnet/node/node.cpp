@@ -53,7 +53,6 @@ Result<std::unique_ptr<ulnet::Node>> Node::create(NodeOptions options, Environme
 Node::Node(NodeOptions given_options, Environment given_environment)
     : options(std::move(given_options)),
       environment(std::move(given_environment)),
-      secret(std::mt19937_64{environment.seed}()),
       portals(options.workers),
       loopback_(loopback_driver()) {
   for (unsigned i = 0; i < options.workers; ++i) {
@@ -116,7 +115,7 @@ void Node::stop() {
 
 std::uint64_t Node::draw_secret() {
   return environment.secrets ? environment.secrets()
-                             : std::mt19937_64{environment.seed + ++secrets_drawn_}();
+                             : (environment.seed + ++secrets_drawn_) * 0x9e3779b97f4a7c15U;
 }
 
 void Node::log(LogLevel level, std::string_view text) {

@@ -12,6 +12,7 @@
 #include "lnet/node/log_limiter.hpp"
 #include "lnet/peer/announcer.hpp"
 #include "lnet/peer/discovery.hpp"
+#include "lnet/peer/forgetting.hpp"
 #include "lnet/peer/network.hpp"
 #include "lnet/peer/recovery.hpp"
 #include "lnet/route/gateway_checks.hpp"
@@ -39,6 +40,8 @@ class Node {
   }
   bool is_stopping() const { return stopping_.load(std::memory_order_relaxed); }
   std::uint64_t draw_secret();
+  // For handles. It is never all ones, which asks for no ACK.
+  std::uint64_t draw_cookie() { return draw_secret() >> 1; }
   void log(LogLevel level, std::string_view text);
   std::shared_ptr<lnd::Driver> driver_for(NetType type) const;
 
@@ -66,13 +69,13 @@ class Node {
   // Destroyed bottom up: the workers' buffers and queues point into the parts above them.
   const NodeOptions options;
   const Environment environment;
-  const std::uint64_t secret;  // Tells this run's handles from any other's.
   Memory memory;
   Portals portals;
   Network network{*this};
   Announcer announcer{*this};
   Discovery discovery{*this};
   Recovery recovery{*this};
+  Forgetting forgetting{*this};
   GatewayChecks gateway_checks{*this};
   NodeControl control{*this};
   std::vector<std::unique_ptr<Worker>> workers;

@@ -14,13 +14,6 @@ bool lists_nid(const wire::PingBuffer& buffer, const Nid& nid) {
                      [&](const auto& entry) { return entry.nid == nid; });
 }
 
-bool is_in_touch(const Peer& peer) {
-  return std::any_of(peer.nis.begin(), peer.nis.end(), [](const PeerNi* ni) {
-    return std::any_of(ni->links.begin(), ni->links.end(),
-                       [](const auto& link) { return !link->report_next_arrival.get(); });
-  });
-}
-
 }  // namespace
 
 bool Discovery::takes_pushes(const Peer& peer) const {
@@ -164,6 +157,7 @@ void Discovery::adopt_nids(const PeerRef& peer, const wire::PingBuffer& buffer) 
         network.find_interface(entry.nid) != nullptr) {
       continue;
     }
+    if (network.peers.find(entry.nid) == nullptr) node_.forgetting.note_growth();
     PeerNi* ni = network.peers.find_or_add(entry.nid);
     if (ni == nullptr || ni->peer->configured) continue;
     // What it leaves behind may be a node that has lost this NID, or part of this same node.
@@ -183,6 +177,10 @@ void Discovery::adopt_nids(const PeerRef& peer, const wire::PingBuffer& buffer) 
   }
   peer->nis = std::move(listed);
   peer->primary = peer->nis.front()->nid;
+  for (PeerNi* oldest : std::vector{peer->former_nis}) {
+    if (peer->former_nis.size() <= PeerTable::max_former_nids_per_peer) break;
+    if (oldest->routes == 0) PeerTable::detach(*oldest);
+  }
 }
 
 void Discovery::take_over_waiters(const PeerRef& peer) {
@@ -192,7 +190,8 @@ void Discovery::take_over_waiters(const PeerRef& peer) {
 void Discovery::push_to_all() {
   node_.network.peers.for_each_peer([&](const PeerRef& peer) {
     // A node that only answers or forwards has no other occasion to rediscover a peer in doubt.
-    if (peer->must_ping ? takes_pushes(*peer) && is_in_touch(*peer) : peer->discovered) step(peer);
+    if (peer->must_ping ? takes_pushes(*peer) && PeerTable::is_in_touch(*peer) : peer->discovered)
+      step(peer);
   });
 }
 

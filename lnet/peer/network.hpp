@@ -14,6 +14,8 @@ namespace ulnet::core {
 // What a node knows of the network, under one lock that the data path does not take: each worker
 // copies what it needs when `generation` or a peer's version has moved.
 class Network {
+  Node& node_;
+
  public:
   explicit Network(Node& node) : node_(node) {}
 
@@ -23,7 +25,7 @@ class Network {
   control::Settings settings;
   std::vector<LocalNi*> interfaces;  // Those in use: 0@lo, the primary NID, then net by net.
   std::vector<std::unique_ptr<LocalNi>> interface_records;
-  PeerTable peers;
+  PeerTable peers{node_};
   RouteTable routes{settings};
   Policies policies;
   Faults faults;
@@ -46,7 +48,6 @@ class Network {
   std::string explain(const Nid& nid, const Error& error) const;
 
  private:
-  Node& node_;
   std::atomic<std::uint64_t> generation_{1};
   std::multimap<TimePoint, std::function<void()>> tasks_;
   Published<TimePoint> next_task_{TimePoint::max()};

@@ -12,6 +12,7 @@
 
 namespace ulnet::core {
 
+class Deadlines;
 struct Route;
 
 struct PeerView {
@@ -46,6 +47,7 @@ struct PeerView {
   bool has_paths = false;  // Built by the first send.
   Nid primary;
   std::shared_ptr<const NidList> nids;
+  std::vector<std::uint64_t> cookies;  // One for each of those.
   std::vector<Link*> arrivals;
   std::vector<Path> paths;
   std::vector<Member> members;
@@ -54,6 +56,11 @@ struct PeerView {
   WaitList held;  // Operations that wait for discovery.
   bool discovery_asked = false;
   std::unique_ptr<ForwardShare> forward_share;
+
+  // Every record that it has pointed at since the last sweep, for messages may still do so.
+  std::vector<std::shared_ptr<const void>> kept;
+  bool used = false;        // Since the last sweep.
+  bool is_gateway = false;  // Then it lasts as long as the worker.
 };
 
 struct Wish {
@@ -66,6 +73,7 @@ struct Wish {
 struct Choice {
   Link* link = nullptr;  // Null: see `error`.
   const Nid* destination = nullptr;
+  std::uint64_t cookie = 0;  // The destination's.
   Errc error = Errc::ok;
   bool has_others = false;
 
@@ -83,12 +91,13 @@ class Paths {
   // After the node's interfaces, routes, policies or settings have changed.
   void invalidate();
 
-  // Null once the node knows as many peers as it may. A view lasts as long as the worker.
+  // Null once the node knows as many peers as it may. A view lasts to the end of the stage.
   PeerView* view(const ProcessId& id) {
     PeerView* view = recent_;
     if (view == nullptr || view->id != id) [[unlikely]] {
       view = recent_ = find_or_add(id);
       if (view == nullptr) return nullptr;
+      view->used = true;
     }
     return is_current(*view) || refresh(*view) ? view : nullptr;
   }
@@ -106,7 +115,7 @@ class Paths {
     if (view.paths.size() == 1 && wish.source == nullptr && !wish.on_device && view.multi_rail &&
         view.members.size() == 1) [[likely]] {
       Link* link = view.paths.front().link;
-      return {link, &link->next_hop.nid};
+      return {link, &link->next_hop.nid, link->cookie};
     }
     return choose_among(view, wish, nullptr);
   }
@@ -117,6 +126,8 @@ class Paths {
   bool is_dead_end(const Link& link, Net net);
   [[gnu::noinline]] bool is_gateway_to(const PeerView& last_hop, Net net);
   Result<std::vector<control::PathState>> trace(const Nid& destination);
+  // forgetting.cpp. Returns how many views are left.
+  std::size_t forget_idle(Deadlines& operations);
 
  private:
   struct RouteEntry {
@@ -149,6 +160,7 @@ class Paths {
   PeerView* recent_ = nullptr;
   boost::unordered_flat_map<ProcessId, std::unique_ptr<PeerView>, std::hash<ProcessId>> views_;
   std::map<Net, std::vector<RouteEntry>> routes_;
+  std::vector<std::shared_ptr<Link>> links_of_operations_;  // As of the last sweep.
 };
 
 }  // namespace ulnet::core

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lnet/base/format.hpp"
+#include "lnet/node/node.hpp"
 
 namespace ulnet::core {
 namespace {
@@ -27,22 +28,38 @@ std::vector<std::function<void(Errc)>> leave_peer(PeerNi& ni) {
 
 PeerNi* PeerTable::find(const Nid& nid) const {
   const auto found = by_nid_.find(nid);
-  return found != by_nid_.end() && found->second->peer ? found->second : nullptr;
+  return found != by_nid_.end() && records_[found->second]->peer ? records_[found->second].get()
+                                                                 : nullptr;
 }
 
 PeerNi* PeerTable::find_or_add(const Nid& nid) {
   auto found = by_nid_.find(nid);
   if (found == by_nid_.end()) {
-    if (records_.size() == max_nids) return nullptr;
-    found = by_nid_.emplace(nid, &records_.emplace_back(nid)).first;
+    if (nid_count() == max_nids) return nullptr;
+    auto record = std::make_shared<PeerNi>(nid, node_.draw_cookie());
+    if (free_slots_.empty()) {
+      records_.emplace_back();
+      free_slots_.push_back(records_.size() - 1);
+    }
+    found = by_nid_.emplace(nid, free_slots_.back()).first;
+    free_slots_.pop_back();
+    records_[found->second] = std::move(record);
   }
-  PeerNi& ni = *found->second;
+  PeerNi& ni = *records_[found->second];
   if (!ni.peer) {
-    ni.peer = std::make_shared<Peer>();
-    ni.peer->primary = nid;
-    ni.peer->nis = {&ni};
+    auto peer = std::make_shared<Peer>();
+    peer->primary = nid;
+    peer->nis = {&ni};
+    ni.peer = std::move(peer);
   }
   return &ni;
+}
+
+void PeerTable::erase(PeerNi& ni) {
+  const auto found = by_nid_.find(ni.nid);
+  free_slots_.push_back(found->second);
+  by_nid_.erase(found);
+  records_[free_slots_.back()].reset();
 }
 
 Link& PeerTable::link(LocalNi& local, PeerNi& remote, std::uint32_t pid) {
@@ -51,7 +68,8 @@ Link& PeerTable::link(LocalNi& local, PeerNi& remote, std::uint32_t pid) {
   }
   const ProcessId next_hop{remote.nid, pid};
   Link& link = *remote.links.emplace_back(
-      std::make_unique<Link>(local, &remote, next_hop, local.worker_of(next_hop)));
+      std::make_shared<Link>(local, &remote, next_hop, local.worker_of(next_hop),
+                             pid == lustre_pid ? remote.cookie : node_.draw_cookie()));
   local.links.push_back(&link);
   return link;
 }
@@ -91,6 +109,13 @@ bool PeerTable::is_gateway(const Peer& peer) {
          std::any_of(peer.former_nis.begin(), peer.former_nis.end(), has_routes);
 }
 
+bool PeerTable::is_in_touch(const Peer& peer) {
+  return std::any_of(peer.nis.begin(), peer.nis.end(), [](const PeerNi* ni) {
+    return std::any_of(ni->links.begin(), ni->links.end(),
+                       [](const auto& link) { return !link->report_next_arrival.get(); });
+  });
+}
+
 Result<void> PeerTable::configure(const control::PeerConfig& config) {
   const PeerNi* known = find(config.primary_nid);
   const bool extends = known != nullptr && known->peer->configured;
@@ -117,7 +142,7 @@ Result<void> PeerTable::configure(const control::PeerConfig& config) {
       return fail(Errc::exists, "{} already belongs to peer {}", nid, ni->peer->primary);
     }
   }
-  if (records_.size() + nids.size() > max_nids) {
+  if (nid_count() + nids.size() > max_nids) {
     return fail(Errc::limit_reached, "a node knows at most {} peer NIDs", max_nids);
   }
 

@@ -1,5 +1,6 @@
-// The records of local NIs, peer NIs and the links between them. Each is made once for its NIDs
-// and lasts as long as the node, so messages point at them without counting references.
+// The records of local NIs, peer NIs and the links between them. Messages point at them without
+// counting references: a local NI lasts as long as the node, and the others as long as a worker's
+// view holds them. A task or timer holds its own reference.
 // "Locked" means under Network::mutex.
 #pragma once
 
@@ -87,14 +88,17 @@ struct LocalNi final : lnd::InterfaceHost {
 };
 
 // A local NI and a next hop. Its worker owns the credits and counters.
-struct Link {
-  Link(LocalNi& local, PeerNi* remote, const ProcessId& next_hop, unsigned worker)
-      : local(local), remote(remote), next_hop(next_hop), worker(worker) {}
+struct Link : std::enable_shared_from_this<Link> {
+  Link(LocalNi& local, PeerNi* remote, const ProcessId& next_hop, unsigned worker,
+       std::uint64_t cookie)
+      : local(local), remote(remote), next_hop(next_hop), worker(worker), cookie(cookie) {}
 
   LocalNi& local;
   PeerNi* const remote;  // Null on the loopback net.
   const ProcessId next_hop;
   const unsigned worker;
+  // In the handles of requests for the next hop. For a full node it is that of its NI.
+  const std::uint64_t cookie;
 
   Published<bool> suspect;  // It failed, and nothing has come by it since.
   Published<bool> report_next_arrival{true};
@@ -116,6 +120,7 @@ struct Link {
   std::uint64_t recovery_round = 0;  // Timers and pings of an earlier round are ignored.
   bool recovering = false;
   TimePoint next_ping;
+  bool forgotten = false;
 };
 
 // A remote node. Locked.
@@ -143,8 +148,8 @@ struct Peer {
   std::vector<std::function<void(Errc)>> waiters;  // Called with the lock held.
 };
 
-struct PeerNi {
-  explicit PeerNi(const Nid& nid) : nid(nid) {}
+struct PeerNi : std::enable_shared_from_this<PeerNi> {
+  PeerNi(const Nid& nid, std::uint64_t cookie) : nid(nid), cookie(cookie) {}
 
   // The NI of first contact becomes the fixed source.
   void reached(LocalNi& local) {
@@ -153,6 +158,7 @@ struct PeerNi {
   }
 
   const Nid nid;
+  const std::uint64_t cookie;  // A secret that only those learn who see a request for this NID.
   Published<std::uint32_t> version;  // Grows when workers must look at its peer again.
   Published<bool> up{true};
   HealthValue health;
@@ -161,12 +167,13 @@ struct PeerNi {
 
   // Locked.
   std::shared_ptr<Peer> peer;  // Null once the peer is removed.
-  std::vector<std::unique_ptr<Link>> links;
+  std::vector<std::shared_ptr<Link>> links;
   bool addressed = false;  // This node has sent to the peer under this NID.
   bool heard = false;
   std::optional<std::uint32_t> called_down_in;  // The sequence number of that ping buffer.
   TimePoint silent_since;
-  unsigned routes = 0;  // That have it as their gateway.
+  unsigned routes = 0;       // That have it as their gateway.
+  bool was_gateway = false;  // Then it is never forgotten.
 };
 
 }  // namespace ulnet::core

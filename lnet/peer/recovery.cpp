@@ -166,9 +166,11 @@ void Recovery::schedule_ping(Link& link) {
           ? Duration{prompt_ping_delay}
           : std::chrono::seconds{std::min(1U << std::min(link.unanswered_pings - 1, 30U), longest)};
   link.next_ping = node_.now() + delay;
-  node_.network.schedule(delay, [this, &link, round = ++link.recovery_round] {
-    if (link.recovery_round == round) ping(link);
-  });
+  node_.network.schedule(delay,
+                         [this, weak = link.weak_from_this(), round = ++link.recovery_round] {
+                           if (const auto link = weak.lock(); link && link->recovery_round == round)
+                             ping(*link);
+                         });
 }
 
 void Recovery::ping(Link& link) {
@@ -192,16 +194,19 @@ void Recovery::ping(Link& link) {
   const Question question{link.next_hop, link.local.nid, Operation::Reach::same_nid,
                           recovery_ping_timeout};
   // The answer does its work as it arrives, like any other message.
-  ask(node_, question, [this, &link, round = link.recovery_round](auto&, const Event& event) {
-    if (link.recovery_round != round) return;
-    if (event.status != Errc::ok) {
-      ++link.unanswered_pings;
-      link.report_next_arrival.set(true);
-    } else if (step() == 0) {
-      link.remote->health.set(HealthValue::best);
-    }
-    schedule_ping(link);
-  });
+  ask(node_, question,
+      [this, held = link.shared_from_this(), round = link.recovery_round](auto&,
+                                                                          const Event& event) {
+        Link& link = *held;
+        if (link.recovery_round != round) return;
+        if (event.status != Errc::ok) {
+          ++link.unanswered_pings;
+          link.report_next_arrival.set(true);
+        } else if (step() == 0) {
+          link.remote->health.set(HealthValue::best);
+        }
+        schedule_ping(link);
+      });
 }
 
 void Recovery::link_changed(LocalNi& local, bool up) {

@@ -147,7 +147,8 @@ Choice Paths::choose_among(PeerView& view, Wish wish, Trace* trace) {
   Choice choice;
   if (const auto* path = best_path(view, wish, trace)) {
     if (trace == nullptr) mark_used(view, *path);
-    choice = {path->link, &path->link->next_hop.nid, Errc::ok, view.paths.size() > 1};
+    choice = {path->link, &path->link->next_hop.nid, path->link->cookie, Errc::ok,
+              view.paths.size() > 1};
   } else {
     choice = choose_route(view, wish, trace);
   }
@@ -229,7 +230,7 @@ Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
     mark_used(*best->gateway, *best_hop);
     best->last_used = member->last_used = view.nets[member->net].last_used = uses_;
   }
-  return {best_hop->link, &member->ni->nid, Errc::ok,
+  return {best_hop->link, &member->ni->nid, member->ni->cookie, Errc::ok,
           routes.size() > 1 || best->gateway->paths.size() > 1 || view.nets.size() > 1};
 }
 

@@ -21,6 +21,8 @@ bool Paths::refresh(PeerView& view) {
   Network& network = node_.network;
   const std::lock_guard lock{network.mutex};
   auto nids = std::make_shared<NidList>();
+  std::vector<std::uint64_t> cookies;
+  if (view.generation == 0) node_.forgetting.note_growth();
   view.has_paths = false;
   view.paths.clear();
   if (view.id.pid == lustre_pid && network.find_interface(view.id.nid) != nullptr) {
@@ -34,24 +36,32 @@ bool Paths::refresh(PeerView& view) {
     // Any other PID is one process at one address: it has no other NIDs, and answers no ping.
     const bool full_node = view.id.pid == lustre_pid;
     const Peer& peer = *ni->peer;
+    if (view.ni != ni) view.kept.push_back(ni->shared_from_this());
     view.ni = ni;
     view.version = ni->version.get();
     view.primary = full_node ? peer.primary : ni->nid;
     view.multi_rail = full_node && peer.multi_rail;
     view.discovered = !full_node || node_.discovery.is_ready(peer);
     if (full_node) {
-      for (const PeerNi* each : peer.nis) nids->push_back(each->nid);
-      for (const PeerNi* each : peer.former_nis) nids->push_back(each->nid);
+      for (const auto* nis : {&peer.nis, &peer.former_nis}) {
+        for (const PeerNi* each : *nis) {
+          nids->push_back(each->nid);
+          cookies.push_back(each->cookie);
+        }
+      }
     }
   }
   view.nids = std::move(nids);
+  view.cookies = std::move(cookies);
   view.generation = generation_;
   return true;
 }
 
 Link& Paths::add_arrival(PeerView& view, LocalNi& local) {
   const std::lock_guard lock{node_.network.mutex};
-  return *view.arrivals.emplace_back(&PeerTable::link(local, *view.ni, view.id.pid));
+  Link& link = node_.network.peers.link(local, *view.ni, view.id.pid);
+  view.kept.push_back(link.shared_from_this());
+  return *view.arrivals.emplace_back(&link);
 }
 
 void Paths::build_paths(PeerView& view) {
@@ -62,7 +72,13 @@ void Paths::build_paths(PeerView& view) {
   view.has_paths = true;
   view.ni->addressed = true;
 
+  const auto keep = [&](std::shared_ptr<const void> record) {
+    if (std::find(view.kept.begin(), view.kept.end(), record) == view.kept.end()) {
+      view.kept.push_back(std::move(record));
+    }
+  };
   const auto add_member = [&](PeerNi& ni, bool former) {
+    keep(ni.shared_from_this());
     PeerView::Member member{&ni, peer_priorities(network.policies, ni.nid), former};
     const Net net = ni.nid.net();
     while (member.net < view.nets.size() && view.nets[member.net].net != net) ++member.net;
@@ -74,8 +90,9 @@ void Paths::build_paths(PeerView& view) {
     }
     for (LocalNi* local : network.interfaces) {
       if (local->nid.net() != net || local->nid.is_large() != ni.nid.is_large()) continue;
-      view.paths.push_back({&PeerTable::link(*local, ni, view.id.pid),
-                            static_cast<std::uint32_t>(view.members.size()),
+      Link& link = network.peers.link(*local, ni, view.id.pid);
+      keep(link.shared_from_this());
+      view.paths.push_back({&link, static_cast<std::uint32_t>(view.members.size()),
                             local_priorities(network.policies, local->nid),
                             prefers_source(network.policies, ni.nid, local->nid)});
     }
@@ -96,7 +113,9 @@ std::vector<Paths::RouteEntry>& Paths::routes_to(Net net) {
     const std::lock_guard lock{node_.network.mutex};
     for (const auto& route : node_.network.routes.to(net)) {
       PeerView* gateway = find_or_add({route->config.gateway});
-      if (gateway != nullptr) found->second.push_back({route, gateway});
+      if (gateway == nullptr) continue;
+      gateway->is_gateway = true;
+      found->second.push_back({route, gateway});
     }
   }
   return found->second;

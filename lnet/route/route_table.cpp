@@ -26,6 +26,7 @@ Result<void> RouteTable::add(const control::RouteConfig& config, PeerNi& gateway
   route->alive.set(state(*route).up);
   by_gateway_[config.gateway].push_back(route.get());
   ++gateway.routes;
+  gateway.was_gateway = true;
   ++size_;
   return {};
 }

@@ -106,7 +106,7 @@ struct Operation : Message {
     return progress.response_open && !progress.sending && !progress.has_result;
   }
 
-  // Equals `id` while a response is welcome. The worker that receives one takes it, with the
+  // Not 0 while a response is welcome. The worker that receives one takes it, with the
   // right to fill the sink; the home worker takes it to shut responses out.
   std::atomic<std::uint64_t> response_ticket{0};
   std::atomic<Link*> response_link{nullptr};  // By which the response that took it is coming.

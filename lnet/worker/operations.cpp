@@ -7,6 +7,22 @@ namespace {
 // The low bits of an operation's id.
 constexpr unsigned get_tag = 1, foreign_tag = 2;
 
+// A peer can guess an operation's id, but knows no cookie other than its own. Never 0.
+std::uint64_t ticket_for(const wire::Handle& handle) {
+  return (handle.node_cookie ^ handle.object_cookie) | std::uint64_t{1} << 63;
+}
+
+// A response is welcome only from the process that was asked, under any of its NIDs.
+bool is_senders_cookie(std::uint64_t cookie, const PeerView& source, const Link& arrival) {
+  if (arrival.remote == nullptr) return true;  // It is this node's own.
+  if (source.id == arrival.next_hop) [[likely]] {
+    if (cookie == arrival.cookie) return true;
+  } else if (cookie == source.ni->cookie) {
+    return true;
+  }
+  return std::find(source.cookies.begin(), source.cookies.end(), cookie) != source.cookies.end();
+}
+
 }  // namespace
 
 Result<OperationId> Worker::submit(MessageType type, const PutRequest& request, bool exact_size,
@@ -144,12 +160,8 @@ Choice Worker::choose_path(Operation& operation, PeerView& view) {
     return paths_.choose(view, wish);
   }
   if (wish.on_device) return {.error = Errc::not_supported};
-  return {interfaces_.front()->ports[index_]->loopback.get(), &view.id.nid};
-}
-
-// A response is welcome only from the NID that was asked, or from another of the same peer.
-std::uint64_t Worker::cookie_for(const Nid& responder) const {
-  return (node_.secret ^ responder.hash()) >> 1;
+  Link& loopback = *interfaces_.front()->ports[index_]->loopback;
+  return {&loopback, &view.id.nid, loopback.cookie};
 }
 
 void Worker::launch(Operation& operation, const Choice& choice) {
@@ -166,9 +178,9 @@ void Worker::launch(Operation& operation, const Choice& choice) {
   operation.outgoing() = carries_memory ? operation.fragments.all() : lnd::Payload{};
   header.handle = {};
   if (operation.wants_response) {
-    const std::uint64_t id = operation.id.load(std::memory_order_relaxed);
-    header.handle = {cookie_for(header.destination.nid), id};
-    operation.response_ticket.store(id, std::memory_order_release);
+    header.handle = {choice.cookie, operation.id.load(std::memory_order_relaxed)};
+    operation.response_link.store(nullptr, std::memory_order_relaxed);
+    operation.response_ticket.store(ticket_for(header.handle), std::memory_order_release);
     operation.progress.response_open = true;
     if (choice.has_others && next_probe_ == TimePoint::max()) next_probe_ = now() + probe_period;
   }
@@ -238,23 +250,19 @@ void Worker::attempt_failed(Operation& operation, const lnd::Outcome& outcome) {
   settle(operation, outcome.status);
 }
 
-Operation* Worker::claim_response(const wire::Header& header, const PeerView& source) {
-  const auto was_asked = [&](const Nid& nid) {
-    return header.handle.node_cookie == cookie_for(nid);
-  };
-  if (!was_asked(header.source.nid) &&
-      std::none_of(source.nids->begin(), source.nids->end(), was_asked)) {
-    return nullptr;
-  }
-  std::uint64_t id = header.handle.object_cookie;
+Operation* Worker::claim_response(const wire::Header& header, const PeerView& source,
+                                  const Link& arrival) {
+  if (!is_senders_cookie(header.handle.node_cookie, source, arrival)) return nullptr;
+  const std::uint64_t id = header.handle.object_cookie;
   const bool answers_get = (SlotId::tag(id) & get_tag) != 0;
   if (id == 0 || SlotId::worker(id) >= outboxes_.size() ||
       answers_get != (header.type == MessageType::reply)) {
     return nullptr;
   }
   Operation* operation = node_.workers[SlotId::worker(id)]->find_operation(id);
+  std::uint64_t ticket = ticket_for(header.handle);
   const bool claimed =
-      operation != nullptr && operation->response_ticket.compare_exchange_strong(id, 0);
+      operation != nullptr && operation->response_ticket.compare_exchange_strong(ticket, 0);
   return claimed ? operation : nullptr;
 }
 

@@ -6,7 +6,8 @@ namespace ulnet::core {
 
 Port::Port(Worker& worker, LocalNi& local) : worker(worker), local(local) {
   if (local.nid != Nid::loopback()) return;
-  loopback = std::make_unique<Link>(local, nullptr, ProcessId{local.nid}, worker.index());
+  loopback = std::make_shared<Link>(local, nullptr, ProcessId{local.nid}, worker.index(),
+                                    worker.node().draw_cookie());
   loopback->report_next_arrival.set(false);
 }
 

@@ -23,7 +23,7 @@ class Port final : public lnd::Host {
   Worker& worker;
   LocalNi& local;
   std::unique_ptr<lnd::Endpoint> endpoint;
-  std::unique_ptr<Link> loopback;  // Only 0@lo has one, and it stays on this worker.
+  std::shared_ptr<Link> loopback;  // Only 0@lo has one, and it stays on this worker.
   bool needs_flush = false;
   int numa_distance = 0;
   std::uint64_t last_used = 0;

@@ -20,10 +20,10 @@ void Worker::probe_silent_links() {
     }
     if (now() - link.last_probe.get() < probe_period) return;
     link.last_probe.set(now());
-    node_.workers[link.worker]->post_task([&link] {
-      Port& port = *link.local.ports[link.worker];
+    node_.workers[link.worker]->post_task([held = link.shared_from_this()] {
+      Port& port = *held->local.ports[held->worker];
       if (!port.is_open()) return;
-      port.endpoint->probe(link.next_hop);
+      port.endpoint->probe(held->next_hop);
       port.needs_flush = true;
     });
   });
@@ -52,13 +52,13 @@ void Worker::disconnect(Link& link) {
 }
 
 void Worker::disconnect_soon(Link& link) {
-  post_task([this, &link] { disconnect(link); });
+  post_task([this, held = link.shared_from_this()] { disconnect(*held); });
 }
 
 void Worker::fail_over_soon(Link& link) {
-  post_task([this, &link] {
-    if (!link.local.ports[index_]->is_open() || settings_.health_sensitivity == 0) return;
-    if (paths_.has_alternative(link)) disconnect(link);
+  post_task([this, held = link.shared_from_this()] {
+    if (!held->local.ports[index_]->is_open() || settings_.health_sensitivity == 0) return;
+    if (paths_.has_alternative(*held)) disconnect(*held);
   });
 }
 

@@ -6,7 +6,11 @@ namespace ulnet::core {
 namespace {
 
 // Messages from one peer that are not done with, mostly because it does not read the responses.
-constexpr std::uint32_t max_arrivals_per_link = 65536;
+// The more a worker has from all peers, the fewer it takes from one.
+constexpr std::uint32_t sure_arrivals_per_link = 32;
+std::uint32_t max_arrivals_per_link(std::uint32_t arrivals) {
+  return std::max(sure_arrivals_per_link, 65536U >> std::min(arrivals / 20000, 16U));
+}
 
 bool is_request(MessageType type) { return type == MessageType::put || type == MessageType::get; }
 
@@ -25,7 +29,8 @@ Message* Worker::take_message() {
 }
 
 Message* Worker::admit(const wire::Header& header, Link& arrival) {
-  if (arrival.arrivals_in_progress >= max_arrivals_per_link && arrival.remote != nullptr) {
+  if (arrival.arrivals_in_progress >= sure_arrivals_per_link && arrival.remote != nullptr &&
+      arrival.arrivals_in_progress >= max_arrivals_per_link(messages_.in_use())) {
     return nullptr;
   }
   Message* message = take_message();
@@ -119,7 +124,7 @@ lnd::Verdict Worker::arrived(Port& port, const wire::Header& header, const Proce
       return {lnd::Verdict::place, message};
     }
     if (message->held) return {lnd::Verdict::hold, message};
-  } else if (Operation* operation = claim_response(header, *source)) {
+  } else if (Operation* operation = claim_response(header, *source, arrival)) {
     const FragmentList& sink = operation->fragments;
     const bool fits = header.payload_bytes <= sink.size_bytes();
     message->role = Role::response;
@@ -230,7 +235,8 @@ void Worker::response_left(Message& message) {
                     message.outgoing().on_device()};
     const Choice choice =
         view != nullptr && view->ni != nullptr ? paths_.choose(*view, wish) : Choice{};
-    if (choice.is_sound()) {
+    // Only a gateway's links outlast every message.
+    if (choice.is_sound() && choice.link->next_hop.nid != *choice.destination) {
       count_resend(message);
       return send_by(message, *choice.link);
     }

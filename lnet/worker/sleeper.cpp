@@ -82,6 +82,10 @@ bool Sleeper::arm(Duration longest) {
   return fall_asleep();
 }
 
+void Sleeper::rouse_loop() {
+  if (combined_) ::eventfd_write(bell_.get(), 1);
+}
+
 Duration Yielder::idle_for(Duration waited) {
   constexpr std::chrono::microseconds short_wait{25}, slow_yield{4}, hog_yield{700};
   constexpr int hog_memory = 20;  // Testing again then costs a twentieth of the time.

@@ -40,6 +40,8 @@ class Sleeper {
   // For an application's own loop: one descriptor that stands for all. False: do not sleep.
   Result<int> combined_fd();
   bool arm(Duration longest);
+  // After turns that such a loop does not know of: it has to arm again.
+  void rouse_loop();
 
  private:
   void add_to_combined(int fd);

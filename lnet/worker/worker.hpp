@@ -31,6 +31,7 @@ class Worker final : public ulnet::Worker {
   Paths& paths() { return paths_; }
   WorkerCounters& counters() { return counters_; }
   Router& router() { return router_; }
+  std::size_t forget_idle_views() { return paths_.forget_idle(operation_deadlines_); }
   Sleeper& sleeper() { return sleeper_; }
 
   // loop.cpp: turns, waiting, and passing messages between threads.
@@ -162,12 +163,12 @@ class Worker final : public ulnet::Worker {
   [[gnu::noinline]] void fail_soon(Operation& operation, Errc status);
   void operation_left(Operation& operation);
   [[gnu::noinline]] void attempt_failed(Operation& operation, const lnd::Outcome& outcome);
-  Operation* claim_response(const wire::Header& header, const PeerView& source);
+  Operation* claim_response(const wire::Header& header, const PeerView& source,
+                            const Link& arrival);
   void response_arrived(Message& response);
   void settle(Operation& operation, Errc status);
   void finish_if_done(Operation& operation);
   void report(Operation& operation, bool released);
-  std::uint64_t cookie_for(const Nid& responder) const;
 
   // expiry.cpp
   [[gnu::cold, gnu::noinline]] void operation_due(Operation& operation);

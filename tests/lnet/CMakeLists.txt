@@ -1,3 +1,4 @@
 ulnet_test(core_test SOURCES nid_test.cpp wire_test.cpp portals_test.cpp node_test.cpp
-           discovery_test.cpp health_test.cpp routing_test.cpp LIBRARIES simulator)
+           discovery_test.cpp health_test.cpp routing_test.cpp distrust_test.cpp
+           LIBRARIES simulator)
 set_target_properties(core_test PROPERTIES UNITY_BUILD ON)

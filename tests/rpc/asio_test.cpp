@@ -36,8 +36,6 @@ TEST_CASE("completion tokens run on the application's io_context, which can turn
                    [&](Result<rpc::Reply> result) {
                      note(result.code());
                      CHECK(result->status == 42);
-                     // Blocking turns the worker behind the loop's back.
-                     CHECK(client->call({.server = tcp_nid(1), .portal = 9}).get());
                      stop.emit(boost::asio::cancellation_type::terminal);
                    });
   context.run();

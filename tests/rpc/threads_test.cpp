@@ -69,6 +69,17 @@ TEST_CASE_METHOD(ThreadedServer, "a thread that drives the workers drives them w
   CHECK(copies(*client, 2000));
 }
 
+TEST_CASE("a call that blocks wakes the application's loop, which it has left unarmed") {
+  const auto node = must(Node::create({.own_threads = false}));
+  Worker& worker = node->worker();
+  pollfd loop{must(worker.wait_fd()), POLLIN, 0};
+  while (worker.progress() || !worker.prepare_wait()) continue;
+  const auto client = must(rpc::Client::create(*node));
+  CHECK(client->call({.server = Nid::loopback(), .portal = 9, .timeout = 20ms}).get().code() ==
+        Errc::timed_out);
+  CHECK(::poll(&loop, 1, 0) == 1);
+}
+
 Detached call_in_turn(rpc::Client& client, std::promise<std::vector<Errc>>& done) {
   std::vector<Errc> codes;
   const rpc::Call call{.server = tcp_nid(1), .portal = 9};

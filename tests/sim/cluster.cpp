@@ -23,7 +23,8 @@ void Host::start() {
                                     {.clock = [&world] { return world.now(); },
                                      .seed = world.below(~std::uint64_t{0}),
                                      .numa_distance = [](int node) { return node > 0 ? 20 : 10; },
-                                     .on_wake = [this](unsigned worker) { wake(worker); }}));
+                                     .on_wake = [this](unsigned worker) { wake(worker); },
+                                     .growth_between_sweeps = 1}));
   expect(control().set_settings(config.settings));
   for (const Nid& nid : config.nids) add_interface(nid);
   for (const auto& route : config.routes) expect(control().add_route(route));
