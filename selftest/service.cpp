@@ -1,5 +1,7 @@
 #include "selftest/service.hpp"
 
+#include <unistd.h>
+
 #include <condition_variable>
 #include <future>
 #include <mutex>
@@ -77,6 +79,10 @@ class ThreadedService final : public Service {
 };
 
 }  // namespace
+
+std::uint64_t half_of_physical_memory() {
+  return static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::sysconf(_SC_PAGESIZE) / 2;
+}
 
 Result<std::unique_ptr<Service>> Service::start(Node& node, const ServiceOptions& options) {
   auto service = std::make_unique<ThreadedService>(node, options);

@@ -12,14 +12,26 @@ std::size_t round_up_to(std::size_t value, std::size_t step) {
   return (value + step - 1) / step * step;
 }
 
+std::size_t stride_of(const Workload& workload) {
+  const std::size_t count = workload.fragments;
+  return round_up_to((workload.data_bytes() + count - 1) / count + gap_bytes, gap_bytes);
+}
+
+std::size_t extent_of(const Workload& workload) {
+  return round_up_to(workload.offset + stride_of(workload) * workload.fragments, lst::page_bytes);
+}
+
 }  // namespace
+
+std::uint64_t Buffer::footprint_bytes(const Workload& workload) {
+  return extent_of(workload) + 512 + 3 * sizeof(Fragment) * workload.fragments;
+}
 
 Result<Buffer> Buffer::make(Node& node, const Workload& workload) {
   Buffer buffer;
   buffer.size_ = workload.data_bytes();
   const std::size_t count = workload.fragments;
-  const std::size_t stride = round_up_to((buffer.size_ + count - 1) / count + gap_bytes, gap_bytes);
-  const std::size_t extent = round_up_to(workload.offset + stride * count, lst::page_bytes);
+  const std::size_t stride = stride_of(workload), extent = extent_of(workload);
 
   if (workload.memory != MemoryKind::pool) {
     auto pages = Pages::map(extent);

@@ -15,6 +15,8 @@ class Buffer {
  public:
   static Result<Buffer> make(Node& node, const Workload& workload);
   static Result<std::vector<Buffer>> make(Node& node, const Workload& workload, std::size_t count);
+  // The most memory that one takes, its bookkeeping here and in the node included.
+  static std::uint64_t footprint_bytes(const Workload& workload);
 
   std::span<const Fragment> fragments() const { return fragments_; }
   std::size_t size() const { return size_; }

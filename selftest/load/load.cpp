@@ -10,6 +10,13 @@ namespace {
 constexpr std::size_t checkpoints_per_run = 10;
 constexpr Duration watchdog_period = std::chrono::milliseconds{250};
 
+// With round figures for a load's histogram, a flow's calls, and a unit's messages in the node.
+std::uint64_t footprint_bytes(const Workload& workload, std::uint64_t servers) {
+  const std::uint64_t unit_bytes = 2048 + sizeof(Fragment) * workload.fragments;
+  return (64 << 10) + servers * (8192 + workload.concurrency * unit_bytes) +
+         workload.buffer_count(servers) * Buffer::footprint_bytes(workload);
+}
+
 void burn_cpu(Duration duration) {
   const TimePoint end = Clock::now() + duration;
   while (Clock::now() < end) continue;
@@ -32,7 +39,10 @@ Result<std::unique_ptr<Load>> Load::make(Context& context, const Workload& workl
                                          std::span<const ProcessId> servers,
                                          const LstTerms& terms) {
   if (auto valid = validate(workload, servers.size()); !valid) return valid.error();
+  auto charge = context.memory.charge(footprint_bytes(workload, servers.size()));
+  if (!charge) return charge.error();
   std::unique_ptr<Load> load{new Load{context, workload, terms}};
+  load->charge_ = *std::move(charge);
   if (auto made = load->make_units(servers); !made) return made.error();
 
   load->begin_phase(Phase::opening);

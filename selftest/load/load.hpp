@@ -77,6 +77,7 @@ class Load final : UnitOwner {
   bool asking() const;
 
   Context& context_;
+  MemoryBudget::Charge charge_{nullptr, {}};
   Workload workload_;
   LstTerms terms_;
   bool timed_;  // Whether operations have a latency.

@@ -11,7 +11,7 @@ namespace ulnet::selftest {
 class Agent {
  public:
   Agent(Node& node, Timers& timers, const ServiceOptions& options)
-      : context_(node, timers),
+      : context_(node, timers, options.max_memory_bytes),
         tests_(context_),
         sessions_(context_, options.session_timeout),
         control_(context_) {}

@@ -3,6 +3,10 @@
 namespace ulnet::selftest {
 
 Result<void> Target::open(std::uint64_t id) {
+  auto charge =
+      context_.memory.charge(workload_.buffer_count(1) * Buffer::footprint_bytes(workload_));
+  if (!charge) return charge.error();
+  charge_ = *std::move(charge);
   auto buffers = Buffer::make(context_.node, workload_, workload_.buffer_count(1));
   if (!buffers) return buffers.error();
   buffers_ = *std::move(buffers);

@@ -26,6 +26,7 @@ class Target final : EventHandler {
   void verify(const Event& put);
 
   Context& context_;
+  MemoryBudget::Charge charge_{nullptr, {}};
   Checker& checker_;
   Workload workload_;
   std::vector<Buffer> buffers_;

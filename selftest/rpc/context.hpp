@@ -5,6 +5,7 @@
 
 #include <ulnet/node.hpp>
 
+#include "selftest/rpc/memory_budget.hpp"
 #include "selftest/rpc/timers.hpp"
 #include "selftest/wire/lst.hpp"
 
@@ -16,7 +17,8 @@ namespace ulnet::selftest {
 // it is idle, and not from one of its own events.
 class Context {
  public:
-  Context(Node& node, Timers& timers) : node(node), worker(node.worker()), timers(timers) {}
+  Context(Node& node, Timers& timers, std::uint64_t max_memory_bytes)
+      : node(node), worker(node.worker()), timers(timers), memory(max_memory_bytes) {}
 
   // 48 bits. Starting at random keeps apart the ids of other nodes, and of an earlier process.
   std::uint64_t fresh_id() { return ++last_id_ & 0xffff'ffff'ffff; }
@@ -24,6 +26,7 @@ class Context {
   Node& node;
   Worker& worker;
   Timers& timers;
+  MemoryBudget memory;
   lst::RpcCounters counters;
 
  private:

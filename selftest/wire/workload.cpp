@@ -24,7 +24,10 @@ Result<void> validate(const Workload& workload, std::size_t servers) {
       {"work-ns", real(workload.work_ns), 0, 1e7},
       {"the number of servers", real(servers), 1, max_servers},
       {"servers times concurrency", real(servers * workload.concurrency), 1,
-       max_operations_in_flight}};
+       max_operations_in_flight},
+      // A run starts all its operations in one turn, during which the worker serves nobody.
+      {"work-ns times the operations in flight",
+       real(servers * workload.concurrency) * workload.work_ns, 0, 2e9}};
   for (const Limit& limit : limits) {
     if (limit.value >= limit.min && limit.value <= limit.max) continue;
     return fail(Errc::invalid_argument, "{} must be from {} to {} for {}, not {}", limit.name,

@@ -98,6 +98,44 @@ TEST_CASE_METHOD(SessionFixture, "a batch runs its loops, and can run again") {
   CHECK(batch(lst::BatchOperation::query, 4).status == ENOENT);
 }
 
+TEST_CASE("all loads and targets of a node share one budget of memory") {
+  SessionFixture fixture{{.max_memory_bytes = 5 << 20}};
+  const Workload large{
+      .test = Test::brw_read, .size = 1 << 20, .concurrency = 3, .check = DataCheck::full};
+  const auto open_target = [&](const Workload& workload) {
+    const std::string plan = control::encode(control::TargetPlan{60, workload});
+    return fixture.ask(control::Request{control::Verb::open_target, 1, plan});
+  };
+  const auto prepare = [&](const Workload& workload) {
+    const control::JobPlan plan{60, workload, {to_string(fixture.peer.id)}};
+    return fixture.ask(control::Request{control::Verb::prepare, 1, control::encode(plan)});
+  };
+
+  fixture.ask(lst::MakeSessionRequest{.session = fixture.ours});
+  CHECK(fixture.add_test(large, 1) == 0);
+  CHECK(fixture.add_test(large, 1) == ENOMEM);
+  CHECK(prepare(large).code() == Errc::no_memory);
+  CHECK_THAT(open_target(large).error().detail, Catch::Contains("of its 5120 KiB left"));
+  // Empty messages still cost pages and bookkeeping.
+  CHECK(open_target({.size = 0, .concurrency = 1024, .check = DataCheck::full}).code() ==
+        Errc::no_memory);
+  CHECK(prepare({.concurrency = 1024, .work_ns = 10'000'000}).code() == Errc::invalid_argument);
+
+  fixture.ask(lst::RemoveSessionRequest{.session = fixture.ours});
+  fixture.wait_for([&] { return static_cast<bool>(open_target(large)); });
+}
+
+TEST_CASE_METHOD(SessionFixture, "a node takes no more jobs than its limit") {
+  const auto prepare = [&](std::uint64_t id) {
+    return ask(
+        control::Request{control::Verb::prepare, id, control::encode(control::JobPlan{600})});
+  };
+  for (std::uint64_t id = 0; id < ControlServer::max_jobs; ++id) REQUIRE(prepare(id));
+  CHECK(prepare(1000).code() == Errc::limit_reached);
+  CHECK(ask(control::Request{control::Verb::finish, 0}));
+  CHECK(prepare(1000));
+}
+
 TEST_CASE_METHOD(SessionFixture, "an endless batch takes no new test, and stops without errors") {
   ask(lst::MakeSessionRequest{.session = ours});
   CHECK(add_test({.test = Test::brw_read, .size = 65536, .concurrency = 4}, -1) == 0);

@@ -12,7 +12,6 @@
 #include "lnet/base/format.hpp"
 #include "lnet/config/readers.hpp"
 #include "lnet/control/control.hpp"
-#include "selftest/service.hpp"
 #include "utils/lnetd/metrics_server.hpp"
 #include "utils/lnetd/systemd.hpp"
 
@@ -152,7 +151,7 @@ class Daemon {
   // Before the nets, so that nobody finds the node without them.
   bool start_services() {
     if (options_.selftest) {
-      auto service = selftest::Service::start(node_);
+      auto service = selftest::Service::start(node_, options_.selftest_options);
       if (!succeeded(service)) return false;
       selftest_ = std::move(*service);
     }

@@ -7,6 +7,8 @@
 
 #include <ulnet/admin.hpp>
 
+#include "selftest/service.hpp"
+
 namespace ulnet::lnetd {
 
 struct DaemonOptions {
@@ -19,6 +21,7 @@ struct DaemonOptions {
   std::chrono::seconds interface_wait{0};
   std::chrono::seconds drain_limit{10};
   bool selftest = false;
+  ulnet::selftest::ServiceOptions selftest_options;
   bool check_only = false;
   bool lenient = false;
 };

@@ -26,6 +26,7 @@ std::vector<cli::Option> daemon_flags() {
       {"admin-group", 0, text, "GROUP", "its members may look, but not change"},
       {"metrics", 0, text, "ADDRESS:PORT", "serve Prometheus metrics there"},
       {"selftest", 0, flag, {}, "serve selftest requests, which let any peer cause load"},
+      {"selftest-memory", 0, number, "MIB", "for those loads; half of the host's if not given"},
       {"port", 0, number, "N", "the TCP port of every node, not 988"},
       {"rdma-port", 0, number, "N", "the RDMA port of every node, not 987"},
       {"workers", 0, number, "N", "threads that move data, 1 if not given"},
@@ -58,6 +59,7 @@ Result<DaemonOptions> daemon_options(const cli::Arguments& arguments) {
   }
   DaemonOptions options;
   admin::OptionValues given{{"wait", "0"}, {"drain", "10"}, {"workers", "1"}};
+  given["selftest-memory"] = std::to_string(selftest::half_of_physical_memory() >> 20);
   const std::filesystem::path default_socket{admin::default_socket_path};
   if (::access(default_socket.parent_path().c_str(), W_OK) == 0) given["admin"] = default_socket;
   for (const auto& [name, value] : arguments.options) {
@@ -67,7 +69,9 @@ Result<DaemonOptions> daemon_options(const cli::Arguments& arguments) {
   const auto wait = config::parse_integer("--wait", given["wait"], 0, 86400);
   const auto drain = config::parse_integer("--drain", given["drain"], 0, 86400);
   const auto workers = config::parse_integer("--workers", given["workers"], 1, 64);
-  for (const auto* number : {&wait, &drain, &workers}) {
+  const auto memory =
+      config::parse_integer("--selftest-memory", given["selftest-memory"], 1, INT32_MAX);
+  for (const auto* number : {&wait, &drain, &workers, &memory}) {
     if (!*number) return number->error();
   }
   const auto ports = cli::port_overrides(given);
@@ -79,6 +83,7 @@ Result<DaemonOptions> daemon_options(const cli::Arguments& arguments) {
   options.interface_wait = std::chrono::seconds{*wait};
   options.drain_limit = std::chrono::seconds{*drain};
   options.selftest = given.contains("selftest");
+  options.selftest_options.max_memory_bytes = static_cast<std::uint64_t>(*memory) << 20;
   options.check_only = given.contains("check");
   options.lenient = given.contains("lenient");
   options.node.workers = *workers;
