@@ -20,7 +20,6 @@ namespace {
 
 // Counted apart for each kind of access, so that monitoring cannot lock the owner out.
 constexpr int max_clients = 64;
-constexpr timeval client_patience{30, 0};
 constexpr std::size_t max_look_request_bytes = 64 << 10;
 constexpr std::size_t max_change_request_bytes = 2 * config::max_file_bytes;
 
@@ -80,11 +79,28 @@ Result<UniqueFd> listen_at(const std::string& path, const std::string& group) {
   return error;
 }
 
-Result<std::string> read_message(int socket, std::size_t limit_bytes) {
+using Deadline = std::chrono::steady_clock::time_point;
+
+// Returns whether there is time left. A limit on each read would let a trickle last for ever.
+bool await_socket(int socket, short event, Deadline deadline) {
+  using std::chrono::milliseconds;
+  const auto left = std::chrono::ceil<milliseconds>(deadline - std::chrono::steady_clock::now());
+  if (left.count() <= 0) return false;
+  pollfd wait{socket, event, 0};
+  ::poll(&wait, 1, static_cast<int>(std::min(left, milliseconds{60'000}).count()));
+  return true;
+}
+
+Result<std::string> read_message(int socket, std::size_t limit_bytes, Deadline deadline) {
   std::string message;
   std::array<char, 65536> chunk{};
-  while (const auto count = ::recv(socket, chunk.data(), chunk.size(), 0)) {
-    if (count < 0 && errno == EINTR) continue;
+  for (;;) {
+    if (!await_socket(socket, POLLIN, deadline)) {
+      return fail(Errc::timed_out, "the request did not come in time");
+    }
+    const auto count = ::recv(socket, chunk.data(), chunk.size(), MSG_DONTWAIT);
+    if (count == 0) break;
+    if (count < 0 && errno == EAGAIN) continue;
     // A server that refuses a request answers without reading all of it.
     if (count < 0 && errno == ECONNRESET && !message.empty()) break;
     if (count < 0) return fail_errno(errno, "cannot read from the admin socket");
@@ -97,20 +113,29 @@ Result<std::string> read_message(int socket, std::size_t limit_bytes) {
 }
 
 // A failure shows at the other end, or in the read that follows.
-void write_message(int socket, std::string_view message) {
-  while (!message.empty()) {
-    const auto count = ::send(socket, message.data(), message.size(), MSG_NOSIGNAL);
-    if (count < 0 && errno != EINTR) break;
+void write_message(int socket, std::string_view message, Deadline deadline) {
+  while (!message.empty() && await_socket(socket, POLLOUT, deadline)) {
+    const auto count = ::send(socket, message.data(), message.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (count < 0 && errno != EAGAIN) break;
     message.remove_prefix(std::max<ssize_t>(count, 0));
   }
   ::shutdown(socket, SHUT_WR);
 }
 
+// The client then sees its socket close, and the application goes on.
+template <class Action>
+void unless_out_of_memory(Action action) {
+  try {
+    action();
+  } catch (const std::bad_alloc&) {
+  }
+}
+
 }  // namespace
 
 Result<std::unique_ptr<SocketServer>> SocketServer::open(const std::string& path,
-                                                         const std::string& group,
-                                                         Handler handler) {
+                                                         const std::string& group, Handler handler,
+                                                         std::chrono::milliseconds patience) {
   UniqueFd stop{::eventfd(0, EFD_CLOEXEC)};
   if (!stop) return fail_errno(errno, "cannot make the admin socket {}", path);
   auto listener = listen_at(path, group);
@@ -118,6 +143,7 @@ Result<std::unique_ptr<SocketServer>> SocketServer::open(const std::string& path
   std::unique_ptr<SocketServer> server{new SocketServer};
   server->path_ = path;
   server->handler_ = std::move(handler);
+  server->patience_ = patience;
   server->listener_ = std::move(*listener);
   server->stop_ = std::move(stop);
   server->acceptor_ = std::thread{&SocketServer::accept_clients, server.get()};
@@ -144,9 +170,9 @@ void SocketServer::accept_clients() {
     });
     UniqueFd socket{::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)};
     if (socket) {
-      admit(std::move(socket));
-    } else if (errno == EMFILE || errno == ENFILE) {
-      ::poll(waits.data(), 1, 100);  // The listener stays readable; do not spin on it.
+      unless_out_of_memory([&] { admit(std::move(socket)); });
+    } else if (errno != EAGAIN) {
+      ::poll(waits.data(), 1, 100);  // Short of descriptors or memory: do not spin.
     }
   }
 }
@@ -158,29 +184,29 @@ void SocketServer::admit(UniqueFd socket) {
   // The socket's mode decides who may look.
   const Access access =
       caller.uid == 0 || caller.uid == ::geteuid() ? Access::change : Access::look;
-  for (const int timeout : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    ::setsockopt(socket.get(), SOL_SOCKET, timeout, &client_patience, sizeof client_patience);
-  }
   if (std::count_if(clients_.begin(), clients_.end(),
                     [&](const Client& each) { return each.access == access; }) >= max_clients) {
     const auto refusal = fail(Errc::busy, "{} commands are running, the limit", max_clients);
-    return write_message(socket.get(), handler_(refusal, access));
+    return write_message(socket.get(), handler_(refusal, access), deadline());
   }
   Client& client = clients_.emplace_back();
   client.socket = std::move(socket);
   client.access = access;
   try {
     client.thread = std::thread{[this, &client] { serve(client); }};
-  } catch (const std::system_error&) {
-    clients_.pop_back();  // Out of threads: the client sees the socket close.
+  } catch (const std::exception&) {
+    clients_.pop_back();  // Out of threads or memory: the client sees the socket close.
   }
 }
 
 void SocketServer::serve(Client& client) {
   const bool may_change = client.access == Access::change;
-  const auto request = read_message(client.socket.get(),
-                                    may_change ? max_change_request_bytes : max_look_request_bytes);
-  write_message(client.socket.get(), handler_(request, client.access));
+  const std::size_t limit_bytes = may_change ? max_change_request_bytes : max_look_request_bytes;
+  unless_out_of_memory([&] {
+    const std::string reply =
+        handler_(read_message(client.socket.get(), limit_bytes, deadline()), client.access);
+    write_message(client.socket.get(), reply, deadline());
+  });
   ::shutdown(client.socket.get(), SHUT_RDWR);
   client.done = true;
 }
@@ -205,8 +231,8 @@ Result<UniqueFd> connect_to_node(const std::string& path) {
 }
 
 Result<std::string> exchange(const UniqueFd& socket, std::string_view request) {
-  write_message(socket.get(), request);
-  auto reply = read_message(socket.get(), SIZE_MAX);
+  write_message(socket.get(), request, Deadline::max());
+  auto reply = read_message(socket.get(), SIZE_MAX, Deadline::max());
   if (reply && reply->empty()) {
     return fail(Errc::network_down, "Network is down: the node stopped before it answered");
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <functional>
 #include <list>
 #include <memory>
@@ -21,9 +22,11 @@ class SocketServer {
   // Turns a request into its reply. Each connection has a thread of its own, since pings block.
   using Handler = std::function<std::string(const Result<std::string>& request, Access access)>;
 
-  // Replaces a socket that nobody listens on, but nothing else.
-  static Result<std::unique_ptr<SocketServer>> open(const std::string& path,
-                                                    const std::string& group, Handler handler);
+  // Replaces a socket that nobody listens on, but nothing else. A client has `patience` to send
+  // its whole request, and as long again to take the whole reply.
+  static Result<std::unique_ptr<SocketServer>> open(
+      const std::string& path, const std::string& group, Handler handler,
+      std::chrono::milliseconds patience = std::chrono::seconds{30});
   // Waits for the handlers that are running.
   ~SocketServer();
 
@@ -39,9 +42,11 @@ class SocketServer {
   void accept_clients();
   void admit(UniqueFd socket);
   void serve(Client& client);
+  auto deadline() const { return std::chrono::steady_clock::now() + patience_; }
 
   std::string path_;
   Handler handler_;
+  std::chrono::milliseconds patience_{};
   UniqueFd listener_, stop_;
   std::list<Client> clients_;  // The accepting thread's.
   std::thread acceptor_;

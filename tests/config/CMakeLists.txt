@@ -1,1 +1,1 @@
-ulnet_test(config_test SOURCES config_test.cpp LIBRARIES ulnet)
+ulnet_test(config_test SOURCES config_test.cpp admin_socket_test.cpp LIBRARIES ulnet)
