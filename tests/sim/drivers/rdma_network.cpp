@@ -216,8 +216,16 @@ void RdmaNetwork::run_devices() {
       stir();
     });
   }
-  const auto violations = fabric_.take_violations();
+  const auto violations = take_violations();
   if (!violations.empty()) throw Violation{"the verbs double: " + violations.front()};
+}
+
+std::vector<std::string> RdmaNetwork::take_violations() {
+  auto violations = fabric_.take_violations();
+  for (const std::string& excused : excused_violations) {
+    std::erase_if(violations, [&](const std::string& each) { return each.starts_with(excused); });
+  }
+  return violations;
 }
 
 void RdmaNetwork::wake_sleepers() {
@@ -239,7 +247,7 @@ void RdmaNetwork::wake_sleepers() {
 }
 
 void RdmaNetwork::verify() {
-  for (const auto& problems : {fabric_.take_violations(), fabric_.live_objects()}) {
+  for (const auto& problems : {take_violations(), fabric_.live_objects()}) {
     if (problems.empty()) continue;
     throw Violation{fmt::format("the verbs double, at the end: {}", fmt::join(problems, "; "))};
   }

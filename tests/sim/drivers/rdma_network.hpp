@@ -31,10 +31,13 @@ class RdmaNetwork {
   World& world;
   Counters& sums;
   std::uint64_t incarnations = 0;
+  // How those of the double's complaints start that a hostile peer is to blame for.
+  std::vector<std::string> excused_violations;
 
  private:
   void add_device(const Nid& nid);
   void run_devices();
+  std::vector<std::string> take_violations();
   void wake_sleepers();
   void expire_retries_later();
 
