@@ -44,11 +44,32 @@ TimePoint Endpoint::dial_if_due(Link& link) {
   return TimePoint::max();
 }
 
+void Endpoint::handle_events() {
+  const auto events = connector_.take_events();
+  for (auto event = events.begin(); event != events.end(); ++event) {
+    in_hand_ = event->stream;
+    try {
+      handle(*event);
+    } catch (const std::bad_alloc&) {
+      close_in_hand(true);
+      while (++event != events.end()) {
+        in_hand_ = event->stream;
+        close_in_hand(true);
+      }
+      throw;
+    }
+  }
+}
+
+void Endpoint::close_in_hand(bool reset) {
+  if (in_hand_ >= 0) engine_->close(std::exchange(in_hand_, -1), reset);
+}
+
 void Endpoint::handle(const Connector::Event& event) {
   if (event.kind == Connector::Event::offered) return answer_offer(event);
   Link* link = find_link(event.peer);
   if (link == nullptr || link->dial != event.dial || link->failure) {
-    if (event.stream >= 0) engine_->close(event.stream, true);
+    close_in_hand(true);
   } else if (event.kind != Connector::Event::stalled) {
     link->dial = 0;
     finish_dial(*link, event);
@@ -65,14 +86,14 @@ void Endpoint::finish_dial(Link& link, const Connector::Event& event) {
     return fail_dial(link, event.failure);
   }
   if (link.state.shows_restart(event.hello)) {
-    engine_->close(event.stream, false);
+    close_in_hand(false);
     return broke(link, Errc::connection_lost, "it has restarted");
   }
   if (event.hello.type != ConnectionType::none) {
     link.state.dial_accepted(event.anonymous);
     return add_connection(link, event);
   }
-  engine_->close(event.stream, false);
+  close_in_hand(false);
   ++counters_.dials_refused;
   link.last_dial_failure.reset();
   if (!link.state.dial_refused(event.hello, now_)) {
@@ -98,7 +119,7 @@ void Endpoint::answer_offer(const Connector::Event& event) {
                     fmt::format("{} turned {} away: max_connections ({}) is reached", local_.nid,
                                 event.peer, settings_.max_connections));
     ++counters_.offers_refused;
-    return engine_->close(event.stream, true);
+    return close_in_hand(true);
   }
   Link& link = link_to(event.peer);
   if (link.failure) close_link(link);
@@ -126,20 +147,22 @@ void Endpoint::refuse(const Connector::Event& event) {
   iovec entry{bytes.data(), bytes.size()};
   Engine::Transfer transfer{event.stream, {&entry, 1}, 0};
   engine_->write({&transfer, 1});
-  engine_->close(event.stream, false);
+  close_in_hand(false);
 }
 
 void Endpoint::add_connection(Link& link, const Connector::Event& event) {
-  auto connection =
+  link.connections.reserve(link.connections.size() + 1);
+  auto owner =
       std::make_unique<Connection>(link, event.stream, event.hello, host_, settings_.checksums);
-  if (const auto added = pump_.add(*connection); !added) {
-    return condemn(link, added.code(), lnd::Health::local_error, added.error().message());
-  }
+  Connection* const connection = owner.get();
+  const auto added = pump_.add(*connection);
+  in_hand_ = -1;
+  if (!added) return condemn(link, added.code(), lnd::Health::local_error, added.error().message());
+  link.connections.push_back(std::move(owner));
   if (event.kind == Connector::Event::offered) {
     connection->writer.push_hello(hello_to(link.peer, event.hello.version, connection->type));
     pump_.has_output(*connection);
   }
-  link.connections.push_back(std::move(connection));
   link.small_messages = link.connection_for(false);
   link.state.connected(event.hello);
   link.last_dial_failure.reset();

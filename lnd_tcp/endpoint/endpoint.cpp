@@ -61,7 +61,7 @@ bool Endpoint::poll(TimePoint now) {
   bool progress = pump_.read(now);
   progress |= run_timers();
   if (connector_.has_events()) [[unlikely]] {
-    for (const auto& event : connector_.take_events()) handle(event);
+    handle_events();
     progress = true;
   }
   return progress || pump_.has_work();

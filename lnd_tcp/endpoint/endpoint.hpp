@@ -56,6 +56,8 @@ class Endpoint final : public lnd::Endpoint, private Pump::Owner {
   void send_keepalive(Link& link);
 
   // connecting.cpp
+  void handle_events();
+  void close_in_hand(bool reset);
   void handle(const Connector::Event& event);
   void answer_offer(const Connector::Event& event);
   void refuse(const Connector::Event& event);
@@ -91,6 +93,8 @@ class Endpoint final : public lnd::Endpoint, private Pump::Owner {
   Timers timers_;
   std::unordered_map<ProcessId, Link> links_;
   Link* latest_link_ = nullptr;
+  StreamId in_hand_ =
+      -1;  // Of the event that is being handled, until it has an owner or is closed.
   std::uint64_t dials_ = 0;
   TimePoint now_{};  // As of the latest call that brought the time.
 };

@@ -58,9 +58,9 @@ Pump::Pump(Engine& engine, lnd::Host& host, Owner& owner, WorkerCounters& counte
       entries_(batch_size_ == 1 ? max_entries_per_call : shared_entries) {}
 
 Result<void> Pump::add(Connection& connection) {
-  if (auto adopted = engine_.adopt(connection.stream); !adopted) return adopted;
   const auto index = static_cast<std::size_t>(connection.stream);
   if (index >= by_stream_.size()) by_stream_.resize(index + 1);
+  if (auto adopted = engine_.adopt(connection.stream); !adopted) return adopted;
   by_stream_[index] = &connection;
   ++counters_.connections;
   return {};

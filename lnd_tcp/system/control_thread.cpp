@@ -14,6 +14,7 @@
 
 #include "lnd_tcp/system/dial.hpp"
 #include "lnd_tcp/system/listener.hpp"
+#include "lnet/base/no_memory.hpp"
 
 namespace ulnet::tcp {
 namespace {
@@ -67,7 +68,8 @@ class AsioThread final : public ControlThread {
   }
 
   void run(const std::function<void()>& task) override {
-    const auto job = std::make_shared<std::packaged_task<void()>>(task);
+    const auto job =
+        await_memory([&] { return std::make_shared<std::packaged_task<void()>>(task); });
     auto done = job->get_future();
     post([job] { (*job)(); });
     done.get();
@@ -94,15 +96,18 @@ class AsioThread final : public ControlThread {
  private:
   using DialKey = std::tuple<const Site*, unsigned, std::uint64_t>;
 
-  void post(std::function<void()> task) { asio::post(io_, std::move(task)); }
+  void post(const Callback<void()>& task) {
+    await_memory([&] { asio::post(io_, task); });
+  }
 
   Result<void> listen(Site& site) {
     const Settings& settings = site.local.settings;
     if (settings.accept == AcceptPolicy::none) return {};
     for (const auto port : {settings.accept_port, settings.accept_port_bulk}) {
       const Address address = address_of(site.local.nid, port, site.device);
-      auto& listener = listeners_[address];
-      if (!listener) listener = std::make_shared<Listener>(io_, address);
+      if (!listeners_.contains(address))
+        listeners_.emplace(address, std::make_shared<Listener>(io_, address));
+      const auto& listener = listeners_.at(address);
       if (auto added = listener->add(site); !added) return added;
       if (settings.accept_port == settings.accept_port_bulk) break;
     }

@@ -54,9 +54,9 @@ class UringEngine final : public Engine {
 
   Result<void> adopt(StreamId stream) override {
     if (static_cast<std::size_t>(stream) >= watches_.size()) {
+      ready_.reserve(stream + 1);
+      reported_.reserve(stream + 1);
       watches_.resize(stream + 1);
-      ready_.reserve(watches_.size());
-      reported_.reserve(watches_.size());
     }
     watch(stream, input_events);
     return {};

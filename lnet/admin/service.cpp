@@ -191,8 +191,11 @@ std::string Admin::export_config(ExportForm form) const {
 
 std::string Admin::metrics() const { return admin::prometheus_metrics(service_->node); }
 
-Result<void> Admin::listen(const std::string& socket_path, const std::string& monitoring_group) {
+Result<void> Admin::listen(const std::string& socket_path,
+                           const std::string& monitoring_group) try {
   return service_->listen(socket_path, monitoring_group);
+} catch (const std::bad_alloc&) {
+  return Errc::no_memory;
 }
 
 }  // namespace ulnet

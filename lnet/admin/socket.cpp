@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lnet/base/format.hpp"
+#include "lnet/base/no_memory.hpp"
 #include "lnet/base/text.hpp"
 #include "lnet/config/limits.hpp"
 
@@ -62,7 +63,8 @@ Result<UniqueFd> listen_at(const std::string& path, const std::string& group) {
   }
   ::unlink(draft.c_str());
   UniqueFd socket{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
-  if (::bind(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0) {
+  if (!socket ||
+      ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0) {
     return fail_errno(errno, "cannot make the admin socket {}", path);
   }
   Error error;
@@ -122,15 +124,6 @@ void write_message(int socket, std::string_view message, Deadline deadline) {
   ::shutdown(socket, SHUT_WR);
 }
 
-// The client then sees its socket close, and the application goes on.
-template <class Action>
-void unless_out_of_memory(Action action) {
-  try {
-    action();
-  } catch (const std::bad_alloc&) {
-  }
-}
-
 }  // namespace
 
 Result<std::unique_ptr<SocketServer>> SocketServer::open(const std::string& path,
@@ -138,20 +131,25 @@ Result<std::unique_ptr<SocketServer>> SocketServer::open(const std::string& path
                                                          std::chrono::milliseconds patience) {
   UniqueFd stop{::eventfd(0, EFD_CLOEXEC)};
   if (!stop) return fail_errno(errno, "cannot make the admin socket {}", path);
-  auto listener = listen_at(path, group);
-  if (!listener) return listener.error();
   std::unique_ptr<SocketServer> server{new SocketServer};
   server->path_ = path;
+  auto listener = listen_at(path, group);
+  if (!listener) return listener.error();
   server->handler_ = std::move(handler);
   server->patience_ = patience;
   server->listener_ = std::move(*listener);
   server->stop_ = std::move(stop);
-  server->acceptor_ = std::thread{&SocketServer::accept_clients, server.get()};
+  try {
+    server->acceptor_ = std::thread{&SocketServer::accept_clients, server.get()};
+  } catch (const std::system_error& error) {
+    return fail_errno(error.code().value(), "cannot start a thread for the admin socket {}", path);
+  }
   return server;
 }
 
 SocketServer::~SocketServer() {
-  ::unlink(path_.c_str());
+  if (listener_) ::unlink(path_.c_str());
+  if (!acceptor_.joinable()) return;
   ::eventfd_write(stop_.get(), 1);
   acceptor_.join();
   for (auto& client : clients_) ::shutdown(client.socket.get(), SHUT_RDWR);
@@ -170,7 +168,7 @@ void SocketServer::accept_clients() {
     });
     UniqueFd socket{::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)};
     if (socket) {
-      unless_out_of_memory([&] { admit(std::move(socket)); });
+      if_memory_allows([&] { admit(std::move(socket)); });
     } else if (errno != EAGAIN) {
       ::poll(waits.data(), 1, 100);  // Short of descriptors or memory: do not spin.
     }
@@ -202,7 +200,7 @@ void SocketServer::admit(UniqueFd socket) {
 void SocketServer::serve(Client& client) {
   const bool may_change = client.access == Access::change;
   const std::size_t limit_bytes = may_change ? max_change_request_bytes : max_look_request_bytes;
-  unless_out_of_memory([&] {
+  if_memory_allows([&] {
     const std::string reply =
         handler_(read_message(client.socket.get(), limit_bytes, deadline()), client.access);
     write_message(client.socket.get(), reply, deadline());
@@ -215,7 +213,8 @@ Result<UniqueFd> connect_to_node(const std::string& path) {
   const auto address = unix_address(path);
   if (!address) return address.error();
   UniqueFd socket{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) == 0) {
+  if (socket &&
+      ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) == 0) {
     return socket;
   }
   if (errno == ENOENT || errno == ECONNREFUSED) {

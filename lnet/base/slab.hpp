@@ -6,6 +6,10 @@
 #include <cstdint>
 #include <vector>
 
+#include <ulnet/result.hpp>
+
+#include "lnet/base/no_memory.hpp"
+
 namespace ulnet {
 
 // The 64 bits that name an object in a worker's slab. A slot's generation grows with each use, so
@@ -34,7 +38,7 @@ class Slab {
     for (auto& chunk : chunks_) delete[] chunk.load();
   }
 
-  // Null once max_slots are in use.
+  // Null once max_slots are in use, or without memory for more.
   T* take() {
     if (free_.empty() && !grow()) [[unlikely]] {
       return nullptr;
@@ -54,6 +58,10 @@ class Slab {
     return items == nullptr ? nullptr : items + (place - (first_chunk_slots << chunk));
   }
 
+  // Why take() has failed.
+  Errc shortage() const {
+    return capacity_ == SlotId::max_slots ? Errc::limit_reached : Errc::no_memory;
+  }
   std::uint32_t capacity() const { return capacity_; }
   std::uint32_t in_use() const { return capacity_ - static_cast<std::uint32_t>(free_.size()); }
 
@@ -63,8 +71,12 @@ class Slab {
   [[gnu::noinline]] bool grow() {
     if (capacity_ == SlotId::max_slots) return false;
     const std::uint32_t count = capacity_ + first_chunk_slots;
-    free_.reserve(capacity_ + count);
-    T* items = new T[count];
+    T* items = nullptr;
+    if (!if_memory_allows([&] {
+          free_.reserve(capacity_ + count);
+          items = new T[count];
+        }))
+      return false;
     for (std::uint32_t i = count; i-- > 0;) {
       items[i].slot = capacity_ + i;
       free_.push_back(items + i);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include "lnet/base/no_memory.hpp"
+
 namespace ulnet::core {
 namespace {
 
@@ -51,7 +53,7 @@ Result<BufferId> MatchTable::insert(const MatchEntry& entry, const MemoryDescrip
                                     bool on_device) {
   const std::lock_guard lock{lock_};
   Buffer* buffer = slab_.take();
-  if (buffer == nullptr) return Errc::limit_reached;
+  if (buffer == nullptr) return slab_.shortage();
   Errc status = buffer->fragments.assign(descriptor.fragments, on_device);
   if (status == Errc::ok && descriptor.max_size_bytes > buffer->fragments.size_bytes()) {
     status = Errc::invalid_argument;
@@ -65,7 +67,7 @@ Result<BufferId> MatchTable::insert(const MatchEntry& entry, const MemoryDescrip
   buffer->descriptor.fragments = {};
   buffer->next_offset = 0;
   buffer->id = SlotId::make(++buffer->generation, buffer->slot, worker_, 0);
-  if (slab_.in_use() * 2 > buckets_.size()) grow_buckets();
+  if (slab_.in_use() * 2 > buckets_.size()) if_memory_allows([&] { grow_buckets(); });
   Chain& chain =
       entry.ignore_bits != 0 ? masked_[entry.portal] : bucket(entry.portal, entry.match_bits);
   chain.insert(entry.insert_first ? chain.begin() : chain.end(), *buffer);

@@ -7,6 +7,8 @@
 #include <ulnet/lnd/payload.hpp>
 #include <ulnet/result.hpp>
 
+#include "lnet/base/no_memory.hpp"
+
 namespace ulnet::core {
 
 // The library's copy of a caller's fragment list. It lives in a reused slot and keeps its
@@ -17,7 +19,7 @@ class FragmentList {
     if (fragments.size() > max_fragments) return Errc::too_large;
     first_ = few_.data();
     if (fragments.size() > few_.size()) {
-      if (many_.size() < fragments.size()) many_.resize(fragments.size());
+      if (many_.size() < fragments.size() && !make_room(fragments.size())) return Errc::no_memory;
       first_ = many_.data();
     }
     Fragment* out = first_;
@@ -41,6 +43,10 @@ class FragmentList {
   lnd::Payload all() const { return range(0, size_bytes_); }
 
  private:
+  [[gnu::noinline]] bool make_room(std::size_t count) {
+    return if_memory_allows([&] { many_.resize(count); });
+  }
+
   Fragment* first_ = nullptr;
   std::size_t size_bytes_ = 0;
   bool on_device_ = false;

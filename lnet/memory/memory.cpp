@@ -7,6 +7,7 @@
 #include <cerrno>
 
 #include "lnet/base/format.hpp"
+#include "lnet/base/no_memory.hpp"
 
 namespace ulnet {
 
@@ -26,9 +27,15 @@ Result<void> check_region_size(std::size_t size_bytes) {
               size_bytes, max_region_bytes);
 }
 
+Result<void> add_region(lnd::Interface& interface, const lnd::Region& region) try {
+  return interface.add_region(region);
+} catch (const std::bad_alloc&) {
+  return Errc::no_memory;
+}
+
 }  // namespace
 
-Result<RegisteredMemory> Memory::allocate(std::size_t size_bytes) {
+Result<RegisteredMemory> Memory::allocate(std::size_t size_bytes) try {
   if (size_bytes == 0) return RegisteredMemory{};
   if (auto valid = check_region_size(size_bytes); !valid) return valid.error();
   const std::lock_guard lock{mutex_};
@@ -44,10 +51,13 @@ Result<RegisteredMemory> Memory::allocate(std::size_t size_bytes) {
   if (free_blocks_[source].empty()) {
     if (auto grown = grow_pool(); !grown) return grown.error();
   }
+  for (unsigned half = shift; half < source; ++half) free_blocks_[half].reserve(1);
   std::byte* block = free_blocks_[source].back();
   free_blocks_[source].pop_back();
   while (source-- > shift) free_blocks_[source].push_back(block + (std::size_t{1} << source));
   return RegisteredMemory{*this, {block, size_bytes}};
+} catch (const std::bad_alloc&) {
+  return Errc::no_memory;
 }
 
 // Doubling keeps the regions few, so that a scattered sink usually lies in one. Near the limit of
@@ -55,6 +65,7 @@ Result<RegisteredMemory> Memory::allocate(std::size_t size_bytes) {
 Result<void> Memory::grow_pool() {
   constexpr std::size_t block_bytes = std::size_t{1} << largest_shift;
   for (auto step = std::clamp(pool_bytes_, block_bytes, max_pool_step_bytes);; step = block_bytes) {
+    free_blocks_[largest_shift].reserve(step / block_bytes);
     auto entry = map_entry(step);
     if (!entry) return entry.error();
     entry->pooled = true;
@@ -81,7 +92,7 @@ Result<Memory::Entry> Memory::map_entry(std::size_t size_bytes) const {
   return Entry{.region = {pages->data(), size_bytes}, .pages = std::move(*pages)};
 }
 
-Result<RegisteredMemory> Memory::add(void* data, std::size_t size_bytes) {
+Result<RegisteredMemory> Memory::add(void* data, std::size_t size_bytes) try {
   if (auto valid = check_region_size(size_bytes); !valid) return valid.error();
   if (data == nullptr) return fail(Errc::invalid_argument, "cannot register a null pointer");
   auto* first = static_cast<std::byte*>(data);
@@ -92,9 +103,12 @@ Result<RegisteredMemory> Memory::add(void* data, std::size_t size_bytes) {
                 size_bytes, data);
   }
   return add_single({.region = {first, size_bytes}});
+} catch (const std::bad_alloc&) {
+  return Errc::no_memory;
 }
 
-Result<RegisteredMemory> Memory::add_dmabuf(int fd, std::uint64_t offset, std::size_t size_bytes) {
+Result<RegisteredMemory> Memory::add_dmabuf(int fd, std::uint64_t offset,
+                                            std::size_t size_bytes) try {
   if (auto valid = check_region_size(size_bytes); !valid) return valid.error();
   UniqueFd own{::fcntl(fd, F_DUPFD_CLOEXEC, 0)};  // An interface added later needs it too.
   if (!own) return fail_errno(errno, "cannot register dmabuf {}", fd);
@@ -107,6 +121,8 @@ Result<RegisteredMemory> Memory::add_dmabuf(int fd, std::uint64_t offset, std::s
   const lnd::Region region{first, size_bytes, own.get(), offset};
   const std::lock_guard lock{mutex_};
   return add_single({.region = region, .pages = std::move(*addresses), .dmabuf = std::move(own)});
+} catch (const std::bad_alloc&) {
+  return Errc::no_memory;
 }
 
 Result<RegisteredMemory> Memory::add_single(Entry entry) {
@@ -115,16 +131,19 @@ Result<RegisteredMemory> Memory::add_single(Entry entry) {
   return RegisteredMemory{*this, bytes};
 }
 
-Result<void> Memory::add_entry(Entry entry) {
+Result<void> Memory::add_entry(Entry given) {
+  // Its place in the map is made first: nothing may throw once a device has it.
+  std::map<const std::byte*, Entry> alone;
+  const std::byte* key = given.region.data;
+  const Entry& entry = alone.emplace(key, std::move(given)).first->second;
   for (auto each = interfaces_.begin(); each != interfaces_.end(); ++each) {
-    if (auto added = (*each)->add_region(entry.region); !added) {
+    if (auto added = add_region(**each, entry.region); !added) {
       while (each != interfaces_.begin()) (*--each)->remove_region(entry.region);
       return added;
     }
   }
   if (entry.dmabuf) ++device_regions_;
-  const std::byte* key = entry.region.data;
-  entries_.emplace(key, std::move(entry));
+  entries_.merge(alone);
   return {};
 }
 
@@ -133,7 +152,7 @@ void Memory::release(std::span<std::byte> bytes) {
   const Entry& entry = *entry_at(bytes.data());
   if (entry.pooled) {
     const auto shift = std::max<unsigned>(smallest_shift, std::bit_width(bytes.size() - 1));
-    free_blocks_[shift].push_back(bytes.data());
+    await_memory([&] { free_blocks_[shift].push_back(bytes.data()); });
     return;
   }
   for (auto* interface : interfaces_) interface->remove_region(entry.region);
@@ -143,8 +162,9 @@ void Memory::release(std::span<std::byte> bytes) {
 
 Result<void> Memory::connect(lnd::Interface& interface) {
   const std::lock_guard lock{mutex_};
+  interfaces_.reserve(interfaces_.size() + 1);
   for (auto each = entries_.begin(); each != entries_.end(); ++each) {
-    if (auto added = interface.add_region(each->second.region); !added) {
+    if (auto added = add_region(interface, each->second.region); !added) {
       while (each != entries_.begin()) interface.remove_region((--each)->second.region);
       return added;
     }

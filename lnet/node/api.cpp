@@ -20,19 +20,27 @@ PingReply to_ping_reply(const wire::PingBuffer& buffer) {
 
 }  // namespace
 
-Result<std::unique_ptr<Node>> Node::create(NodeOptions options) {
+Result<std::unique_ptr<Node>> Node::create(NodeOptions options) try {
   return core::Node::create(std::move(options), core::Environment::of_this_machine());
+} catch (const std::bad_alloc&) {
+  return Errc::no_memory;
 }
 
 Node::Node(std::unique_ptr<core::Node> core) : core_(std::move(core)) {}
 Node::~Node() { stop(); }
 void Node::stop() { core_->stop(); }
 
-Result<void> Node::add_interface(const InterfaceConfig& config) {
+Result<void> Node::add_interface(const InterfaceConfig& config) try {
   return core_->add_interface(config);
+} catch (const std::bad_alloc&) {
+  return Errc::no_memory;
 }
 
-Result<void> Node::remove_interface(const Nid& nid) { return core_->remove_interface(nid); }
+Result<void> Node::remove_interface(const Nid& nid) try {
+  return core_->remove_interface(nid);
+} catch (const std::bad_alloc&) {
+  return Errc::no_memory;
+}
 
 std::vector<Nid> Node::nids() const {
   const std::lock_guard lock{core_->network.mutex};
@@ -46,7 +54,7 @@ std::vector<Nid> Node::nids() const {
 unsigned Node::worker_count() const { return core_->options.workers; }
 Worker& Node::worker(unsigned index) { return *core_->workers.at(index); }
 
-Result<void> Node::set_lazy(std::uint32_t portal, bool lazy) {
+Result<void> Node::set_lazy(std::uint32_t portal, bool lazy) try {
   if (portal == wire::ping_portal || portal >= portal_count) {
     return fail(Errc::invalid_argument, "portal {} is not from 1 to {}", portal, portal_count - 1);
   }
@@ -54,6 +62,8 @@ Result<void> Node::set_lazy(std::uint32_t portal, bool lazy) {
   core_->portals.set_lazy(portal, lazy, resumed);
   core_->workers.front()->send_home(std::move(resumed));
   return {};
+} catch (const std::bad_alloc&) {
+  return Errc::no_memory;
 }
 
 Result<RegisteredMemory> Node::allocate(std::size_t size_bytes) {
@@ -69,7 +79,7 @@ Result<RegisteredMemory> Node::register_dmabuf(int fd, std::uint64_t offset,
   return core_->memory.add_dmabuf(fd, offset, size_bytes);
 }
 
-Result<PingReply> Node::ping(const ProcessId& target, const PingOptions& options) {
+Result<PingReply> Node::ping(const ProcessId& target, const PingOptions& options) try {
   if (auto may = core_->check_may_block("ping"); !may) return may.error();
   core::Network& network = core_->network;
   const auto answer = std::make_shared<std::optional<Result<wire::PingBuffer>>>();
@@ -91,6 +101,8 @@ Result<PingReply> Node::ping(const ProcessId& target, const PingOptions& options
   if (answered && **answer) return to_ping_reply(***answer);
   const Error error = answered ? (*answer)->error() : Error{Errc::timed_out, {}};
   return fail(error.code, "failed to ping {}: {}", target.nid, network.explain(target.nid, error));
+} catch (const std::bad_alloc&) {
+  return Errc::no_memory;
 }
 
 Statistics Node::statistics() const { return core_->statistics(); }

@@ -76,22 +76,25 @@ Result<void> Node::add_interface(const InterfaceConfig& config) {
   LocalNi& local = record_for(*this, nid);
   if (local.driver) return fail(Errc::exists, "the interface {} exists", nid);
   local.link_up.set(true);
+  network.interfaces.reserve(network.interfaces.size() + 1);
   lock.unlock();
 
+  InterfaceConfig kept_config = config;
   auto opened = driver->open({nid, config.device, *tunables, local});
   if (!opened) return opened.error();
-  if (auto connected = memory.connect(**opened); !connected) return connected;
   local.carries_device_memory.set((*opened)->carries_device_memory());
   local.numa_node.set((*opened)->numa_node());
   set_credit_limits(local, *tunables);
+  if (auto connected = memory.connect(**opened); !connected) return connected;
 
+  // Nothing fails from here on.
   {
     const std::scoped_lock both{local.driver_mutex, network.mutex};
     local.driver = std::move(*opened);
   }
   lock.lock();
   local.active = true;
-  local.config = config;
+  local.config = std::move(kept_config);
   local.tunables = std::move(*tunables);
   local.health.set(HealthValue::best);
   local.unhealthy = false;
@@ -119,7 +122,8 @@ Result<void> Node::remove_interface(const Nid& nid) {
     if (local == nullptr) return fail(Errc::not_found, "there is no interface {}", nid);
     local->active = false;
     std::erase(network.interfaces, local);
-    if (!network.is_local(nid.net())) network.routes.remove_through(nid.net());
+    if (!network.is_local(nid.net()))
+      await_memory([&] { network.routes.remove_through(nid.net()); });
     network.publish();
     announcer.review();
   }

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "lnet/base/format.hpp"
+#include "lnet/base/no_memory.hpp"
 #include "lnet/node/driven_workers.hpp"
 #include "lnet/node/loopback.hpp"
 
@@ -120,6 +121,10 @@ std::uint64_t Node::draw_secret() {
 
 void Node::log(LogLevel level, std::string_view text) {
   if (!options.log) return;
+  if_memory_allows([&] { write_log(level, text); });
+}
+
+void Node::write_log(LogLevel level, std::string_view text) {
   if (level >= LogLevel::warning) {
     const auto dropped = log_limiter_.admit(now());
     if (!dropped) return;

@@ -5,6 +5,8 @@
 
 #include <ulnet/node.hpp>
 
+#include "lnet/base/format.hpp"
+#include "lnet/base/no_memory.hpp"
 #include "lnet/control/node_control.hpp"
 #include "lnet/match/portals.hpp"
 #include "lnet/memory/memory.hpp"
@@ -42,7 +44,13 @@ class Node {
   std::uint64_t draw_secret();
   // For handles. It is never all ones, which asks for no ACK.
   std::uint64_t draw_cookie() { return draw_secret() >> 1; }
+  // Neither throws: a line is left out if there is no memory for it.
   void log(LogLevel level, std::string_view text);
+  template <class First, class... Rest>
+  void log(LogLevel level, fmt::format_string<const First&, const Rest&...> format,
+           const First& first, const Rest&... rest) {
+    if_memory_allows([&] { log(level, fmt::format(format, first, rest...)); });
+  }
   std::shared_ptr<lnd::Driver> driver_for(NetType type) const;
 
   // Makes every worker look for operations whose answer can no longer come.
@@ -83,6 +91,7 @@ class Node {
  private:
   Result<void> start();
   Result<void> start_thread(Worker& worker);
+  void write_log(LogLevel level, std::string_view text);
   Counters totals() const;
   bool may_borrow_workers() const;
 

@@ -15,7 +15,7 @@ class PortalZeroBuffer final : public EventHandler {
   void on_event(const Event& event) override {
     if (event.type == EventType::put && event.status == Errc::ok) {
       const std::lock_guard lock{node_.network.mutex};
-      node_.discovery.pushed(event.source, *bytes_);
+      await_memory([&] { node_.discovery.pushed(event.source, *bytes_); });
     }
     if (event.released) delete this;
   }
@@ -45,6 +45,10 @@ bool Announcer::is_announced_up(const LocalNi& local) const {
 }
 
 void Announcer::review() {
+  if (await_memory([&] { return rebuild(); })) await_memory([&] { node_.discovery.push_to_all(); });
+}
+
+bool Announcer::rebuild() {
   namespace feature = wire::ping_feature;
   const Network& network = node_.network;
   wire::PingBuffer buffer{.features = feature::ni_status | feature::multi_rail,
@@ -56,11 +60,11 @@ void Announcer::review() {
     buffer.entries.push_back(
         {local->nid, is_announced_up(*local) ? wire::NiStatus::up : wire::NiStatus::down});
   }
-  if (buffer == buffer_) return;
+  if (buffer == buffer_) return false;
   ++buffer.sequence;
+  bytes_ = std::make_shared<std::vector<std::byte>>(wire::encode_ping_buffer(buffer));
   buffer_ = std::move(buffer);
-  bytes_ = std::make_shared<std::vector<std::byte>>(wire::encode_ping_buffer(buffer_));
-  node_.discovery.push_to_all();
+  return true;
 }
 
 void Announcer::start_watching_nets() {

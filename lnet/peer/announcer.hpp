@@ -27,6 +27,7 @@ class Announcer {
   [[gnu::noinline]] void expect(unsigned worker, const wire::Header& header, LocalNi& local);
 
  private:
+  bool rebuild();  // Returns whether the buffer has changed.
   bool is_quiet(Net net) const;
   void watch_nets();
 

@@ -27,14 +27,14 @@ bool Discovery::is_ready(const Peer& peer) const {
          (!takes_pushes(peer) || peer.acked_additions == node_.announcer.additions());
 }
 
-void Discovery::request(PeerNi& ni, bool force, std::function<void(Errc)> waiter) {
-  const auto peer = node_.network.peers.find_or_add(ni.nid)->peer;
+void Discovery::request(PeerNi& ni, bool force, Callback<void(Errc)> waiter) {
+  const auto peer = await_memory([&] { return node_.network.peers.find_or_add(ni.nid); })->peer;
   if (!force && is_ready(*peer)) return waiter(Errc::ok);
   if (force) {
     peer->must_ping = true;
     peer->acked_sequence = 0;
   }
-  peer->waiters.push_back(std::move(waiter));
+  await_memory([&] { peer->waiters.push_back(std::move(waiter)); });
   step(peer);
 }
 
@@ -170,7 +170,7 @@ void Discovery::adopt_nids(const PeerRef& peer, const wire::PingBuffer& buffer) 
     if (std::find(listed.begin(), listed.end(), ni) != listed.end()) continue;
     // Applications and routes go on naming the peer as they did, until another node has the NID.
     if (ni->addressed || ni->routes != 0 || ni->nid == peer->primary) {
-      peer->former_nis.push_back(ni);
+      await_memory([&] { peer->former_nis.push_back(ni); });
     } else {
       PeerTable::detach(*ni);
     }

@@ -14,7 +14,7 @@ class Discovery {
   // Whether requests may go to the peer.
   bool is_ready(const Peer& peer) const;
   // The waiter is called, perhaps at once, when the peer is ready or discovery has failed.
-  void request(PeerNi& ni, bool force, std::function<void(Errc)> waiter);
+  void request(PeerNi& ni, bool force, Callback<void(Errc)> waiter);
 
   // A ping buffer that came from this NID, asked for or not.
   void learn(PeerNi& ni, const wire::PingBuffer& buffer);

@@ -31,7 +31,7 @@ class PortalZeroOperation final : public EventHandler {
       static_cast<void>(self.release());
     } else if (posted.code() != Errc::shut_down) {
       node.network.schedule({}, [on_result = std::move(self->on_result_), code = posted.code()] {
-        on_result(Event{.status = code}, {});
+        await_memory([&] { on_result(Event{.status = code}, {}); });
       });
     }
   }
@@ -39,8 +39,10 @@ class PortalZeroOperation final : public EventHandler {
   void on_event(const Event& event) override {
     if (event.type != EventType::unlink && event.status != Errc::shut_down) {
       const std::lock_guard lock{node_.network.mutex};
-      on_result_(event,
-                 std::span{*bytes_}.first(std::min<std::size_t>(event.size_bytes, bytes_->size())));
+      await_memory([&] {
+        on_result_(event, std::span{*bytes_}.first(
+                              std::min<std::size_t>(event.size_bytes, bytes_->size())));
+      });
     }
     if (event.released) delete this;
   }
@@ -54,11 +56,10 @@ class PortalZeroOperation final : public EventHandler {
   OnResult on_result_;
 };
 
-void ask_for(Node& node, const Question& question, std::size_t room, OnAnswer on_answer) {
+void ask_for(Node& node, const Question& question, std::size_t room, const OnAnswer& on_answer) {
   PortalZeroOperation::start(
       node, MessageType::get, question, std::make_shared<std::vector<std::byte>>(room),
-      [&node, question, room, on_answer = std::move(on_answer)](const Event& event,
-                                                                std::span<const std::byte> bytes) {
+      [&node, question, room, on_answer](const Event& event, std::span<const std::byte> bytes) {
         if (event.status != Errc::ok) return on_answer(event.status, event);
         const auto answer = wire::decode_ping_buffer(bytes, node.network.settings.max_interfaces);
         // The room only grows, and decoding bounds it, so this ends.
@@ -71,15 +72,16 @@ void ask_for(Node& node, const Question& question, std::size_t room, OnAnswer on
 
 }  // namespace
 
-void ask(Node& node, const Question& question, OnAnswer on_answer) {
-  ask_for(node, question, first_ping_bytes, std::move(on_answer));
+void ask(Node& node, const Question& question, const OnAnswer& on_answer) {
+  await_memory([&] { ask_for(node, question, first_ping_bytes, on_answer); });
 }
 
-void push(Node& node, const Question& question, SharedBytes buffer,
-          std::function<void(Errc)> on_result) {
-  PortalZeroOperation::start(
-      node, MessageType::put, question, std::move(buffer),
-      [on_result = std::move(on_result)](const Event& event, auto) { on_result(event.status); });
+void push(Node& node, const Question& question, const SharedBytes& buffer,
+          const Callback<void(Errc)>& on_result) {
+  await_memory([&] {
+    PortalZeroOperation::start(node, MessageType::put, question, buffer,
+                               [on_result](const Event& event, auto) { on_result(event.status); });
+  });
 }
 
 }  // namespace ulnet::core

@@ -1,10 +1,12 @@
 // LNet's own traffic on portal 0, as operations of worker 0. A callback runs there with
-// Network::mutex held, and not at all once the node is shutting down.
+// Network::mutex held, and not at all once the node is shutting down. One that runs out of
+// memory is run again.
 #pragma once
 
 #include <functional>
 #include <memory>
 
+#include "lnet/base/no_memory.hpp"
 #include "lnet/wire/ping_buffer.hpp"
 #include "lnet/worker/message.hpp"
 
@@ -19,12 +21,12 @@ struct Question {
   Duration timeout{};
 };
 
-using OnAnswer = std::function<void(const Result<wire::PingBuffer>&, const Event&)>;
+using OnAnswer = Callback<void(const Result<wire::PingBuffer>&, const Event&)>;
 using SharedBytes = std::shared_ptr<std::vector<std::byte>>;
 
 // Pings, and again with more room if the answer was cut.
-void ask(Node& node, const Question& question, OnAnswer on_answer);
-void push(Node& node, const Question& question, SharedBytes buffer,
-          std::function<void(Errc)> on_result);
+void ask(Node& node, const Question& question, const OnAnswer& on_answer);
+void push(Node& node, const Question& question, const SharedBytes& buffer,
+          const Callback<void(Errc)>& on_result);
 
 }  // namespace ulnet::core

@@ -22,9 +22,9 @@ void Network::publish() {
   for (const auto& worker : node_.workers) worker->wake();
 }
 
-void Network::schedule(Duration delay, std::function<void()> task) {
+void Network::schedule(Duration delay, Callback<void()> task) {
   const TimePoint due = node_.now() + delay;
-  tasks_.emplace(due, std::move(task));
+  await_memory([&] { return tasks_.emplace(due, nullptr); })->second = std::move(task);
   if (due >= next_task_.get()) return;
   next_task_.set(due);
   node_.workers.front()->wake();

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "lnet/base/no_memory.hpp"
 #include "lnet/peer/peer_table.hpp"
 #include "lnet/peer/policies.hpp"
 #include "lnet/route/faults.hpp"
@@ -37,7 +38,7 @@ class Network {
   bool is_local(Net net) const;
   void publish();
   // The task runs on worker 0, with the lock held.
-  void schedule(Duration delay, std::function<void()> task);
+  void schedule(Duration delay, Callback<void()> task);
 
   // Without it.
   std::uint64_t generation() const { return generation_.load(std::memory_order_acquire); }

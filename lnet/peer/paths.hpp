@@ -6,6 +6,7 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <map>
 
+#include "lnet/base/no_memory.hpp"
 #include "lnet/peer/policies.hpp"
 #include "lnet/peer/records.hpp"
 #include "lnet/route/forward_share.hpp"
@@ -95,7 +96,7 @@ class Paths {
   PeerView* view(const ProcessId& id) {
     PeerView* view = recent_;
     if (view == nullptr || view->id != id) [[unlikely]] {
-      view = recent_ = find_or_add(id);
+      view = recent_ = await_memory([&] { return find_or_add(id); });
       if (view == nullptr) return nullptr;
       view->used = true;
     }
@@ -107,7 +108,7 @@ class Paths {
     for (Link* link : view.arrivals) {
       if (&link->local == &local) return *link;
     }
-    return add_arrival(view, local);
+    return await_memory([&]() -> Link& { return add_arrival(view, local); });
   }
 
   // For a view of a remote NID.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lnet/base/format.hpp"
+#include "lnet/base/no_memory.hpp"
 #include "lnet/node/node.hpp"
 
 namespace ulnet::core {
@@ -57,7 +58,7 @@ PeerNi* PeerTable::find_or_add(const Nid& nid) {
 
 void PeerTable::erase(PeerNi& ni) {
   const auto found = by_nid_.find(ni.nid);
-  free_slots_.push_back(found->second);
+  await_memory([&] { free_slots_.push_back(found->second); });
   by_nid_.erase(found);
   records_[free_slots_.back()].reset();
 }
@@ -70,7 +71,7 @@ Link& PeerTable::link(LocalNi& local, PeerNi& remote, std::uint32_t pid) {
   Link& link = *remote.links.emplace_back(
       std::make_shared<Link>(local, &remote, next_hop, local.worker_of(next_hop),
                              pid == lustre_pid ? remote.cookie : node_.draw_cookie()));
-  local.links.push_back(&link);
+  await_memory([&] { local.links.push_back(&link); });
   return link;
 }
 
@@ -78,10 +79,11 @@ void PeerTable::move_to(const std::shared_ptr<Peer>& peer, PeerNi& ni) {
   if (ni.peer == peer) {
     if (std::erase(peer->former_nis, &ni) == 0) return;
   } else {
-    for (auto& waiter : leave_peer(ni)) peer->waiters.push_back(std::move(waiter));
+    for (auto& waiter : leave_peer(ni))
+      await_memory([&] { peer->waiters.push_back(std::move(waiter)); });
     ni.peer = peer;
   }
-  peer->nis.push_back(&ni);
+  await_memory([&] { peer->nis.push_back(&ni); });
   touch(*peer);
 }
 
@@ -95,7 +97,7 @@ void PeerTable::detach(PeerNi& ni) {
 }
 
 void PeerTable::dissolve(Peer& peer) {
-  for (PeerNi* ni : std::vector{peer.nis}) detach(*ni);
+  for (PeerNi* ni : await_memory([&] { return peer.nis; })) detach(*ni);
 }
 
 void PeerTable::touch(const Peer& peer) {

@@ -72,9 +72,9 @@ void Recovery::connection_lost(Link& link, Errc status, std::string_view why) {
   if (!link.local.active) return;
   // Peers close connections whenever they exit, and a peer that stays dead is news only once.
   const bool routine = status == Errc::connection_lost || link.last_failure == why;
-  node_.log(routine ? LogLevel::debug : LogLevel::warning,
-            fmt::format("{}: lost {}: {}", link.local.nid, link.next_hop, why));
-  link.last_failure = why;
+  node_.log(routine ? LogLevel::debug : LogLevel::warning, "{}: lost {}: {}", link.local.nid,
+            link.next_hop, why);
+  if_memory_allows([&] { link.last_failure = why; });
   suspect(link);
   watch(link);
   PeerNi& ni = *link.remote;
@@ -213,8 +213,8 @@ void Recovery::link_changed(LocalNi& local, bool up) {
   if (local.link_up.get() == up) return;
   local.link_up.set(up);
   if (!local.active) return;
-  node_.log(up ? LogLevel::info : LogLevel::warning,
-            fmt::format("{}: the link is {}", local.nid, up ? "up" : "down"));
+  node_.log(up ? LogLevel::info : LogLevel::warning, "{}: the link is {}", local.nid,
+            up ? "up" : "down");
   if (up) {
     retry_links(local);
     node_.note_lost_link();  // Its peers may have given up their connections meanwhile.

@@ -85,7 +85,7 @@ class Paths::Trace {
 };
 
 const PeerView::Path* Paths::best_path(PeerView& view, const Wish& wish, Trace* trace) {
-  if (!view.has_paths) build_paths(view);
+  if (!view.has_paths) await_memory([&] { build_paths(view); });
   if (view.paths.size() == 1 && trace == nullptr) {
     return suits(view, view.paths.front(), wish) ? &view.paths.front() : nullptr;
   }
@@ -204,7 +204,9 @@ Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
   Rank best_rank{};
   for (RouteEntry& entry : routes) {
     PeerView& gateway = *entry.gateway;
-    if (!entry.route->alive.get() || !(is_current(gateway) || refresh(gateway))) continue;
+    if (!entry.route->alive.get() ||
+        !(is_current(gateway) || await_memory([&] { return refresh(gateway); })))
+      continue;
     const auto* hop = gateway.ni != nullptr ? best_path(gateway, first_hop, nullptr) : nullptr;
     if (hop == nullptr) continue;
     const Link& link = *hop->link;
@@ -237,7 +239,7 @@ Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
 bool Paths::has_alternative(const Link& link) {
   PeerView* peer = view(link.next_hop);
   if (peer == nullptr || peer->ni == nullptr) return false;
-  if (!peer->has_paths) build_paths(*peer);
+  if (!peer->has_paths) await_memory([&] { build_paths(*peer); });
   const auto is_sound_other = [&](const PeerView::Path& path) {
     return path.link != &link && !is_failing(*path.link) && path.link->local.link_up.get();
   };
@@ -245,7 +247,8 @@ bool Paths::has_alternative(const Link& link) {
     return true;
   }
   const std::lock_guard lock{node_.network.mutex};
-  return link.remote->peer && node_.network.routes.has_stand_in(*link.remote->peer);
+  return link.remote->peer &&
+         await_memory([&] { return node_.network.routes.has_stand_in(*link.remote->peer); });
 }
 
 bool Paths::is_dead_end(const Link& link, Net net) {
@@ -253,7 +256,7 @@ bool Paths::is_dead_end(const Link& link, Net net) {
   for (const RouteEntry& entry : routes_to(net)) {
     if (!entry.route->alive.get()) continue;
     PeerView& gateway = *entry.gateway;
-    if (!is_current(gateway) && !refresh(gateway)) continue;
+    if (!is_current(gateway) && !await_memory([&] { return refresh(gateway); })) continue;
     if (std::any_of(gateway.members.begin(), gateway.members.end(),
                     [&](const auto& member) { return member.ni == link.remote; })) {
       return false;

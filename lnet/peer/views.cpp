@@ -67,6 +67,7 @@ Link& Paths::add_arrival(PeerView& view, LocalNi& local) {
 void Paths::build_paths(PeerView& view) {
   Network& network = node_.network;
   const std::lock_guard lock{network.mutex};
+  view.paths.clear();
   view.members.clear();
   view.nets.clear();
   view.has_paths = true;
@@ -108,17 +109,18 @@ void Paths::build_paths(PeerView& view) {
 }
 
 std::vector<Paths::RouteEntry>& Paths::routes_to(Net net) {
-  auto [found, is_new] = routes_.try_emplace(net);
-  if (is_new) {
+  if (const auto found = routes_.find(net); found != routes_.end()) return found->second;
+  return await_memory([&]() -> std::vector<RouteEntry>& {
     const std::lock_guard lock{node_.network.mutex};
+    std::vector<RouteEntry> entries;
     for (const auto& route : node_.network.routes.to(net)) {
       PeerView* gateway = find_or_add({route->config.gateway});
       if (gateway == nullptr) continue;
       gateway->is_gateway = true;
-      found->second.push_back({route, gateway});
+      entries.push_back({route, gateway});
     }
-  }
-  return found->second;
+    return routes_[net] = std::move(entries);
+  });
 }
 
 bool Paths::is_gateway_to(const PeerView& last_hop, Net net) {

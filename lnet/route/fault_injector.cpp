@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lnet/base/no_memory.hpp"
+
 namespace ulnet::core {
 
 using FaultKind = control::FaultRule::Kind;
@@ -39,7 +41,7 @@ bool FaultInjector::delays(Message& message, const Nid& local_nid, TimePoint now
     if (fault->rule().kind != FaultKind::delay || !fault->hits(message.header, local_nid, now)) {
       continue;
     }
-    delayed_.push_back({&message, now + fault->rule().latency, fault});
+    await_memory([&] { delayed_.push_back({&message, now + fault->rule().latency, fault}); });
     next_due_ = std::min(next_due_, delayed_.back().due);
     return true;
   }

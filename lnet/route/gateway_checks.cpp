@@ -7,7 +7,7 @@
 namespace ulnet::core {
 
 void GatewayChecks::start(PeerNi& gateway) {
-  const auto round = ++rounds_[gateway.nid];
+  const auto round = await_memory([&] { return ++rounds_[gateway.nid]; });
   node_.network.schedule({}, [this, &gateway, round] { check(gateway, round); });
 }
 
@@ -43,10 +43,9 @@ void GatewayChecks::check(PeerNi& gateway, std::uint64_t round) {
 }
 
 void GatewayChecks::review(const Peer& peer) {
-  for (const auto& route : node_.network.routes.review(peer)) {
-    node_.log(route.up ? LogLevel::info : LogLevel::warning,
-              fmt::format("the route to {} through {} is {}{}", route.net, route.gateway,
-                          route.up ? "up" : "down: ", route.why_down));
+  for (const auto& route : await_memory([&] { return node_.network.routes.review(peer); })) {
+    node_.log(route.up ? LogLevel::info : LogLevel::warning, "the route to {} through {} is {}{}",
+              route.net, route.gateway, route.up ? "up" : "down: ", route.why_down);
   }
 }
 

@@ -18,7 +18,7 @@ bool HopChecks::hold_if_in_doubt(Message& message, Link& link) {
     if (link.next_hop.pid != lustre_pid) return false;
     ping(link, true);
   }
-  waiting_[&link].push_back(message);
+  await_memory([&] { waiting_[&link].push_back(message); });
   return true;
 }
 

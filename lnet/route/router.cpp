@@ -24,7 +24,8 @@ int Router::share_limit(std::size_t pool) const {
 
 lnd::Verdict::Kind Router::admit(Message& message, PeerView& destination) {
   message.arrival->last_sign_of_life.set(worker_.now());
-  if (!destination.forward_share) destination.forward_share = std::make_unique<ForwardShare>();
+  if (!destination.forward_share)
+    destination.forward_share = await_memory([] { return std::make_unique<ForwardShare>(); });
   ForwardShare& share = *destination.forward_share;
   const std::size_t pool = pool_of(message);
   if (share.overloaded && share.buffers[pool].demand() >= share_limit(pool)) {
@@ -56,6 +57,15 @@ bool Router::take_buffer(Message& message) {
   return true;
 }
 
+void Router::grow(Pool& pool, std::size_t size_bytes) {
+  pool.free.reserve(std::bit_ceil(pool.all.size() + 1));  // So that a buffer can always return.
+  auto memory = worker_.node().memory.allocate(size_bytes);
+  if (!memory) {
+    return worker_.node().log(LogLevel::error, "no router buffer: {}", memory.error().message());
+  }
+  pool.free.push_back(pool.all.emplace_back(std::move(*memory)).data());
+}
+
 // Without memory the payload has no place, and forward() drops the message.
 void Router::fill(Message& message) {
   const std::size_t index = pool_of(message);
@@ -64,13 +74,8 @@ void Router::fill(Message& message) {
   message.router_buffer = {};
   message.incoming() = {};
   if (index == 0) return;
-  if (pool.free.empty()) {
-    auto memory = worker_.node().memory.allocate(buffer_bytes[index]);
-    if (!memory) {
-      return worker_.node().log(LogLevel::error, "no router buffer: " + memory.error().message());
-    }
-    pool.free.push_back(pool.all.emplace_back(std::move(*memory)).data());
-  }
+  if (pool.free.empty()) if_memory_allows([&] { grow(pool, buffer_bytes[index]); });
+  if (pool.free.empty()) return;
   message.router_buffer = {pool.free.back(), message.header.payload_bytes};
   pool.free.pop_back();
   message.incoming() = {&message.router_buffer, 0, message.router_buffer.size};

@@ -59,6 +59,7 @@ class Router {
   // Each returns whether the message can be read now, and else leaves it waiting.
   bool take_hop_credit(Message& message);
   bool take_buffer(Message& message);
+  void grow(Pool& pool, std::size_t size_bytes);
   void fill(Message& message);
   void resume(Message& message);
   void give_hop_credit(Message& message);

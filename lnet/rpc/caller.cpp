@@ -37,7 +37,7 @@ void Caller::cancel_all() {
   while (!running.empty()) running.front().cancel();
 }
 
-Result<std::unique_ptr<Client>> Client::create(Node& node, const ClientOptions& options) {
+Result<std::unique_ptr<Client>> Client::create(Node& node, const ClientOptions& options) try {
   core::Node& core = core::Node::of(node);
   if (options.worker >= core.workers.size()) {
     return fail(Errc::invalid_argument, "there is no worker {}: the node has {}", options.worker,
@@ -47,6 +47,8 @@ Result<std::unique_ptr<Client>> Client::create(Node& node, const ClientOptions& 
   std::unique_ptr<Client> client{new Client{*caller}};
   intrusive_ptr_add_ref(caller.release());
   return client;
+} catch (const std::bad_alloc&) {
+  return Errc::no_memory;
 }
 
 Client::~Client() {

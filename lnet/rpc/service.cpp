@@ -46,7 +46,7 @@ class Server {
 };
 
 Result<std::unique_ptr<Service>> Service::create(Node& node, const ServiceOptions& options,
-                                                 Handler handler) {
+                                                 Handler handler) try {
   constexpr std::size_t most_requests = 1 << 19;
   if (options.portal == 0 || options.portal >= client_portal) {
     return fail(Errc::invalid_argument, "a service's portal is from 1 to {}, not {}",
@@ -64,6 +64,8 @@ Result<std::unique_ptr<Service>> Service::create(Node& node, const ServiceOption
   auto server = std::make_unique<Server>(node, options.portal);
   if (auto opened = server->open(options, std::move(handler)); !opened) return opened.error();
   return std::unique_ptr<Service>{new Service{std::move(server)}};
+} catch (const std::bad_alloc&) {
+  return Errc::no_memory;
 }
 
 Service::Service(std::unique_ptr<Server> server) : server_(std::move(server)) {}

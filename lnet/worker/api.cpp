@@ -68,6 +68,10 @@ void Worker::flush() { core_of(*this).flush_now(); }
 bool Worker::progress() { return core_of(*this).turn(); }
 bool Worker::progress(Duration max_wait) { return core_of(*this).turn_until_busy(max_wait); }
 bool Worker::prepare_wait() { return core_of(*this).arm_wait_fd(); }
-Result<int> Worker::wait_fd() { return core_of(*this).sleeper().combined_fd(); }
+Result<int> Worker::wait_fd() try {
+  return core_of(*this).sleeper().combined_fd();
+} catch (const std::bad_alloc&) {
+  return Errc::no_memory;
+}
 
 }  // namespace ulnet

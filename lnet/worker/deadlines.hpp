@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/intrusive/set.hpp>
 
+#include "lnet/base/no_memory.hpp"
 #include "lnet/worker/message.hpp"
 
 namespace ulnet::core {
@@ -50,7 +51,7 @@ class Deadlines {
   // Disarms all that are due, into `scratch`.
   const std::vector<Message*>& take_due(TimePoint now, std::vector<Message*>& scratch) {
     scratch.clear();
-    while (Message* due = pop_due(now)) scratch.push_back(due);
+    while (Message* due = pop_due(now)) await_memory([&] { scratch.push_back(due); });
     return scratch;
   }
 

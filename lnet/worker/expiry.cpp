@@ -65,13 +65,15 @@ void Worker::cancel_operation(std::uint64_t id) {
 }
 
 void Worker::end_everything() {
-  faults_.set_rules({});
-  { const std::lock_guard wait_for_posters{foreign_mutex_}; }
-  std::vector<std::uint64_t> ids;
-  operation_deadlines_.for_each(
-      [&](Message& each) { ids.push_back(static_cast<Operation&>(each).id); });
-  for (const std::uint64_t id : ids) cancel_operation(id);
-  for (const BufferId buffer : node_.portals.table(index_).linked_ids()) (void)unlink(buffer);
+  await_memory([&] {
+    faults_.set_rules({});
+    { const std::lock_guard wait_for_posters{foreign_mutex_}; }
+    std::vector<std::uint64_t> ids;
+    operation_deadlines_.for_each(
+        [&](Message& each) { ids.push_back(static_cast<Operation&>(each).id); });
+    for (const std::uint64_t id : ids) cancel_operation(id);
+    for (const BufferId buffer : node_.portals.table(index_).linked_ids()) (void)unlink(buffer);
+  });
 }
 
 }  // namespace ulnet::core

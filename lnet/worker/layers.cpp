@@ -7,7 +7,7 @@ TimePoint Worker::time() const { return in_turn_ ? now() : node_.now(); }
 
 bool Worker::may_act_now() const { return is_own_thread() && !node_.is_stopping(); }
 
-void Worker::post_for_certain(std::function<void()> task) {
+void Worker::post_for_certain(Callback<void()> task) {
   const std::lock_guard lock{retirement_mutex_};
   retired_ ? task() : post_task(std::move(task));
 }

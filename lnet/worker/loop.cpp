@@ -62,7 +62,11 @@ bool Worker::turn(Drivers drivers) {
 
   if (drivers == Drivers::poll) {
     for (Port* port : polled_ports_) {
-      if (port->endpoint->poll(now)) busy = port->needs_flush = true;
+      bool worked = true;
+      const bool open =
+          call_driver(*port, [&](lnd::Endpoint& driver) { worked = driver.poll(now); });
+      if (worked) busy = port->needs_flush = true;
+      if (!open) break;
     }
   }
   if (busy || has_queued_work()) {
@@ -131,7 +135,8 @@ void Worker::raise_event(Message& message) {
 
 void Worker::flush_ports() {
   for (Port* port : ports_) {
-    if (std::exchange(port->needs_flush, false)) port->endpoint->flush(now());
+    if (!std::exchange(port->needs_flush, false)) continue;
+    if (!call_driver(*port, [&](lnd::Endpoint& driver) { driver.flush(now()); })) break;
   }
   if (has_outgoing_mail_) send_mail();
 }
@@ -197,7 +202,10 @@ lnd::Wait Worker::next_wait() {
                 faults_.next_due(), timers_.next(), next_probe_,
                 index_ == 0 ? node_.network.next_task() : TimePoint::max()})};
   for (auto port = polled_ports_.begin(); port != polled_ports_.end() && !wait.busy; ++port) {
-    const lnd::Wait own = (*port)->endpoint->prepare_wait(now());
+    lnd::Wait own;
+    if (!call_driver(**port, [&](lnd::Endpoint& driver) { own = driver.prepare_wait(now()); })) {
+      return {.busy = true};
+    }
     wait = {own.busy || !ready_.empty(), std::min(wait.deadline, own.deadline)};
   }
   return wait;
@@ -226,7 +234,12 @@ bool Worker::turn_until_busy(Duration max_wait) {
 
 void Worker::sleep_until(TimePoint deadline) {
   if (!sleeper_.fall_asleep()) return;
-  if (polled_ports_.size() == 1 && polled_ports_[0]->endpoint->sleep(sleeper_.bell(), deadline)) {
+  bool slept = false;
+  const auto sleep = [&](lnd::Endpoint& driver) {
+    slept = driver.sleep(sleeper_.bell(), deadline);
+  };
+  if (polled_ports_.size() == 1 && !call_driver(*polled_ports_[0], sleep)) return;
+  if (slept) {
     if (node_.options.wait == WaitMode::sleep) turns_without_poll_ = turns_between_sleeps;
     return;
   }
@@ -254,7 +267,7 @@ void Worker::wake_self() {
   if (sleeper_.is_asleep() || node_.environment.on_wake) wake();
 }
 
-void Worker::post_task(std::function<void()> task) {
+void Worker::post_task(Callback<void()> task) {
   mailbox_.add(std::move(task));
   wake();
 }
@@ -287,8 +300,11 @@ void Worker::keep_current() {
 void Worker::adopt_network() {
   Network& network = node_.network;
   std::vector<std::pair<Port*, lnd::Interface*>> to_open;
-  {
+  std::vector<Port*> were_open;
+  await_memory([&] {
     const std::lock_guard lock{network.mutex};
+    were_open = ports_;
+    to_open.reserve(network.interfaces.size());
     generation_ = network.generation();
     settings_ = network.settings;
     interfaces_ = network.interfaces;
@@ -299,26 +315,30 @@ void Worker::adopt_network() {
       ++local->open_ports;  // Keeps the driver from being destroyed.
       to_open.emplace_back(local->ports[index_].get(), local->driver.get());
     }
-  }
+  });
   paths_.invalidate();
   router_.set_limits(Router::pool_limits(settings_, node_.options.workers));
-  for (Port* port : std::vector{ports_}) {
+  for (Port* port : were_open) {
     if (std::find(interfaces_.begin(), interfaces_.end(), &port->local) == interfaces_.end()) {
       close_port(*port);
     }
   }
   for (const auto& [port, driver] : to_open) open_port(*port, *driver);
   for (Port* port : ports_) {
-    port->numa_distance = std::max(node_.environment.numa_distance(port->local.numa_node.get()),
-                                   static_cast<int>(settings_.numa_range));
+    const int distance =
+        await_memory([&] { return node_.environment.numa_distance(port->local.numa_node.get()); });
+    port->numa_distance = std::max(distance, static_cast<int>(settings_.numa_range));
   }
 }
 
 void Worker::open_port(Port& port, lnd::Interface& driver) {
-  auto endpoint = driver.open_endpoint(index_, port);
+  Result<std::unique_ptr<lnd::Endpoint>> endpoint = Errc::no_memory;
+  if_memory_allows([&] { endpoint = driver.open_endpoint(index_, port); });
   if (!endpoint) {
-    node_.log(LogLevel::error, fmt::format("{} cannot be used by worker {}: {}", port.local.nid,
-                                           index_, endpoint.error().message()));
+    if_memory_allows([&] {
+      node_.log(LogLevel::error, "{} cannot be used by worker {}: {}", port.local.nid, index_,
+                endpoint.error().message());
+    });
     close_port(port);
     Network& network = node_.network;
     const std::lock_guard lock{network.mutex};
@@ -330,8 +350,8 @@ void Worker::open_port(Port& port, lnd::Interface& driver) {
   }
   port.endpoint = std::move(*endpoint);
   sleeper_.watch(port.endpoint->wait_fd());
-  ports_.push_back(&port);
-  if (port.loopback == nullptr) polled_ports_.push_back(&port);
+  await_memory([&] { ports_.push_back(&port); });
+  if (port.loopback == nullptr) await_memory([&] { polled_ports_.push_back(&port); });
 }
 
 void Worker::close_port(Port& port) {
@@ -351,6 +371,14 @@ void Worker::close_port(Port& port) {
   }
   network.changed.notify_all();
   node_.note_lost_link();
+}
+
+void Worker::restart_port(Port& port) {
+  close_port(port);
+  generation_ = 0;
+  wake();
+  node_.log(LogLevel::error, "{} ran out of memory on worker {}, and dropped its connections there",
+            port.local.nid, index_);
 }
 
 void Worker::close_ports() {

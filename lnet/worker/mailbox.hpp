@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "lnet/base/no_memory.hpp"
 #include "lnet/worker/message.hpp"
 
 namespace ulnet::core {
@@ -20,7 +21,7 @@ class Mailbox {
   }
   void add(std::function<void()> task) {
     const std::lock_guard lock{mutex_};
-    tasks_.push_back(std::move(task));
+    await_memory([&] { tasks_.push_back(std::move(task)); });
   }
   // `tasks` must be empty; its storage is reused.
   void take(ReadyQueue& messages, Tasks& tasks) {

@@ -1,6 +1,8 @@
 // A PUT or GET at its initiator: from the call, through attempts, to its result and release.
 #include "lnet/node/node.hpp"
 
+#include "lnet/base/no_memory.hpp"
+
 namespace ulnet::core {
 namespace {
 
@@ -37,7 +39,7 @@ Result<OperationId> Worker::submit(MessageType type, const PutRequest& request, 
   if (node_.is_stopping()) return Errc::shut_down;
   auto& slab = own ? operations_ : foreign_operations_;
   Operation* taken = slab.take();
-  if (taken == nullptr) return Errc::limit_reached;
+  if (taken == nullptr) return slab.shortage();
   Operation& operation = *taken;
   Errc status =
       operation.fragments.assign(request.fragments, node_.memory.on_device(request.fragments));

@@ -16,14 +16,14 @@ void Worker::probe_silent_links() {
     const Net net = operation.header.destination.nid.net();
     if (operation.awaits_response() && net != link.next_hop.nid.net() &&
         paths_.is_dead_end(link, net)) {
-      return due_.push_back(&each);
+      return await_memory([&] { due_.push_back(&each); });
     }
     if (now() - link.last_probe.get() < probe_period) return;
     link.last_probe.set(now());
     node_.workers[link.worker]->post_task([held = link.shared_from_this()] {
       Port& port = *held->local.ports[held->worker];
       if (!port.is_open()) return;
-      port.endpoint->probe(held->next_hop);
+      port.worker.call_driver(port, [&](lnd::Endpoint& driver) { driver.probe(held->next_hop); });
       port.needs_flush = true;
     });
   });
@@ -38,7 +38,7 @@ void Worker::end_lost_operations() {
   operation_deadlines_.for_each([&](Message& each) {
     if (static_cast<Operation&>(each).awaits_response() &&
         each.link_epoch != each.link->epoch.get()) {
-      due_.push_back(&each);
+      await_memory([&] { due_.push_back(&each); });
     }
   });
   for (Message* each : due_) attempt_failed(static_cast<Operation&>(*each), answer_lost);
@@ -47,7 +47,7 @@ void Worker::end_lost_operations() {
 void Worker::disconnect(Link& link) {
   Port& port = *link.local.ports[index_];
   if (!port.is_open()) return;
-  port.endpoint->disconnect(link.next_hop);
+  call_driver(port, [&](lnd::Endpoint& driver) { driver.disconnect(link.next_hop); });
   port.needs_flush = true;
 }
 

@@ -114,7 +114,7 @@ lnd::Verdict Worker::arrived(Port& port, const wire::Header& header, const Proce
 
   if (is_request(header.type)) {
     if (header.portal == wire::ping_portal) [[unlikely]] {
-      node_.announcer.expect(index_, header, port.local);
+      if_memory_allows([&] { node_.announcer.expect(index_, header, port.local); });
     }
     message->role = Role::request;
     message->direct_get = direct_get;
@@ -147,10 +147,9 @@ lnd::Verdict Worker::arrived_for_another(const wire::Header& header, Link& arriv
   if (direct_get || nid.is_any() || nid.net() == arrival.local.nid.net() ||
       nid.net().type == NetType::lo) {
     ++counters_.errors;
-    node_.log(
-        LogLevel::warning,
-        fmt::format("{}: {} sent it a message that is addressed to {}; closing the connection",
-                    arrival.local.nid, arrival.next_hop, nid));
+    node_.log(LogLevel::warning,
+              "{}: {} sent it a message that is addressed to {}; closing the connection",
+              arrival.local.nid, arrival.next_hop, nid);
     return {lnd::Verdict::protocol_error};
   }
   PeerView* destination = now() < forward_until_ ? paths_.view(header.destination) : nullptr;
@@ -184,7 +183,7 @@ void Worker::resume_receive(Message& message) {
   if (message.abandoned) return receive_completed(message);
   Port& port = *message.arrival->local.ports[index_];
   port.needs_flush = true;
-  port.endpoint->resume(message);
+  call_driver(port, [&](lnd::Endpoint& driver) { driver.resume(message); });
 }
 
 void Worker::receive_completed(Message& message) {

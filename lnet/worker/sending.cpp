@@ -51,7 +51,13 @@ void Worker::hand_to_driver(Message& message, Port& port) {
     }
   }
   port.needs_flush = true;
-  port.endpoint->send(message);
+  if (call_driver(port, [&](lnd::Endpoint& driver) { driver.send(message); })) [[likely]] {
+    return;
+  }
+  // Closing has ended it, unless the driver never took it.
+  if (message.transmitter.load(std::memory_order_relaxed) == index_) {
+    driver_sent(message, {Errc::no_memory, lnd::Health::local_error, true});
+  }
 }
 
 void Worker::driver_sent(Message& message, const lnd::Outcome& outcome) {
@@ -66,7 +72,8 @@ void Worker::abort_send(Message& message, bool expired) {
   Port& port = *message.link->local.ports[index_];
   if (message.place == Place::driver) {
     port.needs_flush = true;
-    return port.endpoint->abort(message, expired);
+    call_driver(port, [&](lnd::Endpoint& driver) { driver.abort(message, expired); });
+    return;
   }
   if (message.place == Place::link_queue) {
     message.link->credits.stop_waiting(message);

@@ -5,9 +5,11 @@
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "lnet/base/format.hpp"
+#include "lnet/base/no_memory.hpp"
 
 namespace ulnet::core {
 namespace {
@@ -39,7 +41,7 @@ bool Sleeper::fall_asleep() {
 
 void Sleeper::watch(int fd) {
   if (fd < 0) return;
-  fds_.push_back({fd, POLLIN, 0});
+  await_memory([&] { fds_.push_back({fd, POLLIN, 0}); });
   if (combined_) add_to_combined(fd);
 }
 
@@ -57,9 +59,9 @@ void Sleeper::sleep(Duration longest) {
   if (ready > 0 && fds_.front().revents != 0) ::eventfd_read(bell_.get(), &rings);
 }
 
-void Sleeper::add_to_combined(int fd) {
+bool Sleeper::add_to_combined(int fd) {
   epoll_event event{.events = EPOLLIN, .data = {}};
-  ::epoll_ctl(combined_.get(), EPOLL_CTL_ADD, fd, &event);
+  return ::epoll_ctl(combined_.get(), EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
 Result<int> Sleeper::combined_fd() {
@@ -67,9 +69,12 @@ Result<int> Sleeper::combined_fd() {
   timer_.reset(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
   if (timer_) combined_.reset(::epoll_create1(EPOLL_CLOEXEC));
   if (!combined_) return fail_errno(errno, "cannot make a worker's wait descriptor");
-  add_to_combined(timer_.get());
-  for (const pollfd& each : fds_) add_to_combined(each.fd);
-  return combined_.get();
+  const auto add = [this](const pollfd& each) { return add_to_combined(each.fd); };
+  if (add_to_combined(timer_.get()) && std::all_of(fds_.begin(), fds_.end(), add))
+    return combined_.get();
+  const int error = errno;
+  combined_.reset();
+  return fail_errno(error, "cannot make a worker's wait descriptor");
 }
 
 bool Sleeper::arm(Duration longest) {

@@ -44,7 +44,7 @@ class Sleeper {
   void rouse_loop();
 
  private:
-  void add_to_combined(int fd);
+  bool add_to_combined(int fd);
 
   std::atomic<bool> woken_{false};
   std::atomic<bool> sleeping_{false};

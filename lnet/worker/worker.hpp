@@ -41,7 +41,7 @@ class Worker final : public ulnet::Worker {
   lnd::Wait next_wait();
   bool arm_wait_fd();
   [[gnu::noinline]] void wake();
-  [[gnu::noinline]] void post_task(std::function<void()> task);
+  [[gnu::noinline]] void post_task(Callback<void()> task);
   // From any thread: the messages go on at home, each at its stage.
   [[gnu::noinline]] void send_home(ReadyQueue messages);
   void enqueue(Message& message, Stage stage) {
@@ -61,7 +61,7 @@ class Worker final : public ulnet::Worker {
   Timers& timers() { return timers_; }
   TimePoint time() const;  // Right also between turns.
   // Any thread. The task runs on the worker, or at once if the node has stopped.
-  void post_for_certain(std::function<void()> task);
+  void post_for_certain(Callback<void()> task);
   template <class Task>
   void run_now_or_post(Task task) {
     may_act_now() ? task() : post_for_certain(task);
@@ -142,6 +142,17 @@ class Worker final : public ulnet::Worker {
   [[gnu::noinline]] void adopt_network();
   void open_port(Port& port, lnd::Interface& driver);
   void close_port(Port& port);
+  // A driver that runs out of memory is closed, which ends its messages, and then opened again.
+  // Returns whether the port is still open.
+  template <class Call>
+  bool call_driver(Port& port, Call call) {
+    if (if_memory_allows([&] { call(*port.endpoint); })) [[likely]] {
+      return true;
+    }
+    restart_port(port);
+    return false;
+  }
+  [[gnu::noinline]] void restart_port(Port& port);
   bool run_timers();
   bool has_queued_work() const { return !ready_.empty() || !posted_.empty(); }
   [[gnu::noinline]] void drain();

@@ -101,7 +101,7 @@ TEST_CASE_METHOD(Routed, "a gateway that calls its working NI down keeps its con
     world.run_for(100ms);
   }
   cluster.log = [](const Host&, std::string_view) {};
-  CHECK(losses <= 1);
+  CHECK(losses == 1);
   CHECK(send(watched, server, 4) == 4);
 }
 

@@ -106,7 +106,8 @@ struct Wait {
 };
 
 // Made on the worker's thread. It may be destroyed, after close(), on another one once that
-// thread has stopped driving.
+// thread has stopped driving. Any call but close() may throw std::bad_alloc; close() then follows,
+// and a new endpoint is opened. No call of the Host throws.
 class Endpoint {
  public:
   virtual ~Endpoint() = default;
