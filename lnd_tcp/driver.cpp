@@ -4,6 +4,7 @@
 #include "lnd_tcp/system/control_thread.hpp"
 #include "lnd_tcp/system/engines.hpp"
 #include "lnd_tcp/system/socket.hpp"
+#include "lnd_tcp/tls/engine.hpp"
 #include "lnet/base/format.hpp"
 
 namespace ulnet::tcp {
@@ -41,13 +42,17 @@ std::uint64_t new_incarnation() {
 class SocketInterface final : public lnd::Interface {
  public:
   SocketInterface(std::shared_ptr<ControlThread> control, const lnd::InterfaceSetup& setup,
-                  const Settings& settings, const Device& device)
+                  const Settings& settings, const Device& device,
+                  std::unique_ptr<TlsCredentials> tls)
       : control_(std::move(control)),
         site_{{setup.nid, new_incarnation(), settings, {1}, setup.host},
               device,
               device_binding(setup.tunables),
+              std::move(tls),
+              {},
               std::deque<Mailbox>(setup.host.worker_count())},
-        counters_(setup.host.worker_count()) {
+        counters_(setup.host.worker_count()),
+        source_checks_(setup.host.worker_count()) {
     for (unsigned worker = 0; worker < setup.host.worker_count(); ++worker) {
       connectors_.emplace_back(*control_, site_, worker);
     }
@@ -67,7 +72,9 @@ class SocketInterface final : public lnd::Interface {
     WorkerCounters& counters = counters_[worker];
     auto engine = uring_ ? make_uring_engine(counters) : make_epoll_engine(counters);
     if (!engine) return engine.error();
-    return std::make_unique<Endpoint>(site_.local, host, std::move(*engine), connectors_[worker],
+    if (site_.tls) *engine = make_tls_engine(std::move(*engine), site_.local);
+    lnd::Host& checked = site_.tls ? source_checks_[worker].emplace(host, site_.local) : host;
+    return std::make_unique<Endpoint>(site_.local, checked, std::move(*engine), connectors_[worker],
                                       counters);
   }
 
@@ -88,6 +95,10 @@ class SocketInterface final : public lnd::Interface {
     properties["congestion"] = congestion_;
     properties["device"] = site_.device.name;
     properties["conns_per_peer"] = std::to_string(site_.local.bulk_connections);
+    if (!site_.tls) return;
+    properties["tls_expires"] = site_.tls->expiry();
+    statistics.counters["tls_sessions"] = site_.tls_sessions.get();
+    statistics.counters["tls_kernel_sessions"] = site_.tls_kernel_sessions.get();
   }
 
  private:
@@ -117,6 +128,7 @@ class SocketInterface final : public lnd::Interface {
   Site site_;
   std::deque<WorkerConnector> connectors_;
   std::vector<WorkerCounters> counters_;
+  std::vector<std::optional<SourceCheck>> source_checks_;
   bool uring_ = false;
   std::string engine_note_, congestion_;
 };
@@ -131,9 +143,13 @@ class SocketDriver final : public lnd::Driver {
     if (!settings) return settings.error();
     const auto device = Device::find(setup.nid, setup.device);
     if (!device) return device.error();
+    auto tls = settings->uses_tls() ? TlsCredentials::load(settings->tls, setup.nid, setup.host)
+                                    : std::unique_ptr<TlsCredentials>{};
+    if (!tls) return tls.error();
     const auto control = control_thread();
     if (!control) return control.error();
-    auto interface = std::make_unique<SocketInterface>(*control, setup, *settings, *device);
+    auto interface =
+        std::make_unique<SocketInterface>(*control, setup, *settings, *device, *std::move(tls));
     if (auto started = interface->start(setup.tunables.text("engine")); !started) {
       return started.error();
     }

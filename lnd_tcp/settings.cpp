@@ -11,7 +11,7 @@ namespace {
 // clang-format off
 constexpr lnd::Tunable tcp_tunables[] = {
     {"peer_credits", "256", 1, 65535, {}, false, "sends in progress to one peer NID; the largest batch"},
-    {"credits", "4096", 1, 1 << 20, {}, false, "sends in progress on the interface"},
+    {"credits", "1048576", 1, 1 << 20, {}, false, "sends in progress on the interface; a peer that does not read pins peer_credits of them"},
     {"conns_per_peer", "0", 0, 127, {}, true, "bulk connections each way; 0 goes by link speed"},
     {"tos", "-1", -1, 255, {}, false, "IP type of service; -1 leaves it unset"},
     {"engine", "auto", 0, 0, "auto|uring|epoll", false, "how workers move data"},
@@ -21,15 +21,23 @@ constexpr lnd::Tunable tcp_tunables[] = {
     {"accept_port_bulk", "0", 0, 65535, {}, false, "the same for bulk connections; 0 is accept_port"},
     {"accept_backlog", "4096", 1, 65535, {}, false, "connections that wait to be accepted"},
     {"accept_timeout", "5", 1, 3600, {}, false, "seconds for a caller to finish its handshake"},
-    {"max_handshakes", "1024", 1, 1 << 20, {}, false, "callers in their handshake; one more evicts the oldest"},
+    {"max_handshakes", "1024", 1, 1 << 20, {}, false, "callers in their handshake; one more evicts the oldest of the busiest address"},
     {"max_connections", "262144", 1, 1 << 24, {}, false, "connections of a worker, above which callers are turned away"},
-    {"check_address", "auto", 0, 1, "auto", false, "a caller's NID must be its address"},
+    {"max_connections_per_address", "4096", 1, 1 << 24, {}, false, "accepted connections from one IP address"},
+    {"check_address", "auto", 0, 1, "auto|high_ports", false, "a caller's NID must be its address; auto lets a low port use another of its subnet"},
+    {"allow_nids", "*", 0, 0, "*", false, "NID ranges of the peers that the interface talks to"},
+    {"tls_certificate", "none", 0, 0, "*", false, "PEM file with the certificate that names this NID; turns TLS on"},
+    {"tls_key", "none", 0, 0, "*", false, "PEM file with its private key"},
+    {"tls_ca", "none", 0, 0, "*", false, "PEM file with the CAs that sign peers' certificates, and any CRLs"},
+    {"tls_routers", "none", 0, 0, "*", false, "NID ranges of the peers that may bring messages from other nets"},
+    {"tls_kernel", "1", 0, 1, {}, false, "let the kernel encrypt, where it can"},
     {"bind_device", "auto", 0, 1, "auto", false, "tie sockets to the interface's device"},
     {"protocol", "auto", 2, 4, "auto", false, "socklnd version to offer; auto is 3, or 4 over IPv6"},
     {"typed_conns", "1", 0, 1, {}, false, "0 dials one connection for all traffic"},
     {"min_bulk", "17408", 0, 1 << 21, {}, false, "frames of this many bytes prefer a bulk connection"},
     {"enable_csum", "0", 0, 1, {}, false, "send checksums, which only version 2 has"},
     {"sock_timeout", "50", 0, 86400, {}, false, "seconds without progress that end a connection; 0 is 49"},
+    {"frame_timeout", "120", 1, 86400, {}, false, "seconds for a frame that has begun to arrive in full"},
     {"min_reconnectms", "20", 1, 3600000, {}, false, "first pause after a failed or refused dial"},
     {"max_reconnectms", "1000", 1, 3600000, {}, false, "longest such pause"},
     {"keepalive", "0", 0, 86400, {}, false, "idle seconds before a keepalive frame; 0 is never"},
@@ -46,6 +54,28 @@ AcceptPolicy accept_policy(const std::string& word, std::uint16_t port) {
   if (word == "none") return AcceptPolicy::none;
   const bool secure = word == "secure" || (word == "auto" && port <= last_privileged_port);
   return secure ? AcceptPolicy::secure : AcceptPolicy::all;
+}
+
+Result<TlsSettings> tls_settings(const lnd::Tunables& tunables) {
+  auto routers = config::NidRanges::parse("tls_routers", tunables.text("tls_routers"));
+  if (!routers) return routers.error();
+  TlsSettings tls{{}, {}, {}, tunables.flag("tls_kernel"), *std::move(routers)};
+  std::string_view given, missing;
+  for (const auto& [name, path] : {std::pair{"tls_certificate", &tls.certificate},
+                                   std::pair{"tls_key", &tls.key}, std::pair{"tls_ca", &tls.ca}}) {
+    const std::string& text = tunables.text(name);
+    // An empty value, as from a variable that was not set, must not turn TLS off.
+    if (text.empty() || text.find("-----BEGIN") != text.npos) {
+      return fail(Errc::invalid_argument, "{} takes the path of a PEM file", name);
+    }
+    (text == "none" ? missing : given) = name;
+    if (text != "none") *path = text;
+  }
+  if (given.empty() && tunables.text("tls_routers") != "none") given = "tls_routers";
+  if (given.empty() || missing.empty()) return tls;
+  return fail(Errc::invalid_argument,
+              "{} is set but {} is not: TLS needs tls_certificate, tls_key and tls_ca", given,
+              missing);
 }
 
 }  // namespace
@@ -67,15 +97,25 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid) {
   settings.accept_timeout = seconds{number("accept_timeout")};
   settings.max_handshakes = number("max_handshakes");
   settings.max_connections = number("max_connections");
+  settings.max_connections_per_address = number("max_connections_per_address");
+  auto allowed = config::NidRanges::parse("allow_nids", tunables.text("allow_nids"));
+  auto tls = tls_settings(tunables);
+  if (!allowed || !tls) return allowed ? tls.error() : allowed.error();
+  settings.allowed_nids = *std::move(allowed);
+  settings.tls = *std::move(tls);
+  const std::string& check = tunables.text("check_address");
+  // A certificate is better proof than an address.
+  settings.check_address_on_high_port = check == "auto" ? !settings.uses_tls() : check != "0";
+  settings.check_address_on_low_port = settings.check_address_on_high_port && check != "high_ports";
   // A kernel whose interface has several addresses dials from the last, whichever its NID has.
-  settings.check_address_on_low_port = tunables.text("check_address") == "1";
-  settings.check_address_on_high_port = tunables.text("check_address") != "0";
+  settings.subnet_suffices_on_low_port = check == "auto";
   settings.offered_version =
       tunables.text("protocol") == "auto" ? default_version(nid) : number("protocol");
   settings.typed_connections = tunables.flag("typed_conns");
   settings.min_bulk_bytes = number("min_bulk");
   settings.checksums = tunables.flag("enable_csum");
   settings.sock_timeout = seconds{tunables.flag("sock_timeout") ? number("sock_timeout") : 49};
+  settings.frame_timeout = seconds{number("frame_timeout")};
   settings.min_reconnect = milliseconds{number("min_reconnectms")};
   settings.max_reconnect =
       std::max<Duration>(settings.min_reconnect, milliseconds{number("max_reconnectms")});

@@ -8,28 +8,41 @@
 #include <ulnet/lnd/tunables.hpp>
 #include <ulnet/portals.hpp>
 
+#include "lnet/config/nid_ranges.hpp"
+
 namespace ulnet::tcp {
 
 std::span<const lnd::Tunable> declared_tunables();
 
 enum class AcceptPolicy : std::uint8_t { secure, all, none };
 
+struct TlsSettings {
+  std::string certificate, key, ca;  // Paths: all or none.
+  bool kernel;
+  config::NidRanges routers;
+};
+
 // The tunables of an interface that cannot change while it runs, in the form that the code uses.
 struct Settings {
   static Result<Settings> from(const lnd::Tunables& tunables, const Nid& nid);
+
+  bool uses_tls() const { return !tls.certificate.empty(); }
 
   AcceptPolicy accept;
   std::uint16_t accept_port, accept_port_bulk;
   int accept_backlog;
   Duration accept_timeout;
-  std::size_t max_handshakes, max_connections;
+  std::size_t max_handshakes, max_connections, max_connections_per_address;
   bool check_address_on_low_port, check_address_on_high_port;
+  bool subnet_suffices_on_low_port;
+  config::NidRanges allowed_nids;
+  TlsSettings tls;
 
   std::uint32_t offered_version;
   bool typed_connections;
   std::size_t min_bulk_bytes;
   bool checksums;
-  Duration sock_timeout, min_reconnect, max_reconnect;
+  Duration sock_timeout, frame_timeout, min_reconnect, max_reconnect;
   Duration keepalive;  // 0 is never.
 
   int keepalive_idle_s, keepalive_interval_s, keepalive_count;

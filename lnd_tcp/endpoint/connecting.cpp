@@ -66,6 +66,7 @@ void Endpoint::close_in_hand(bool reset) {
 }
 
 void Endpoint::handle(const Connector::Event& event) {
+  if (event.tls) engine_->secure(event.stream, event.tls);
   if (event.kind == Connector::Event::offered) return answer_offer(event);
   Link* link = find_link(event.peer);
   if (link == nullptr || link->dial != event.dial || link->failure) {
@@ -155,6 +156,7 @@ void Endpoint::add_connection(Link& link, const Connector::Event& event) {
   auto owner =
       std::make_unique<Connection>(link, event.stream, event.hello, host_, settings_.checksums);
   Connection* const connection = owner.get();
+  connection->lease = event.lease;
   const auto added = pump_.add(*connection);
   in_hand_ = -1;
   if (!added) return condemn(link, added.code(), lnd::Health::local_error, added.error().message());

@@ -78,6 +78,7 @@ class Endpoint final : public lnd::Endpoint, private Pump::Owner {
   [[gnu::cold, gnu::noinline]] bool visit_due_links();
   void visit(Link& link);
   TimePoint check_progress(Link& link);
+  TimePoint check_arrival(Connection& connection);
   TimePoint keep_alive(Link& link);
   void close_link(Link& link);
   void end_messages(Link& link, const Failure& failure);

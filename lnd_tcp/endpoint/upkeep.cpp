@@ -75,15 +75,7 @@ TimePoint Endpoint::check_progress(Link& link) {
   TimePoint next = TimePoint::max();
   bool stalled = false;
   for (const auto& connection : link.connections) {
-    // One that we have just resumed was waiting for us, not for the peer.
-    if (connection->reader.mid_frame() && !connection->resumed) {
-      const TimePoint limit = connection->last_read + settings_.sock_timeout;
-      next = std::min(next, limit);
-      if (limit <= now_) {
-        condemn(link, Errc::timed_out, lnd::Health::remote_timeout,
-                "it stopped in the middle of a frame for longer than sock_timeout");
-      }
-    }
+    next = std::min(next, check_arrival(*connection));
     if (!connection->unconfirmed) continue;
     const Engine::Health health = engine_->health(connection->stream);
     connection->unconfirmed = health.outstanding || !connection->writer.empty();
@@ -102,6 +94,26 @@ TimePoint Endpoint::check_progress(Link& link) {
   ++counters_.stalls;
   host_.peer_stalled(link.peer);
   return now_ + stall_repeat;
+}
+
+// A frame that is half read may pin a buffer, so it may neither stop nor trickle.
+TimePoint Endpoint::check_arrival(Connection& connection) {
+  // One that we have just resumed was waiting for us, not for the peer.
+  if (!connection.reader.mid_frame() || connection.resumed) {
+    return connection.slow_frame_since = TimePoint::max();
+  }
+  if (std::exchange(connection.slow_frame, connection.frames_read) != connection.frames_read ||
+      connection.slow_frame_since > now_) {
+    connection.slow_frame_since = now_;
+  }
+  const TimePoint stopped = connection.last_read + settings_.sock_timeout;
+  const TimePoint late = connection.slow_frame_since + settings_.frame_timeout;
+  if (std::min(stopped, late) <= now_) {
+    condemn(connection.link, Errc::timed_out, lnd::Health::remote_timeout,
+            stopped <= now_ ? "it stopped in the middle of a frame for longer than sock_timeout"
+                            : "it took longer than frame_timeout over one frame");
+  }
+  return std::min(stopped, late);
 }
 
 TimePoint Endpoint::keep_alive(Link& link) {

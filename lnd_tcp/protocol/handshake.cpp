@@ -5,10 +5,39 @@
 #include "lnet/base/format.hpp"
 
 namespace ulnet::tcp {
+namespace {
 
-Bytes ActiveHandshake::opening() const {
+bool share_prefix(const Nid& one, const Nid& other, unsigned bits) {
+  const auto a = one.address(), b = other.address();
+  if (a.size() != b.size()) return false;
+  for (unsigned bit = 0; bit < bits && bit < 8 * a.size(); ++bit) {
+    if (((a[bit / 8] ^ b[bit / 8]) & 0x80 >> bit % 8) != 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Bytes tls_required_alert() {
+  Bytes bytes;
+  for (const std::uint8_t each : {21, 3, 3, 0, 2, 2, 70}) bytes.push_back(std::byte{each});
+  return bytes;
+}
+
+Bytes ActiveHandshake::request() const {
   Bytes bytes;
   append(bytes, AcceptorRequest{peer_.nid.is_large() ? 2U : 1U, peer_.nid});
+  return bytes;
+}
+
+Bytes ActiveHandshake::hello() const {
+  Bytes bytes;
+  append(bytes, offer_);
+  return bytes;
+}
+
+Bytes ActiveHandshake::opening() const {
+  Bytes bytes = request();
   append(bytes, offer_);
   return bytes;
 }
@@ -16,6 +45,10 @@ Bytes ActiveHandshake::opening() const {
 Result<void> ActiveHandshake::feed(std::span<const std::byte> bytes) {
   assert(bytes.size() <= wanted());
   input_.insert(input_.end(), bytes.begin(), bytes.end());
+  if (input_ == tls_required_alert()) {
+    return fail(Errc::permission_denied,
+                "it requires TLS, and this interface has no tls_certificate");
+  }
   const auto length = hello_length(input_);
   if (!length) return length.error();
   length_ = *length;
@@ -64,12 +97,16 @@ Result<void> PassiveHandshake::read_request() {
 
 Result<void> PassiveHandshake::read_offer() {
   const auto length = hello_length(input_);
-  if (length.code() == Errc::not_supported) {
-    // A refusal in our own version tells the peer which one to try.
+  const bool tls = !length && is_tls_record(input_[0]) && input_[1] == std::byte{3};
+  if (tls || length.code() == Errc::not_supported) {
+    // A refusal in our own version tells the peer which one to try, or that we have no TLS.
     append(farewell_, Hello{.version = default_version(*target_),
                             .source = {*target_},
                             .destination = {*target_, 0},
                             .source_incarnation = incarnation_});
+  }
+  if (tls) {
+    return fail(Errc::permission_denied, "it uses TLS, and this interface has no tls_certificate");
   }
   if (!length) return length.error();
   length_ = *length;
@@ -98,10 +135,13 @@ Result<ProcessId> identify(const Hello& offer, const Origin& origin) {
     return fail(Errc::permission_denied, "it claims to be {}, which is not on {}", offer.source.nid,
                 origin.address.net());
   }
-  if (origin.check_address && offer.source.nid != origin.address) {
+  if (origin.check_address &&
+      !share_prefix(offer.source.nid, origin.address, origin.checked_bits)) {
+    const bool subnet = origin.checked_bits < 8 * origin.address.address().size();
     return fail(Errc::permission_denied,
-                "it claims to be {}, which is not its address; behind NAT, set check_address=0",
-                offer.source.nid);
+                "it claims to be {}, which is not its address{}; behind NAT, set check_address=0",
+                offer.source.nid,
+                subnet ? " nor in its subnet (check_address=high_ports would allow that)" : "");
   }
   return offer.source;
 }

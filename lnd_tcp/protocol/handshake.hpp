@@ -15,6 +15,9 @@ class ActiveHandshake {
   ActiveHandshake(const Hello& offer, const ProcessId& peer) : offer_(offer), peer_(peer) {}
 
   Bytes opening() const;
+  // Its two parts. TLS starts between them.
+  Bytes request() const;
+  Bytes hello() const;
   std::size_t wanted() const { return answer_ ? 0 : length_ - input_.size(); }
   // At most wanted() bytes. An error ends the handshake; its text goes on from "cannot connect: ".
   Result<void> feed(std::span<const std::byte> bytes);
@@ -40,6 +43,8 @@ class PassiveHandshake {
   // At most wanted() bytes. After an error, send farewell() and close.
   Result<void> feed(std::span<const std::byte> bytes);
   const Bytes& farewell() const { return farewell_; }
+  // Once it has, the acceptor request is read, and nothing of the HELLO need be yet.
+  bool has_target() const { return target_.has_value(); }
   const Nid& target() const { return *target_; }
   const Hello& offer() const { return *offer_; }
 
@@ -61,11 +66,19 @@ struct Origin {
   std::uint16_t port = 0;
   bool trust_any_port = false;  // The site runs on high ports, where privilege means nothing.
   bool check_address = true;
+  unsigned checked_bits = 128;  // Of the address, from its start.
 };
 
 // Who made an offer. A process that cannot show privilege, or that claims none, is known by its
 // address and port instead of what its HELLO says.
 Result<ProcessId> identify(const Hello& offer, const Origin& origin);
+
+// By its first byte, which no HELLO has in either byte order.
+inline bool is_tls_record(std::byte first) {
+  return first >= std::byte{20} && first <= std::byte{23};
+}
+// Tells a plain caller that TLS is required: the fatal alert `protocol_version`.
+Bytes tls_required_alert();
 
 inline bool is_user_process(const ProcessId& id) { return (id.pid & user_pid_flag) != 0; }
 

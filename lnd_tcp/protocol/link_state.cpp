@@ -19,7 +19,7 @@ bool LinkState::shows_restart(const Hello& hello) const {
 }
 
 void LinkState::connected(const Hello& hello) {
-  if (!is_connected()) setbacks_ = 0;
+  if (!is_connected()) setbacks_ = refusals_ = 0;
   ++counts_[static_cast<std::size_t>(inverse(hello.type))];
   incarnation_ = hello.source_incarnation;
   version_ = hello.version;
@@ -42,7 +42,7 @@ std::optional<ConnectionType> LinkState::missing(bool has_messages,
                                                  unsigned bulk_connections) const {
   if (dialling_ || is_user_process(peer_)) return std::nullopt;
   if (!is_connected()) return has_messages ? std::optional{ConnectionType::control} : std::nullopt;
-  if (!completes_set_ || setbacks_ >= max_setbacks || count(ConnectionType::any) != 0) {
+  if (!completes_set_ || refusals_ >= max_refusals || count(ConnectionType::any) != 0) {
     return std::nullopt;
   }
   if (count(ConnectionType::control) == 0) return ConnectionType::control;
@@ -59,11 +59,12 @@ void LinkState::dial_started(TimePoint now) {
 void LinkState::dial_accepted(bool anonymous) {
   dialling_ = false;
   completes_set_ = settings_.typed_connections && !anonymous;
-  setbacks_ = 0;
+  setbacks_ = refusals_ = 0;
 }
 
 bool LinkState::dial_refused(const Hello& answer, TimePoint now) {
   dialling_ = false;
+  ++refusals_;
   const bool counter_offer = !is_connected() && answer.version != version();
   if (counter_offer) version_ = answer.version;
   back_off(now);
@@ -79,7 +80,8 @@ void LinkState::dial_failed(TimePoint now) {
 
 void LinkState::back_off(TimePoint now) {
   const Duration pause = settings_.min_reconnect * (1 << std::min(setbacks_++, 20U));
-  dial_time_ = now + std::min(pause, settings_.max_reconnect);
+  const Duration longest = is_connected() ? max_pause_while_connected : Duration{};
+  dial_time_ = now + std::min(pause, std::max(longest, settings_.max_reconnect));
 }
 
 }  // namespace ulnet::tcp

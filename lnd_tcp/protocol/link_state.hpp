@@ -12,8 +12,10 @@ namespace ulnet::tcp {
 
 class LinkState {
  public:
-  // A live link stops asking for more connections after so many setbacks in a row.
-  static constexpr unsigned max_setbacks = 3;
+  // A live link stops asking for more connections after so many refusals in a row: the peer allows
+  // fewer. Dials that fail may do better later, so they go on, but the pause grows to this.
+  static constexpr unsigned max_refusals = 3;
+  static constexpr Duration max_pause_while_connected = std::chrono::seconds{30};
 
   LinkState(const Settings& settings, const Nid& local, const ProcessId& peer)
       : settings_(settings), peer_(peer), wins_races_(peer.nid < local) {}
@@ -59,7 +61,7 @@ class LinkState {
 
   bool dialling_ = false;
   bool completes_set_ = false;  // The side that dials opens all the types; the other opens none.
-  unsigned setbacks_ = 0;
+  unsigned setbacks_ = 0, refusals_ = 0;
   TimePoint dial_time_ = TimePoint::min();
   std::optional<TimePoint> round_start_;
 };

@@ -31,7 +31,13 @@ class AsioThread final : public ControlThread {
     thread_ = std::thread{[this] {
       pthread_setname_np(pthread_self(), "ulnet-tcp");
       const auto keep_running = asio::make_work_guard(io_);
-      io_.run();
+      while (!io_.stopped()) {
+        try {
+          io_.run();
+        } catch (const std::bad_alloc&) {
+          // Even the report of it found no memory. Whoever waits for one has a deadline.
+        }
+      }
     }};
   }
 
@@ -83,9 +89,13 @@ class AsioThread final : public ControlThread {
         event.dial = id;
         site.deliver(worker, std::move(event));
       };
-      const auto dial = std::make_shared<Dial>(io_, site, peer, offer, report);
-      dials_[{&site, worker, id}] = dial;
-      dial->start(ties_to_device(site, peer.nid));
+      try {
+        const auto dial = std::make_shared<Dial>(io_, site, peer, offer, report);
+        dials_[{&site, worker, id}] = dial;
+        dial->start(ties_to_device(site, peer.nid));
+      } catch (const std::bad_alloc&) {
+        report({.peer = peer, .failure = out_of_memory()});
+      }
     });
   }
 

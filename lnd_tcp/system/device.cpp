@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <fstream>
 #include <memory>
@@ -93,6 +94,7 @@ Result<Device> Device::find(const Nid& nid, const std::string& name) {
     return fail(Errc::no_device, "device '{}' does not have the address of {}", name, nid);
   }
   Device device{.name = own->device(), .loopback = own->loopback};
+  for (const std::uint8_t byte : own->mask) device.prefix_bits += std::popcount(byte);
   device.index = if_nametoindex(device.name.c_str());
   const std::string folder = "/sys/class/net/" + device.name;
   device.megabits_per_s = std::max(number_in_file(folder + "/speed", 0), 0);

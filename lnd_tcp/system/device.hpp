@@ -18,6 +18,7 @@ struct Device {
   std::string name;
   unsigned index = 0;
   bool loopback = false;
+  unsigned prefix_bits = 0;          // Of the address's subnet.
   std::uint64_t megabits_per_s = 0;  // 0 if unknown.
   int numa_node = -1;
   // Another device is on the same subnet, so routes alone do not keep their traffic apart.

@@ -5,6 +5,11 @@
 
 namespace ulnet::tcp {
 
+// Short enough to need none.
+inline Failure out_of_memory() {
+  return {Errc::no_memory, lnd::Health::local_error, "out of memory"};
+}
+
 // One outgoing connection, from connect() to the peer's HELLO. Destroying it cancels it.
 class Dial : public std::enable_shared_from_this<Dial> {
  public:
@@ -23,6 +28,10 @@ class Dial : public std::enable_shared_from_this<Dial> {
     if (peer_.nid.address().size() != site_.local.nid.address().size()) {
       return give_up(Errc::no_route, lnd::Health::local_no_route,
                      fmt::format("{} has another kind of address", site_.local.nid));
+    }
+    if (!settings_.allowed_nids.contains(peer_.nid)) {
+      return give_up(Errc::permission_denied, lnd::Health::remote_error,
+                     fmt::format("it is not in allow_nids of {}", site_.local.nid));
     }
     const bool control = offer_.type == ConnectionType::control;
     target_ = address_of(peer_.nid, control ? settings_.accept_port : settings_.accept_port_bulk,
@@ -43,7 +52,12 @@ class Dial : public std::enable_shared_from_this<Dial> {
 
   std::function<void(const ErrorCode&)> then(void (Dial::*step)()) {
     return [weak = weak_from_this(), step](const ErrorCode& /*error*/) {
-      if (const auto self = weak.lock()) (*self.*step)();
+      const auto self = weak.lock();
+      try {
+        if (self) (*self.*step)();
+      } catch (const std::bad_alloc&) {
+        self->report_({.peer = self->peer_, .failure = out_of_memory()});
+      }
     };
   }
 
@@ -110,14 +124,35 @@ class Dial : public std::enable_shared_from_this<Dial> {
                  (target_.port() <= last_privileged_port || settings_.accept == AcceptPolicy::none);
     if (anonymous_) offer_.source.pid = user_pid_flag | source_port_;
     handshake_.emplace(offer_, peer_);
-    if (!write_handshake(fd, handshake_->opening())) return give_up({Errc::connection_lost, {}});
+    if (!write_handshake(fd, nullptr, site_.tls ? handshake_->request() : handshake_->opening())) {
+      return give_up({Errc::connection_lost, {}});
+    }
+    if (!site_.tls) return read_answer();
+    auto session = TlsSession::start(site_.tls->current(), fd, TlsSession::Side::caller);
+    if (!session) return give_up(session.error());
+    tls_ = *std::move(session);
+    secure();
+  }
+
+  void secure() {
+    const auto need = tls_->shake_hands();
+    if (!need) return give_up(need.error());
+    if (*need != TlsSession::Need::nothing) {
+      return socket_.async_wait(wait_for(*need), then(&Dial::secure));
+    }
+    if (const auto proven = tls_->check_peer_is(peer_.nid); !proven) {
+      tls_->refuse(proven.error().message());
+      return give_up(proven.error());
+    }
+    // If it has hung up on our certificate, its reason is still there to be read.
+    tls_->send(handshake_->hello());
     read_answer();
   }
 
   void read_answer() {
-    if (const auto result = read_handshake(socket_.native_handle(), *handshake_); !result) {
-      return give_up(result.error());
-    }
+    const auto result = read_handshake(socket_.native_handle(), tls_.get(), *handshake_,
+                                       [&] { return handshake_->wanted() == 0; });
+    if (!result) return give_up(result.error());
     if (handshake_->wanted() != 0) {
       return socket_.async_wait(Socket::wait_read, then(&Dial::read_answer));
     }
@@ -126,7 +161,8 @@ class Dial : public std::enable_shared_from_this<Dial> {
              .peer = peer_,
              .stream = socket_.release(ignored),
              .hello = handshake_->answer(),
-             .anonymous = anonymous_});
+             .anonymous = anonymous_,
+             .tls = std::move(tls_)});
   }
 
   void check_after(Duration delay) {
@@ -151,13 +187,14 @@ class Dial : public std::enable_shared_from_this<Dial> {
   std::string explain_hang_up() const {
     std::string text = fmt::format(
         "it hung up in the handshake (our source port was {}); it may not have that NID, or not "
-        "believe {}",
+        "believe or allow {}",
         source_port_, site_.local.nid);
     if (source_port_ > last_privileged_port) {
       text +=
           ", or have accept=secure, which needs a source port below 1024 and so "
           "CAP_NET_BIND_SERVICE here";
     }
+    if (site_.tls) text += ", or not use TLS";
     return text;
   }
 
@@ -172,6 +209,13 @@ class Dial : public std::enable_shared_from_this<Dial> {
         return give_up(error.code, lnd::Health::remote_dropped, error.message());
       case Errc::timed_out:
         return give_up(error.code, lnd::Health::network_timeout, error.message());
+      case Errc::permission_denied:
+        if (!handshake_) return give_up(error.code, lnd::Health::local_error, error.message());
+        // Only an admin can mend it, who may never see the status of a message.
+        site_.local.node.log(LogLevel::warning,
+                             fmt::format("{} cannot connect to {}: {}", site_.local.nid, peer_.nid,
+                                         error.message()));
+        return give_up(error.code, lnd::Health::remote_error, error.message());
       case Errc::protocol_error:
       case Errc::not_supported:
         return give_up(Errc::protocol_error, lnd::Health::remote_error, error.message());
@@ -198,6 +242,7 @@ class Dial : public std::enable_shared_from_this<Dial> {
   std::uint16_t source_port_ = 0;
   bool anonymous_ = false;
   std::optional<ActiveHandshake> handshake_;
+  std::shared_ptr<TlsSession> tls_;
 };
 
 }  // namespace ulnet::tcp

@@ -1,9 +1,11 @@
 #pragma once
 
-#include <list>
+#include <fcntl.h>
+#include <sys/resource.h>
 
 #include "lnd_tcp/protocol/handshake.hpp"
 #include "lnd_tcp/system/asio.hpp"
+#include "lnd_tcp/system/waiting_room.hpp"
 
 namespace ulnet::tcp {
 
@@ -26,12 +28,12 @@ class Listener : public std::enable_shared_from_this<Listener> {
 
   void remove(Site& site) {
     std::erase(sites_, &site);
+    callers_.leave_if([&](const Caller& each) { return sites_.empty() || each.site == &site; });
     if (!sites_.empty()) return;
     ErrorCode ignored;
     ::shutdown(socket_.native_handle(), SHUT_RDWR);  // A forked child may hold the socket too.
     socket_.close(ignored);
     pause_.cancel();
-    callers_.clear();
   }
 
   bool unused() const { return sites_.empty(); }
@@ -42,9 +44,14 @@ class Listener : public std::enable_shared_from_this<Listener> {
     asio::steady_timer deadline;
     Address address;
     PassiveHandshake handshake;
-    std::list<std::shared_ptr<Caller>>::iterator place{};
+    WaitingRoom<Caller>::Ticket ticket{};
+    Site* site = nullptr;  // Once it has named one.
+    std::shared_ptr<TlsSession> tls{};
+    bool secured = false;
   };
   static constexpr int max_accepts_per_turn = 32;
+  // Callers may not take the process's last descriptors, which its dials and files need.
+  static constexpr rlim_t reserved_descriptors = 64;
 
   Site* find_site(const Nid& nid) const {
     const auto found =
@@ -83,9 +90,13 @@ class Listener : public std::enable_shared_from_this<Listener> {
     return {};
   }
 
-  auto then_accept() {
-    return [self = shared_from_this()](const ErrorCode& /*error*/) {
-      if (!self->unused()) self->accept();
+  std::function<void(const ErrorCode&)> then_accept() {
+    return [self = shared_from_this()](const ErrorCode& error) {
+      try {
+        if (error != asio::error::operation_aborted && !self->unused()) self->accept();
+      } catch (const std::bad_alloc&) {
+        self->pause(ENOMEM);
+      }
     };
   }
   void await_callers() { socket_.async_wait(Socket::wait_read, then_accept()); }
@@ -109,23 +120,37 @@ class Listener : public std::enable_shared_from_this<Listener> {
 
   // Out of descriptors or memory. The caller stays in the backlog meanwhile.
   void pause(int error) {
+    const bool makes_room = callers_.size() != 0;
+    pause_.expires_after(std::chrono::milliseconds{makes_room ? 0 : 100});
+    pause_.async_wait(then_accept());
+    if (makes_room) dismiss(callers_.next_to_leave(), "its place was needed for a newer caller");
     sites_.front()->local.node.log(
         LogLevel::error, fmt::format("cannot accept on {}: {}{}", describe(address_),
                                      errno_text(error), error == EMFILE ? "; see ulimit -n" : ""));
-    const bool made_room = !callers_.empty();
-    if (made_room) dismiss(*callers_.front(), "its descriptor was needed for a newer caller");
-    pause_.expires_after(std::chrono::milliseconds{made_room ? 0 : 100});
-    pause_.async_wait(then_accept());
+  }
+
+  // A new descriptor is the lowest that is free, so all below it are taken.
+  static bool is_reserved(int fd) {
+    rlimit files{};
+    return ::getrlimit(RLIMIT_NOFILE, &files) == 0 &&
+           static_cast<rlim_t>(fd) >=
+               files.rlim_cur - std::min(reserved_descriptors, files.rlim_cur / 8);
   }
 
   void greet(UniqueFd fd, const Address& from) {
+    Site& first = *sites_.front();
     const auto admits = [&](const Site* site) { return admits_port(*site, from); };
-    if (std::ranges::none_of(sites_, admits)) {
-      return sites_.front()->turned_away(describe(from), insecure_port);
+    if (std::ranges::none_of(sites_, admits))
+      return first.turned_away(describe(from), insecure_port);
+    if (is_reserved(fd.get()) && callers_.size() != 0) {
+      dismiss(callers_.next_to_leave(), "its descriptor was needed for a newer caller");
+      if (UniqueFd lower{::fcntl(fd.get(), F_DUPFD_CLOEXEC, 0)}) fd = std::move(lower);
     }
-    const Settings& settings = sites_.front()->local.settings;
-    if (callers_.size() >= settings.max_handshakes) {
-      dismiss(*callers_.front(), "it was the slowest of max_handshakes callers");
+    if (is_reserved(fd.get())) {
+      return first.turned_away(describe(from), "descriptors are running out; see ulimit -n");
+    }
+    if (callers_.size() >= first.local.settings.max_handshakes) {
+      dismiss(callers_.next_to_leave(), "it was the slowest of max_handshakes callers");
     }
     PassiveHandshake handshake{[this](const Nid& nid) -> std::optional<std::uint64_t> {
       const Site* site = find_site(nid);
@@ -135,56 +160,129 @@ class Listener : public std::enable_shared_from_this<Listener> {
                                                   asio::steady_timer{socket_.get_executor()}, from,
                                                   std::move(handshake)});
     if (ErrorCode error; caller->socket.assign(address_.protocol(), fd.get(), error)) {
-      return sites_.front()->turned_away(describe(from), error.message());
+      return first.turned_away(describe(from), error.message());
     }
     fd.release();
-    caller->place = callers_.insert(callers_.end(), caller);
-    caller->deadline.expires_after(settings.accept_timeout);
-    // A caller lives only while it is in our list, so its handlers find us alive too.
+    caller->deadline.expires_after(first.local.settings.accept_timeout);
+    // A caller lives only while it is in our room, so its handlers find us alive too.
     caller->deadline.async_wait([this, weak = std::weak_ptr{caller}](const ErrorCode& /*error*/) {
       if (const auto late = weak.lock()) dismiss(*late, "no handshake within accept_timeout");
     });
-    read(caller);
+    caller->ticket = callers_.enter(nid_of(from, first.local.nid.net()), caller);
+    serve(caller);
   }
 
-  void read(const std::shared_ptr<Caller>& caller) {
-    const int fd = caller->socket.native_handle();
-    if (const auto result = read_handshake(fd, caller->handshake); !result) {
-      write_handshake(fd, caller->handshake.farewell());
-      const bool hung_up = result.code() == Errc::connection_lost;
-      return dismiss(*caller, hung_up ? "it hung up in the handshake" : result.error().message());
+  // If memory runs out in here, the caller's deadline ends it.
+  void serve(const std::shared_ptr<Caller>& caller) {
+    const auto need = advance(*caller);
+    if (!need) {
+      const Bytes& farewell = caller->handshake.farewell();
+      if (!farewell.empty())
+        write_handshake(caller->socket.native_handle(), caller->tls.get(), farewell);
+      const bool hung_up = need.code() == Errc::connection_lost;
+      return dismiss(*caller, hung_up ? "it hung up in the handshake" : need.error().message());
     }
-    if (caller->handshake.wanted() == 0) return hand_over(*caller);
-    caller->socket.async_wait(Socket::wait_read,
-                              [this, weak = std::weak_ptr{caller}](const ErrorCode& /*error*/) {
-                                if (const auto same = weak.lock()) read(same);
-                              });
+    if (*need != TlsSession::Need::nothing) {
+      return caller->socket.async_wait(
+          wait_for(*need), [this, weak = std::weak_ptr{caller}](const ErrorCode& /*error*/) {
+            if (const auto same = weak.lock()) serve(same);
+          });
+    }
+    if (const auto admitted = hand_over(*caller); !admitted) {
+      if (caller->tls) caller->tls->refuse(admitted.error().message());
+      dismiss(*caller, admitted.error().message());
+    }
   }
 
-  void hand_over(Caller& caller) {
-    Site* site = find_site(caller.handshake.target());
-    if (site == nullptr) return dismiss(caller, "the interface that it asked for has gone");
-    if (!admits_port(*site, caller.address)) return dismiss(caller, insecure_port);
-    const Settings& settings = site->local.settings;
+  // The acceptor request; then TLS, if the interface that it names has it; then the HELLO.
+  Result<TlsSession::Need> advance(Caller& caller) {
+    const int fd = caller.socket.native_handle();
+    PassiveHandshake& handshake = caller.handshake;
+    auto read = read_handshake(fd, nullptr, handshake, [&] { return handshake.has_target(); });
+    if (!read) return read.error();
+    if (!handshake.has_target()) return TlsSession::Need::input;
+    if (caller.site == nullptr) caller.site = find_site(handshake.target());
+    if (!admits_port(*caller.site, caller.address)) {
+      return Error{Errc::permission_denied, std::string{insecure_port}};
+    }
+    if (caller.site->tls && !caller.secured) {
+      auto need = secure(caller);
+      if (!need || *need != TlsSession::Need::nothing) return need;
+      caller.secured = true;
+    }
+    read = read_handshake(fd, caller.tls.get(), handshake, [&] { return handshake.wanted() == 0; });
+    if (!read) return read.error();
+    return handshake.wanted() == 0 ? TlsSession::Need::nothing : TlsSession::Need::input;
+  }
+
+  static Result<TlsSession::Need> secure(Caller& caller) {
+    const int fd = caller.socket.native_handle();
+    if (!caller.tls) {
+      std::byte first{};
+      const auto size = receive_plain(fd, {&first, 1}, MSG_PEEK);
+      if (!size) return size.error();
+      if (*size == 0) return TlsSession::Need::input;
+      if (!is_tls_record(first)) {
+        write_handshake(fd, nullptr, tls_required_alert());
+        return fail(Errc::permission_denied, "it does not use TLS, which this interface requires");
+      }
+      auto session = TlsSession::start(caller.site->tls->current(), fd, TlsSession::Side::listener);
+      if (!session) return session.error();
+      caller.tls = *std::move(session);
+    }
+    return caller.tls->shake_hands();
+  }
+
+  Origin origin_of(const Caller& caller) const {
+    const Site& site = *caller.site;
+    const Settings& settings = site.local.settings;
+    const bool low_port = caller.address.port() <= last_privileged_port;
+    Origin origin{.address = nid_of(caller.address, site.local.nid.net()),
+                  .port = caller.address.port(),
+                  .trust_any_port = address_.port() > last_privileged_port,
+                  .check_address = low_port ? settings.check_address_on_low_port
+                                            : settings.check_address_on_high_port};
+    if (low_port && settings.subnet_suffices_on_low_port) {
+      origin.checked_bits = site.device.prefix_bits;
+    }
+    return origin;
+  }
+
+  Result<void> hand_over(Caller& caller) {
+    Site& site = *caller.site;
+    const Settings& settings = site.local.settings;
     const Hello& offer = caller.handshake.offer();
-    const auto peer = identify(offer, {.address = nid_of(caller.address, site->local.nid.net()),
-                                       .port = caller.address.port(),
-                                       .trust_any_port = address_.port() > last_privileged_port,
-                                       .check_address = caller.address.port() > last_privileged_port
-                                                            ? settings.check_address_on_high_port
-                                                            : settings.check_address_on_low_port});
-    if (!peer) return dismiss(caller, peer.error().message());
+    const Origin origin = origin_of(caller);
+    const auto peer = identify(offer, origin);
+    if (!peer) return peer.error();
+    if (auto proven = caller.tls ? caller.tls->check_peer_is(peer->nid) : Result<>{}; !proven) {
+      return proven;
+    }
+    if (!settings.allowed_nids.contains(peer->nid)) {
+      return fail(Errc::permission_denied, "{} is not in allow_nids", peer->nid);
+    }
+    auto lease = site.accepted.lease(origin.address, settings.max_connections_per_address);
+    if (!lease) {
+      return fail(Errc::limit_reached, "its address has max_connections_per_address ({}) already",
+                  settings.max_connections_per_address);
+    }
     ErrorCode ignored;
-    site->deliver(site->local.node.worker_of(*peer), {.kind = Connector::Event::offered,
-                                                      .peer = *peer,
-                                                      .stream = caller.socket.release(ignored),
-                                                      .hello = offer});
-    callers_.erase(caller.place);
+    site.deliver(site.local.node.worker_of(*peer), {.kind = Connector::Event::offered,
+                                                    .peer = *peer,
+                                                    .stream = caller.socket.release(ignored),
+                                                    .hello = offer,
+                                                    .tls = std::move(caller.tls),
+                                                    .lease = std::move(lease)});
+    callers_.leave(caller.ticket);
+    return {};
   }
 
+  // It leaves first, since the log line needs memory.
   void dismiss(Caller& caller, std::string_view why) {
-    sites_.front()->turned_away(describe(caller.address), why);
-    callers_.erase(caller.place);
+    Site& site = caller.site != nullptr ? *caller.site : *sites_.front();
+    const Address address = caller.address;
+    callers_.leave(caller.ticket);
+    site.turned_away(describe(address), why);
   }
 
   static bool admits_port(const Site& site, const Address& from) {
@@ -197,7 +295,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
   Socket socket_;
   asio::steady_timer pause_;
   std::vector<Site*> sites_;
-  std::list<std::shared_ptr<Caller>> callers_;  // Oldest first.
+  WaitingRoom<Caller> callers_;
 };
 
 }  // namespace ulnet::tcp

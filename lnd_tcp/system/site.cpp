@@ -1,6 +1,7 @@
 #include "lnd_tcp/system/site.hpp"
 
 #include "lnd_tcp/system/socket.hpp"
+#include "lnd_tcp/tls/session.hpp"
 #include "lnet/base/format.hpp"
 
 namespace ulnet::tcp {
@@ -17,7 +18,12 @@ bool Mailbox::post(Connector::Event event, std::size_t max_offers) {
     close_socket(event.stream, true);
     return false;
   }
-  events_.push_back(std::move(event));
+  try {
+    events_.push_back(std::move(event));
+  } catch (const std::bad_alloc&) {
+    if (event.stream >= 0) close_socket(event.stream, true);  // NOLINT(bugprone-use-after-move)
+    throw;
+  }
   has_events_ = true;
   return true;
 }
@@ -28,7 +34,31 @@ std::vector<Connector::Event> Mailbox::take_events() {
   return std::exchange(events_, {});
 }
 
+struct AddressCounts::Lease {
+  ~Lease() {
+    if (owner == nullptr) return;
+    const std::lock_guard lock{owner->mutex_};
+    const auto count = owner->counts_.find(address);
+    if (--count->second == 0) owner->counts_.erase(count);
+  }
+  AddressCounts* owner = nullptr;
+  Nid address;
+};
+
+std::shared_ptr<void> AddressCounts::lease(const Nid& address, std::size_t limit) {
+  auto lease = std::make_shared<Lease>();
+  const std::lock_guard lock{mutex_};
+  std::size_t& count = counts_[address];
+  if (count >= limit) return nullptr;
+  ++count;
+  lease->owner = this;
+  lease->address = address;
+  return lease;
+}
+
 void Site::deliver(unsigned worker, Connector::Event event) {
+  if (event.tls) ++tls_sessions;
+  if (event.tls && event.tls->kernel_sends()) ++tls_kernel_sessions;
   const ProcessId peer = event.peer;
   if (mailboxes[worker].post(std::move(event), local.settings.max_connections)) {
     local.node.wake(worker);

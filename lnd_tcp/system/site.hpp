@@ -2,9 +2,11 @@
 
 #include <deque>
 #include <mutex>
+#include <unordered_map>
 
 #include "lnd_tcp/endpoint/endpoint.hpp"
 #include "lnd_tcp/system/device.hpp"
+#include "lnd_tcp/tls/credentials.hpp"
 
 namespace ulnet::tcp {
 
@@ -23,6 +25,19 @@ class Mailbox {
   std::atomic<bool> has_events_ = false;
 };
 
+// Counts the accepted connections of each address. It must outlive its leases.
+class AddressCounts {
+ public:
+  // Null if the address has `limit` already. Any thread may drop a lease.
+  std::shared_ptr<void> lease(const Nid& address, std::size_t limit);
+
+ private:
+  struct Lease;
+
+  std::mutex mutex_;
+  std::unordered_map<Nid, std::size_t> counts_;
+};
+
 enum class DeviceBinding : std::uint8_t { automatic, never, always };
 
 // One interface as the control thread sees it.
@@ -33,10 +48,12 @@ struct Site {
   Local local;
   Device device;
   DeviceBinding binding;
+  std::unique_ptr<TlsCredentials> tls;  // Null on a plain interface.
+  AddressCounts accepted;
   std::deque<Mailbox> mailboxes;  // One for each worker.
 
   // Only the control thread writes these.
-  Counter handshakes_failed{};
+  Counter handshakes_failed{}, tls_sessions{}, tls_kernel_sessions{};
   bool link_up = true;
   bool warned_of_source_port = false;
 };

@@ -215,6 +215,9 @@ class FlagReader {
         ->check(CLI::IsMember({"auto", "inline", "chain", "copy"}));
     app.add_option("--engine", engine_, "How TCP moves data")
         ->check(CLI::IsMember({"auto", "uring", "epoll"}));
+    app.add_option("--tls", tls_directory_, "Use TLS, with node.pem, node.key and ca.pem there")
+        ->check(CLI::ExistingDirectory)
+        ->type_name("DIR");
     app.add_option("--wait", wait_, "How an idle worker waits")
         ->check(CLI::IsMember({"auto", "busy", "sleep"}));
     app.add_option("--workers", options_.node.workers, "Event loops of each node (1)")
@@ -268,6 +271,12 @@ class FlagReader {
       throw CLI::ValidationError{"--engine", "needs --net tcp"};
     if (send_path_ != "auto") node.tunables["send_path"] = send_path_;
     if (engine_ != "auto") node.tunables["engine"] = engine_;
+    if (!tls_directory_.empty()) {
+      if (node.is_rdma()) throw CLI::ValidationError{"--tls", "needs --net tcp"};
+      node.tunables["tls_certificate"] = tls_directory_ + "/node.pem";
+      node.tunables["tls_key"] = tls_directory_ + "/node.key";
+      node.tunables["tls_ca"] = tls_directory_ + "/ca.pem";
+    }
     if (const unsigned port = node.is_rdma() ? rdma_port_ : port_; port != 0) {
       node.tunables[node.port_tunable()] = std::to_string(port);
     }
@@ -302,7 +311,7 @@ class FlagReader {
   CLI::App app_{"Measures LNet between ulnet nodes, kernel nodes or both.", "lnet-selftest"};
   CLI::Validator byte_size_ = CLI::AsSizeValue{false}.description("");
   Options options_;
-  std::string net_, wait_, send_path_ = "auto", engine_ = "auto";
+  std::string net_, wait_, tls_directory_, send_path_ = "auto", engine_ = "auto";
   unsigned port_ = 0, rdma_port_ = 0;
   std::vector<std::string> tunables_;
 };

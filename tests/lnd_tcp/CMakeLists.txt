@@ -1,6 +1,9 @@
+add_compile_definitions(CERTIFICATES_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/certificates")
+
 ulnet_test(tcp_protocol_test SOURCES handshake_test.cpp framer_test.cpp link_test.cpp
            LIBRARIES ulnet_tcp LABELS tcp)
-ulnet_test(tcp_socket_test SOURCES node_test.cpp raw_peer_test.cpp LIBRARIES ulnet_tcp LABELS tcp)
+ulnet_test(tcp_socket_test SOURCES node_test.cpp raw_peer_test.cpp tls_test.cpp
+           LIBRARIES ulnet_tcp OpenSSL::SSL LABELS tcp)
 ulnet_test(tcp_allocation_test SOURCES allocation_test.cpp LIBRARIES ulnet_tcp LABELS tcp)
 
 ulnet_test_program(tcp_namespace_test SOURCES namespace_test.cpp LIBRARIES ulnet_tcp)
@@ -9,3 +12,14 @@ add_test(NAME tcp_namespace_test
 set_tests_properties(tcp_namespace_test PROPERTIES LABELS tcp SKIP_RETURN_CODE 77 TIMEOUT 600)
 
 ulnet_conformance(conformance_tcp SOURCES conformance.cpp LIBRARIES ulnet_tcp LABELS tcp)
+
+add_executable(tcp_flood flood.cpp)
+target_link_libraries(tcp_flood PRIVATE ulnet_tcp)
+add_test(NAME tcp_under_flood
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/under-flood $<TARGET_FILE:lnet-selftest>
+                 $<TARGET_FILE:tcp_flood> 200 0.1 1)
+add_test(NAME tcp_tls_tools
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tls_tools.sh $<TARGET_FILE:lnet-selftest>
+                 $<TARGET_FILE:lnetd> $<TARGET_FILE:ulnetctl>)
+set_tests_properties(tcp_under_flood tcp_tls_tools
+                     PROPERTIES LABELS tools SKIP_RETURN_CODE 77 TIMEOUT 600)

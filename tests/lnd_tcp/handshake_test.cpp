@@ -160,11 +160,20 @@ TEST_CASE("a caller is believed only as far as its address and port go") {
   CHECK(*identify(offer, {caller, 40000, true}) == ProcessId{caller, user_pid_flag | 40000});
 }
 
-TEST_CASE("by default a privileged caller may dial from another address, as a kernel does") {
-  CHECK_FALSE(settings_with().check_address_on_low_port);
-  CHECK(settings_with().check_address_on_high_port);
-  CHECK(settings_with({{"check_address", "1"}}).check_address_on_low_port);
-  CHECK_FALSE(settings_with({{"check_address", "0"}}).check_address_on_high_port);
+TEST_CASE("by default a privileged caller may dial from another address of its subnet") {
+  const Hello offer = offer_of(ConnectionType::control);
+  CHECK(*identify(offer, {nid("10.0.0.200"), 1023, false, true, 24}) == ProcessId{caller});
+  CHECK_THAT(identify(offer, {nid("10.0.0.200"), 1023, false, true, 25}).error().message(),
+             Contains("check_address=high_ports"));
+  const auto checks = [](const TunableValues& values) {
+    const Settings settings = settings_with(values);
+    return std::tuple{settings.check_address_on_high_port, settings.check_address_on_low_port,
+                      settings.subnet_suffices_on_low_port};
+  };
+  CHECK(checks({}) == std::tuple{true, true, true});
+  CHECK(checks({{"check_address", "1"}}) == std::tuple{true, true, false});
+  CHECK(checks({{"check_address", "high_ports"}}) == std::tuple{true, false, false});
+  CHECK(checks({{"check_address", "0"}}) == std::tuple{false, false, false});
 }
 
 TEST_CASE("settings follow the port and the link speed") {

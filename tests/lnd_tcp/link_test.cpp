@@ -81,6 +81,22 @@ TEST_CASE("a link stops asking for connections after three refusals") {
   CHECK(net.host.losses.empty());
 }
 
+TEST_CASE("a link goes on asking for connections whose dials fail, ever more slowly") {
+  ScriptedPeer net;
+  net.put();
+  net.accept_dial();
+  for (std::size_t failures = 1; failures <= 20; ++failures) {
+    net.fail_dial();
+    net.run(failures < 12 ? 30s : 29s);
+    REQUIRE(net.offers.size() == failures + (failures < 12 ? 2 : 1));
+    net.run(1s);
+  }
+  net.accept_dial();
+  net.accept_dial();
+  CHECK(net.counters.connections.get() == 3);
+  CHECK(net.host.losses.empty());
+}
+
 TEST_CASE("refusals fail a message only after sock_timeout") {
   ScriptedPeer net{"10.0.0.9", {{"sock_timeout", "10"}}};
   auto& send = net.put();
@@ -192,6 +208,68 @@ TEST_CASE("a held message keeps what was read behind it, while other connections
     CHECK(net.host.arrivals.at(index).status == Errc::ok);
   }
   CHECK(net.host.arrivals.at(2).data == pattern(40));
+}
+
+TEST_CASE("a hang-up fails held messages, and delivers those behind them that have buffers") {
+  ScriptedPeer net;
+  net.connect_all();
+  net.host.verdict = lnd::Verdict::hold;
+  net.feed(0, net.frame(GENERATE(0, 30, 300000)) + net.frame(40) + net.frame(200000));
+  net.run();
+  const bool buffers = GENERATE(true, false);
+  if (buffers) net.host.verdict = lnd::Verdict::place;
+  net.streams[0].ended = net.streams[0].news = true;
+  net.run();
+  REQUIRE(net.host.arrivals_before_loss == 3);
+  CHECK(net.host.arrivals[0].status == Errc::connection_lost);
+  CHECK(net.host.arrivals[1].status == (buffers ? Errc::ok : Errc::connection_lost));
+  CHECK(net.host.arrivals[2].status == net.host.arrivals[1].status);
+  CHECK((net.host.arrivals[2].data == pattern(200000)) == buffers);
+}
+
+TEST_CASE("a frame that trickles gives up its buffer after frame_timeout") {
+  ScriptedPeer net;
+  net.connect_all();
+  const Bytes frame = net.frame(1000);
+  net.feed(0, Bytes(frame.begin(), frame.begin() + 200));
+  for (int second = 0; second < 123; ++second) {
+    REQUIRE((second > 120 || net.host.losses.empty()));
+    net.feed(0, Bytes(1));
+    net.run(1s);
+  }
+  CHECK_THAT(net.host.losses.at(0).message(), Contains("frame_timeout"));
+  CHECK(net.host.arrivals.at(0).status == Errc::timed_out);
+}
+
+TEST_CASE("a stream that is always within some frame is not taken to trickle") {
+  ScriptedPeer net;
+  net.connect_all();
+  const Bytes frame = net.frame(1000);
+  const Bytes head(frame.begin(), frame.begin() + 200), tail(frame.begin() + 200, frame.end());
+  net.feed(0, head);
+  for (int i = 0; i < 30; ++i) {
+    net.run(40s);
+    net.feed(0, tail + head);
+  }
+  CHECK(net.host.losses.empty());
+}
+
+TEST_CASE("no byte that is sent comes from what the staging buffer held before") {
+  const std::uint32_t version = GENERATE(2, 3, 4);
+  wire::Header header = put_header(nid("10.0.0.1"), nid("10.0.0.2"), 0);
+  header.type = wire::MessageType{GENERATE(0U, 1U, 2U, 3U)};
+  const auto staged_over = [&](std::byte stale) {
+    Outgoing message{header};
+    FrameWriter writer{version, true};
+    writer.push(message.send);
+    Bytes staging(headers_bytes(version), stale);
+    std::array<iovec, 2> entries{};
+    Gather out{entries, staging};
+    writer.gather(out, 1000);
+    REQUIRE(out.size_bytes() == staging.size());
+    return staging;
+  };
+  CHECK(staged_over(std::byte{0}) == staged_over(std::byte{0xff}));
 }
 
 TEST_CASE("a busy connection does not hide the others, nor stay unwatched in sleep") {

@@ -1,4 +1,6 @@
 // A node meets peers that misbehave.
+#include <sys/resource.h>
+
 #include <future>
 
 #include "lnet/wire/ping_buffer.hpp"
@@ -84,6 +86,81 @@ TEST_CASE("silent callers cannot keep an honest one out") {
   for (int i = 0; i < 20; ++i) silent.push_back(net.call({}));
   for (int i = 0; i < 16; ++i) CHECK(silent[i].read_to_end().empty());
   net.check_still_serving();
+}
+
+TEST_CASE("a flood from one address pushes out only its own callers") {
+  Served net{"auto", {{"max_handshakes", "4"}, {"accept_timeout", "3600"}}};
+  RawSocket slow = RawSocket::connect(loopback_nid(4), net.server.own);
+  std::deque<RawSocket> flood;
+  for (int i = 0; i < 20; ++i) flood.push_back(net.call({}));
+  for (int i = 0; i < 17; ++i) CHECK(flood[i].read_to_end().empty());
+  slow.write(opening(loopback_nid(4), net.server.own));
+  CHECK(decode_hello(slow.read(56))->type == ConnectionType::control);
+}
+
+TEST_CASE("an address has only so many connections, and gets its places back") {
+  Served net{"auto", {{"max_connections_per_address", "3"}}};
+  const Bytes anonymous =
+      encoded(AcceptorRequest{1, net.server.own}) +
+      encoded(Hello{3, {net.stranger, user_pid_flag}, {net.server.own, 0}, 1, 0, {}});
+  std::deque<RawSocket> open;
+  for (int i = 0; i < 3; ++i) REQUIRE(open.emplace_back(net.call(anonymous)).read(56).size() == 56);
+  CHECK(net.call(anonymous).read(56).empty());
+  net.await_log("max_connections_per_address (3)");
+  net.check_still_serving();
+  open.pop_front();
+  run_until({}, [&] { return net.call(anonymous).read(56).size() == 56; });
+}
+
+TEST_CASE("a NID outside allow_nids is neither admitted nor dialled") {
+  const std::string first = to_string(loopback_nid(1));
+  Served net{"auto", {{"allow_nids", "o2ib " + first.substr(0, first.rfind('.')) + ".[1-2]@tcp"}}};
+  net.check_still_serving();
+  CHECK(net.call(opening(net.stranger, net.server.own)).read_to_end().empty());
+  net.await_log(to_string(net.stranger) + " is not in allow_nids");
+  const auto reply = net.server.node->ping({net.stranger}, {.timeout = patience});
+  CHECK(reply.code() == Errc::permission_denied);
+  CHECK_THAT(reply.error().message(), Contains("allow_nids"));
+  CHECK_THAT(TestNode{}.add(loopback_nid(5), {{"allow_nids", "1.2.[9-1].4"}}).error().message(),
+             Contains("allow_nids") && Contains("9-1"));
+}
+
+TEST_CASE("a node without descriptors serves its peers, does not spin, and recovers") {
+  Served net{"auto"};
+  net.check_still_serving();
+  run_until({&net.client}, [&] { return net.server.counter("connections") == 3; });
+  RawSocket late = RawSocket::unconnected(net.stranger);
+  struct FileLimit {
+    FileLimit() { getrlimit(RLIMIT_NOFILE, &before); }
+    ~FileLimit() { setrlimit(RLIMIT_NOFILE, &before); }
+    void lower_to(rlim_t files) const {
+      const rlimit lower{files, before.rlim_max};
+      REQUIRE(setrlimit(RLIMIT_NOFILE, &lower) == 0);
+    }
+    rlimit before{};
+  };
+  {
+    const FileLimit limit;
+    limit.lower_to(3);
+    const auto start = std::chrono::steady_clock::now();
+    late.connect_to(net.server.own);
+    net.await_log("see ulimit -n");
+    net.check_still_serving();
+    poll(nullptr, 0, 50);
+    const std::lock_guard lock{net.server.mutex};
+    CHECK(std::ranges::count(net.server.log_text, '\n') <=
+          3 + (std::chrono::steady_clock::now() - start) / 100ms);
+  }
+  late.write(opening(net.stranger, net.server.own));
+  CHECK(late.read(56).size() == 56);
+
+  RawSocket last = RawSocket::unconnected(loopback_nid(4));
+  std::deque<UniqueFd> taken;
+  while (taken.emplace_back(dup(STDERR_FILENO)).get() < 120) REQUIRE(taken.back());
+  const FileLimit limit;
+  limit.lower_to(128);
+  last.connect_to(net.server.own);
+  net.await_log("descriptors are running out");
 }
 
 // A node asks this before it sends anything else.

@@ -129,11 +129,14 @@ class RawSocket {
     return raw;
   }
   static RawSocket connect(const Nid& from, const Nid& to, std::uint16_t port = test_port) {
-    RawSocket raw = bound(from, 0);
-    const sockaddr_in target = address(to, port);
-    REQUIRE(::connect(raw.fd_.get(), reinterpret_cast<const sockaddr*>(&target), sizeof target) ==
-            0);
+    RawSocket raw = unconnected(from);
+    raw.connect_to(to, port);
     return raw;
+  }
+  static RawSocket unconnected(const Nid& from) { return bound(from, 0); }
+  void connect_to(const Nid& to, std::uint16_t port = test_port) {
+    const sockaddr_in target = address(to, port);
+    REQUIRE(::connect(fd_.get(), reinterpret_cast<const sockaddr*>(&target), sizeof target) == 0);
   }
   RawSocket accept() {
     wait();
@@ -161,6 +164,7 @@ class RawSocket {
     pollfd entry{fd_.get(), POLLIN, 0};
     return poll(&entry, 1, 0) == 1;
   }
+  int fd() const { return fd_.get(); }
   void close() { fd_.reset(); }
 
  private:

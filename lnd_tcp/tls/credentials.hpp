@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <mutex>
+
+#include <ulnet/lnd/driver.hpp>
+
+#include "lnd_tcp/settings.hpp"
+
+namespace ulnet::tcp {
+
+struct TlsContext;
+
+// An interface's certificate, key and CAs, which follow their files.
+class TlsCredentials {
+ public:
+  // Fails, naming the file, unless a peer with the same CAs would take them for this NID.
+  static Result<std::unique_ptr<TlsCredentials>> load(const TlsSettings& settings, const Nid& nid,
+                                                      lnd::InterfaceHost& node);
+
+  // For a new connection, on the control thread. Files that have changed are read again, and if
+  // they do not pass, the last that did stay in use.
+  std::shared_ptr<const TlsContext> current();
+  // Of the certificate in use, in UTC. Any thread may ask.
+  std::string expiry() const;
+
+ private:
+  using Stamp = std::array<std::int64_t, 4>;  // Changes with a file's content.
+
+  TlsCredentials(TlsSettings settings, const Nid& nid, lnd::InterfaceHost& node)
+      : settings_(std::move(settings)), nid_(nid), node_(node) {}
+
+  std::array<Stamp, 3> stamps() const;
+  Result<void> read_files();
+
+  TlsSettings settings_;
+  Nid nid_;
+  lnd::InterfaceHost& node_;
+  std::array<Stamp, 3> stamps_{};
+  TimePoint retry_time_ = TimePoint::max();
+  std::shared_ptr<const TlsContext> context_;
+  mutable std::mutex expiry_mutex_;
+  std::string expiry_;
+};
+
+}  // namespace ulnet::tcp

@@ -1,0 +1,232 @@
+#include "lnd_tcp/tls/engine.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "lnd_tcp/tls/session.hpp"
+#include "lnet/base/format.hpp"
+
+namespace ulnet::tcp {
+namespace {
+
+// Cuts the bytes of a transfer into the contents of records.
+class RecordCutter {
+ public:
+  RecordCutter(std::span<const iovec> entries, std::span<std::byte> staging)
+      : entries_(entries), staging_(staging) {
+    skip(0);
+  }
+
+  bool done() const { return piece_.empty(); }
+
+  // Small pieces are packed, since each record costs a tag and a pass through the cipher's set-up.
+  std::span<const std::byte> next() {
+    if (piece_.size() >= staging_.size() || entries_.empty()) return take(staging_.size());
+    std::size_t size = 0;
+    while (!done() && size < staging_.size()) {
+      const auto part = take(staging_.size() - size);
+      std::ranges::copy(part, staging_.data() + size);
+      size += part.size();
+    }
+    return staging_.first(size);
+  }
+
+ private:
+  std::span<const std::byte> take(std::size_t limit_bytes) {
+    const auto part = piece_.first(std::min(limit_bytes, piece_.size()));
+    skip(part.size());
+    return part;
+  }
+  void skip(std::size_t size_bytes) {
+    piece_ = piece_.subspan(size_bytes);
+    for (; piece_.empty() && !entries_.empty(); entries_ = entries_.subspan(1)) {
+      piece_ = {static_cast<const std::byte*>(entries_[0].iov_base), entries_[0].iov_len};
+    }
+  }
+
+  std::span<const iovec> entries_;
+  std::span<std::byte> staging_;
+  std::span<const std::byte> piece_;
+};
+
+class TlsEngine final : public Engine {
+ public:
+  TlsEngine(std::unique_ptr<Engine> inner, const Local& local)
+      : inner_(std::move(inner)), local_(local) {
+    sealed_.reserve(batch_bytes + 2 * TlsSession::record_bytes);
+  }
+
+  void secure(StreamId id, const std::shared_ptr<TlsSession>& session) override {
+    if (static_cast<std::size_t>(id) >= streams_.size()) streams_.resize(id + 1);
+    streams_[id].session = session;
+    session->move_to(*inner_);
+  }
+
+  Result<void> adopt(StreamId id) override {
+    if (auto adopted = inner_->adopt(id); !adopted) {
+      streams_[id] = {};
+      return adopted;
+    }
+    streams_[id].adopted = true;
+    unreported_.push_back(id);  // Frames may have come in the same record as the HELLO.
+    return {};
+  }
+
+  void close(StreamId id, bool reset) override {
+    if (static_cast<std::size_t>(id) < streams_.size()) {
+      if (!reset) flush(id);
+      streams_[id] = {};
+      std::erase(unreported_, id);
+    }
+    inner_->close(id, reset);
+  }
+
+  void want_writable(StreamId id, bool wanted) override {
+    streams_[id].pump_waits = wanted;
+    update_interest(id);
+  }
+
+  // A muted stream could not be watched for room.
+  void mute(StreamId /*id*/, bool /*muted*/) override {}
+
+  std::span<const Readiness> collect() override {
+    const auto reported = inner_->collect();
+    for (const Readiness& event : reported) {
+      if (event.writable) flush(event.stream);
+    }
+    if (unreported_.empty()) return reported;
+    ready_.assign(reported.begin(), reported.end());
+    for (const StreamId id : unreported_) ready_.push_back({id, true, false, false});
+    unreported_.clear();
+    return ready_;
+  }
+
+  std::size_t batch_size() const override { return 1; }
+
+  void read(std::span<Transfer> transfers) override {
+    for (Transfer& transfer : transfers) {
+      const auto opened = streams_[transfer.stream].session->open(transfer.entries);
+      transfer.result = opened.result;
+      if (opened.again) unreported_.push_back(transfer.stream);
+      if (opened.result == -EPROTO) log_problem(transfer.stream);
+    }
+  }
+
+  void write(std::span<Transfer> transfers) override {
+    for (Transfer& transfer : transfers) {
+      if (streams_[transfer.stream].session->kernel_sends()) {
+        inner_->write({&transfer, 1});
+      } else {
+        transfer.result = seal_and_send(transfer.stream, transfer.entries);
+      }
+    }
+  }
+
+  Health health(StreamId id) override {
+    Health health = inner_->health(id);
+    health.outstanding |= !streams_[id].unsent.empty();
+    return health;
+  }
+
+  bool prepare_wait() override { return inner_->prepare_wait() && unreported_.empty(); }
+  int wait_fd() const override { return inner_->wait_fd(); }
+
+ private:
+  // Sealed for one system call, and so about the most that a full socket can leave with us.
+  static constexpr std::size_t batch_bytes = 128 << 10;
+
+  struct Stream {
+    std::shared_ptr<TlsSession> session;
+    Bytes unsent;  // A record cannot be unsealed, so the writer was told that these have left.
+    bool adopted = false, pump_waits = false, watching_room = false;
+  };
+
+  // Gives the bytes taken, which may be 0, or minus an errno.
+  std::ptrdiff_t send(StreamId id, Bytes& bytes) {
+    iovec entry{bytes.data(), bytes.size()};
+    Transfer transfer{id, {&entry, 1}, 0};
+    inner_->write({&transfer, 1});
+    return transfer.result == -EAGAIN || transfer.result == -EINTR ? 0 : transfer.result;
+  }
+
+  // Gives 0 once nothing is left, or minus an errno.
+  std::ptrdiff_t flush(StreamId id) {
+    Bytes& unsent = streams_[id].unsent;
+    if (unsent.empty()) return 0;
+    const std::ptrdiff_t sent = send(id, unsent);
+    if (sent < 0) return sent;
+    unsent.erase(unsent.begin(), unsent.begin() + sent);
+    if (!unsent.empty()) return -EAGAIN;
+    unsent = Bytes{};
+    update_interest(id);
+    return 0;
+  }
+
+  std::ptrdiff_t seal_and_send(StreamId id, std::span<const iovec> entries) {
+    if (const std::ptrdiff_t blocked = flush(id); blocked != 0) return blocked;
+    Stream& stream = streams_[id];
+    std::ptrdiff_t taken = 0;
+    for (RecordCutter records{entries, staging_}; !records.done() && stream.unsent.empty();) {
+      sealed_.clear();
+      while (!records.done() && sealed_.size() < batch_bytes) {
+        const auto plain = records.next();
+        if (!stream.session->seal(plain, sealed_)) {
+          log_problem(id);
+          return -EPROTO;
+        }
+        taken += std::ssize(plain);
+      }
+      const std::ptrdiff_t sent = send(id, sealed_);
+      if (sent < 0) return sent;
+      try {
+        stream.unsent.assign(sealed_.begin() + sent, sealed_.end());
+      } catch (const std::bad_alloc&) {
+        return -ENOMEM;
+      }
+    }
+    update_interest(id);
+    return taken;
+  }
+
+  void update_interest(StreamId id) {
+    Stream& stream = streams_[id];
+    const bool wanted = stream.adopted && (stream.pump_waits || !stream.unsent.empty());
+    if (std::exchange(stream.watching_room, wanted) != wanted) inner_->want_writable(id, wanted);
+  }
+
+  void log_problem(StreamId id) {
+    local_.node.log(LogLevel::error, fmt::format("TLS failed on a connection of {}: {}", local_.nid,
+                                                 streams_[id].session->take_problem()));
+  }
+
+  std::unique_ptr<Engine> inner_;
+  const Local& local_;
+  std::vector<Stream> streams_;
+  std::vector<StreamId> unreported_;  // They have input that the socket knows nothing of.
+  std::vector<Readiness> ready_;
+  Bytes sealed_;
+  std::array<std::byte, TlsSession::record_bytes> staging_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> make_tls_engine(std::unique_ptr<Engine> inner, const Local& local) {
+  return std::make_unique<TlsEngine>(std::move(inner), local);
+}
+
+lnd::Verdict SourceCheck::arrived(const wire::Header& header, const ProcessId& last_hop,
+                                  bool direct_get) {
+  const Nid& source = header.source.nid;
+  // A router brings messages from other nets only: nodes of this one speak for themselves.
+  const bool routed = source.net() != local_.nid.net();
+  if (source == last_hop.nid || (routed && local_.settings.tls.routers.contains(last_hop.nid))) {
+    return host_.arrived(header, last_hop, direct_get);
+  }
+  local_.node.log(LogLevel::error,
+                  fmt::format("{}: {} sent a message in the name of {}{}", local_.nid, last_hop,
+                              source, routed ? "; if it is a router, list it in tls_routers" : ""));
+  return {lnd::Verdict::protocol_error};
+}
+
+}  // namespace ulnet::tcp

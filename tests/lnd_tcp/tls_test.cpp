@@ -1,0 +1,312 @@
+// Nodes with certificates meet each other, plain nodes, and a bare OpenSSL peer.
+#include <csignal>
+#include <fstream>
+#include <future>
+
+#include "lnd_tcp/tls/openssl.hpp"
+#include "tests/lnd_tcp/authority.hpp"
+#include "tests/lnd_tcp/sockets.hpp"
+
+namespace ulnet::tcp::test {
+namespace {
+
+TunableValues operator|(TunableValues values, TunableValues overrides) {
+  overrides.merge(values);
+  return overrides;
+}
+
+// Makes a certificate valid for one day, from so many days after now. `openssl req` cannot.
+void shift_validity(const Authority& authority, const std::string& name, long days) {
+  const auto open = [&](const std::string& file, const char* mode) {
+    return OpenSsl<BIO, BIO_free>{BIO_new_file(authority.path(file).c_str(), mode)};
+  };
+  const OpenSsl<X509, X509_free> certificate{
+      PEM_read_bio_X509(open(name + ".pem", "r").get(), nullptr, nullptr, nullptr)};
+  const OpenSsl<EVP_PKEY, EVP_PKEY_free> key{
+      PEM_read_bio_PrivateKey(open("ca.key", "r").get(), nullptr, nullptr, nullptr)};
+  X509_gmtime_adj(X509_getm_notBefore(certificate.get()), days * 86400);
+  X509_gmtime_adj(X509_getm_notAfter(certificate.get()), (days + 1) * 86400);
+  REQUIRE(X509_sign(certificate.get(), key.get(), EVP_sha256()) > 0);
+  REQUIRE(PEM_write_bio_X509(open(name + ".pem", "w").get(), certificate.get()) == 1);
+}
+
+// Shows whatever certificate it is given, and checks none.
+struct BarePeer {
+  BarePeer(RawSocket socket, const TunableValues& files) : raw(std::move(socket)) {
+    std::signal(SIGPIPE, SIG_IGN);
+    SSL_set_fd(ssl.get(), raw.fd());
+    if (files.empty()) return;
+    SSL_use_certificate_chain_file(ssl.get(), files.at("tls_certificate").c_str());
+    REQUIRE(SSL_use_PrivateKey_file(ssl.get(), files.at("tls_key").c_str(), SSL_FILETYPE_PEM) == 1);
+  }
+  static BarePeer call(const Nid& from, const Nid& to, const TunableValues& files,
+                       const Bytes& after_hello = {}, int version = TLS1_3_VERSION) {
+    BarePeer peer{RawSocket::connect(from, to), files};
+    peer.raw.write(encoded(AcceptorRequest{1, to}));
+    SSL_set_max_proto_version(peer.ssl.get(), version);
+    if (SSL_connect(peer.ssl.get()) == 1) {
+      peer.write(encoded(Hello{3, {from}, {to, 0}, 1, 0, ConnectionType::control}) + after_hello);
+    }
+    return peer;
+  }
+  void write(const Bytes& bytes) const {
+    SSL_write(ssl.get(), bytes.data(), static_cast<int>(bytes.size()));
+  }
+  // Fewer only if the other side closes.
+  Bytes read(int size) const {
+    Bytes bytes(size);
+    int got = 0;
+    for (int more = 0; got < size && (more = SSL_read(ssl.get(), &bytes[got], size - got)) > 0;) {
+      got += more;
+    }
+    bytes.resize(got);
+    return bytes;
+  }
+
+  RawSocket raw;
+  OpenSsl<SSL_CTX, SSL_CTX_free> context{SSL_CTX_new(TLS_method())};
+  OpenSsl<SSL, SSL_free> ssl{SSL_new(context.get())};
+};
+
+struct Secured {
+  explicit Secured(const TunableValues& values = {})
+      : server{loopback_nid(1), files | values, true} {
+    server.serve();
+  }
+  Error ping_from(const Nid& nid, const TunableValues& values) {
+    client.emplace(nid, values, true);
+    return client->node->ping({server.own}, {.timeout = patience}).error();
+  }
+  static void await_log(TestNode& node, std::string_view text) {
+    INFO("waiting for: " << text);
+    run_until({}, [&] { return node.logged(text); });
+  }
+  void await_puts(std::size_t count) {
+    run_until({}, [&] { return server.events_of(EventType::put).size() >= count; });
+  }
+  Bytes put_from(const Nid& source, std::size_t size = 8) const {
+    return frame_of(put_header(source, server.own, size), pattern(size));
+  }
+
+  Authority authority;
+  TunableValues files = authority.issue("server", loopback_nid(1));
+  TestNode server;
+  Nid caller = loopback_nid(2);
+  std::optional<TestNode> client;
+};
+
+TEST_CASE("TLS carries large messages through small socket buffers") {
+  const TunableValues values{{"engine", GENERATE(from_range(usable_engines()))},
+                             {"tls_kernel", GENERATE("0", "1")},
+                             {"tx_buffer_size", "30000"}};
+  Secured net{values};
+  TestNode client{net.caller, net.authority.issue("client", net.caller) | values};
+  std::ranges::copy(pattern(max_message_bytes), client.memory.begin());
+  for (const std::size_t size : {std::size_t{0}, std::size_t{16384}, client.memory.size()}) {
+    CHECK(round_trip(client, {net.server.own}, {&client}, size) == Errc::ok);
+  }
+  CHECK((net.server.memory == client.memory));
+
+  std::string protocols;
+  std::getline(std::ifstream{"/proc/sys/net/ipv4/tcp_available_ulp"}, protocols);
+  const bool kernel = values.at("tls_kernel") == "1" && protocols.find("tls") != protocols.npos;
+  const auto counters = client.interface().counters;
+  CHECK(counters.at("tls_sessions") > 0);
+  CHECK((counters.at("tls_kernel_sessions") > 0) == kernel);
+}
+
+TEST_CASE("a certificate names a NID, a range or an address, and needs no privilege or port") {
+  Secured net;
+  const std::string address = to_string(net.caller).substr(0, to_string(net.caller).find('@'));
+  const std::string names =
+      GENERATE_COPY("IP:" + address, "URI:lnet:127.0.0.0/8@tcp",
+                    "DNS:a.test,URI:lnet:1@gni,URI:lnet:" + address + "@tcp0");
+  const TunableValues accept{{"accept", GENERATE("all", "none")}};
+  CHECK(net.ping_from(net.caller, net.authority.issue("client", names) | accept).code == Errc::ok);
+}
+
+TEST_CASE("TLS and plain nodes do not talk, and both say why") {
+  Secured net;
+  SECTION("the plain one calls") {
+    const Error error = net.ping_from(net.caller, {});
+    CHECK(error.code == Errc::permission_denied);
+    CHECK_THAT(error.message(), Contains("it requires TLS"));
+    CHECK(net.client->logged("it requires TLS"));
+  }
+  SECTION("the plain one is called") {
+    TestNode plain{net.caller, {}, true};
+    CHECK(net.server.node->ping({plain.own}, {.timeout = patience}).code() ==
+          Errc::permission_denied);
+    net.await_log(plain, "it uses TLS, and this interface has no tls_certificate");
+  }
+  net.await_log(net.server, "it does not use TLS");
+  CHECK(net.server.counter("connections") == 0);
+}
+
+TEST_CASE("a plain net and a TLS net share a port") {
+  Secured net;
+  REQUIRE(net.server.add(loopback_nid(1, 1), {}));
+  TestNode plain{loopback_nid(3, 1), {}, true};
+  CHECK(plain.node->ping({loopback_nid(1, 1)}, {.timeout = patience}));
+  CHECK(net.ping_from(net.caller, net.authority.issue("client", net.caller)).code == Errc::ok);
+}
+
+TEST_CASE("a bad certificate is refused with the reason, in a caller, a listener or a file") {
+  Secured net;
+  const Authority other{"other"};
+  TunableValues files = net.authority.issue("peer", net.caller);
+  std::string reason;
+  SECTION("another CA") {
+    files = other.issue("peer", net.caller);
+    reason = "unable to get local issuer";
+  }
+  SECTION("expired") {
+    shift_validity(net.authority, "peer", -2);
+    reason = "certificate has expired";
+  }
+  SECTION("not yet valid") {
+    shift_validity(net.authority, "peer", 1);
+    reason = "certificate is not yet valid";
+  }
+  SECTION("revoked") {
+    net.authority.run("revoke peer");
+    std::filesystem::rename(net.authority.path("trust.pem"), net.authority.path("ca.pem"));
+    reason = "certificate revoked";
+  }
+  SECTION("another NID") {
+    net.authority.issue("peer", loopback_nid(2, 1));
+    reason = fmt::format("is for {}, not for {}", loopback_nid(2, 1), net.caller);
+  }
+  SECTION("no NID") {
+    net.authority.issue("peer", "DNS:a.test");
+    reason = "names no NID";
+  }
+
+  files["tls_ca"] = net.files.at("tls_ca");
+  CHECK_THAT(TestNode{}.add(net.caller, files).error().message(),
+             Contains(files.at("tls_certificate")) && Contains(reason));
+
+  CHECK_FALSE(decode_hello(BarePeer::call(net.caller, net.server.own, files).read(56)));
+  net.await_log(net.server, reason);
+
+  RawSocket listener = RawSocket::listen(net.caller);
+  auto reply =
+      std::async([&] { return net.server.node->ping({net.caller}, {.timeout = patience}); });
+  while (reply.wait_for(1ms) != std::future_status::ready) {
+    if (!listener.readable()) continue;
+    BarePeer peer{listener.accept(), files};
+    peer.raw.read(16);
+    if (SSL_accept(peer.ssl.get()) == 1) CHECK_FALSE(decode_hello(peer.read(56)));
+  }
+  const Error error = reply.get().error();
+  CHECK(error.code == Errc::permission_denied);
+  CHECK_THAT(error.message(), Contains(reason));
+  CHECK(net.server.counter("tls_sessions") == 0);
+}
+
+TEST_CASE("a caller needs a certificate, and TLS 1.3") {
+  Secured net;
+  CHECK(BarePeer::call(net.caller, net.server.own, {}).read(56).empty());
+  net.await_log(net.server, "it showed no certificate");
+  const auto files = net.authority.issue("peer", net.caller);
+  CHECK(BarePeer::call(net.caller, net.server.own, files, {}, TLS1_2_VERSION).read(56).empty());
+  net.await_log(net.server, "unsupported protocol");
+}
+
+TEST_CASE("a node that is refused learns why") {
+  Secured net{{{"allow_nids", "o2ib"}}};
+  const Authority other{"other"};
+  std::ofstream{other.path("ca.pem"), std::ios::app}
+      << std::ifstream{net.files.at("tls_ca")}.rdbuf();
+  CHECK_THAT(net.ping_from(net.caller, other.issue("peer", net.caller)).message(),
+             Contains("it refused our certificate") && Contains("unknown ca"));
+  net.await_log(net.server, "no CA in tls_ca has signed it");
+  CHECK_THAT(net.ping_from(net.caller, net.authority.issue("peer", net.caller)).message(),
+             Contains("it refused us") && Contains("allow_nids"));
+}
+
+TEST_CASE("bad TLS files are refused by name") {
+  const Authority authority;
+  const Nid own = loopback_nid(1);
+  const TunableValues good = authority.issue("node", own);
+  const auto why = [&](const std::string& key, const std::string& value) {
+    return TestNode{}.add(own, good | TunableValues{{key, value}}).error().message();
+  };
+  std::ofstream{authority.path("text")} << "hello\n";
+  for (const auto& [key, path] : good) {
+    for (const std::string& bad :
+         {authority.path("absent"), authority.path("text"), authority.folder()}) {
+      CHECK_THAT(why(key, bad), Contains(fmt::format("{} {}: ", key, bad)));
+    }
+    CHECK_THAT(why(key, "none"), Contains(key + " is not"));
+    CHECK_THAT(why(key, ""), Contains(key + " takes the path"));
+  }
+  CHECK_THAT(why("tls_key", "-----BEGIN secret"), Contains("path") && !Contains("secret"));
+  CHECK_THAT(why("tls_key", authority.path("ca.key")), Contains("is not the key of"));
+  authority.run("openssl pkey -in node.key -aes128 -passout pass:word -out locked.key");
+  CHECK_THAT(why("tls_key", authority.path("locked.key")), Contains("passphrase"));
+  authority.run("sed -i '1s/^/\\xef\\xbb\\xbf/; s/$/\\r/' node.pem node.key ca.pem");
+  CHECK(TestNode{}.add(own, good));
+}
+
+TEST_CASE("new files are used without a restart, and bad ones are not") {
+  Secured net;
+  const Authority next{"next"};
+  const auto replace = [&](std::string_view file) {
+    std::filesystem::copy_file(next.path(file), net.authority.path("new"));
+    std::filesystem::rename(net.authority.path("new"), net.authority.path(file));
+  };
+  TestNode old{loopback_nid(3), net.authority.issue("old", loopback_nid(3))};
+  next.issue("server", net.server.own);
+  shift_validity(next, "server", 0);
+  const std::string expiry = net.server.interface().properties.at("tls_expires");
+
+  replace("server.pem");
+  CHECK(round_trip(old, {net.server.own}, {&old}) == Errc::ok);
+  CHECK(net.server.logged("keeps the TLS files that it had"));
+  replace("server.key");
+  replace("ca.pem");
+  CHECK(net.ping_from(net.caller, next.issue("client", net.caller)).code == Errc::ok);
+  CHECK(net.server.interface().properties.at("tls_expires") < expiry);
+  CHECK(round_trip(old, {net.server.own}, {&old}) == Errc::ok);
+}
+
+TEST_CASE("only a listed router may send under another NID, and only one of another net") {
+  const bool router = GENERATE(false, true);
+  const Nid source = GENERATE(loopback_nid(9), loopback_nid(9, 1));
+  Secured net{{{"tls_routers", to_string(loopback_nid(router ? 2 : 3))}}};
+  const auto files = net.authority.issue("peer", net.caller);
+  const auto peer = BarePeer::call(net.caller, net.server.own, files,
+                                   net.put_from(net.caller) + net.put_from(source));
+  if (router && source.net() != net.caller.net()) {
+    net.await_puts(2);
+    CHECK(net.server.events_of(EventType::put)[1].source.nid == source);
+    return;
+  }
+  peer.read(1000);
+  net.await_log(net.server, "in the name of " + to_string(source));
+  net.await_puts(1);
+  CHECK(net.server.events_of(EventType::put).size() == 1);
+}
+
+TEST_CASE("a connection follows a change of keys, and ends at a damaged or unfinished record") {
+  Secured net{{{"engine", GENERATE(from_range(usable_engines()))}, {"tls_kernel", "0"}}};
+  auto peer = BarePeer::call(net.caller, net.server.own, net.authority.issue("peer", net.caller));
+  REQUIRE(decode_hello(peer.read(56)));
+  REQUIRE(SSL_key_update(peer.ssl.get(), SSL_KEY_UPDATE_REQUESTED) == 1);
+  peer.write(frame_of(put_header(net.caller, net.server.own, 0), {}, {.request_cookie = 2}));
+  CHECK(peer.read(24) == encoded(FrameHeader{noop_frame, 0, 0, 2}));
+
+  const Bytes record = from_hex("17 0303 0040") + pattern(64);
+  if (GENERATE(true, false)) {
+    peer.raw.write(record);
+    net.await_log(net.server, "TLS failed on a connection");
+  } else {
+    peer.raw.write(Bytes(record.begin(), record.end() - 1));
+    peer.raw.close();
+  }
+  run_until({}, [&] { return net.server.counter("connections") == 0; });
+}
+
+}  // namespace
+}  // namespace ulnet::tcp::test
