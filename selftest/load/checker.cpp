@@ -14,30 +14,66 @@ constexpr std::uint64_t lst_data_word = 0xeeb0eeb1eeb2eeb3;
 constexpr std::uint64_t lst_poison_word = 0xbeefbeefbeefbeef;
 constexpr std::string_view overrun_text = "bytes past the end of a fragment were overwritten";
 
-void write_words(std::span<std::byte> data, auto word_at) {
-  std::byte* const bytes = data.data();
-  const std::size_t words = data.size() / 8;
-  for (std::size_t index = 0; index < words; ++index) {
-    const le64 word = word_at(index);
-    std::memcpy(bytes + index * 8, &word, 8);
+std::span<std::byte> first_bytes(std::vector<std::byte>& scratch, std::size_t size) {
+  if (scratch.size() < size) scratch.resize(size);
+  return {scratch.data(), size};
+}
+
+// Word n is made from start + n * step, which takes only additions, two words at a time.
+class Pattern {
+ public:
+  static Pattern seeded(std::uint64_t seed, std::uint64_t flip = 0) {
+    constexpr std::uint64_t step = 0x9e3779b97f4a7c15;
+    return {(seed + 1) * 0xd1342543de82ef95 * step, step, flip};
   }
-  const le64 last = word_at(words);
-  if (data.size() % 8 != 0) std::memcpy(bytes + words * 8, &last, data.size() % 8);
-}
+  static Pattern repeating(std::uint64_t word) { return {0, 0, word}; }
 
-std::span<std::byte> seeded_pattern(std::span<std::byte> data, std::uint64_t seed,
-                                    std::uint64_t flip = 0) {
-  const std::uint64_t first = (seed + 1) * 0xd1342543de82ef95;
-  write_words(data, [=](std::size_t index) {
-    const std::uint64_t mixed = (first + index) * 0x9e3779b97f4a7c15;
-    return mixed ^ mixed >> 32 ^ flip;
-  });
-  return data;
-}
+  std::span<std::byte> write(std::span<std::byte> data) const {
+    Pattern rest = *this;
+    const std::size_t whole = data.size() - data.size() % sizeof(Words);
+    for (std::size_t at = 0; at < whole; at += sizeof(Words)) store(data, rest.next(), at);
+    const Words last = rest.next();
+    if (whole != data.size()) std::memcpy(&data[whole], &last, data.size() - whole);
+    return data;
+  }
 
-std::span<std::byte> repeated_word(std::span<std::byte> data, std::uint64_t word) {
-  write_words(data, [=](std::size_t /*index*/) { return word; });
-  return data;
+  bool matches(std::span<const std::byte> data) const {
+    Pattern rest = *this;
+    const std::size_t whole = data.size() - data.size() % sizeof(Words);
+    Words wrong{};
+    for (std::size_t at = 0; at < whole; at += sizeof(Words)) {
+      wrong |= load<Words>(data, at) ^ rest.next();
+    }
+    const Words last = rest.next();
+    return (wrong[0] | wrong[1]) == 0 &&
+           (whole == data.size() || std::memcmp(&data[whole], &last, data.size() - whole) == 0);
+  }
+
+ private:
+  // The widest vector that every x86-64 and AArch64 processor has.
+  using Words [[gnu::vector_size(16)]] = std::uint64_t;
+
+  Pattern(std::uint64_t start, std::uint64_t step, std::uint64_t flip)
+      : state_{start, start + step}, stride_(2 * step), flip_(flip) {}
+
+  Words next() {
+    const Words words = state_ ^ state_ >> 32 ^ flip_;
+    state_ += stride_;
+    if constexpr (std::endian::native == std::endian::little) return words;
+    return Words{byte_swap<std::uint64_t>(words[0]), byte_swap<std::uint64_t>(words[1])};
+  }
+
+  Words state_;
+  std::uint64_t stride_, flip_;
+};
+
+// A buffer in one piece needs no scratch.
+void write_pattern(const Pattern& pattern, const Buffer& buffer, std::vector<std::byte>& scratch) {
+  if (const auto fragments = buffer.fragments(); fragments.size() == 1) {
+    pattern.write({static_cast<std::byte*>(fragments[0].data), buffer.size()});
+  } else {
+    buffer.write(pattern.write(first_bytes(scratch, buffer.size())));
+  }
 }
 
 std::string first_difference(std::span<const std::byte> data, std::span<const std::byte> expected,
@@ -51,35 +87,34 @@ std::string first_difference(std::span<const std::byte> data, std::span<const st
 
 }  // namespace
 
-std::span<std::byte> Checker::expected(std::size_t size) {
-  if (expected_.size() < size) expected_.resize(size);
-  return {expected_.data(), size};
-}
-
 void Checker::fill(const Buffer& buffer, std::uint64_t seed) {
-  buffer.write(seeded_pattern(expected(buffer.size()), seed));
+  write_pattern(Pattern::seeded(seed), buffer, expected_);
 }
 
 void Checker::spoil(const Buffer& buffer, std::uint64_t seed) {
-  buffer.write(seeded_pattern(expected(buffer.size()), seed, ~std::uint64_t{0}));
+  write_pattern(Pattern::seeded(seed, ~std::uint64_t{0}), buffer, expected_);
 }
 
 std::string Checker::verify(const Buffer& buffer, std::uint64_t seed) {
   if (!buffer.gaps_intact()) return std::string{overrun_text};
-  return first_difference(buffer.read(gathered_), seeded_pattern(expected(buffer.size()), seed), 0,
-                          buffer.size());
+  const Pattern pattern = Pattern::seeded(seed);
+  const auto data = buffer.read(gathered_);
+  if (pattern.matches(data)) return {};
+  return first_difference(data, pattern.write(first_bytes(expected_, data.size())), 0, data.size());
 }
 
-void Checker::fill_lst(std::span<std::byte> data) { repeated_word(data, lst_data_word); }
+void Checker::fill_lst(std::span<std::byte> data) { Pattern::repeating(lst_data_word).write(data); }
 
-void Checker::spoil_lst(std::span<std::byte> data) { repeated_word(data, lst_poison_word); }
+void Checker::spoil_lst(std::span<std::byte> data) {
+  Pattern::repeating(lst_poison_word).write(data);
+}
 
 void Checker::fill_lst(const Buffer& buffer) {
-  buffer.write(repeated_word(expected(buffer.size()), lst_data_word));
+  write_pattern(Pattern::repeating(lst_data_word), buffer, expected_);
 }
 
 void Checker::spoil_lst(const Buffer& buffer) {
-  buffer.write(repeated_word(expected(buffer.size()), lst_poison_word));
+  write_pattern(Pattern::repeating(lst_poison_word), buffer, expected_);
 }
 
 std::string Checker::verify_lst(const Buffer& buffer, DataCheck check, bool big_endian) {
@@ -89,7 +124,9 @@ std::string Checker::verify_lst(const Buffer& buffer, DataCheck check, bool big_
 
 std::string Checker::verify_lst(std::span<const std::byte> data, DataCheck check, bool big_endian) {
   const std::uint64_t word = big_endian ? byte_swap(lst_data_word) : lst_data_word;
-  const auto right = repeated_word(expected(data.size()), word);
+  const Pattern pattern = Pattern::repeating(word);
+  if (check == DataCheck::full && pattern.matches(data)) return {};
+  const auto right = pattern.write(first_bytes(expected_, data.size()));
   if (check == DataCheck::full) return first_difference(data, right, 0, data.size());
   // A kernel fills only the first and last word of each page.
   for (std::size_t begin = 0; begin < data.size(); begin += lst::page_bytes) {

@@ -29,8 +29,6 @@ class Checker {
   std::string verify_lst(std::span<const std::byte> data, DataCheck check, bool big_endian);
 
  private:
-  std::span<std::byte> expected(std::size_t size);
-
   std::vector<std::byte> expected_;
   std::vector<std::byte> gathered_;
 };
