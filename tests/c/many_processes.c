@@ -76,12 +76,13 @@ struct job {
 };
 
 static struct job jobs[clients];
+static ulnet_request* arrivals[clients];  // Those of the next round can come during this one.
 static int waiting, answered;
 
 static void take(void* context, ulnet_request* request) {
   (void)context;
   CHECK(waiting < clients);
-  jobs[waiting++].request = request;
+  arrivals[waiting++] = request;
 }
 
 static void finish(void* context, int status) {
@@ -127,6 +128,7 @@ static void serve_round(ulnet_node* node, int round) {
   waiting = answered = 0;
   for (int index = 0; index < clients; ++index) {
     struct job* job = &jobs[index];
+    job->request = arrivals[index];
     names[index] = ulnet_request_client(job->request);
     OK(ulnet_process_format(&names[index], text, sizeof text));
     printf("round %d: %s\n", round, text);
