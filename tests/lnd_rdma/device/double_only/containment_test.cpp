@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "../wire_peer.hpp"
+#include "lnet/control/control.hpp"
 #include "verbs_double.hpp"
 
 namespace verbs_test {
@@ -138,6 +139,34 @@ TEST_CASE("clear_sinks keeps a buffer's old contents from passing for a peer's d
   Bytes expected = pattern(6000, 1);
   if (cleared) std::fill_n(expected.begin(), 5000, std::byte{});
   CHECK((contents(whole(memory)) == expected));
+}
+
+TEST_CASE("a router does not forward what an earlier message left in its buffer") {
+  WireRig rig("mlx5");
+  Station& beyond = rig.add_unstarted(3);
+  const auto join_far_net = [&](Station& station, size_t address_index) {
+    const ulnet::Nid nid = ulnet::test::nid(rig.bed.address(address_index) + "@o2ib1");
+    ulnet::test::must(station.node().add_interface({.nid = nid}));
+    return nid;
+  };
+  join_far_net(rig.station, 2);
+  const ulnet::Nid destination = join_far_net(beyond, 3);
+  auto& control = ulnet::control::Control::of(rig.station.node());
+  auto settings = control.settings();
+  settings.routing = 1;
+  ulnet::test::must(control.set_settings(settings));
+  rig.peer.open();
+
+  for (const bool writes : {true, false}) {
+    const Fragments room = whole(beyond.pool_memory(4000));
+    Tracker& buffer = rig.attach(beyond, 1, room);
+    rig.peer.send(rig.peer.put_request(1, 4000).set(Field<uint64_t>{48}, destination.nid4()));
+    const Message answer = rig.peer.receive(Kind::put_ack);
+    if (writes) rig.peer.write(Sink::in(answer), pattern(4000, 1));
+    say_done(rig.peer, answer, 4000);
+    REQUIRE(rig.finish(buffer) == Errc::ok);
+    CHECK((contents(room) == (writes ? pattern(4000, 1) : Bytes(4000))));
+  }
 }
 
 TEST_CASE("a sink too wide for a window is bounced") {
