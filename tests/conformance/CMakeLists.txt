@@ -1,5 +1,5 @@
 add_library(conformance_suite OBJECT pair.cpp data_test.cpp delivery_test.cpp life_test.cpp
-            rpc_test.cpp)
+            rpc_test.cpp shutdown_test.cpp)
 target_compile_options(conformance_suite PRIVATE -O0 -UNDEBUG)
 target_link_libraries(conformance_suite PUBLIC ulnet_rpc Catch2::Catch2)
 
@@ -16,3 +16,13 @@ function(ulnet_conformance name)
 endfunction()
 
 ulnet_conformance(conformance_loopback SOURCES loopback.cpp)
+
+# For drivers that are built elsewhere.
+ulnet_test_program(ulnet-conformance SOURCES runner.cpp LIBRARIES conformance_suite)
+target_link_options(ulnet-conformance PRIVATE LINKER:--wrap=main)
+set_target_properties(ulnet-conformance PROPERTIES
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+install(TARGETS ulnet-conformance COMPONENT dev)
+install(FILES ${PROJECT_SOURCE_DIR}/man/ulnet-conformance.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1
+        COMPONENT dev)
+add_dependencies(ulnet_installed ulnet-conformance)
