@@ -1,0 +1,23 @@
+# The baseline has types as this version of clang spells them.
+find_path(LIBCLANG_INCLUDE clang-c/Index.h PATHS /usr/lib/llvm-14/include NO_DEFAULT_PATH)
+find_library(LIBCLANG clang PATHS /usr/lib/llvm-14/lib NO_DEFAULT_PATH)
+if(NOT LIBCLANG_INCLUDE OR NOT LIBCLANG)
+  add_test(NAME interface COMMAND sh -c "echo 'The interface check needs libclang-14-dev'; false")
+  return()
+endif()
+
+add_executable(describe-interface describe.cpp)
+target_compile_options(describe-interface PRIVATE -O0)
+target_include_directories(describe-interface SYSTEM PRIVATE ${LIBCLANG_INCLUDE})
+target_link_libraries(describe-interface PRIVATE ${LIBCLANG})
+
+set(inputs $<TARGET_FILE:describe-interface> $<TARGET_FILE:ulnet_shared>)
+set(headers ${PROJECT_SOURCE_DIR}/lnet/include)
+set(baseline ${CMAKE_CURRENT_SOURCE_DIR}/baseline.txt)
+
+add_test(NAME interface COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${inputs} ${headers} ${baseline})
+add_test(NAME interface_planted COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/plant-breaks ${inputs})
+set_tests_properties(interface interface_planted PROPERTIES LABELS interface SKIP_RETURN_CODE 77
+                                                            TIMEOUT 600)
+add_custom_target(interface_baseline USES_TERMINAL DEPENDS describe-interface ulnet_shared
+                  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check --update ${inputs} ${headers} ${baseline})
