@@ -108,15 +108,15 @@ class UringEngine final : public Engine {
 
   bool prepare_wait() override {
     gather_completions();
-    return ready_.empty() && io_uring_sq_ready(&ring_) == 0;
+    return ready_.empty() && io_uring_sq_ready(&ring_) == 0 && !poll_missing_;
   }
   int wait_fd() const override { return ring_.ring_fd; }
 
  private:
   static constexpr unsigned submission_entries = 64, completion_entries = 1024;
   static constexpr unsigned input_events = POLLIN | POLLRDHUP;
-  // The user data of a request: a poll's is its generation and stream, a transfer's is its index
-  // in the batch with this bit.
+  // The user data of a request: a poll's is its generation and stream, a transfer's is its batch
+  // and its index there, with this bit.
   static constexpr std::uint64_t transfer_bit = std::uint64_t{1} << 63;
   static constexpr std::uint64_t ignored = ~std::uint64_t{0};
 
@@ -130,7 +130,11 @@ class UringEngine final : public Engine {
     return std::uint64_t{watches_[stream].generation} << 32 | static_cast<std::uint32_t>(stream);
   }
 
-  // Null only if the ring no longer takes requests from this thread.
+  std::uint64_t transfer_id(std::size_t index) const {
+    return transfer_bit | (std::uint64_t{batch_} * max_batch + index);
+  }
+
+  // Null if the queue is full and the kernel takes nothing, as when it is short of memory.
   io_uring_sqe* next_request() {
     if (io_uring_sq_space_left(&ring_) == 0) io_uring_submit(&ring_);
     return io_uring_get_sqe(&ring_);
@@ -138,10 +142,7 @@ class UringEngine final : public Engine {
 
   void watch(StreamId stream, unsigned events) {
     Watch& each = watches_[stream];
-    if (io_uring_sqe* request = each.wanted != 0 ? next_request() : nullptr) {
-      io_uring_prep_cancel64(request, poll_id(stream), 0);
-      io_uring_sqe_set_data64(request, ignored);
-    }
+    if (each.wanted != 0) cancel(poll_id(stream));
     ++each.generation;
     each.wanted = static_cast<std::uint16_t>(events);
     if (events != 0) arm(stream);
@@ -151,12 +152,26 @@ class UringEngine final : public Engine {
     if (io_uring_sqe* request = next_request()) {
       io_uring_prep_poll_multishot(request, stream, watches_[stream].wanted);
       io_uring_sqe_set_data64(request, poll_id(stream));
+    } else {
+      poll_missing_ = true;
     }
   }
 
-  // A poll completes through the thread that armed it, and a worker can change threads.
-  void move_polls_here() {
+  void cancel(std::uint64_t id) {
+    if (io_uring_sqe* request = next_request()) {
+      io_uring_prep_cancel64(request, id, 0);
+      io_uring_sqe_set_data64(request, ignored);
+    }
+  }
+
+  // Completions for which the kernel had neither room in the queue nor memory.
+  unsigned dropped() const { return IO_URING_READ_ONCE(*ring_.cq.koverflow); }
+
+  // A new poll reports what is there already, so it makes up for any event that was lost.
+  void renew_polls() {
     thread_ = std::this_thread::get_id();
+    dropped_ = dropped();
+    poll_missing_ = false;
     for (std::size_t stream = 0; stream < watches_.size(); ++stream) {
       if (watches_[stream].wanted != 0)
         watch(static_cast<StreamId>(stream), watches_[stream].wanted);
@@ -164,8 +179,10 @@ class UringEngine final : public Engine {
   }
 
   void gather_completions() {
-    if (thread_ != std::this_thread::get_id()) [[unlikely]] {
-      move_polls_here();
+    // A poll completes through the thread that armed it, and a worker can change threads.
+    if (thread_ != std::this_thread::get_id() || poll_missing_ || dropped_ != dropped())
+        [[unlikely]] {
+      renew_polls();
     }
     const unsigned flags = IO_URING_READ_ONCE(*ring_.sq.kflags);
     if ((flags & (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW)) != 0 ||
@@ -188,7 +205,7 @@ class UringEngine final : public Engine {
       if (id == ignored) continue;
       if ((id & transfer_bit) == 0) {
         note_poll(id, result, more);
-      } else if (const std::size_t index = id & ~transfer_bit; index < transfers.size()) {
+      } else if (const std::uint64_t index = id - transfer_id(0); index < transfers.size()) {
         transfers[index].result = result;
         ++completed;
       }
@@ -198,7 +215,8 @@ class UringEngine final : public Engine {
 
   void note_poll(std::uint64_t id, int result, bool more) {
     const auto stream = static_cast<StreamId>(id & 0xffffffff);
-    if (id != poll_id(stream)) return;
+    // A cancel may have been left out, or have come to nothing (EALREADY).
+    if (id != poll_id(stream)) return more ? cancel(id) : void();
     Watch& each = watches_[stream];
     each.happened |= static_cast<std::uint16_t>(result >= 0 ? result : POLLIN | POLLOUT);
     if (!std::exchange(each.listed, true)) ready_.push_back(stream);
@@ -206,6 +224,8 @@ class UringEngine final : public Engine {
   }
 
   void run(std::span<Transfer> transfers, int operation) {
+    ++batch_;
+    const unsigned dropped_before = dropped();
     std::size_t pending = 0;
     for (Transfer& transfer : transfers) transfer.result = -EIO;
     while (pending < transfers.size()) {
@@ -216,14 +236,16 @@ class UringEngine final : public Engine {
       message.msg_iov = transfer.entries.data();
       message.msg_iovlen = transfer.entries.size();
       io_uring_prep_rw(operation, request, transfer.stream, &message, 1, 0);
-      request->msg_flags = MSG_DONTWAIT | (operation == IORING_OP_SENDMSG ? MSG_NOSIGNAL : 0);
-      io_uring_sqe_set_data64(request, transfer_bit | pending++);
+      request->msg_flags = MSG_DONTWAIT | (operation == IORING_OP_SENDMSG ? MSG_NOSIGNAL : 0) |
+                           (transfer.more ? MSG_MORE : 0);
+      io_uring_sqe_set_data64(request, transfer_id(pending++));
     }
     while (pending != 0) {
       const int error = -io_uring_submit_and_get_events(&ring_);
       pending -= reap(transfers);
-      if (error > 0 && error != EINTR && error != EAGAIN && error != EBUSY)
-        return withdraw_transfers();
+      const bool broken = error > 0 && error != EINTR && error != EAGAIN && error != EBUSY;
+      // A result that was dropped never comes. Nobody knows what it moved, so it stays an error.
+      if (broken || dropped() != dropped_before) return withdraw_transfers();
     }
   }
 
@@ -242,6 +264,9 @@ class UringEngine final : public Engine {
   io_uring ring_{};
   bool started_ = false;
   std::thread::id thread_ = std::this_thread::get_id();
+  bool poll_missing_ = false;
+  unsigned dropped_ = 0;
+  std::uint32_t batch_ = 0;
   std::vector<Watch> watches_;
   std::vector<StreamId> ready_;
   std::vector<Readiness> reported_;
