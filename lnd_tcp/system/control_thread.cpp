@@ -35,7 +35,7 @@ class AsioThread final : public ControlThread {
         try {
           io_.run();
         } catch (const std::bad_alloc&) {
-          // Even the report of it found no memory. Whoever waits for one has a deadline.
+          // It was a step of a caller's handshake, which has a deadline, or a line of the log.
         }
       }
     }};
@@ -167,11 +167,14 @@ class AsioThread final : public ControlThread {
       while (recv(netlink_.native_handle(), nullptr, 0, MSG_TRUNC) > 0 || errno == ENOBUFS) {
         errno = 0;
       }
-      for (Site* site : sites_) {
-        const bool up = site->device.is_running();
-        if (std::exchange(site->link_up, up) != up) site->local.node.link_changed(up);
-      }
-      await_link_news();
+      await_memory([&] {
+        for (Site* site : sites_) {
+          const bool up = site->device.is_running();
+          if (site->link_up != up) site->local.node.link_changed(up);
+          site->link_up = up;
+        }
+        await_link_news();
+      });
     });
   }
 

@@ -6,6 +6,7 @@
 #include "lnd_tcp/protocol/handshake.hpp"
 #include "lnd_tcp/system/asio.hpp"
 #include "lnd_tcp/system/waiting_room.hpp"
+#include "lnet/base/no_memory.hpp"
 
 namespace ulnet::tcp {
 
@@ -121,12 +122,15 @@ class Listener : public std::enable_shared_from_this<Listener> {
   // Out of descriptors or memory. The caller stays in the backlog meanwhile.
   void pause(int error) {
     const bool makes_room = callers_.size() != 0;
+    if_memory_allows([&] {
+      if (makes_room) dismiss(callers_.next_to_leave(), "its place was needed for a newer caller");
+      sites_.front()->local.node.log(
+          LogLevel::error,
+          fmt::format("cannot accept on {}: {}{}", describe(address_), errno_text(error),
+                      error == EMFILE ? "; see ulimit -n" : ""));
+    });
     pause_.expires_after(std::chrono::milliseconds{makes_room ? 0 : 100});
-    pause_.async_wait(then_accept());
-    if (makes_room) dismiss(callers_.next_to_leave(), "its place was needed for a newer caller");
-    sites_.front()->local.node.log(
-        LogLevel::error, fmt::format("cannot accept on {}: {}{}", describe(address_),
-                                     errno_text(error), error == EMFILE ? "; see ulimit -n" : ""));
+    await_memory([&] { pause_.async_wait(then_accept()); });  // Nothing else would wake us again.
   }
 
   // A new descriptor is the lowest that is free, so all below it are taken.

@@ -3,6 +3,7 @@
 #include "lnd_tcp/system/socket.hpp"
 #include "lnd_tcp/tls/session.hpp"
 #include "lnet/base/format.hpp"
+#include "lnet/base/no_memory.hpp"
 
 namespace ulnet::tcp {
 
@@ -13,19 +14,17 @@ Mailbox::~Mailbox() {
 }
 
 bool Mailbox::post(Connector::Event event, std::size_t max_offers) {
-  const std::lock_guard lock{mutex_};
-  if (event.kind == Connector::Event::offered && events_.size() >= max_offers) {
-    close_socket(event.stream, true);
-    return false;
-  }
-  try {
+  // A link that never heard the end of its dial would not dial again.
+  return await_memory([&] {
+    const std::lock_guard lock{mutex_};
+    if (event.kind == Connector::Event::offered && events_.size() >= max_offers) {
+      close_socket(event.stream, true);
+      return false;
+    }
     events_.push_back(std::move(event));
-  } catch (const std::bad_alloc&) {
-    if (event.stream >= 0) close_socket(event.stream, true);  // NOLINT(bugprone-use-after-move)
-    throw;
-  }
-  has_events_ = true;
-  return true;
+    has_events_ = true;
+    return true;
+  });
 }
 
 std::vector<Connector::Event> Mailbox::take_events() {
