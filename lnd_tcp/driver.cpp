@@ -6,6 +6,7 @@
 #include "lnd_tcp/system/socket.hpp"
 #include "lnd_tcp/tls/engine.hpp"
 #include "lnet/base/format.hpp"
+#include "lnet/config/interface_check.hpp"
 
 namespace ulnet::tcp {
 namespace {
@@ -133,10 +134,16 @@ class SocketInterface final : public lnd::Interface {
   std::string engine_note_, congestion_;
 };
 
-class SocketDriver final : public lnd::Driver {
+class SocketDriver final : public lnd::Driver, public config::InterfaceCheck {
  public:
   NetType net_type() const override { return NetType::tcp; }
   std::span<const lnd::Tunable> tunables() const override { return declared_tunables(); }
+
+  Result<void> check(const Nid& nid, const lnd::Tunables& tunables) const override {
+    const auto settings = Settings::from(tunables, nid);
+    if (!settings) return settings.error();
+    return settings->uses_tls() ? TlsCredentials::check(settings->tls, nid) : Result<>{};
+  }
 
   Result<std::unique_ptr<lnd::Interface>> open(const lnd::InterfaceSetup& setup) override {
     const auto settings = Settings::from(setup.tunables, setup.nid);

@@ -142,7 +142,11 @@ void close_socket(int fd, bool reset) {
   // Neither way relies on close(), which does nothing while a ring or a child holds the socket.
   if (reset) {
     const sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
-    static_cast<void>(connect(fd, &nowhere, sizeof nowhere));
+    if (connect(fd, &nowhere, sizeof nowhere) != 0) {
+      // Kernel TLS forbids that, and leaves only the reset of the last close().
+      const linger none{.l_onoff = 1, .l_linger = 0};
+      setsockopt(fd, SOL_SOCKET, SO_LINGER, &none, sizeof none);
+    }
   } else {
     shutdown(fd, SHUT_RDWR);
   }

@@ -93,7 +93,14 @@ Result<void> verify_own(SSL_CTX* ssl, const PemFile& certificate, const PemFile&
   return {};
 }
 
+// The thread may be the application's, with its own use for OpenSSL's queue of errors.
+struct EmptyErrorQueue {
+  EmptyErrorQueue() { ERR_clear_error(); }
+  ~EmptyErrorQueue() { ERR_clear_error(); }
+};
+
 Result<std::shared_ptr<TlsContext>> make_context(const TlsSettings& settings, const Nid& nid) {
+  const EmptyErrorQueue before_and_after;
   const PemFile certificate{"tls_certificate", settings.certificate};
   const PemFile key{"tls_key", settings.key}, ca{"tls_ca", settings.ca};
   for (const PemFile& file : {certificate, key, ca}) {
@@ -132,6 +139,12 @@ Result<std::shared_ptr<TlsContext>> make_context(const TlsSettings& settings, co
   return context;
 }
 
+std::string expiry_of(const TlsContext& context) {
+  std::tm end{};
+  ASN1_TIME_to_tm(X509_get0_notAfter(SSL_CTX_get0_certificate(context.ssl.get())), &end);
+  return fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", end);
+}
+
 }  // namespace
 
 Result<std::unique_ptr<TlsCredentials>> TlsCredentials::load(const TlsSettings& settings,
@@ -144,10 +157,14 @@ Result<std::unique_ptr<TlsCredentials>> TlsCredentials::load(const TlsSettings& 
     std::error_code error;
     if (const auto whole = std::filesystem::absolute(*path, error); !error) *path = whole;
   }
-  if (const auto read = credentials->read_files(); !read) {
-    return fail(read.code(), "cannot add {}: {}", nid, read.error().message());
-  }
+  if (const auto read = credentials->read_files(); !read) return read.error();
+  credentials->warn_of_open_key();
   return credentials;
+}
+
+Result<void> TlsCredentials::check(const TlsSettings& settings, const Nid& nid) {
+  const auto context = make_context(settings, nid);
+  return context ? Result<>{} : context.error();
 }
 
 std::array<TlsCredentials::Stamp, 3> TlsCredentials::stamps() const {
@@ -163,39 +180,37 @@ std::array<TlsCredentials::Stamp, 3> TlsCredentials::stamps() const {
 Result<void> TlsCredentials::read_files() {
   stamps_ = stamps();
   retry_time_ = std::chrono::steady_clock::now() + renewal_retry_time;
-  ERR_clear_error();
   auto context = make_context(settings_, nid_);
-  ERR_clear_error();
   if (!context) return context.error();
   context_ = *context;
   retry_time_ = TimePoint::max();
-
-  if (struct stat key{}; ::stat(settings_.key.c_str(), &key) == 0 && (key.st_mode & S_IROTH) != 0) {
-    node_.log(LogLevel::warning, fmt::format("tls_key {} is readable by all users", settings_.key));
-  }
-  std::tm end{};
-  ASN1_TIME_to_tm(X509_get0_notAfter(SSL_CTX_get0_certificate(context_->ssl.get())), &end);
-  const std::lock_guard lock{expiry_mutex_};
-  expiry_ = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", end);
   return {};
 }
 
+void TlsCredentials::warn_of_open_key() const {
+  if (struct stat key{}; ::stat(settings_.key.c_str(), &key) == 0 && (key.st_mode & S_IROTH) != 0) {
+    node_.log(LogLevel::warning, fmt::format("tls_key {} is readable by all users", settings_.key));
+  }
+}
+
 std::shared_ptr<const TlsContext> TlsCredentials::current() {
+  std::unique_lock lock{mutex_};
   if (stamps() == stamps_ && std::chrono::steady_clock::now() < retry_time_) return context_;
-  if (const auto read = read_files()) {
+  const auto read = read_files();
+  auto context = context_;
+  lock.unlock();
+  if (read) {
+    warn_of_open_key();
     node_.log(LogLevel::info,
               fmt::format("{} has read its TLS files again; its certificate lasts until {}", nid_,
-                          expiry()));
+                          expiry_of(*context)));
   } else {
     node_.log(LogLevel::error,
               fmt::format("{} keeps the TLS files that it had: {}", nid_, read.error().message()));
   }
-  return context_;
+  return context;
 }
 
-std::string TlsCredentials::expiry() const {
-  const std::lock_guard lock{expiry_mutex_};
-  return expiry_;
-}
+std::string TlsCredentials::expiry() { return expiry_of(*current()); }
 
 }  // namespace ulnet::tcp

@@ -18,12 +18,13 @@ class TlsCredentials {
   // Fails, naming the file, unless a peer with the same CAs would take them for this NID.
   static Result<std::unique_ptr<TlsCredentials>> load(const TlsSettings& settings, const Nid& nid,
                                                       lnd::InterfaceHost& node);
+  // Whether load() would succeed.
+  static Result<void> check(const TlsSettings& settings, const Nid& nid);
 
-  // For a new connection, on the control thread. Files that have changed are read again, and if
-  // they do not pass, the last that did stay in use.
+  // Any thread may call these. Files that have changed are read again, and if they do not pass, the
+  // last that did stay in use.
   std::shared_ptr<const TlsContext> current();
-  // Of the certificate in use, in UTC. Any thread may ask.
-  std::string expiry() const;
+  std::string expiry();  // Of the certificate that a new connection would show, in UTC.
 
  private:
   using Stamp = std::array<std::int64_t, 4>;  // Changes with a file's content.
@@ -33,15 +34,15 @@ class TlsCredentials {
 
   std::array<Stamp, 3> stamps() const;
   Result<void> read_files();
+  void warn_of_open_key() const;
 
   TlsSettings settings_;
   Nid nid_;
   lnd::InterfaceHost& node_;
+  std::mutex mutex_;  // For the rest.
   std::array<Stamp, 3> stamps_{};
   TimePoint retry_time_ = TimePoint::max();
   std::shared_ptr<const TlsContext> context_;
-  mutable std::mutex expiry_mutex_;
-  std::string expiry_;
 };
 
 }  // namespace ulnet::tcp

@@ -118,7 +118,7 @@ class TlsEngine final : public Engine {
       if (streams_[transfer.stream].session->kernel_sends()) {
         inner_->write({&transfer, 1});
       } else {
-        transfer.result = seal_and_send(transfer.stream, transfer.entries);
+        transfer.result = seal_and_send(transfer.stream, transfer.entries, transfer.more);
       }
     }
   }
@@ -131,6 +131,7 @@ class TlsEngine final : public Engine {
 
   bool prepare_wait() override { return inner_->prepare_wait() && unreported_.empty(); }
   int wait_fd() const override { return inner_->wait_fd(); }
+  bool sleep(int bell_fd, TimePoint deadline) override { return inner_->sleep(bell_fd, deadline); }
 
  private:
   // Sealed for one system call, and so about the most that a full socket can leave with us.
@@ -143,9 +144,9 @@ class TlsEngine final : public Engine {
   };
 
   // Gives the bytes taken, which may be 0, or minus an errno.
-  std::ptrdiff_t send(StreamId id, Bytes& bytes) {
+  std::ptrdiff_t send(StreamId id, Bytes& bytes, bool more = false) {
     iovec entry{bytes.data(), bytes.size()};
-    Transfer transfer{id, {&entry, 1}, 0};
+    Transfer transfer{id, {&entry, 1}, 0, more};
     inner_->write({&transfer, 1});
     return transfer.result == -EAGAIN || transfer.result == -EINTR ? 0 : transfer.result;
   }
@@ -163,7 +164,7 @@ class TlsEngine final : public Engine {
     return 0;
   }
 
-  std::ptrdiff_t seal_and_send(StreamId id, std::span<const iovec> entries) {
+  std::ptrdiff_t seal_and_send(StreamId id, std::span<const iovec> entries, bool more) {
     if (const std::ptrdiff_t blocked = flush(id); blocked != 0) return blocked;
     Stream& stream = streams_[id];
     std::ptrdiff_t taken = 0;
@@ -177,7 +178,7 @@ class TlsEngine final : public Engine {
         }
         taken += std::ssize(plain);
       }
-      const std::ptrdiff_t sent = send(id, sealed_);
+      const std::ptrdiff_t sent = send(id, sealed_, more || !records.done());
       if (sent < 0) return sent;
       try {
         stream.unsent.assign(sealed_.begin() + sent, sealed_.end());
@@ -220,13 +221,15 @@ lnd::Verdict SourceCheck::arrived(const wire::Header& header, const ProcessId& l
   const Nid& source = header.source.nid;
   // A router brings messages from other nets only: nodes of this one speak for themselves.
   const bool routed = source.net() != local_.nid.net();
-  if (source == last_hop.nid || (routed && local_.settings.tls.routers.contains(last_hop.nid))) {
+  const bool router = source != last_hop.nid && local_.settings.tls.routers.contains(last_hop.nid);
+  if (source == last_hop.nid || (routed && router)) {
     return host_.arrived(header, last_hop, direct_get);
   }
   local_.node.log(LogLevel::error,
                   fmt::format("{}: {} sent a message in the name of {}{}", local_.nid, last_hop,
                               source, routed ? "; if it is a router, list it in tls_routers" : ""));
-  return {lnd::Verdict::protocol_error};
+  // A router only passes the lie on. Whoever told it must not be able to cut all others off.
+  return {router ? lnd::Verdict::drop : lnd::Verdict::protocol_error};
 }
 
 }  // namespace ulnet::tcp

@@ -109,6 +109,7 @@ Error TlsSession::failure() {
   const unsigned long error = ERR_peek_error();
   const std::string reason = take_openssl_error();
   if (starved_by_ || error == 0 || ERR_SYSTEM_ERROR(error)) return {Errc::connection_lost, {}};
+  if (ERR_GET_REASON(error) == ERR_R_MALLOC_FAILURE) return {Errc::no_memory, {}};
   if (first_byte_ && !is_tls_record(*first_byte_)) {
     return {Errc::permission_denied, "it does not use TLS, which this interface requires"};
   }

@@ -54,7 +54,8 @@ std::vector<Command> all_commands() {
   const std::vector<Option> alone{
       flag("alone", 0, "use a node of this process, as when none is running"),
       number("port", 0, "alone: the TCP port to dial, not 988"),
-      number("rdma-port", 0, "alone: the RDMA port to dial, not 987")};
+      number("rdma-port", 0, "alone: the RDMA port to dial, not 987"),
+      text("tunable", 0, "KEY=VALUE,...", "alone: tunables of the driver, such as those of TLS")};
   // clang-format off
   return {
     {"lnet configure", changes, lnet_configure, "succeeds on a running node",

@@ -1,4 +1,6 @@
 // Walks from the local interface to a peer, and stops at the first thing that is wrong.
+#include <fmt/chrono.h>
+
 #include <algorithm>
 
 #include "lnet/admin/handlers.hpp"
@@ -133,7 +135,23 @@ class Doctor {
       return problem("no longer has that address; delete the net and add it again");
     }
     if (ni.link_down) return problem("is up, but its driver reports the link down");
-    return fine("interface", fmt::format("{} on {} is up", ni.nid, device->name));
+    fine("interface", fmt::format("{} on {} is up", ni.nid, device->name));
+    return check_certificate(ni.nid);
+  }
+
+  bool check_certificate(const Nid& nid) {
+    for (const auto& each : call_.node.statistics().interfaces) {
+      const auto end = each.properties.find("tls_expires");
+      if (each.nid != nid || end == each.properties.end()) continue;
+      if (end->second > fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)))) {
+        return fine("certificate", fmt::format("that of {} lasts until {}", nid, end->second));
+      }
+      return wrong("certificate",
+                   fail(Errc::permission_denied,
+                        "the certificate of {} expired at {}; replace its tls_certificate", nid,
+                        end->second));
+    }
+    return true;
   }
 
   bool check_locked_memory(const control::LocalNiState& ni) {

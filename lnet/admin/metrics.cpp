@@ -153,6 +153,10 @@ std::string prometheus_metrics(Node& node) {
       out.add("driver_statistic", "A driver's counter or level, under its own name.",
               {{"nid", to_string(interface.nid)}, {"name", name}}, value);
     }
+    for (const auto& [name, value] : interface.properties) {
+      out.add("driver_property", "Always 1: the labels hold a property of a driver.",
+              {{"nid", to_string(interface.nid)}, {"name", name}, {"value", value}}, 1);
+    }
   }
   for (const auto& ni : control.interfaces()) add_local_ni(out, ni);
   add_peers(out, control.peers());

@@ -35,11 +35,7 @@ void read_tunable_options(const Call& call, Reading& reading, config::InterfaceR
     if (call.has(name)) set(name, call.text(name));
   }
   if (call.has("lnd-timeout")) set("timeout", call.text("lnd-timeout"));
-  const std::string pairs = call.text("tunable");
-  for (const auto pair : config::split(pairs, ",")) {
-    const auto equals = std::min(pair.find('='), pair.size());
-    set(pair.substr(0, equals), pair.substr(std::min(equals + 1, pair.size())));
-  }
+  for (const auto& [key, value] : config::split_tunables(call.text("tunable"))) set(key, value);
 }
 
 // What --net, --if and --nid name.

@@ -111,6 +111,7 @@ ImportReport Service::change(const std::function<void(config::Reading&)>& read,
       options.mode == ImportMode::remove
           ? config::with_removed(from, wanted, diagnostics)
           : config::with_added(replace ? config::State{} : from, wanted, surroundings, diagnostics);
+  if (!diagnostics.failed()) config::check_interfaces(from, to, surroundings, diagnostics);
   auto report = diagnostics.report();
   if (!report) return report;
   report.changes = config::describe_changes(from, to, surroundings);

@@ -118,7 +118,9 @@ void add_tunables(json::object& view, const control::Control& control,
   }
   for (const auto& tunable : declared) {
     const auto& value = ni.tunables.at(std::string{tunable.name});
-    if (detail.own_settings && !shown.contains(tunable.name) && value != tunable.default_value) {
+    // Better a backup that lnetctl refuses than one that restores the node wide open.
+    const bool wanted = detail.own_settings || config::is_protection(tunable.name);
+    if (wanted && !shown.contains(tunable.name) && value != tunable.default_value) {
       own[tunable.name] = tunable_value(value);
     }
   }

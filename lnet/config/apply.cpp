@@ -215,7 +215,11 @@ Environment environment_of(Node& node) {
   Environment environment{Host::current(), {}};
   for (std::uint8_t type = 0; NetType{type} != NetType::any; ++type) {
     const auto driver = Control::of(node).driver(NetType{type});
-    if (driver != nullptr) environment.drivers[NetType{type}] = lnd::tunables_of(*driver);
+    if (driver == nullptr) continue;
+    environment.drivers[NetType{type}] = lnd::tunables_of(*driver);
+    if (const auto* check = dynamic_cast<const InterfaceCheck*>(driver.get())) {
+      environment.checks[NetType{type}] = check;
+    }
   }
   return environment;
 }

@@ -2,6 +2,7 @@
 
 #include "lnet/base/format.hpp"
 #include "lnet/base/text.hpp"
+#include "lnet/config/nid_ranges.hpp"
 #include "lnet/config/words.hpp"
 
 namespace ulnet::config {
@@ -54,6 +55,25 @@ const lnd::Tunable* declared_tunable(std::span<const lnd::Tunable> declared, std
     }
   }
   return nullptr;
+}
+
+bool lists_nids(std::string_view name) { return is_one_of(name, "allow_nids tls_routers"); }
+
+bool is_protection(std::string_view name) { return name.starts_with("tls_") || lists_nids(name); }
+
+std::vector<std::pair<std::string, std::string>> split_tunables(std::string_view text) {
+  std::vector<std::pair<std::string, std::string>> pairs;
+  for (const auto piece : split(text, ",")) {
+    const auto equals = piece.find('=');
+    if (equals != piece.npos) {
+      pairs.emplace_back(piece.substr(0, equals), piece.substr(equals + 1));
+    } else if (!pairs.empty() && lists_nids(key_form(pairs.back().first))) {
+      pairs.back().second.append(" ").append(piece);
+    } else {
+      pairs.emplace_back(piece, "");
+    }
+  }
+  return pairs;
 }
 
 bool is_other_drivers_tunable(const Environment& environment, NetType type, std::string_view key) {
@@ -109,6 +129,7 @@ void request_tunable(Reading& reading, const Place& place, NetType type, std::st
   if (const auto flag = parse_boolean(value); flag && tunable->min == 0 && tunable->max == 1) {
     value = *flag ? "1" : "0";
   }
+  if (lists_nids(name) && !diagnostics.check(place, NidRanges::parse(name, value))) return;
   const auto checked = lnd::Tunables::resolve({tunable, 1}, {{name, value}});
   // Where they are no value of their own, the kernel takes 0 and -1 to ask for the default.
   if (!checked && tunable->min < tunable->max && (value == "-1" || value == "0")) return;

@@ -10,6 +10,15 @@ namespace ulnet::config {
 // Under any name that a module or lnetctl has for it. Null if the driver has no such tunable.
 const lnd::Tunable* declared_tunable(std::span<const lnd::Tunable> declared, std::string_view key);
 
+// Whether the tunable's value is a list of NID ranges.
+bool lists_nids(std::string_view name);
+
+// Whether a node would talk to more peers, or in the clear, if the tunable were left out.
+bool is_protection(std::string_view name);
+
+// The keys and values of "KEY=VALUE,...", where a list of NID ranges may have commas of its own.
+std::vector<std::pair<std::string, std::string>> split_tunables(std::string_view text);
+
 // Checks one key and its value, and stores them under the driver's name. A key that only the
 // kernel's driver has is noted and left out.
 void request_tunable(Reading& reading, const Place& place, NetType type, std::string_view key,

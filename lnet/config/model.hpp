@@ -12,6 +12,7 @@
 #include <ulnet/lnd/tunables.hpp>
 
 #include "lnet/config/host.hpp"
+#include "lnet/config/interface_check.hpp"
 #include "lnet/control/topology.hpp"
 
 namespace ulnet::config {
@@ -83,6 +84,7 @@ struct Environment {
   std::map<NetType, std::vector<lnd::Tunable>> drivers;
   DriverOptions forced{};
   bool lenient = false;
+  std::map<NetType, const InterfaceCheck*> checks{};
 };
 
 class Diagnostics {

@@ -171,6 +171,7 @@ class Planner {
     if (declared_tunable(declared, "ipif_name") == nullptr) given.erase("ipif_name");
     const auto tunables = lnd::Tunables::resolve(declared, given);
     if (diagnostics_.check(request.place, tunables)) present->tunables = tunables->all();
+    state_.places[present->nid] = request.place;
   }
 
   Result<void> check_route(const RouteRequest& request) const {
@@ -329,6 +330,21 @@ State with_added(State state, const Config& config, const Environment& environme
   planner.add_policies();
   planner.change_settings();
   return state;
+}
+
+void check_interfaces(const State& from, const State& to, const Environment& environment,
+                      Diagnostics& diagnostics) {
+  diagnostics.enter("net");
+  for (const auto& [nid, place] : to.places) {
+    const auto *old = from.find_interface(nid), *now = to.find_interface(nid);
+    const auto driver = environment.checks.find(nid.net().type);
+    if (driver == environment.checks.end() || (old != nullptr && old->tunables == now->tunables)) {
+      continue;
+    }
+    const auto tunables =
+        lnd::Tunables::resolve(environment.drivers.at(driver->first), now->tunables);
+    if (tunables) diagnostics.check(place, driver->second->check(nid, *tunables));
+  }
 }
 
 State with_removed(State state, const Config& config, Diagnostics& diagnostics) {

@@ -18,6 +18,7 @@ struct State {
   std::vector<control::Policy> policies;
   control::Settings settings;
   DriverOptions driver_options;
+  std::map<Nid, Place> places{};  // Of the interfaces that with_added() was asked for.
 
   const InterfaceConfig* find_interface(const Nid& nid) const;
   bool is_local(Net net) const;
@@ -26,6 +27,9 @@ struct State {
 // The result is only good if no error was reported.
 State with_added(State state, const Config& config, const Environment& environment,
                  Diagnostics& diagnostics);
+// Asks the drivers about the interfaces that with_added() has added or changed.
+void check_interfaces(const State& from, const State& to, const Environment& environment,
+                      Diagnostics& diagnostics);
 // What is not there is skipped.
 State with_removed(State state, const Config& config, Diagnostics& diagnostics);
 

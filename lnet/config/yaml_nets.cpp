@@ -18,13 +18,24 @@ void read_tuning(const YamlFile& file, const Fields& fields, InterfaceRequest& r
   if (request.net.type == NetType::lo) return;
   for (const auto* block : {fields["tunables"], fields["lnd_tunables"]}) {
     if (block == nullptr || !file.expect_map(*block, block->key)) continue;
+    std::set<std::string> seen;
     for (const auto& entry : block->children) {
+      const std::string key = key_form(entry.key);
+      if (!seen.insert(key).second) {
+        file.reading.diagnostics.warn(file.place(entry),
+                                      fmt::format("{} comes twice; the last one wins", entry.key));
+      }
       // Up to 2.9, the partitions were listed among the tunables.
-      if (key_form(entry.key) == "cpt") {
+      if (key == "cpt") {
         file.reading.check_partitions(file.place(entry), entry.text);
       } else if (is_other_drivers_tunable(file.reading.environment, request.net.type, entry.key)) {
         file.reading.diagnostics.warn(
             file.place(entry), fmt::format("{} has no effect on {}", entry.key, request.net));
+      } else if (lists_nids(key)) {
+        std::string ranges;
+        for (const auto* each : file.values(entry)) ranges += each->text + ' ';
+        request_tunable(file.reading, file.place(entry), request.net.type, entry.key, ranges,
+                        request.tunables);
       } else if (entry.kind == YamlNode::Kind::scalar || file.text(entry)) {
         request_tunable(file.reading, file.place(entry), request.net.type, entry.key, entry.text,
                         request.tunables);

@@ -341,5 +341,24 @@ TEST_CASE("a damaged file is read or refused, and a refusal says where") {
   CHECK(refused > 1000);
 }
 
+TEST_CASE("a list of NID ranges may be written in any way, and a bad one has its line") {
+  const auto with = [](const std::string& tunables) {
+    return yaml("net:\n- net type: tcp\n  interfaces: eth0\n  lnd tunables:\n    " + tunables);
+  };
+  const auto allowed = [](const Loaded& loaded) {
+    REQUIRE(loaded.errors.empty());
+    return loaded.state.interfaces.at(0).tunables.at("allow_nids");
+  };
+  const std::string both = "10.1.0.[1,2]@tcp o2ib";
+  CHECK(allowed(with("allow_nids: " + both)) == both);
+  CHECK(allowed(with("Allow-NIDs: ['10.1.0.[1,2]@tcp', o2ib]")) == both);
+  CHECK(allowed(with("allow_nids:\n    - 10.1.0.[1,2]@tcp\n    - o2ib")) == both);
+  CHECK_THAT(with("allow_nids: []").errors, Contains("f.yaml:5: no value for allow_nids"));
+  CHECK_THAT(with("allow_nids: 10.1.0.[9-1]").errors, Contains("f.yaml:5: allow_nids: "));
+  CHECK_THAT(conf("\noptions ksocklnd tls_routers=10.1").errors, Contains("f.conf:2: tls_routers"));
+  CHECK_THAT(with("allow_nids: tcp\n    allow_nids: tcp1").warnings,
+             Contains("f.yaml:6: allow_nids comes twice"));
+}
+
 }  // namespace
 }  // namespace ulnet::config

@@ -266,8 +266,8 @@ TEST_CASE("new files are used without a restart, and bad ones are not") {
   CHECK(net.server.logged("keeps the TLS files that it had"));
   replace("server.key");
   replace("ca.pem");
-  CHECK(net.ping_from(net.caller, next.issue("client", net.caller)).code == Errc::ok);
   CHECK(net.server.interface().properties.at("tls_expires") < expiry);
+  CHECK(net.ping_from(net.caller, next.issue("client", net.caller)).code == Errc::ok);
   CHECK(round_trip(old, {net.server.own}, {&old}) == Errc::ok);
 }
 
@@ -277,16 +277,21 @@ TEST_CASE("only a listed router may send under another NID, and only one of anot
   Secured net{{{"tls_routers", to_string(loopback_nid(router ? 2 : 3))}}};
   const auto files = net.authority.issue("peer", net.caller);
   const auto peer = BarePeer::call(net.caller, net.server.own, files,
-                                   net.put_from(net.caller) + net.put_from(source));
+                                   net.put_from(source) + net.put_from(net.caller));
   if (router && source.net() != net.caller.net()) {
     net.await_puts(2);
-    CHECK(net.server.events_of(EventType::put)[1].source.nid == source);
+    CHECK(net.server.events_of(EventType::put)[0].source.nid == source);
     return;
   }
-  peer.read(1000);
   net.await_log(net.server, "in the name of " + to_string(source));
-  net.await_puts(1);
-  CHECK(net.server.events_of(EventType::put).size() == 1);
+  if (router) {
+    net.await_puts(1);
+    CHECK(net.server.events_of(EventType::put)[0].source.nid == net.caller);
+    CHECK(net.server.counter("connections") == 1);
+  } else {
+    peer.read(1000);
+    CHECK(net.server.events_of(EventType::put).empty());
+  }
 }
 
 TEST_CASE("a connection follows a change of keys, and ends at a damaged or unfinished record") {

@@ -5,6 +5,7 @@
 #include "lnet/admin/host_checks.hpp"
 #include "lnet/admin/service.hpp"
 #include "lnet/base/format.hpp"
+#include "lnet/config/driver_options.hpp"
 #include "lnet/config/pattern.hpp"
 #include "utils/cli/node_setup.hpp"
 
@@ -50,10 +51,20 @@ bool has_listener(const Nid& nid, std::uint16_t port) {
          errno == EADDRINUSE;
 }
 
-Result<void> open_interface(admin::Service& service, const Nid& source, const AdminOptions& ports) {
+Result<void> open_interface(admin::Service& service, const Nid& source,
+                            const admin::Request& request, const AdminOptions& ports) {
   const NetType type = source.net().type;
   InterfaceConfig interface { source };
   if (ports.forced_tunables.contains(type)) interface.tunables = ports.forced_tunables.at(type);
+  if (const auto given = request.options.find("tunable"); given != request.options.end()) {
+    const auto environment = service.environment();
+    config::Diagnostics diagnostics;
+    config::Reading reading{environment, diagnostics};
+    for (const auto& [key, value] : config::split_tunables(given->second)) {
+      config::request_tunable(reading, {}, type, key, value, interface.tunables);
+    }
+    if (diagnostics.failed()) return diagnostics.report().errors[0].error;
+  }
   interface.tunables["accept"] = "none";
   const bool low_port = !interface.tunables.contains("accept_port") ||
                         std::stoi(interface.tunables["accept_port"]) < 1024;
@@ -85,7 +96,7 @@ Result<void> prepare_for(admin::Service& service, const Nid& target,
   if (!source) return source.error();
   const auto own = service.node.nids();
   if (std::count(own.begin(), own.end(), *source) != 0) return {};
-  return open_interface(service, *source, ports);
+  return open_interface(service, *source, request, ports);
 }
 
 }  // namespace

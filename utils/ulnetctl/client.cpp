@@ -37,8 +37,9 @@ Result<Reply> ask_node(const Request& request, const Context& context) {
   if (!socket) return socket.error();
   const auto bytes = admin::exchange(*socket, encode(request));
   auto reply = bytes ? admin::decode_reply(*bytes) : bytes.error();
-  if (reply && (has("port") || has("rdma-port"))) {
-    reply->warnings.emplace_back("the running node used its own ports; --alone uses those given");
+  if (reply && (has("port") || has("rdma-port") || has("tunable")) && works_alone) {
+    reply->warnings.emplace_back(
+        "the running node used its own settings; --alone uses those given");
   }
   return reply;
 }
