@@ -68,6 +68,12 @@ reload "- route o2ib"
 silent ulnetctl route show
 same "" "$(comm -23 <(echo "$before") <(connections))"
 
+start_node piped --port 7989 -c <(cat site.yaml)
+kill -HUP "${node_pid[piped]}"
+eventually grep -q reloaded piped.log
+same 10.1.0.1@tcp "$(at piped list_nids)"
+stop_node piped
+
 echo "metrics"
 ulnetctl route add --net o2ib --gateway 10.1.0.2
 ulnetctl set routing 1

@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 
 #include <ulnet/lnd/driver.hpp>
 
 #include "lnet/base/format.hpp"
+#include "lnet/base/no_memory.hpp"
 #include "lnet/config/readers.hpp"
 #include "lnet/control/control.hpp"
 #include "utils/lnetd/metrics_server.hpp"
@@ -50,10 +52,19 @@ struct Files {
   ImportReport unreadable;
 };
 
-Files read_config(const DaemonOptions& options) {
+// A pipe has its text only once, and as an empty file it would take every net away.
+bool can_be_read_again(const std::string& path) {
+  std::error_code ignored;
+  return path != "-" && !std::filesystem::is_other(path, ignored);
+}
+
+Files read_config(const DaemonOptions& options, const Files& first = {}) {
   Files files;
-  for (const auto& path : options.config_paths) {
-    if (auto file = ConfigFile::read(path)) {
+  for (std::size_t i = 0; i < options.config_paths.size(); ++i) {
+    const std::string& path = options.config_paths[i];
+    if (first.read.size() == options.config_paths.size() && !can_be_read_again(path)) {
+      files.read.push_back(first.read[i]);
+    } else if (auto file = ConfigFile::read(path)) {
       files.read.push_back(std::move(*file));
     } else {
       files.unreadable.errors.push_back({"file", file.error()});
@@ -93,12 +104,14 @@ class Daemon {
     for (bool said = false; may_come_later(loaded) && SteadyClock::now() < deadline; said = true) {
       if (!said) announce_wait(loaded.errors[0].error);
       if (stop_arrives_within(200ms)) return true;
-      loaded = import_files(read_config(options_), false);
+      loaded = import_files(read_config(options_, files), false);
     }
     if (!report(loaded) || !open_admin_socket()) return false;
     announce_ready();
     const auto signals = signal_set({SIGTERM, SIGINT, SIGHUP});
-    for (int signal = 0; ::sigwait(&signals, &signal) == 0 && signal == SIGHUP;) reload();
+    for (int signal = 0; ::sigwait(&signals, &signal) == 0 && signal == SIGHUP;) {
+      if (!if_memory_allows([&] { reload(files); })) log_lack_of_memory();
+    }
     drain();
     return true;
   }
@@ -171,12 +184,17 @@ class Daemon {
     return succeeded(admin_.listen(options_.admin_socket, options_.admin_group));
   }
 
-  void reload() {
+  void log_lack_of_memory() const {
+    options_.node.log(LogLevel::error, "reload failed: out of memory; it may be half done");
+    notify_systemd("READY=1");
+  }
+
+  void reload(const Files& first) {
     if (options_.config_paths.empty()) {
       return log(LogLevel::warning, "nothing to reload: no --config was given");
     }
     notify_systemd("RELOADING=1");
-    const auto loaded = import_files(read_config(options_), false);
+    const auto loaded = import_files(read_config(options_, first), false);
     if (report(loaded)) {
       constexpr std::size_t changes_logged = 50;
       for (std::size_t i = 0; i < loaded.changes.size() && i < changes_logged; ++i) {

@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "lnet/base/format.hpp"
+#include "lnet/base/no_memory.hpp"
 #include "lnet/base/text.hpp"
 
 namespace ulnet::lnetd {
@@ -46,7 +47,8 @@ class HttpMetrics final : public MetricsServer {
   HttpMetrics(const Tcp::endpoint& endpoint, std::function<std::string()> metrics)
       : metrics_(std::move(metrics)), acceptor_(context_, endpoint) {
     accept();
-    thread_ = std::thread{[this] { context_.run(); }};
+    // A scrape that finds no memory is dropped, and the node goes on.
+    thread_ = std::thread{[this] { await_memory([&] { context_.run(); }); }};
   }
 
   ~HttpMetrics() override {
@@ -58,11 +60,12 @@ class HttpMetrics final : public MetricsServer {
   void accept() {
     acceptor_.async_accept([this](error_code error, Tcp::socket socket) {
       if (!error) {
-        serve(std::make_shared<Scrape>(std::move(socket)));
-        return accept();
+        await_memory([&] { accept(); });
+        return serve(std::make_shared<Scrape>(std::move(socket)));
       }
       pause_.expires_after(std::chrono::milliseconds{100});  // Out of descriptors, most likely.
-      pause_.async_wait([this](error_code) { accept(); });
+      await_memory(
+          [&] { pause_.async_wait([this](error_code) { await_memory([&] { accept(); }); }); });
     });
   }
 
