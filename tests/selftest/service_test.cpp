@@ -39,10 +39,10 @@ struct SessionFixture {
 
   void wait_for(const std::function<bool()>& condition) {
     const TimePoint deadline = Clock::now() + test_patience;
-    while (!condition() && Clock::now() < deadline) {
+    while (!condition()) {
+      if (Clock::now() > deadline) FAIL("what the test waits for did not happen");
       console->run_until([] { return false; }, Clock::now() + std::chrono::milliseconds{5});
     }
-    REQUIRE(condition());
   }
 
   std::uint16_t port = random_test_port();
