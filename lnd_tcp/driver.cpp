@@ -40,13 +40,18 @@ std::uint64_t new_incarnation() {
   return Duration{std::chrono::system_clock::now().time_since_epoch()}.count();
 }
 
+// Written inside the site's braces, g++ 12 destroys the settings twice if a later member throws.
+Local local_of(const lnd::InterfaceSetup& setup, const Settings& settings) {
+  return {setup.nid, new_incarnation(), settings, {1}, setup.host};
+}
+
 class SocketInterface final : public lnd::Interface {
  public:
   SocketInterface(std::shared_ptr<ControlThread> control, const lnd::InterfaceSetup& setup,
                   const Settings& settings, const Device& device,
                   std::unique_ptr<TlsCredentials> tls)
       : control_(std::move(control)),
-        site_{{setup.nid, new_incarnation(), settings, {1}, setup.host},
+        site_{local_of(setup, settings),
               device,
               device_binding(setup.tunables),
               std::move(tls),

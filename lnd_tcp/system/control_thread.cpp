@@ -178,8 +178,19 @@ class AsioThread final : public ControlThread {
     });
   }
 
+  // The first descriptor makes Asio's reactor, which does not check that epoll took its own two.
+  // Without them the thread would never wake.
+  static asio::posix::stream_descriptor first_descriptor(asio::io_context& io) {
+    errno = 0;
+    asio::posix::stream_descriptor descriptor{io};
+    if (errno == ENOSPC || errno == ENOMEM) {
+      throw std::system_error{errno, std::generic_category(), "epoll_ctl"};
+    }
+    return descriptor;
+  }
+
   asio::io_context io_{1};
-  asio::posix::stream_descriptor netlink_{io_};
+  asio::posix::stream_descriptor netlink_ = first_descriptor(io_);
   std::vector<Site*> sites_;
   std::map<Address, std::shared_ptr<Listener>> listeners_;
   std::map<DialKey, std::shared_ptr<Dial>> dials_;

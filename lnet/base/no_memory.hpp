@@ -41,6 +41,9 @@ struct Callback : std::function<Signature> {
   Callback(Plain&& function) : Plain(std::move(function)) {}
   template <class Function>
   Callback(const Function& function) : Plain(await_memory([&] { return Plain{function}; })) {}
+
+  // Given the whole object, a std::function would wrap it in new memory.
+  Plain&& release() { return std::move(*this); }
 };
 
 }  // namespace ulnet

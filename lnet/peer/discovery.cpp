@@ -34,7 +34,7 @@ void Discovery::request(PeerNi& ni, bool force, Callback<void(Errc)> waiter) {
     peer->must_ping = true;
     peer->acked_sequence = 0;
   }
-  await_memory([&] { peer->waiters.push_back(std::move(waiter)); });
+  await_memory([&] { peer->waiters.push_back(waiter.release()); });
   step(peer);
 }
 

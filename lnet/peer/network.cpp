@@ -24,7 +24,7 @@ void Network::publish() {
 
 void Network::schedule(Duration delay, Callback<void()> task) {
   const TimePoint due = node_.now() + delay;
-  await_memory([&] { return tasks_.emplace(due, nullptr); })->second = std::move(task);
+  await_memory([&] { return tasks_.emplace(due, nullptr); })->second = task.release();
   if (due >= next_task_.get()) return;
   next_task_.set(due);
   node_.workers.front()->wake();

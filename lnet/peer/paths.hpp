@@ -145,6 +145,7 @@ class Paths {
   [[gnu::noinline]] PeerView* find_or_add(const ProcessId& id);
   [[gnu::noinline]] bool refresh(PeerView& view);
   [[gnu::noinline]] Link& add_arrival(PeerView& view, LocalNi& local);
+  bool read_peer(PeerView& view);
   void build_paths(PeerView& view);
   std::vector<RouteEntry>& routes_to(Net net);
 

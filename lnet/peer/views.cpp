@@ -18,6 +18,10 @@ PeerView* Paths::find_or_add(const ProcessId& id) {
 }
 
 bool Paths::refresh(PeerView& view) {
+  return await_memory([&] { return read_peer(view); });
+}
+
+bool Paths::read_peer(PeerView& view) {
   Network& network = node_.network;
   const std::lock_guard lock{network.mutex};
   auto nids = std::make_shared<NidList>();

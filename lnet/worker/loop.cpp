@@ -268,7 +268,7 @@ void Worker::wake_self() {
 }
 
 void Worker::post_task(Callback<void()> task) {
-  mailbox_.add(std::move(task));
+  mailbox_.add(task.release());
   wake();
 }
 
