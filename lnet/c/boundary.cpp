@@ -1,5 +1,6 @@
 #include "lnet/c/boundary.hpp"
 
+#include <cstdio>
 #include <new>
 #include <stdexcept>
 
@@ -19,8 +20,8 @@ int copy_out(const std::string& text, char* out, std::size_t size_bytes) {
 }
 
 template <class Address, class Out>
-int parse_into(const char* text, Out* out) {
-  return guarded([&] {
+int parse_into(const char* text, const char* name, Out* out) {
+  return guarded({{"text", text}, {name, out}}, [&] {
     const auto parsed = Address::parse(text);
     if (parsed) *out = to_c(*parsed);
     return status_of(parsed);
@@ -28,8 +29,8 @@ int parse_into(const char* text, Out* out) {
 }
 
 template <class Address>
-int format_into(const Address* address, char* text, std::size_t size_bytes) {
-  return guarded([&] {
+int format_into(const char* name, const Address* address, char* text, std::size_t size_bytes) {
+  return guarded({{name, address}, {"text", text}}, [&] {
     const auto checked = from_c(*address);
     return checked ? copy_out(to_string(*checked), text, size_bytes) : status_of(checked);
   });
@@ -41,6 +42,11 @@ int report(Errc code, std::string_view text) noexcept {
   if (text.empty()) text = to_string(code);
   last_error[text.copy(last_error, sizeof last_error - 1)] = '\0';
   return to_status(code);
+}
+
+int report_null(const char* name) noexcept {
+  std::snprintf(last_error, sizeof last_error, "'%s' is null", name);
+  return to_status(Errc::invalid_argument);
 }
 
 int report_exception() noexcept {
@@ -58,7 +64,6 @@ int report_exception() noexcept {
 }
 
 int check_struct(const void* given, std::size_t first_size, std::size_t known_size) {
-  if (given == nullptr) return report(Errc::invalid_argument, "a struct is null");
   std::size_t size = 0;
   std::memcpy(&size, given, sizeof size);
   if (size < first_size || size > max_struct_bytes) {
@@ -97,17 +102,17 @@ const char* ulnet_strerror(int status) {
 }
 
 int ulnet_nid_parse(const char* text, ulnet_nid* nid) {
-  return ulnet::c::parse_into<ulnet::Nid>(text, nid);
+  return ulnet::c::parse_into<ulnet::Nid>(text, "nid", nid);
 }
 
 int ulnet_process_parse(const char* text, ulnet_process* process) {
-  return ulnet::c::parse_into<ulnet::ProcessId>(text, process);
+  return ulnet::c::parse_into<ulnet::ProcessId>(text, "process", process);
 }
 
 int ulnet_nid_format(const ulnet_nid* nid, char* text, size_t size_bytes) {
-  return ulnet::c::format_into(nid, text, size_bytes);
+  return ulnet::c::format_into("nid", nid, text, size_bytes);
 }
 
 int ulnet_process_format(const ulnet_process* process, char* text, size_t size_bytes) {
-  return ulnet::c::format_into(process, text, size_bytes);
+  return ulnet::c::format_into("process", process, text, size_bytes);
 }

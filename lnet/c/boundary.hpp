@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <initializer_list>
 #include <span>
 
 #include <ulnet/portals.hpp>
@@ -42,21 +43,66 @@ int guarded(Body&& body) noexcept {
   }
 }
 
+// A pointer that the caller has to give.
+struct Required {
+  template <class T>
+  Required(const char* its_name, T* pointer) : name(its_name), given(pointer != nullptr) {}
+  // A list may be null if it is empty.
+  Required(const char* its_name, const void* list, std::size_t count)
+      : name(its_name), given(list != nullptr || count == 0) {}
+
+  const char* name;
+  bool given;
+};
+
+int report_null(const char* name) noexcept;
+
+inline int check_given(std::initializer_list<Required> pointers) noexcept {
+  for (const Required& pointer : pointers) {
+    if (!pointer.given) [[unlikely]] {
+      return report_null(pointer.name);
+    }
+  }
+  return 0;
+}
+
+template <class Body>
+int guarded(std::initializer_list<Required> pointers, Body&& body) noexcept {
+  if (const int status = check_given(pointers)) return status;
+  return guarded(body);
+}
+
 int check_struct(const void* given, std::size_t first_size, std::size_t known_size);
 int check_flags(std::uint32_t flags, std::uint32_t known);
 int read_counter(const Counters& counters, const char* name, std::uint64_t* value);
 
-// Copies a struct from a caller that may have been built against another release. `first_size` is
-// what the first release had: when a struct grows, its callers must name the old size.
+// Where each struct ended in its first release. These stay as they are when it grows.
+constexpr std::size_t first_size(const ulnet_node_options& given) {
+  return offsetof(ulnet_node_options, driver_modules) + sizeof given.driver_modules;
+}
+constexpr std::size_t first_size(const ulnet_buffer& given) {
+  return offsetof(ulnet_buffer, context) + sizeof given.context;
+}
+constexpr std::size_t first_size(const ulnet_operation& given) {
+  return offsetof(ulnet_operation, context) + sizeof given.context;
+}
+constexpr std::size_t first_size(const ulnet_call& given) {
+  return offsetof(ulnet_call, timeout_ns) + sizeof given.timeout_ns;
+}
+constexpr std::size_t first_size(const ulnet_service_options& given) {
+  return offsetof(ulnet_service_options, history_bytes) + sizeof given.history_bytes;
+}
+
+// Copies a struct from a caller that may have been built against another release.
 template <class Struct>
-int read_struct(const Struct* given, Struct& copy, std::size_t first_size = sizeof(Struct)) {
+int read_struct(const Struct* given, Struct& copy) {
   // Padding is not zeroed reliably, so a later member could not be put there.
   static_assert(std::has_unique_object_representations_v<Struct>);
-  if (given != nullptr && given->struct_size == sizeof(Struct)) [[likely]] {
+  if (given->struct_size == sizeof(Struct)) [[likely]] {
     copy = *given;
     return 0;
   }
-  if (const int status = check_struct(given, first_size, sizeof(Struct))) return status;
+  if (const int status = check_struct(given, first_size(copy), sizeof(Struct))) return status;
   copy = {};
   std::memcpy(&copy, given, std::min(given->struct_size, sizeof(Struct)));
   return 0;

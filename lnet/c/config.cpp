@@ -11,6 +11,7 @@ int import_one(ulnet_node& self, const ConfigFile& file, std::uint32_t flags) {
   if (const int status = check_flags(flags, modes | ULNET_IMPORT_DRY_RUN | ULNET_IMPORT_LENIENT)) {
     return status;
   }
+  if (const int status = check_outside_callback(*self.node)) return status;
   if ((flags & modes) == modes) {
     return report(Errc::invalid_argument, "an import cannot both remove and replace");
   }
@@ -34,19 +35,21 @@ int import_one(ulnet_node& self, const ConfigFile& file, std::uint32_t flags) {
 }  // namespace
 
 int ulnet_config_import_file(ulnet_node* node, const char* path, uint32_t flags) {
-  return guarded([&] {
+  return guarded({{"node", node}, {"path", path}}, [&] {
     const auto file = ConfigFile::read(path);
     return file ? import_one(*node, *file, flags) : status_of(file);
   });
 }
 
 int ulnet_config_import_text(ulnet_node* node, const char* text, uint32_t flags) {
-  return guarded([&] { return import_one(*node, {"config", text}, flags); });
+  return guarded({{"node", node}, {"text", text}}, [&] {
+    return import_one(*node, {"config", text}, flags);
+  });
 }
 
 int ulnet_config_export(ulnet_node* node, uint32_t form, char** text) {
   if (form > ULNET_EXPORT_METRICS) return report(Errc::invalid_argument, "no such form of export");
-  return guarded([&] {
+  return guarded({{"node", node}, {"text", text}}, [&] {
     const std::string exported =
         form == ULNET_EXPORT_METRICS
             ? node->admin->metrics()
@@ -60,7 +63,7 @@ int ulnet_config_export(ulnet_node* node, uint32_t form, char** text) {
 }
 
 int ulnet_config_listen(ulnet_node* node, const char* socket_path, const char* monitoring_group) {
-  return guarded([&] {
+  return guarded({{"node", node}, {"socket_path", socket_path}}, [&] {
     return status_of(
         node->admin->listen(socket_path, monitoring_group == nullptr ? "" : monitoring_group));
   });

@@ -8,6 +8,7 @@
 #include <ulnet/admin.hpp>
 
 #include "lnet/c/boundary.hpp"
+#include "lnet/node/node.hpp"
 
 namespace ulnet::c {
 
@@ -33,6 +34,12 @@ class EventCallbacks {
   std::forward_list<Callback> callbacks_;
 };
 
+// For a call that waits for a worker or drives one, which inside a callback would never end.
+inline int check_outside_callback(Node& node) {
+  if (!core::Node::of(node).is_in_handler()) return 0;
+  return report(Errc::busy, "a callback can neither block nor drive a worker");
+}
+
 }  // namespace ulnet::c
 
 struct ulnet_worker {
@@ -43,6 +50,7 @@ struct ulnet_worker {
 struct ulnet_node {
   std::function<void(ulnet::LogLevel, std::string_view)> log;
   ulnet::Error without_rdma;  // Why the driver did not load, if it did not.
+  bool own_threads = true;
   std::vector<ulnet_worker> workers;
   // Destroyed bottom up.
   ulnet::c::EventCallbacks callbacks;

@@ -21,21 +21,23 @@ int create_node(const ulnet_node_options& given, ulnet_node** out) {
       log(context, static_cast<int>(level), text.data(), text.size());
     };
   }
-  NodeOptions options{.drivers = {tcp_driver()},
-                      .workers = std::max(given.workers, 1U),
-                      .own_threads = (given.flags & ULNET_NODE_NO_THREADS) == 0,
+  self->own_threads = (given.flags & ULNET_NODE_NO_THREADS) == 0;
+  NodeOptions options{.workers = std::max(given.workers, 1U),
+                      .own_threads = self->own_threads,
                       .wait = static_cast<WaitMode>(given.wait),
                       .cpus = {given.cpus, given.cpus + given.cpu_count},
                       .log = self->log};
-  if (const auto rdma = rdma_driver()) {
-    options.drivers.push_back(*rdma);
-  } else {
-    self->without_rdma = rdma.error();
-  }
   for (const auto* name = given.driver_modules; name != nullptr && *name != nullptr; ++name) {
     const auto driver = load_driver(*name);
     if (!driver) return status_of(driver);
     options.drivers.push_back(*driver);
+  }
+  // Ours come last, since a node takes the first driver of each type.
+  options.drivers.push_back(tcp_driver());
+  if (const auto rdma = rdma_driver()) {
+    options.drivers.push_back(*rdma);
+  } else {
+    self->without_rdma = rdma.error();
   }
 
   auto node = Node::create(std::move(options));
@@ -52,7 +54,7 @@ int create_node(const ulnet_node_options& given, ulnet_node** out) {
 Result<void> add_listed_interface(ulnet_node& self, const char* text, const char* const* tunables) {
   const auto nid = Nid::parse(text);
   if (!nid) return nid.error();
-  if (nid->net().type == NetType::o2ib && self.without_rdma.code != Errc::ok) {
+  if (nid->net().type == NetType::o2ib && !core::Node::of(*self.node).driver_for(NetType::o2ib)) {
     return self.without_rdma;
   }
   InterfaceConfig config{.nid = *nid};
@@ -76,10 +78,12 @@ int hand_out(Result<RegisteredMemory> memory, ulnet_memory** out) {
 int ulnet_node_create(const ulnet_node_options* options, ulnet_node** node) {
   ulnet_node_options given{};
   if (const int status = options == nullptr ? 0 : read_struct(options, given)) return status;
-  return guarded([&] { return create_node(given, node); });
+  return guarded({{"node", node}, {"cpus", given.cpus, given.cpu_count}},
+                 [&] { return create_node(given, node); });
 }
 
 void ulnet_node_stop(ulnet_node* node) {
+  if (node == nullptr) return;
   guarded([&] {
     node->node->stop();
     return 0;
@@ -87,25 +91,25 @@ void ulnet_node_stop(ulnet_node* node) {
 }
 
 void ulnet_node_destroy(ulnet_node* node) {
-  if (node == nullptr) return;
   // The last events may still use the handle.
   ulnet_node_stop(node);
   delete node;
 }
 
 int ulnet_node_add_interface(ulnet_node* node, const char* nid, const char* const* tunables) {
-  return guarded([&] { return status_of(add_listed_interface(*node, nid, tunables)); });
+  return guarded({{"node", node}, {"nid", nid}},
+                 [&] { return status_of(add_listed_interface(*node, nid, tunables)); });
 }
 
 int ulnet_node_remove_interface(ulnet_node* node, const char* nid) {
-  return guarded([&] {
+  return guarded({{"node", node}, {"nid", nid}}, [&] {
     const auto parsed = Nid::parse(nid);
     return parsed ? status_of(node->node->remove_interface(*parsed)) : status_of(parsed);
   });
 }
 
 int ulnet_node_nid(ulnet_node* node, size_t index, ulnet_nid* nid) {
-  return guarded([&] {
+  return guarded({{"node", node}, {"nid", nid}}, [&] {
     const auto nids = node->node->nids();
     if (index >= nids.size()) return report(Errc::not_found, "the node has no such interface");
     *nid = to_c(nids[index]);
@@ -114,11 +118,12 @@ int ulnet_node_nid(ulnet_node* node, size_t index, ulnet_nid* nid) {
 }
 
 int ulnet_node_set_lazy(ulnet_node* node, uint32_t portal, int lazy) {
-  return guarded([&] { return status_of(node->node->set_lazy(portal, lazy != 0)); });
+  return guarded({{"node", node}},
+                 [&] { return status_of(node->node->set_lazy(portal, lazy != 0)); });
 }
 
 int ulnet_node_ping(ulnet_node* node, const ulnet_process* target, int64_t timeout_ns) {
-  return guarded([&] {
+  return guarded({{"node", node}, {"target", target}}, [&] {
     const auto id = from_c(*target);
     if (!id) return status_of(id);
     PingOptions options;
@@ -128,27 +133,33 @@ int ulnet_node_ping(ulnet_node* node, const ulnet_process* target, int64_t timeo
 }
 
 int ulnet_node_counter(ulnet_node* node, const char* name, uint64_t* value) {
-  return guarded([&] { return read_counter(node->node->statistics().counters, name, value); });
+  return guarded({{"node", node}, {"name", name}, {"value", value}},
+                 [&] { return read_counter(node->node->statistics().counters, name, value); });
 }
 
 ulnet_worker* ulnet_node_worker(ulnet_node* node, unsigned index) {
-  return index < node->workers.size() ? &node->workers[index] : nullptr;
+  return node != nullptr && index < node->workers.size() ? &node->workers[index] : nullptr;
 }
 
 int ulnet_memory_allocate(ulnet_node* node, size_t size_bytes, ulnet_memory** memory) {
-  return guarded([&] { return hand_out(node->node->allocate(size_bytes), memory); });
+  return guarded({{"node", node}, {"memory", memory}},
+                 [&] { return hand_out(node->node->allocate(size_bytes), memory); });
 }
 
 int ulnet_memory_register(ulnet_node* node, void* data, size_t size_bytes, ulnet_memory** memory) {
-  return guarded([&] { return hand_out(node->node->register_memory(data, size_bytes), memory); });
+  return guarded({{"node", node}, {"data", data}, {"memory", memory}},
+                 [&] { return hand_out(node->node->register_memory(data, size_bytes), memory); });
 }
 
 int ulnet_memory_register_dmabuf(ulnet_node* node, int fd, uint64_t offset, size_t size_bytes,
                                  ulnet_memory** memory) {
-  return guarded(
-      [&] { return hand_out(node->node->register_dmabuf(fd, offset, size_bytes), memory); });
+  return guarded({{"node", node}, {"memory", memory}}, [&] {
+    return hand_out(node->node->register_dmabuf(fd, offset, size_bytes), memory);
+  });
 }
 
-void* ulnet_memory_data(const ulnet_memory* memory) { return memory->memory.data(); }
+void* ulnet_memory_data(const ulnet_memory* memory) {
+  return memory == nullptr ? nullptr : memory->memory.data();
+}
 
 void ulnet_memory_destroy(ulnet_memory* memory) { delete memory; }

@@ -15,7 +15,6 @@ EventCallbacks::Callback* EventCallbacks::find(ulnet_event_fn function) const {
 }
 
 EventHandler* EventCallbacks::handler_for(ulnet_event_fn function) {
-  if (function == nullptr) return nullptr;
   if (Callback* known = find(function)) return known;
   const std::lock_guard lock{adding_};
   if (Callback* known = find(function)) return known;
@@ -49,12 +48,16 @@ namespace {
 
 // Fills what PUT and GET have in common, and leaves the rest to `submit`.
 template <class Request, class Submit>
-int post_operation(ulnet_worker& self, const ulnet_operation* operation, std::uint32_t known_flags,
-                   std::uint64_t* id, Submit submit) {
-  return guarded([&] {
+int post_operation(ulnet_worker* worker, const ulnet_operation* operation,
+                   std::uint32_t known_flags, std::uint64_t* id, Submit submit) {
+  return guarded({{"worker", worker}, {"operation", operation}}, [&] {
     ulnet_operation given;
     if (const int status = read_struct(operation, given)) return status;
     if (const int status = check_flags(given.flags, known_flags | ULNET_OPERATION_AT_MOST_ONCE)) {
+      return status;
+    }
+    if (const int status = check_given(
+            {{"fragments", given.fragments, given.fragment_count}, {"on_event", given.on_event}})) {
       return status;
     }
     const auto target = from_c(given.target);
@@ -69,16 +72,29 @@ int post_operation(ulnet_worker& self, const ulnet_operation* operation, std::ui
                     .at_most_once = (given.flags & ULNET_OPERATION_AT_MOST_ONCE) != 0,
                     .source = *source,
                     .timeout = Duration{given.timeout_ns},
-                    .handler = self.node->callbacks.handler_for(given.on_event),
+                    .handler = worker->node->callbacks.handler_for(given.on_event),
                     .user_data = to_user_data(given.context)};
     return status_of(submit(request, given), id);
+  });
+}
+
+template <class Body>
+int drive(ulnet_worker* worker, Body body) {
+  return guarded({{"worker", worker}}, [&]() -> int {
+    if (worker->node->own_threads) {
+      return report(
+          Errc::invalid_argument,
+          "the node was made without ULNET_NODE_NO_THREADS, so it drives its workers itself");
+    }
+    if (const int status = check_outside_callback(*worker->node->node)) return status;
+    return body();
   });
 }
 
 }  // namespace
 
 int ulnet_put(ulnet_worker* worker, const ulnet_operation* operation, uint64_t* id) {
-  return post_operation<PutRequest>(*worker, operation, ULNET_OPERATION_ACK, id,
+  return post_operation<PutRequest>(worker, operation, ULNET_OPERATION_ACK, id,
                                     [&](PutRequest& request, const ulnet_operation& given) {
                                       request.header_data = given.header_data;
                                       request.ack = (given.flags & ULNET_OPERATION_ACK) != 0;
@@ -87,7 +103,7 @@ int ulnet_put(ulnet_worker* worker, const ulnet_operation* operation, uint64_t* 
 }
 
 int ulnet_get(ulnet_worker* worker, const ulnet_operation* operation, uint64_t* id) {
-  return post_operation<GetRequest>(*worker, operation, ULNET_OPERATION_EXACT_SIZE, id,
+  return post_operation<GetRequest>(worker, operation, ULNET_OPERATION_EXACT_SIZE, id,
                                     [&](GetRequest& request, const ulnet_operation& given) {
                                       request.exact_size =
                                           (given.flags & ULNET_OPERATION_EXACT_SIZE) != 0;
@@ -96,10 +112,14 @@ int ulnet_get(ulnet_worker* worker, const ulnet_operation* operation, uint64_t* 
 }
 
 int ulnet_attach(ulnet_worker* worker, const ulnet_buffer* buffer, uint64_t* id) {
-  return guarded([&] {
+  return guarded({{"worker", worker}, {"buffer", buffer}}, [&] {
     ulnet_buffer given;
     if (const int status = read_struct(buffer, given)) return status;
     if (const int status = check_flags(given.flags, 2 * ULNET_BUFFER_INSERT_FIRST - 1)) {
+      return status;
+    }
+    if (const int status = check_given(
+            {{"fragments", given.fragments, given.fragment_count}, {"on_event", given.on_event}})) {
       return status;
     }
     if (given.threshold > INT_MAX) {
@@ -130,35 +150,36 @@ int ulnet_attach(ulnet_worker* worker, const ulnet_buffer* buffer, uint64_t* id)
 }
 
 int ulnet_unlink(ulnet_worker* worker, uint64_t buffer_id) {
-  return guarded([&] { return status_of(worker->worker->unlink(BufferId{buffer_id})); });
+  return guarded({{"worker", worker}},
+                 [&] { return status_of(worker->worker->unlink(BufferId{buffer_id})); });
 }
 
 int ulnet_cancel(ulnet_worker* worker, uint64_t operation_id) {
-  return guarded([&] {
+  return guarded({{"worker", worker}}, [&] {
     worker->worker->cancel(OperationId{operation_id});
     return 0;
   });
 }
 
 int ulnet_post(ulnet_worker* worker, void (*task)(void*), void* context) {
-  return guarded([&] {
+  return guarded({{"worker", worker}, {"task", task}}, [&] {
     return worker->worker->post([task, context] { task(context); }) ? 0 : report(Errc::shut_down);
   });
 }
 
 int ulnet_progress(ulnet_worker* worker, int64_t max_wait_ns) {
-  return guarded([&]() -> int {
+  return drive(worker, [&] {
     return max_wait_ns <= 0 ? worker->worker->progress()
                             : worker->worker->progress(Duration{max_wait_ns});
   });
 }
 
 int ulnet_prepare_wait(ulnet_worker* worker) {
-  return guarded([&]() -> int { return worker->worker->prepare_wait(); });
+  return drive(worker, [&] { return worker->worker->prepare_wait(); });
 }
 
 int ulnet_wait_fd(ulnet_worker* worker) {
-  return guarded([&] {
+  return drive(worker, [&] {
     const auto fd = worker->worker->wait_fd();
     return fd ? *fd : status_of(fd);
   });

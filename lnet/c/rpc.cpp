@@ -2,7 +2,6 @@
 #include <ulnet/rpc.hpp>
 
 #include "lnet/c/handles.hpp"
-#include "lnet/node/node.hpp"
 
 struct ulnet_client {
   ulnet::Node& node;
@@ -50,11 +49,20 @@ std::span<const Fragment> listed(const ulnet_bytes& bytes) {
   return as_fragments(bytes.fragments, bytes.count);
 }
 
+Required list_of(const char* name, const ulnet_bytes& bytes) {
+  return {name, bytes.fragments, bytes.count};
+}
+
 int read_call(const ulnet_call* call, rpc::Call& out) {
   ulnet_call given;
   if (const int status = read_struct(call, given)) return status;
   if (const int status =
           check_flags(given.flags, ULNET_CALL_WAIT_FOR_SERVER | ULNET_CALL_CHECKSUM)) {
+    return status;
+  }
+  if (const int status = check_given(
+          {list_of("request", given.request), list_of("reply", given.reply),
+           list_of("bulk_source", given.bulk_source), list_of("bulk_sink", given.bulk_sink)})) {
     return status;
   }
   const auto server = from_c(given.server);
@@ -76,8 +84,6 @@ ulnet_reply reply_of(const Result<rpc::Reply>& result) {
   return result ? ulnet_reply{result->status, result->size_bytes} : ulnet_reply{};
 }
 
-int refuse_null_callback() { return report(Errc::invalid_argument, "the callback is null"); }
-
 int await_bulk(Pending<> transfer, ulnet_done_fn done, void* context) {
   transfer.then(
       [done, context](const Result<void>& result) { done(context, to_status(result.code())); });
@@ -87,7 +93,7 @@ int await_bulk(Pending<> transfer, ulnet_done_fn done, void* context) {
 }  // namespace
 
 int ulnet_client_create(ulnet_node* node, unsigned worker, ulnet_client** client) {
-  return guarded([&] {
+  return guarded({{"node", node}, {"client", client}}, [&] {
     auto made = rpc::Client::create(*node->node, {.worker = worker});
     if (made) *client = new ulnet_client{*node->node, std::move(*made)};
     return status_of(made);
@@ -97,12 +103,10 @@ int ulnet_client_create(ulnet_node* node, unsigned worker, ulnet_client** client
 void ulnet_client_destroy(ulnet_client* client) { delete client; }
 
 int ulnet_client_call(ulnet_client* client, const ulnet_call* call, ulnet_reply* reply) {
-  return guarded([&] {
+  return guarded({{"client", client}, {"call", call}}, [&] {
     rpc::Call checked;
     if (const int status = read_call(call, checked)) return status;
-    if (core::Node::of(client->node).is_in_handler()) {
-      return report(Errc::busy, "a callback cannot wait for a call");
-    }
+    if (const int status = check_outside_callback(client->node)) return status;
     const auto result = client->client->call(checked).get();
     if (reply != nullptr) *reply = reply_of(result);
     return status_of(result);
@@ -111,8 +115,7 @@ int ulnet_client_call(ulnet_client* client, const ulnet_call* call, ulnet_reply*
 
 int ulnet_client_start(ulnet_client* client, const ulnet_call* call, ulnet_reply_fn done,
                        void* context, ulnet_ticket** ticket) {
-  return guarded([&] {
-    if (done == nullptr) return refuse_null_callback();
+  return guarded({{"client", client}, {"call", call}, {"done", done}}, [&] {
     rpc::Call checked;
     if (const int status = read_call(call, checked)) return status;
     auto made = ticket == nullptr ? nullptr : std::make_unique<ulnet_ticket>();
@@ -134,7 +137,7 @@ int ulnet_client_start(ulnet_client* client, const ulnet_call* call, ulnet_reply
 }
 
 int ulnet_ticket_cancel(ulnet_ticket* ticket) {
-  return guarded([&] {
+  return guarded({{"ticket", ticket}}, [&] {
     if (!ticket->cancel) return report(Errc::no_memory);
     ticket->cancel();
     return 0;
@@ -145,11 +148,11 @@ void ulnet_ticket_destroy(ulnet_ticket* ticket) { delete ticket; }
 
 int ulnet_service_create(ulnet_node* node, const ulnet_service_options* options,
                          ulnet_service** service) {
-  return guarded([&] {
+  return guarded({{"node", node}, {"options", options}, {"service", service}}, [&] {
     ulnet_service_options given;
     if (const int status = read_struct(options, given)) return status;
     if (const int status = check_flags(given.flags, 0)) return status;
-    if (given.on_request == nullptr) return report(Errc::invalid_argument, "on_request is null");
+    if (const int status = check_given({{"on_request", given.on_request}})) return status;
     rpc::ServiceOptions chosen{.portal = given.portal};
     if (given.max_request_bytes != 0) chosen.max_request_bytes = given.max_request_bytes;
     if (given.max_requests != 0) chosen.max_requests = given.max_requests;
@@ -171,7 +174,8 @@ int ulnet_service_create(ulnet_node* node, const ulnet_service_options* options,
 void ulnet_service_destroy(ulnet_service* service) { delete service; }
 
 int ulnet_service_counter(ulnet_service* service, const char* name, uint64_t* value) {
-  return guarded([&] { return read_counter(service->service->counters(), name, value); });
+  return guarded({{"service", service}, {"name", name}, {"value", value}},
+                 [&] { return read_counter(service->service->counters(), name, value); });
 }
 
 uint32_t ulnet_request_opcode(ulnet_request* request) { return RequestHandle(request)->opcode(); }
@@ -215,29 +219,29 @@ uint64_t ulnet_request_bulk_sink_bytes(ulnet_request* request) {
 
 int ulnet_request_read_bulk(ulnet_request* request, ulnet_bytes to, uint64_t offset,
                             ulnet_done_fn done, void* context) {
-  return guarded([&] {
-    if (done == nullptr) return refuse_null_callback();
+  return guarded({{"request", request}, list_of("to", to), {"done", done}}, [&] {
     return await_bulk(RequestHandle(request)->read_bulk(listed(to), offset), done, context);
   });
 }
 
 int ulnet_request_write_bulk(ulnet_request* request, ulnet_bytes from, uint64_t offset,
                              ulnet_done_fn done, void* context) {
-  return guarded([&] {
-    if (done == nullptr) return refuse_null_callback();
+  return guarded({{"request", request}, list_of("from", from), {"done", done}}, [&] {
     return await_bulk(RequestHandle(request)->write_bulk(listed(from), offset), done, context);
   });
 }
 
 int ulnet_request_reply(ulnet_request* request, ulnet_bytes body, int32_t status) {
-  return guarded([&] {
-    RequestHandle::adopt(request).reply(listed(body), status);
+  return guarded({{"request", request}}, [&] {
+    rpc::Request ending = RequestHandle::adopt(request);
+    if (const int refused = check_given({list_of("body", body)})) return refused;
+    ending.reply(listed(body), status);
     return 0;
   });
 }
 
 int ulnet_request_fail(ulnet_request* request, int status) {
-  return guarded([&] {
+  return guarded({{"request", request}}, [&] {
     const bool is_errno = status < 0 && status > -4096;
     RequestHandle::adopt(request).fail(is_errno ? errc_from_errno(-status) : Errc::io_error);
     return is_errno ? 0 : report(Errc::invalid_argument, "the status is not a negated errno");

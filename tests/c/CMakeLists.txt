@@ -9,7 +9,8 @@ function(ulnet_c_program name source)
 endfunction()
 
 ulnet_c_program(c_interface_test interface_test.c)
-add_test(NAME c_interface_test COMMAND c_interface_test)
+add_dependencies(c_interface_test numbered_driver)
+add_test(NAME c_interface_test COMMAND c_interface_test $<TARGET_FILE:numbered_driver>)
 set_tests_properties(c_interface_test PROPERTIES TIMEOUT 600)
 
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")  # A sanitizer has a malloc of its own.

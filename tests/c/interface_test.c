@@ -1,8 +1,11 @@
-// The C interface, between two nodes over TCP that this thread drives.
+// The C interface, between two nodes over TCP that this thread drives. The argument is the
+// module of tests/drivers/stand_in.cpp.
 #include <poll.h>
 #include <time.h>
 
 #include "check.h"
+
+#define IS_NULL(call, name) FAILS(call, EINVAL, "'" #name "' is null")
 
 static ulnet_node *server, *client;
 static ulnet_worker *server_worker, *client_worker;
@@ -65,6 +68,21 @@ static void test_struct_sizes(void) {
   grown.known.workers = 2;
   OK(ulnet_node_create(&grown.known, &node));
   CHECK(ulnet_node_worker(node, 1) != NULL && ulnet_node_worker(node, 2) == NULL);
+  FAILS(ulnet_progress(ulnet_node_worker(node, 0), 0), EINVAL, "ULNET_NODE_NO_THREADS");
+  FAILS(ulnet_prepare_wait(ulnet_node_worker(node, 0)), EINVAL, "ULNET_NODE_NO_THREADS");
+  ulnet_node_destroy(node);
+}
+
+// Our TCP driver has the tunable `accept`, and the module has none.
+static void test_module_replaces_ours(const char* module) {
+  const ulnet_node_options options = {.struct_size = sizeof options,
+                                      .driver_modules = (const char*[]){module, NULL}};
+  ulnet_node* node = NULL;
+  OK(setenv("ULNET_TEST_NET_TYPE", "2", 1));
+  OK(ulnet_node_create(&options, &node));
+  FAILS(ulnet_node_add_interface(node, "127.0.78.3@tcp", (const char*[]){"accept=none", NULL}),
+        EINVAL, "accept");
+  OK(ulnet_node_add_interface(node, "127.0.78.3@tcp", NULL));
   ulnet_node_destroy(node);
 }
 
@@ -206,6 +224,8 @@ static ulnet_client* to_itself;
 static void keep(void* context, ulnet_request* request) {
   const ulnet_call call = {.struct_size = sizeof call, .portal = 10, .server = server_id.nid};
   FAILS(ulnet_client_call(to_itself, &call, NULL), EBUSY, "callback");
+  FAILS(ulnet_progress(server_worker, 0), EBUSY, "callback");
+  FAILS(ulnet_config_import_text(server, "global: {}", 0), EBUSY, "callback");
   CHECK(context == &kept);
   kept = request;
   has_request = 1;
@@ -295,11 +315,71 @@ static void test_rpc(void) {
   OK(ulnet_request_reply(request, (ulnet_bytes){NULL, 0}, 0));
   CHECK(outcome.status == -ECANCELED && outcome.ended == 1);
 
+  request = begin_call(caller, &call, &outcome, NULL);
+  const ulnet_bytes missing = {NULL, 1}, whole = {&staged, 1};
+  ulnet_call without_list = call;
+  without_list.bulk_sink = missing;
+  IS_NULL(ulnet_client_call(caller, &without_list, NULL), bulk_sink);
+  IS_NULL(ulnet_client_start(caller, &call, NULL, NULL, NULL), done);
+  IS_NULL(ulnet_request_read_bulk(request, missing, 0, bulk_ended, NULL), to);
+  IS_NULL(ulnet_request_write_bulk(request, whole, 0, NULL, NULL), done);
+  IS_NULL(ulnet_request_reply(request, missing, 0), body);
+  turn_until(&outcome.ended);
+  CHECK(outcome.status == -EIO);
+
+  IS_NULL(ulnet_service_counter(service, "requests", NULL), value);
   OK(ulnet_service_counter(service, "requests", &requests));
-  CHECK(requests == 3);
+  CHECK(requests == 4);
   ulnet_client_destroy(caller);
   ulnet_client_destroy(to_itself);
   ulnet_service_destroy(service);
+}
+
+static void test_null_pointers(void) {
+  const ulnet_node_options pinned = {.struct_size = sizeof pinned, .cpu_count = 1};
+  const ulnet_service_options deaf = {.struct_size = sizeof deaf, .portal = 11};
+  ulnet_buffer buffer = {.struct_size = sizeof buffer, .flags = ULNET_BUFFER_PUT, .portal = 9};
+  ulnet_operation operation = {.struct_size = sizeof operation, .portal = 9, .target = server_id};
+  ulnet_node* node = NULL;
+  ulnet_service* service = NULL;
+  ulnet_nid nid;
+  char text[ULNET_ADDRESS_TEXT_BYTES];
+  IS_NULL(ulnet_nid_parse(NULL, &nid), text);
+  IS_NULL(ulnet_process_parse("0@lo", NULL), process);
+  IS_NULL(ulnet_nid_format(NULL, text, sizeof text), nid);
+  IS_NULL(ulnet_process_format(&server_id, NULL, sizeof text), text);
+  IS_NULL(ulnet_node_create(NULL, NULL), node);
+  IS_NULL(ulnet_node_create(&pinned, &node), cpus);
+  IS_NULL(ulnet_node_add_interface(server, NULL, NULL), nid);
+  IS_NULL(ulnet_node_remove_interface(NULL, "0@lo"), node);
+  IS_NULL(ulnet_node_nid(server, 0, NULL), nid);
+  IS_NULL(ulnet_node_set_lazy(NULL, 9, 1), node);
+  IS_NULL(ulnet_node_ping(server, NULL, 0), target);
+  IS_NULL(ulnet_node_counter(server, NULL, NULL), name);
+  IS_NULL(ulnet_config_import_file(server, NULL, 0), path);
+  IS_NULL(ulnet_config_import_text(server, NULL, 0), text);
+  IS_NULL(ulnet_config_export(server, ULNET_EXPORT_FULL, NULL), text);
+  IS_NULL(ulnet_config_listen(server, NULL, NULL), socket_path);
+  IS_NULL(ulnet_memory_allocate(server, 1, NULL), memory);
+  IS_NULL(ulnet_memory_register(server, NULL, 1, NULL), data);
+  IS_NULL(ulnet_memory_register_dmabuf(server, -1, 0, 1, NULL), memory);
+  IS_NULL(ulnet_attach(server_worker, NULL, NULL), buffer);
+  IS_NULL(ulnet_attach(server_worker, &buffer, NULL), on_event);
+  IS_NULL(ulnet_put(ulnet_node_worker(client, 1), &operation, NULL), worker);
+  IS_NULL(ulnet_put(client_worker, &operation, NULL), on_event);
+  buffer.fragment_count = operation.fragment_count = 1;
+  IS_NULL(ulnet_attach(server_worker, &buffer, NULL), fragments);
+  IS_NULL(ulnet_get(client_worker, &operation, NULL), fragments);
+  IS_NULL(ulnet_unlink(NULL, 0), worker);
+  IS_NULL(ulnet_cancel(NULL, 0), worker);
+  IS_NULL(ulnet_post(server_worker, NULL, NULL), task);
+  IS_NULL(ulnet_progress(NULL, 0), worker);
+  IS_NULL(ulnet_client_create(client, 0, NULL), client);
+  IS_NULL(ulnet_ticket_cancel(NULL), ticket);
+  IS_NULL(ulnet_service_create(server, NULL, &service), options);
+  IS_NULL(ulnet_service_create(server, &deaf, &service), on_request);
+  IS_NULL(ulnet_request_fail(NULL, -EIO), request);
+  CHECK(node == NULL && service == NULL && ulnet_node_worker(NULL, 0) == NULL);
 }
 
 static void test_destroying_releases(void) {
@@ -319,14 +399,17 @@ static void test_destroying_releases(void) {
   CHECK(seen.count == 1 && seen.released);
 }
 
-int main(void) {
+int main(int argc, char** argv) {
+  CHECK(argc == 2);
   test_addresses();
   test_struct_sizes();
+  test_module_replaces_ours(argv[1]);
   test_configuration();
   test_put_and_get();
   test_deadline_and_cancel();
   test_own_loop();
   test_rpc();
+  test_null_pointers();
   test_destroying_releases();
   return 0;
 }

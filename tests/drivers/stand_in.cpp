@@ -1,5 +1,8 @@
-// A driver that takes any interface of net type 200, and can send nothing.
+// A driver that takes any interface of its net type, and can send nothing. The type is 200, or the
+// number in ULNET_TEST_NET_TYPE.
 #include <ulnet/version.h>
+
+#include <cstdlib>
 
 #ifdef OTHER_RELEASE
 #undef ULNET_VERSION_PATCH
@@ -38,7 +41,10 @@ struct MuteInterface final : lnd::Interface {
 };
 
 struct MuteDriver final : lnd::Driver {
-  NetType net_type() const override { return NetType{200}; }
+  NetType net_type() const override {
+    const char* number = std::getenv("ULNET_TEST_NET_TYPE");
+    return static_cast<NetType>(number != nullptr ? std::atoi(number) : 200);
+  }
   std::span<const lnd::Tunable> tunables() const override { return {}; }
   Result<std::unique_ptr<lnd::Interface>> open(const lnd::InterfaceSetup&) override {
     return std::make_unique<MuteInterface>();

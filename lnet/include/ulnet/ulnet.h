@@ -6,8 +6,10 @@
 // - A struct that you fill starts with `struct_size`, which must be its sizeof. Zero is the default
 //   of every other member. Later releases append members; one that is set and that the library
 //   does not know gives -ENOTSUP. Of the other structs, only ulnet_event can grow.
-// - Pointers must not be null unless a comment allows it. Destroying null does nothing.
-// - A callback must return: no longjmp, exception or thread cancellation may leave it.
+// - Pointers must not be null unless a comment allows it; a call that can fail then gives -EINVAL.
+//   An empty list may be null. Destroying null does nothing.
+// - A callback must return: no longjmp or exception may leave it. Do not cancel a thread that is
+//   inside a call or a callback.
 #ifndef ULNET_ULNET_H
 #define ULNET_ULNET_H
 
@@ -68,7 +70,9 @@ typedef struct ulnet_node_options {
   // Called from any thread, possibly at once. It must not call the node. The text has no NUL.
   void (*log)(void* context, int level, const char* text, size_t size_bytes);
   void* log_context;
-  const char* const* driver_modules;  // More drivers: names or paths, in a list that ends in null.
+  // Null, or more drivers: names or paths, in a list that ends in null. One for tcp or o2ib
+  // replaces ours.
+  const char* const* driver_modules;
 } ulnet_node_options;
 
 // The node has the TCP driver, and the RDMA driver if the host has rdma-core. `options` may be
