@@ -106,9 +106,10 @@ void Connection::abort(lnd::Send& send, bool expired) {
 
 void Connection::end(Errc status, lnd::Health health) {
   if (receive_ != nullptr) host_.received(*std::exchange(receive_, nullptr), status);
-  for (lnd::Send* send : std::exchange(queue_, {})) {
+  for (lnd::Send* send : queue_) {
     host_.sent(*send, {status, health, std::exchange(written_, 0) == 0});
   }
+  queue_.clear();  // A new deque would allocate, which close() must not.
 }
 
 }  // namespace unix_driver
