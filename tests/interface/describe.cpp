@@ -184,8 +184,11 @@ class Describer {
   }
 
   void describe_field(CXCursor field, const std::string& name, int position) {
-    if (!is_public(field)) return;
     const auto offset = clang_Cursor_getOffsetOfField(field) / 8;
+    if (hidden_ || !is_public(field)) {  // Inline code reads it, under whatever name.
+      return add_layout("member " + name.substr(0, name.rfind("::")) + " #" +
+                        std::to_string(position) + " : " + name_of(clang_getCursorType(field)));
+    }
     // The position is a fact because initialisers must keep the order, with or without names.
     add("field " + name + initializer_of(field) + " #" + std::to_string(position) + " : " +
         name_of(clang_getCursorType(field)) + (in_c_ ? " at " + std::to_string(offset) : ""));
