@@ -249,7 +249,7 @@ class Doctor {
     const auto* ni = local_ni_for(target);
     if (ni == nullptr) return no_way_to(target);
     if (!check_interface(*ni) || !check_locked_memory(*ni)) return false;
-    if (ni->nid.is_large() == target.is_large()) {
+    if (wire::has_ip_addresses(target.net().type) && ni->nid.is_large() == target.is_large()) {
       if (const auto way = ip_route_to(target, ni->nid); !way) return wrong("route", way.error());
     }
     const auto reply = ping(target);
