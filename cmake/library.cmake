@@ -27,6 +27,8 @@ set_target_properties(ulnet_shared PROPERTIES EXPORT_NAME ulnet VERSION ${PROJEC
 # What an installed libulnet.a needs. By name, so that users of libulnet.so need none of them.
 set(static_needs boost_json fmt isal yaml uring ssl crypto stdc++ m dl pthread)
 target_link_libraries(ulnet_static INTERFACE "$<INSTALL_INTERFACE:${static_needs}>")
+# For a project that fetches ulnet and has only C.
+target_link_libraries(ulnet_static INTERFACE "$<BUILD_INTERFACE:$<$<LINK_LANGUAGE:C>:stdc++;m>>")
 
 install(TARGETS ulnet_shared ulnet_static EXPORT ulnet
         LIBRARY COMPONENT library NAMELINK_COMPONENT dev

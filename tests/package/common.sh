@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # For the scripts beside it, whose argument is the build folder. They work in a scratch folder, on
 # copies of a user's projects.
-set -euo pipefail
+set -Eeuo pipefail
+build=$(realpath "${1:?usage: $0 BUILD_FOLDER}")
 tree=$(realpath "$(dirname "$0")/../..")
 scratch=$(mktemp -d)
 trap 'jobs -p | xargs -r kill; wait; rm -rf "$scratch"' EXIT

@@ -1,6 +1,5 @@
 #!/bin/bash
 # The Debian packages, unpacked somewhere else than they were made for, serve each kind of user.
-build=$(realpath "${1:?usage: $0 BUILD_FOLDER}")
 # shellcheck source=tests/package/common.sh
 source "$(dirname "$0")/common.sh"
 command -v dpkg-shlibdeps >/dev/null || { echo "skipped: there is no dpkg-dev" && exit 77; }

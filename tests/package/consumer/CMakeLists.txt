@@ -4,7 +4,7 @@ project(consumer LANGUAGES ${LANGUAGES})
 
 if(ULNET_URL)
   include(FetchContent)
-  FetchContent_Declare(ulnet GIT_REPOSITORY ${ULNET_URL} GIT_TAG main)
+  FetchContent_Declare(ulnet GIT_REPOSITORY ${ULNET_URL} GIT_TAG main ${ULNET_FETCH_OPTIONS})
   FetchContent_MakeAvailable(ulnet)
 else()
   find_package(ulnet 0.1 REQUIRED)
