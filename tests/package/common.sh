@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # The sourcing scripts use $build.
 # For the scripts beside it, whose argument is the build folder. They work in a scratch folder, on
 # copies of a user's projects.
 set -Eeuo pipefail
