@@ -5,24 +5,15 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <string>
 #include <utility>
 #include <variant>
 #include <vector>
 
-#include <ulnet/lnd/endpoint.hpp>
-
+#include "lnd_rdma/cause.hpp"
 #include "lnd_rdma/verbs/link.hpp"
 #include "lnd_rdma/wire/handshake.hpp"
 
 namespace ulnet::rdma {
-
-// Why a connection ended, or could not be made.
-struct Cause {
-  Errc status = Errc::ok;
-  lnd::Health health = lnd::Health::ok;
-  std::string why{};
-};
 
 namespace notice {
 
@@ -83,9 +74,11 @@ template <class T>
 class Mailbox {
  public:
   void post(T item) {
-    const std::lock_guard lock{mutex_};
-    items_.push_back(std::move(item));
-    filled_.store(true);
+    await_memory([&] {
+      const std::lock_guard lock{mutex_};
+      items_.push_back(std::move(item));
+      filled_.store(true);
+    });
   }
   bool empty() const { return !filled_.load(); }
   std::vector<T> take() {

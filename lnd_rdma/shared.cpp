@@ -7,11 +7,12 @@ Result<void> DeviceHolder::attach(const std::shared_ptr<Device>& device) {
   for (const auto& [data, region] : regions_) {
     if (auto added = device->add_region(region); !added) return added;
   }
+  Properties properties = device->properties();
   device_ = device;
   lost_ = false;
   const std::lock_guard facts_lock{facts_mutex_};
   capabilities_ = device->capabilities();
-  properties_ = device->properties();
+  properties_ = std::move(properties);
   return {};
 }
 
@@ -23,11 +24,12 @@ void DeviceHolder::mark_lost() {
 bool DeviceHolder::is_free() const { return device_.expired(); }
 
 Result<void> DeviceHolder::add_region(const lnd::Region& region) {
+  decltype(regions_) record{{region.data, region}};  // So that nothing fails after registering.
   const std::lock_guard lock{regions_mutex_};
   if (const auto device = lost_ ? nullptr : device_.lock()) {
     if (auto added = device->add_region(region); !added) return added;
   }
-  regions_[region.data] = region;
+  regions_.merge(record);
   return {};
 }
 

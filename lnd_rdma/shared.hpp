@@ -61,6 +61,7 @@ struct Shared {
     requests.post(request);
     wake_connector();
   }
+  void log(LogLevel level, const Why& line) const { host.log(level, line.text()); }
   void wake_connector() const { ::eventfd_write(connector_wakeup.get(), 1); }
 
   const Nid nid;

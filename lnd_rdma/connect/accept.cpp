@@ -8,11 +8,10 @@
 
 namespace ulnet::rdma {
 
-void Connector::take_request(const CmEvent& event) {
-  Owned<rdma_cm_id> cm_id{event.cm_id};
+void Connector::answer_request(Owned<rdma_cm_id> cm_id, Bytes private_data) {
   if (!device_) return;
   Hello request;
-  if (const Fault fault = decode_hello(event.private_data, request)) {
+  if (const Fault fault = decode_hello(private_data, request)) {
     ++tally_.protocol_errors;
     return refuse(*cm_id, {{}, fmt::format("it sent {}", fault)});
   }
@@ -88,29 +87,34 @@ Requester Connector::describe(const ProcessId& peer) const {
 }
 
 void Connector::accept(Owned<rdma_cm_id> cm_id, const ProcessId& peer, const Terms& terms) {
+  const auto private_data = encode_hello(accept_of(terms));
   Contact& contact = add_contact(peer, shared_.host.worker_of(peer));
   cm_id->context = reinterpret_cast<void*>(std::uintptr_t{contact.id});
   contact.cm_id = std::move(cm_id);
   peers_.at(peer).races_lost = 0;
 
-  auto ready = make_link(contact, terms.limits.queue_depth);
-  if (ready) ready = contact.link->start(*contact.cm_id, terms.limits.queue_depth);
+  const auto ready = or_no_memory([&] {
+    auto made = make_link(contact, terms.limits.queue_depth);
+    return made ? contact.link->start(*contact.cm_id, terms.limits.queue_depth) : made;
+  });
   if (!ready) {
-    refuse(*contact.cm_id,
-           {reject_from(identity_, RejectReason::no_resources), ready.error().message()});
+    if_memory_allows([&] {
+      refuse(*contact.cm_id,
+             {reject_from(identity_, RejectReason::no_resources), ready.error().message()});
+    });
     return remove_contact(contact);
   }
 
-  const auto private_data = encode_hello(accept_of(terms));
   rdma_conn_param answer = parameters(*contact.link, private_data);
   hand_over(contact, terms);
   contact.admitted_from = contact.cm_id->route.addr.dst_sin.sin_addr.s_addr;
-  admission_.add_handshake(*contact.admitted_from);
+  await_memory([&] { admission_.add_handshake(*contact.admitted_from); });
   ++tally_.connections_accepted;
   if (terms.alias) ++tally_.callers_anonymous;
   if (::rdma_accept(contact.cm_id.get(), &answer) != 0) {
-    break_off(contact, {Errc::connection_lost, lnd::Health::local_dropped,
-                        fail_errno(errno, "cannot accept its connection").detail});
+    break_off(contact, {Errc::connection_lost, lnd::Health::local_dropped, [cause = errno] {
+                          return fail_errno(cause, "cannot accept its connection").detail;
+                        }});
   }
 }
 

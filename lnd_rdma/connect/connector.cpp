@@ -84,17 +84,22 @@ TimePoint Connector::step(TimePoint now) {
 void Connector::take_cm_events() {
   rdma_cm_event* raw = nullptr;
   for (int left = 64; left != 0 && ::rdma_get_cm_event(channel_.get(), &raw) == 0; --left) {
-    CmEvent event{raw->event, raw->status, raw->id, {}};
-    if (const auto* data = static_cast<const std::byte*>(raw->param.conn.private_data)) {
-      event.private_data.assign(data, data + raw->param.conn.private_data_len);
-    }
+    std::array<std::byte, UINT8_MAX> copy;
+    const rdma_conn_param& given = raw->param.conn;
+    const std::size_t size = given.private_data != nullptr ? given.private_data_len : 0;
+    std::copy_n(static_cast<const std::byte*>(given.private_data), size, copy.begin());
+    const CmEvent event{raw->event, raw->status, raw->id, {copy.data(), size}};
     ::rdma_ack_cm_event(raw);
     handle(event);
   }
 }
 
 void Connector::handle(const CmEvent& event) {
-  if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) return take_request(event);
+  if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
+    // Destroying an id that has no answer yet rejects its caller.
+    if_memory_allows([&] { answer_request(Owned<rdma_cm_id>{event.cm_id}, event.private_data); });
+    return;
+  }
   if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) return lose_device("it was removed");
   if (event.type == RDMA_CM_EVENT_ADDR_CHANGE) return lose_device("its address has moved");
   if (Contact* contact = find_contact(event.cm_id->context)) handle(*contact, event);
@@ -103,24 +108,25 @@ void Connector::handle(const CmEvent& event) {
 void Connector::handle(Contact& contact, const CmEvent& event) {
   if (contact.is_dialling()) {
     if (event.type == RDMA_CM_EVENT_REJECTED) return take_reject(contact, event);
-    const auto advanced = advance_dial(contact, event);
+    const auto advanced = or_no_memory([&] { return advance_dial(contact, event); });
     if (advanced) return;
     const lnd::Health health = advanced.code() == Errc::unreachable ? lnd::Health::network_timeout
                                : advanced.code() == Errc::protocol_error
                                    ? lnd::Health::remote_dropped
                                    : lnd::Health::local_dropped;
-    return break_off(contact, {advanced.code(), health, advanced.error().message()});
+    return break_off(contact, {advanced.code(), health, advanced.error()});
   }
   if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
     if (contact.stage != Stage::accepting) return;
     // On iWARP the initiator must send first; its message tells the worker.
     return on_iwarp() ? enter(contact, Stage::connected) : establish(contact);
   }
-  break_off(contact, {Errc::connection_lost, lnd::Health::remote_dropped,
-                      event.type == RDMA_CM_EVENT_DISCONNECTED
-                          ? "it closed the connection"
-                          : fmt::format("the connection ended with {}, status {}",
-                                        ::rdma_event_str(event.type), event.status)});
+  break_off(contact, {Errc::connection_lost, lnd::Health::remote_dropped, [&] {
+                        return event.type == RDMA_CM_EVENT_DISCONNECTED
+                                   ? "it closed the connection"
+                                   : fmt::format("the connection ended with {}, status {}",
+                                                 ::rdma_event_str(event.type), event.status);
+                      }});
 }
 
 void Connector::expire(Contact& contact) {
@@ -134,9 +140,11 @@ Connector::Contact& Connector::add_contact(const ProcessId& peer, unsigned worke
   do {
     ++last_id_;
   } while (last_id_ == 0 || contacts_.contains(last_id_));
-  Contact& contact = contacts_[last_id_] = {last_id_, peer, worker};
-  peers_[peer].contacts.push_back(&contact);
-  return contact;
+  return await_memory([&]() -> Contact& {
+    Contact& contact = contacts_[last_id_] = {last_id_, peer, worker};
+    peers_[peer].contacts.push_back(&contact);
+    return contact;
+  });
 }
 
 Connector::Contact* Connector::find_contact(const void* context) {
@@ -148,7 +156,7 @@ Connector::Contact* Connector::find_contact(const void* context) {
 // for good. The port is asked, since a failed send can be reported before the port's event.
 void Connector::remove_contact(Contact& contact) {
   if (contact.cm_id && device_ && !device_->port_is_active()) {
-    awaiting_link_.push_back(std::move(contact.cm_id));
+    await_memory([&] { awaiting_link_.push_back(std::move(contact.cm_id)); });
   }
   drop_link(contact);
   enter(contact, Stage::broken);
@@ -166,7 +174,7 @@ void Connector::enter(Contact& contact, Stage stage, TimePoint deadline) {
   }
   contact.stage = stage;
   contact.deadline = deadline;
-  if (deadline != TimePoint::max()) deadlines_.emplace(deadline, contact.id);
+  if (deadline != TimePoint::max()) await_memory([&] { deadlines_.emplace(deadline, contact.id); });
 }
 
 Result<void> Connector::make_link(Contact& contact, unsigned queue_depth) {

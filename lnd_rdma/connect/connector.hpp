@@ -64,7 +64,7 @@ class Connector {
     rdma_cm_event_type type;
     int status;
     rdma_cm_id* cm_id;
-    std::vector<std::byte> private_data;
+    Bytes private_data;
   };
 
   Connector(Shared& shared, std::uint64_t incarnation);
@@ -100,7 +100,7 @@ class Connector {
   void end_dial(Contact& contact, Cause cause);
 
   // accept.cpp
-  void take_request(const CmEvent& event);
+  void answer_request(Owned<rdma_cm_id> cm_id, Bytes private_data);
   Result<ProcessId> identify(const Hello& request, const sockaddr_in& origin) const;
   Requester describe(const ProcessId& peer) const;
   void accept(Owned<rdma_cm_id> cm_id, const ProcessId& peer, const Terms& terms);

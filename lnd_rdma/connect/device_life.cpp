@@ -108,8 +108,9 @@ void Connector::handle(ibv_event_type type, int port, const void* queue_pair_con
     ::rdma_notify(contact->cm_id.get(), type);
     return;
   }
-  break_off(*contact, {Errc::connection_lost, lnd::Health::remote_dropped,
-                       fmt::format("the queue pair failed: {}", ::ibv_event_type_str(type))});
+  break_off(*contact,
+            {Errc::connection_lost, lnd::Health::remote_dropped,
+             [&] { return fmt::format("the queue pair failed: {}", ::ibv_event_type_str(type)); }});
   if (type == IBV_EVENT_QP_LAST_WQE_REACHED) {
     shared_.tell(contact->worker, notice::LastReceive{contact->id});
   }
@@ -117,7 +118,7 @@ void Connector::handle(ibv_event_type type, int port, const void* queue_pair_con
 
 Cause Connector::link_down_cause() const {
   return {Errc::network_down, lnd::Health::local_dropped,
-          fmt::format("the link of {} is down", shared_.nid)};
+          [&] { return fmt::format("the link of {} is down", shared_.nid); }};
 }
 
 void Connector::set_link(bool up) {
@@ -135,8 +136,8 @@ void Connector::set_link(bool up) {
 void Connector::lose_device(std::string_view why) {
   if (!device_) return;
   ++tally_.device_resets;
-  shared_.host.log(LogLevel::error,
-                   fmt::format("{} has lost {}: {}", shared_.nid, device_->name(), why));
+  shared_.log(LogLevel::error,
+              [&] { return fmt::format("{} has lost {}: {}", shared_.nid, device_->name(), why); });
   shared_.device.mark_lost();
   set_link(false);
 
@@ -159,13 +160,13 @@ void Connector::lose_device(std::string_view why) {
 void Connector::reopen_device() {
   reopen_at_ = now_ + reopen_interval;
   if (!shared_.device.is_free()) return;
-  if (const auto opened = open_device(); !opened) {
-    if (opened.code() != Errc::no_device)
-      shared_.host.log(LogLevel::warning, opened.error().message());
+  if (const auto opened = or_no_memory([&] { return open_device(); }); !opened) {
+    if (opened.code() != Errc::no_device) shared_.log(LogLevel::warning, opened.error());
     return;
   }
   reopen_at_ = TimePoint::max();
-  shared_.host.log(LogLevel::info, fmt::format("{} has {} again", shared_.nid, device_->name()));
+  shared_.log(LogLevel::info,
+              [&] { return fmt::format("{} has {} again", shared_.nid, device_->name()); });
 }
 
 }  // namespace ulnet::rdma

@@ -60,8 +60,8 @@ void Connector::try_dial(Contact& contact) {
     return {};
   };
   enter(contact, Stage::resolving, now_ + 2 * resolve_time);
-  if (const auto started = start(); !started) {
-    end_dial(contact, {started.code(), lnd::Health::local_dropped, started.error().message()});
+  if (const auto started = or_no_memory(start); !started) {
+    end_dial(contact, {started.code(), lnd::Health::local_dropped, started.error()});
   }
 }
 
@@ -151,19 +151,22 @@ void Connector::take_reject(Contact& contact, const CmEvent& event) {
   const std::optional<Reject> reject = decode_reject(event.private_data);
   if (reject) {
     ++tally_.rejects_received;
-    if (const auto retry = contact.proposal->rejected(*reject); !retry) {
-      return end_dial(contact,
-                      {retry.code(), lnd::Health::remote_dropped, retry.error().message()});
+    const auto retry = or_no_memory([&] { return contact.proposal->rejected(*reject); });
+    if (!retry) {
+      return end_dial(contact, {retry.code(), lnd::Health::remote_dropped, retry.error()});
     }
   } else if (event.status != rejected_as_stale) {
-    return end_dial(contact, {Errc::connection_refused, lnd::Health::network_timeout,
-                              fmt::format("no LNet node listens on {} (reject status {})",
-                                          to_text(address_of_peer(contact.peer, settings_.service)),
-                                          event.status)});
+    return end_dial(contact, {Errc::connection_refused, lnd::Health::network_timeout, [&] {
+                                return fmt::format(
+                                    "no LNet node listens on {} (reject status {})",
+                                    to_text(address_of_peer(contact.peer, settings_.service)),
+                                    event.status);
+                              }});
   }
   if (contact.tries >= max_dial_tries) {
-    return end_dial(contact, {Errc::connection_refused, lnd::Health::remote_dropped,
-                              fmt::format("it rejected {} requests in a row", contact.tries)});
+    return end_dial(
+        contact, {Errc::connection_refused, lnd::Health::remote_dropped,
+                  [&] { return fmt::format("it rejected {} requests in a row", contact.tries); }});
   }
 
   // After a race, the winner's request should be about to arrive.
@@ -178,8 +181,10 @@ void Connector::take_reject(Contact& contact, const CmEvent& event) {
 void Connector::end_dial(Contact& contact, Cause cause) {
   if (cause.status != Errc::ok) {
     ++tally_.connect_failures;
-    cause.why = fmt::format("cannot connect to {}: {}", contact.peer.nid, cause.why);
-    shared_.host.log(LogLevel::warning, cause.why);
+    cause.why = [&] {
+      return fmt::format("cannot connect to {}: {}", contact.peer.nid, cause.why.text());
+    };
+    shared_.log(LogLevel::warning, cause.why);
   }
   shared_.tell(contact.worker, notice::DialEnded{contact.peer.nid.nid4(), std::move(cause)});
   remove_contact(contact);

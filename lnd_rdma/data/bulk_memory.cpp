@@ -25,13 +25,13 @@ template <class Acquire>
 Errc BulkMemory::stage(Staging& staging, Lease& lease, std::size_t size, Acquire acquire) {
   for (bool trimmed = false;; trimmed = true) {
     if (!staging.charge(lease, size)) break;
-    const Result<void> acquired = acquire();
+    const Result<void> acquired = or_no_memory(acquire);
     if (acquired) return Errc::ok;
     staging.release(lease);
     ++tally_.registration_failures;
     if (acquired.code() == Errc::no_memory && !(staging.idle() && sources_.idle())) break;
     if (acquired.code() != Errc::no_memory || trimmed) {
-      shared_.host.log(LogLevel::warning, acquired.error().message());
+      shared_.log(LogLevel::warning, acquired.error());
       return acquired.code() == Errc::busy ? Errc::io_error : acquired.code();
     }
     sources_.trim(0);
@@ -184,7 +184,9 @@ Owned<ibv_mw> BulkMemory::take_window() {
 
 void BulkMemory::conceal(Exposure& exposure, const lnd::Payload& filled) {
   if (exposure.window) {
-    if (windows_.full()) windows_.set_capacity(2 * windows_.capacity());
+    // If it stays full, the new one replaces the oldest.
+    if (windows_.full())
+      if_memory_allows([this] { windows_.set_capacity(2 * windows_.capacity()); });
     windows_.push_back(std::move(exposure.window));
   }
   exposure.lease.registration.reset();

@@ -100,20 +100,23 @@ void Connection::abort(lnd::Send& send, bool expired) {
 void Connection::time_out(lnd::Health health, const char* what) {
   if (state_ >= State::closing) return;
   ++tally_.timeouts;
-  close({Errc::timed_out, health, fmt::format("{} in time", what)});
+  close({Errc::timed_out, health, [&] { return fmt::format("{} in time", what); }});
 }
 
-void Connection::protocol_error(Fault fault) {
+void Connection::refuse_message(Fault fault) {
+  deaf_ = true;
+  if (fault == out_of_memory) return close({Errc::no_memory, lnd::Health::local_dropped, fault});
   ++tally_.protocol_errors;
-  misbehaved_ = true;
-  close({Errc::protocol_error, lnd::Health::remote_error, fmt::format("it sent {}", fault)});
+  close({Errc::protocol_error, lnd::Health::remote_error,
+         [&] { return fmt::format("it sent {}", fault); }});
 }
 
 void Connection::completion_failed(ibv_wc_status status) {
   if (state_ >= State::closing) return;
   ++tally_.completion_errors;
-  Cause cause{Errc::connection_lost, lnd::Health::remote_dropped,
-              fmt::format("a work request failed: {}", ::ibv_wc_status_str(status))};
+  Cause cause{Errc::connection_lost, lnd::Health::remote_dropped, [&] {
+                return fmt::format("a work request failed: {}", ::ibv_wc_status_str(status));
+              }};
   if (status == IBV_WC_RETRY_EXC_ERR) {
     cause.health = lnd::Health::network_timeout;
   } else if (status == IBV_WC_LOC_QP_OP_ERR || status == IBV_WC_LOC_PROT_ERR ||
@@ -126,9 +129,11 @@ void Connection::completion_failed(ibv_wc_status status) {
 void Connection::close(Cause cause) {
   if (state_ >= State::closing) return;
   cause_ = std::move(cause);
-  cause_.why = fmt::format("lost a connection to {}: {}", peer().nid, cause_.why);
+  cause_.why = [&] {
+    return fmt::format("lost a connection to {}: {}", peer().nid, cause_.why.text());
+  };
   state_ = State::closing;
-  worker_.closing.push_back(this);
+  await_memory([this] { worker_.closing.push_back(this); });
   if (!link_->queue_pair().move_to_error()) {
     state_ = State::drained;
   } else if (!awaits_last_receive_) {

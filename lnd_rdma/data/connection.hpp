@@ -86,13 +86,15 @@ class Connection {
   };
 
   static constexpr Fault unacceptable_header = "an LNet header that this node cannot accept";
+  static constexpr char out_of_memory[] = "no memory is left for its message";  // Told by address.
 
   // connection.cpp
   static lnd::Outcome outcome_of_status(std::int32_t negative_status);
   void start_drain();
-  [[gnu::cold]] void protocol_error(Fault fault);
+  [[gnu::cold]] void refuse_message(Fault fault);
   void time_out(lnd::Health health, const char* what);
   void fail_unsent(Queue<lnd::Send>& sends);
+  // The pool must have a spare one.
   Transfer& start_transfer(Transfer::State state);
   void finish(Transfer& transfer);
 
@@ -118,7 +120,7 @@ class Connection {
   Fault take_confirmation(Features features);
   Fault take_immediate(const Frame& frame);
   void place(lnd::Receive& receive, Bytes payload);
-  void hold_immediate(lnd::Receive& receive, Bytes payload);
+  Fault hold_immediate(lnd::Receive& receive, Bytes payload);
   Transfer& hold(lnd::Receive& receive, Transfer::State state);
   Transfer* find_transfer(std::uint64_t cookie, Transfer::State state) const;
 
@@ -136,6 +138,7 @@ class Connection {
   bool post_request(lnd::Send& send);
   [[gnu::noinline]] Fault take_put_answer(const Frame& frame);
   [[gnu::noinline]] Fault take_get_request(const Frame& frame);
+  static bool keep_descriptor(Transfer& transfer, const Descriptor& sink);
   void start_writing(Transfer& transfer, const Frame& frame, const lnd::Payload& data);
   void fail_writing(Transfer& transfer, Errc status, lnd::Health health);
   void post_writes();
@@ -160,7 +163,7 @@ class Connection {
 
   const Terms terms_;
   bool extended_ = false;  // The peer has shown that it is a ulnet node.
-  bool heard_ = false, misbehaved_ = false;
+  bool heard_ = false, deaf_ = false;
   bool confirmation_due_ = false, noop_due_ = false, probe_due_ = false;
   bool awaits_last_receive_ = false, marker_refused_ = false;
   unsigned stalled_ticks_ = 0, staged_sinks_ = 0, staged_sources_ = 0;

@@ -59,6 +59,7 @@ class RdmaEndpoint final : public lnd::Endpoint {
   void dial(Peer& peer);
   [[gnu::cold]] void adopt_links();
   bool has_notices() const { return !notices_.empty() || !postponed_.empty(); }
+  void postpone(Notice notice);
   void take_notices();
   void take(notice::Opened& opened);
   void take(const notice::Established& established);

@@ -22,7 +22,7 @@ bool RdmaEndpoint::Peer::expects_connection() const {
 }
 
 RdmaEndpoint::Peer& RdmaEndpoint::peer_for(const ProcessId& id) {
-  return peers_.try_emplace(id, Peer{id}).first->second;
+  return await_memory([&] { return peers_.try_emplace(id, Peer{id}); }).first->second;
 }
 
 RdmaEndpoint::Peer* RdmaEndpoint::find_peer(const ProcessId& id) {
@@ -82,7 +82,8 @@ void RdmaEndpoint::disconnect(const ProcessId& peer) {
     for (Connection* connection : known->connections) connection->close(cause);
     if (!known->connections.empty()) return;  // The last one to go reports the loss.
   }
-  state_.host.peer_lost(peer, cause.status, fmt::format("{} has stopped answering", peer.nid));
+  const Why why{[&] { return fmt::format("{} has stopped answering", peer.nid); }};
+  state_.host.peer_lost(peer, cause.status, why.text());
 }
 
 void RdmaEndpoint::close() {
@@ -99,9 +100,13 @@ void RdmaEndpoint::adopt_links() {
     if (auto* opened = std::get_if<notice::Opened>(&each)) {
       take(*opened);
     } else {
-      postponed_.push_back(std::move(each));
+      postpone(std::move(each));
     }
   }
+}
+
+void RdmaEndpoint::postpone(Notice notice) {
+  await_memory([&] { postponed_.push_back(std::move(notice)); });
 }
 
 void RdmaEndpoint::take_notices() {
@@ -115,7 +120,7 @@ void RdmaEndpoint::take(notice::Opened& opened) {
   Link& link = *opened.link;
   int watch_error = 0;
   if (!state_.device) {
-    state_.device.emplace(link.queues(), state_.shared, state_.tally);
+    await_memory([&] { state_.device.emplace(link.queues(), state_.shared, state_.tally); });
     epoll_event readable{EPOLLIN, {}};
     if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, link.queues()->channel().fd, &readable) != 0) {
       watch_error = errno;
@@ -123,12 +128,15 @@ void RdmaEndpoint::take(notice::Opened& opened) {
   }
   auto& queues = state_.device->completion_queues;
   if (std::find(queues.begin(), queues.end(), &link.completions()) == queues.end()) {
-    queues.push_back(&link.completions());
+    await_memory([&] { queues.push_back(&link.completions()); });
   }
 
-  auto& connection = connections_[link.id()];
-  connection = std::make_unique<Connection>(state_, std::move(opened.link), opened.terms);
-  by_queue_pair_[link.queue_pair().number()] = connection.get();
+  Connection* const connection = await_memory([&] {
+    auto& owner = connections_[link.id()];
+    Connection*& by_number = by_queue_pair_[link.queue_pair().number()];
+    owner = std::make_unique<Connection>(state_, std::move(opened.link), opened.terms);
+    return by_number = owner.get();
+  });
   Peer& peer = peer_for(connection->peer());
   // Now, before a send can use the new connection: the old ones may take a while to drain.
   const auto is_older = [&](const Connection* other) {
@@ -136,17 +144,17 @@ void RdmaEndpoint::take(notice::Opened& opened) {
   };
   if (!peer.connections.empty() &&
       std::all_of(peer.connections.begin(), peer.connections.end(), is_older)) {
-    state_.host.peer_lost(peer.id, Errc::connection_lost,
-                          fmt::format("{} has restarted", peer.id.nid));
+    const Why why{[&] { return fmt::format("{} has restarted", peer.id.nid); }};
+    state_.host.peer_lost(peer.id, Errc::connection_lost, why.text());
   }
-  peer.connections.push_back(connection.get());
+  await_memory([&] { peer.connections.push_back(connection); });
   if (opened.terms.initiator) --peer.dials;
 
   // Without the channel this worker could sleep through completions.
   if (watch_error == 0) return;
-  postponed_.emplace_back(
-      notice::DeviceLost{{Errc::no_memory, lnd::Health::local_dropped,
-                          fail_errno(watch_error, "cannot watch a completion channel").detail}});
+  postpone(notice::DeviceLost{
+      {Errc::no_memory, lnd::Health::local_dropped,
+       [&] { return fail_errno(watch_error, "cannot watch a completion channel").detail; }}});
 }
 
 void RdmaEndpoint::take(const notice::Established& established) {
@@ -198,7 +206,7 @@ void RdmaEndpoint::remove(Connection& connection) {
   const std::uint32_t link_id = connection.link().id();
   Peer& peer = peers_.at(connection.peer());
   const bool routine = closed_ || cause.status == Errc::connection_lost;
-  state_.shared.host.log(routine ? LogLevel::debug : LogLevel::warning, cause.why);
+  state_.shared.log(routine ? LogLevel::debug : LogLevel::warning, cause.why);
 
   by_queue_pair_.erase(connection.link().queue_pair().number());
   std::erase(peer.connections, &connection);
@@ -209,8 +217,8 @@ void RdmaEndpoint::remove(Connection& connection) {
 
   if (cause.status == Errc::protocol_error) {
     for (Connection* other : peer.connections) {
-      postponed_.emplace_back(notice::Broken{
-          other->link().id(), {cause.status, cause.health, "it broke the protocol on another"}});
+      postpone(notice::Broken{other->link().id(),
+                              {cause.status, cause.health, "it broke the protocol on another"}});
     }
   }
   settle(peer, cause, true);
@@ -220,7 +228,7 @@ void RdmaEndpoint::remove(Connection& connection) {
 void RdmaEndpoint::settle(Peer& peer, const Cause& cause, bool failed) {
   if (!peer.expects_connection()) fail_waiting(peer, cause);
   if (!peer.connections.empty()) return;
-  if (failed && !closed_) state_.host.peer_lost(peer.id, cause.status, cause.why);
+  if (failed && !closed_) state_.host.peer_lost(peer.id, cause.status, cause.why.text());
   if (peer.dials != 0) return;
   last_peer_ = nullptr;
   peers_.erase(ProcessId{peer.id});

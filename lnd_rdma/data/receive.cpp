@@ -5,13 +5,13 @@
 namespace ulnet::rdma {
 
 void Connection::receive(Bytes bytes, const std::uint32_t* invalidated_key) {
-  if (misbehaved_) return;
+  if (deaf_) return;
   Frame& frame = worker_.frame;
   Fault fault = codec_.decode(bytes, frame);
   if (fault == nullptr) fault = credits_.receive(frame.type, frame.credits);
   if (fault == nullptr) fault = take(frame, invalidated_key);
   if (fault != nullptr) [[unlikely]]
-    return protocol_error(fault);
+    return refuse_message(fault);
 
   if (frame.compact) ++tally_.compact_frames_received;
   heard_ = true;
@@ -57,8 +57,7 @@ Fault Connection::take_confirmation(Features features) {
       place(*verdict.receive, frame.payload);
       return nullptr;
     case lnd::Verdict::hold:
-      hold_immediate(*verdict.receive, frame.payload);
-      return nullptr;
+      return hold_immediate(*verdict.receive, frame.payload);
     case lnd::Verdict::drop:
       credits_.release();
       return nullptr;
@@ -82,8 +81,15 @@ Fault Connection::take_confirmation(Features features) {
 }
 
 // The peer goes without the credit, but the buffer may be a shared one.
-[[gnu::noinline]] void Connection::hold_immediate(lnd::Receive& receive, Bytes payload) {
-  hold(receive, Transfer::State::held_immediate).held.assign(payload.begin(), payload.end());
+[[gnu::noinline]] Fault Connection::hold_immediate(lnd::Receive& receive, Bytes payload) {
+  Transfer* const spare = worker_.transfers.spare();
+  if (spare == nullptr ||
+      !if_memory_allows([&] { spare->held.assign(payload.begin(), payload.end()); })) {
+    worker_.host.received(receive, Errc::no_memory);
+    return out_of_memory;
+  }
+  hold(receive, Transfer::State::held_immediate);
+  return nullptr;
 }
 
 Transfer& Connection::hold(lnd::Receive& receive, Transfer::State state) {

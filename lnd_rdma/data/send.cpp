@@ -24,7 +24,7 @@ void Connection::pump() {
     ++tally_.receive_posts;
     if (const int cause = receives->repost()) [[unlikely]] {
       return close({Errc::io_error, lnd::Health::local_dropped,
-                    fail_errno(cause, "cannot post receive buffers").detail});
+                    [&] { return fail_errno(cause, "cannot post receive buffers").detail; }});
     }
   }
   if (!has_work()) return;
@@ -54,7 +54,7 @@ void Connection::pump() {
   worker_.tick_soon();
   if (send_queue_.error() != 0) [[unlikely]] {
     close({Errc::io_error, lnd::Health::local_dropped,
-           fail_errno(send_queue_.error(), "cannot post a send").detail});
+           [&] { return fail_errno(send_queue_.error(), "cannot post a send").detail; }});
   }
 }
 
@@ -69,10 +69,10 @@ bool Connection::can_post(unsigned work_requests) {
 
 bool Connection::grow_slots() {
   if (worker_.now >= worker_.grow_slots_after) {
-    const auto grown = worker_.device->slots.grow();
+    const auto grown = or_no_memory([&] { return worker_.device->slots.grow(); });
     if (grown) return true;
     ++tally_.registration_failures;
-    worker_.shared.host.log(LogLevel::warning, grown.error().message());
+    worker_.shared.log(LogLevel::warning, grown.error());
     worker_.grow_slots_after = worker_.now + std::chrono::seconds{1};
   }
   starve();

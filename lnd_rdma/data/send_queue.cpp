@@ -3,13 +3,15 @@
 #include <bit>
 #include <utility>
 
+#include "lnet/base/no_memory.hpp"
+
 namespace ulnet::rdma {
 
 SendQueue::SendQueue(Link& link, SendBatch& batch, const LiveSettings& live, Tally& tally)
     : mask_(std::bit_ceil(link.queue_pair().send_depth()) - 1),
       capacity_(link.queue_pair().send_depth() - 1),  // One is kept for the drain marker.
       link_id_(link.id()),
-      ring_(mask_ + 1),
+      ring_(await_memory([this] { return std::vector<Posted>(mask_ + 1); })),
       queue_pair_(link.queue_pair()),
       batch_(batch),
       live_(live),

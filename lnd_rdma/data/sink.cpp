@@ -6,6 +6,7 @@
 namespace ulnet::rdma {
 
 Fault Connection::take_put_request(const Frame& frame) {
+  if (worker_.transfers.spare() == nullptr) return out_of_memory;
   const lnd::Verdict verdict = worker_.host.arrived(frame.header, peer());
   if (verdict.kind == lnd::Verdict::protocol_error) return unacceptable_header;
   const bool held = verdict.kind == lnd::Verdict::hold;

@@ -16,6 +16,10 @@ bool Connection::post_request(lnd::Send& send) {
     return false;
   }
   if (!can_post(2)) return false;
+  if (worker_.transfers.spare() == nullptr) {
+    starve();
+    return false;
+  }
   if (send.header.type == wire::MessageType::get) return post_get_request(send);
 
   Transfer& transfer = start_transfer(Transfer::State::awaiting_put_ack);
@@ -37,6 +41,8 @@ Fault Connection::take_put_answer(const Frame& frame) {
     return nullptr;
   }
 
+  if (!keep_descriptor(*transfer, frame.sink)) return out_of_memory;
+
   // The sink's length is the amount to write: it may truncate.
   const lnd::Payload& data = transfer->send->payload;
   const std::uint64_t wanted = frame.sink.total_bytes();
@@ -48,6 +54,8 @@ Fault Connection::take_put_answer(const Frame& frame) {
 }
 
 Fault Connection::take_get_request(const Frame& frame) {
+  Transfer* const spare = worker_.transfers.spare();
+  if (spare == nullptr || !keep_descriptor(*spare, frame.sink)) return out_of_memory;
   const lnd::Verdict verdict = worker_.host.arrived(frame.header, peer(), true);
   if (verdict.kind == lnd::Verdict::protocol_error) return unacceptable_header;
   assert(verdict.kind != lnd::Verdict::hold);
@@ -69,11 +77,15 @@ Fault Connection::take_get_request(const Frame& frame) {
   return nullptr;
 }
 
+bool Connection::keep_descriptor(Transfer& transfer, const Descriptor& sink) {
+  return if_memory_allows(
+      [&] { transfer.remote.assign(sink.fragments.begin(), sink.fragments.end()); });
+}
+
 void Connection::start_writing(Transfer& transfer, const Frame& frame, const lnd::Payload& data) {
   transfer.state = Transfer::State::preparing;
   transfer.peer_cookie = frame.peer_cookie;
   transfer.source.rest = data;
-  transfer.remote.assign(frame.sink.fragments.begin(), frame.sink.fragments.end());
   transfer.remote_index = 0;
   transfer.remote_key = frame.sink.rkey;
   transfer.invalidate_remote_key = frame.sink.may_invalidate;

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "lnet/base/no_memory.hpp"
+
 namespace ulnet::rdma {
 namespace {
 
@@ -47,8 +49,10 @@ void Staging::release(Lease& lease) {
   charged_bytes_ -= std::exchange(lease.charged_bytes, 0);
   if (!lease.has_bounce()) return;
   const std::size_t size = lease.bounce.pages.size();
-  idle_bytes_ += size;
-  idle_[bounce_class(size)].push_back({std::move(lease.bounce), lease.writer});
+  Idle freed{std::move(lease.bounce), lease.writer};
+  if (if_memory_allows([&] { idle_[bounce_class(size)].push_back(std::move(freed)); })) {
+    idle_bytes_ += size;
+  }
 }
 
 void Staging::trim(std::size_t limit_bytes) {

@@ -10,6 +10,7 @@
 #include <ulnet/lnd/endpoint.hpp>
 
 #include "lnd_rdma/data/bulk_memory.hpp"
+#include "lnet/base/no_memory.hpp"
 #include "lnet/base/queue.hpp"
 
 namespace ulnet::rdma {
@@ -62,12 +63,17 @@ using TransferList = boost::intrusive::list<Transfer, boost::intrusive::constant
 // A cookie is an index and a generation, so that a late or invented one finds nothing.
 class TransferPool {
  public:
-  Transfer& take() {
-    if (Transfer* transfer = free_.pop_front()) return *transfer;
-    Transfer& added = all_.emplace_back();
-    added.cookie = all_.size() - 1;
-    return added;
+  // What take() will give next. Null if there is no memory for one.
+  Transfer* spare() {
+    if (free_.empty()) {
+      if_memory_allows([this] {
+        free_.push_front(all_.emplace_back());
+        all_.back().cookie = all_.size() - 1;
+      });
+    }
+    return free_.front();
   }
+  Transfer& take() { return *free_.pop_front(); }
   // It keeps the capacity of its vectors.
   void give(Transfer& transfer) {
     transfer.state = Transfer::State::free;

@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "lnet/base/format.hpp"
+#include "lnet/base/no_memory.hpp"
 
 namespace ulnet::rdma {
 
@@ -64,8 +65,8 @@ Result<CompletionQueue*> WorkerQueues::reserve_completions(unsigned entries) {
   return completions_.emplace_back(std::move(*queue)).get();
 }
 
-Result<std::unique_ptr<Link>> Link::create(std::shared_ptr<WorkerQueues> queues, std::uint32_t id,
-                                           unsigned queue_depth) {
+Result<std::unique_ptr<Link>> Link::create(const std::shared_ptr<WorkerQueues>& queues,
+                                           std::uint32_t id, unsigned queue_depth) {
   const Device& device = queues->device();
   ibv_srq* shared = queues->shared_queue();
   const unsigned entries =
@@ -74,7 +75,9 @@ Result<std::unique_ptr<Link>> Link::create(std::shared_ptr<WorkerQueues> queues,
   const auto completions = queues->reserve_completions(entries);
   if (!completions) return completions.error();
 
-  std::unique_ptr<Link> link{new Link{std::move(queues), id, **completions, entries}};
+  std::unique_ptr<Link> link{await_memory([&] {
+    return new Link{queues, id, **completions, entries};
+  })};
   auto queue_pair = QueuePair::create(
       device, {link->queues_->domain(), link->completions_.handle(), shared, queue_depth, id});
   if (!queue_pair) return queue_pair.error();

@@ -50,7 +50,7 @@ class WorkerQueues {
 
 class Link {
  public:
-  static Result<std::unique_ptr<Link>> create(std::shared_ptr<WorkerQueues> queues,
+  static Result<std::unique_ptr<Link>> create(const std::shared_ptr<WorkerQueues>& queues,
                                               std::uint32_t id, unsigned queue_depth);
   ~Link() { completions_.unreserve(reserved_); }
 

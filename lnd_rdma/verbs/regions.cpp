@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lnet/base/no_memory.hpp"
+
 namespace ulnet::rdma {
 
 void RegionKeys::add(const lnd::Region& region, Owned<ibv_mr> registration) {
@@ -25,11 +27,13 @@ void RegionKeys::remove(const lnd::Region& region) {
 }
 
 void RegionView::reload() {
-  const std::lock_guard lock{keys_.mutex_};
-  generation_ = keys_.generation_.load(std::memory_order_relaxed);
-  last_ = &none;
-  sorted_.clear();
-  for (const auto& [begin, entry] : keys_.entries_) sorted_.push_back(entry.key);
+  await_memory([this] {
+    const std::lock_guard lock{keys_.mutex_};
+    generation_ = keys_.generation_.load(std::memory_order_relaxed);
+    last_ = &none;
+    sorted_.clear();
+    for (const auto& [begin, entry] : keys_.entries_) sorted_.push_back(entry.key);
+  });
 }
 
 const RegionKey* RegionView::search(std::span<const std::byte> piece) {

@@ -11,12 +11,12 @@ Result<void> SendSlots::grow() {
   const std::size_t size = std::clamp(size_bytes_, first_chunk_bytes, Pages::huge_page_bytes);
   auto chunk = device_.allocate(size, IBV_ACCESS_LOCAL_WRITE);
   if (!chunk) return chunk.error();
+  const PinnedMemory& memory = chunks_.emplace_back(std::move(*chunk));
+  size_bytes_ += size;
   for (std::size_t index = size / frame_stride_bytes; index-- != 0;) {
     give(slots_.emplace_back(
-        SendSlot{chunk->pages.data() + index * frame_stride_bytes, chunk->region->lkey}));
+        SendSlot{memory.pages.data() + index * frame_stride_bytes, memory.region->lkey}));
   }
-  size_bytes_ += size;
-  chunks_.push_back(std::move(*chunk));
   return {};
 }
 

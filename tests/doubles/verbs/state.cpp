@@ -13,13 +13,17 @@ void DataPathLock::enter(std::atomic<int>* callers) {
   callers_ = callers;
   const bool shared = callers != nullptr && callers->fetch_add(1, std::memory_order_relaxed) != 0;
   state_mutex.lock();
+  holds_fabric = true;
   if (shared) violation("two threads are in one thread domain or single-threaded queue at once");
 }
 
 void DataPathLock::leave() {
   if (callers_ != nullptr) callers_->fetch_sub(1, std::memory_order_relaxed);
+  holds_fabric = false;
   state_mutex.unlock();
 }
+
+bool is_running_here() { return holds_fabric; }
 
 Pinned::~Pinned() { state->locked_bytes -= bytes_; }
 

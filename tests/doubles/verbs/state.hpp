@@ -58,8 +58,13 @@ inline std::atomic<bool> instant_mode = false;
 
 inline bool instant() { return instant_mode.load(std::memory_order_relaxed); }
 
-using Lock = std::unique_lock<std::mutex>;
-inline Lock lock_fabric() { return Lock(state_mutex); }
+inline thread_local bool holds_fabric = false;
+
+struct Lock : std::unique_lock<std::mutex> {
+  Lock() : unique_lock(state_mutex) { holds_fabric = true; }
+  ~Lock() { holds_fabric = false; }
+};
+inline Lock lock_fabric() { return {}; }
 
 void record_violation(std::string text);
 

@@ -146,6 +146,9 @@ class Device {
   Adapter* adapter_;
 };
 
+// Whether this thread is inside the double, whose own allocations a test must not fail.
+bool is_running_here();
+
 // The devices and the network between them. The C interfaces have no handle to hang it on, so
 // there is one at a time.
 class Fabric {
