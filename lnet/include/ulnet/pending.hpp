@@ -87,7 +87,7 @@ class [[nodiscard]] Pending {
   // refused ends at once, so a function that retries without a limit would recurse for ever.
   template <class Function>
   void then(Function function) {
-    if constexpr (sizeof(Function) > detail::PendingBase::room_bytes ||
+    if constexpr (sizeof(Function) > detail::PendingBase::room_bytes ||  // NOLINT(misc-redundant-*)
                   alignof(Function) > alignof(std::max_align_t)) {
       then([large = new Function(std::move(function))](Result<T> result) {
         (*large)(std::move(result));

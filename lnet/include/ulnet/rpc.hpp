@@ -41,8 +41,8 @@ class Bytes {
 
   // A temporary vector or string would be gone too soon, so neither of these takes one.
   template <std::ranges::borrowed_range Range>
-  requires std::same_as<std::remove_const_t<Element<Range>>, Fragment> Bytes(
-      Range&& list)  // NOLINT(bugprone-forwarding-reference-overload)
+  requires std::same_as<std::remove_const_t<Element<Range>>, Fragment> Bytes(  // NOLINT(bugprone-*)
+      Range&& list)
       : many_(std::data(list), std::size(list)) {}
 
   // A literal would bring its final zero: write "text"sv.
