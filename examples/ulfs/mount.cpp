@@ -181,7 +181,9 @@ int main(int argc, char** argv) {
   Cluster servers{*client, nids};
 
   // In the foreground, because the node's threads would not survive a fork.
-  const char* words[] = {argv[0], "-f", "-o", "default_permissions,fsname=ulfs", "--", argv[2]};
+  // libfuse 3.14 complains about its own default for max_idle_threads.
+  const char* options = "default_permissions,fsname=ulfs,max_idle_threads=10";
+  const char* words[] = {argv[0], "-f", "-o", options, "--", argv[2]};
   const fuse_operations operations = make_operations();
   return fuse_main(std::size(words), const_cast<char**>(words), &operations, &servers) == 0 ? 0 : 1;
 }
