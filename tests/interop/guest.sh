@@ -32,16 +32,20 @@ within() {
   local deadline=$((SECONDS + $1))
   until "${@:2}" &>attempt; do
     ((SECONDS < deadline)) || { cat attempt && return 1; }
-    sleep 1
+    nap 1
   done
 }
+
+# Starting `sleep` five times a second would take most of an emulated CPU.
+exec {never}<> <(:)
+nap() { read -r -t "$1" -u "$never" || true; }
 
 # Guests keep in step by announcing what they have reached.
 announce() { touch "$ULNET_LAB_SHARE/$1"; }
 await() {
   local step
   for step; do
-    until [[ -e $ULNET_LAB_SHARE/$step ]]; do sleep 0.2; done
+    until [[ -e $ULNET_LAB_SHARE/$step ]]; do nap 0.5; done
   done
 }
 
