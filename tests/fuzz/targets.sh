@@ -18,7 +18,8 @@ declare -A short_runs=([nids]=2000 [handshakes]=5000 [config]=300)
 readonly script_short_runs=60
 
 # fuzz PROGRAM TARGET FOLDER [FLAG]...    The corpus, and any input that fails, stay in the folder.
-# Leaks are looked for at the exit: doing so after each input would take most of the time.
+# Looking for leaks after each input, or the entropic schedule, would take most of the time. Leaks
+# show at the exit.
 fuzz() {
   local program=$1 target=$2 folder=$3
   shift 3
@@ -27,5 +28,5 @@ fuzz() {
     UBSAN_OPTIONS=print_stacktrace=1 \
     "$program" --target="$target" --seeds="$folder/corpus" -artifact_prefix="$folder/" \
     -max_len="${max_bytes[$target]-$script_max_bytes}" -timeout=300 -report_slow_units=300 \
-    -detect_leaks=0 -print_final_stats=1 -print_funcs=0 "$@" "$folder/corpus"
+    -detect_leaks=0 -entropic=0 -print_final_stats=1 -print_funcs=0 "$@" "$folder/corpus"
 }
