@@ -283,6 +283,8 @@ TEST_CASE("small things that files do") {
   CHECK(yaml("numa: {range: 7}").state.settings.numa_range == 7);
   CHECK(yaml("udsp: [{src: tcp0, dst: NA, action: {priority: 0}}]").changes ==
         "+ udsp src tcp priority 0 idx 0|");
+  CHECK(yaml("udsp: [{src: tcp0, dst: tcp0, action: {priority: 1}}]").changes ==
+        "+ udsp src tcp dst tcp priority 0 idx 0|");
   CHECK_THAT(
       conf("options lnet ip2nets=\"tcp(eth0) 10.1.*.* # a \\\n tcp1(eth1) 10.2.0.*\"").warnings,
       Contains("hides 'tcp1(eth1) 10.2.0.*'"));
