@@ -254,7 +254,9 @@ class Doctor {
     }
     const auto reply = ping(target);
     if (reply) return fine("ping", fmt::format("{}{} answers", role_, target));
-    if (target.net().type == NetType::tcp && !check_acceptor(*ni, target)) return false;
+    // A refusal by allow_nids or TLS has its reason, and a probe would only find some other fault.
+    const bool probe = target.net().type == NetType::tcp && reply.code() != Errc::permission_denied;
+    if (probe && !check_acceptor(*ni, target)) return false;
     const std::string cause = cause_of(reply.error());
     if (reply.code() == Errc::timed_out && !check_credits(target)) return false;
     const bool depth = cause.find("queue depth") != cause.npos;

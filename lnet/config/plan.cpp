@@ -42,6 +42,7 @@ class Planner {
       add_interface({*config_.default_net, address_net});
     }
     drop_impossible_routes(state_);
+    if (!diagnostics_.failed()) check_protection();
     for (const auto& [type, error] : config_.driver_errors) {
       for (const auto& interface : state_.interfaces) {
         if (interface.nid.net().type == type) diagnostics_.error({}, error);
@@ -172,6 +173,34 @@ class Planner {
     const auto tunables = lnd::Tunables::resolve(declared, given);
     if (diagnostics_.check(request.place, tunables)) present->tunables = tunables->all();
     state_.places[present->nid] = request.place;
+  }
+
+  // A rail that was left open would undo the rest, and nothing else would show it.
+  void check_protection() {
+    const auto uses_tls = [](const InterfaceConfig& interface) {
+      const auto found = interface.tunables.find("tls_certificate");
+      return found != interface.tunables.end() && found->second != "none";
+    };
+    const InterfaceConfig* previous = nullptr;
+    for (const auto& each : state_.interfaces) {
+      const bool named = state_.places.contains(each.nid);
+      if (previous != nullptr && previous->nid.net() == each.nid.net() &&
+          uses_tls(*previous) != uses_tls(each) &&
+          (named || state_.places.contains(previous->nid))) {
+        diagnostics_.error(state_.places.at(named ? each.nid : previous->nid),
+                           fail(Errc::invalid_argument,
+                                "only one of {} and {} has a tls_certificate; the interfaces of a "
+                                "net all need one, or none",
+                                previous->nid, each.nid));
+      }
+      previous = &each;
+      for (const auto& [name, value] : options_for(config_.driver_options, each.nid.net().type)) {
+        if (named || !is_protection(name) || each.tunables.at(name) == value) continue;
+        diagnostics_.warn({}, fmt::format("{} is only the default for new interfaces; 'net set' "
+                                          "would give it to {}",
+                                          name, each.nid));
+      }
+    }
   }
 
   Result<void> check_route(const RouteRequest& request) const {
@@ -323,6 +352,7 @@ bool names_interface(const InterfaceRequest& request, const InterfaceConfig& int
 
 State with_added(State state, const Config& config, const Environment& environment,
                  Diagnostics& diagnostics) {
+  state.places.clear();
   Planner planner{state, config, environment, diagnostics};
   planner.add_interfaces();
   planner.add_routes();

@@ -362,5 +362,17 @@ TEST_CASE("a list of NID ranges may be written in any way, and a bad one has its
              Contains("f.yaml:6: allow_nids comes twice"));
 }
 
+TEST_CASE("no interface is left unprotected in silence") {
+  const std::string secured =
+      "net: [{net type: tcp, interfaces: eth0, tunables: {tls_certificate: a, tls_key: b, tls_ca: "
+      "c}}]";
+  const State node = yaml(secured).state;
+  CHECK_THAT(load({{"f.yaml", "net: [{net type: tcp, interfaces: eth1}]"}}, node).errors,
+             Contains("f.yaml:1: only one of 10.1.0.1@tcp and 10.2.0.1@tcp has a tls_certificate"));
+  CHECK(load({{"f.yaml", "net: [{net type: tcp1, interfaces: eth1}]"}}, node).errors.empty());
+  CHECK_THAT(load({{"f.conf", "options ksocklnd allow_nids=tcp"}}, node).warnings,
+             Contains("allow_nids is only the default for new interfaces"));
+}
+
 }  // namespace
 }  // namespace ulnet::config

@@ -69,8 +69,9 @@ struct BarePeer {
 };
 
 struct Secured {
+  // Under emulation a handshake can outlast the default limit.
   explicit Secured(const TunableValues& values = {})
-      : server{loopback_nid(1), files | values, true} {
+      : server{loopback_nid(1), files | values | TunableValues{{"accept_timeout", "60"}}, true} {
     server.serve();
   }
   Error ping_from(const Nid& nid, const TunableValues& values) {
@@ -103,7 +104,10 @@ TEST_CASE("TLS carries large messages through small socket buffers") {
   TestNode client{net.caller, net.authority.issue("client", net.caller) | values};
   std::ranges::copy(pattern(max_message_bytes), client.memory.begin());
   for (const std::size_t size : {std::size_t{0}, std::size_t{16384}, client.memory.size()}) {
-    CHECK(round_trip(client, {net.server.own}, {&client}, size) == Errc::ok);
+    const Errc status = round_trip(client, {net.server.own}, {&client}, size);
+    const std::scoped_lock logs{client.mutex, net.server.mutex};
+    INFO(size << " bytes; " << client.log_text << net.server.log_text);
+    CHECK(status == Errc::ok);
   }
   CHECK((net.server.memory == client.memory));
 

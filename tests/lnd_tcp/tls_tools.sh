@@ -72,6 +72,8 @@ for form in --backup ''; do
   is_refused 'it requires TLS' "${probe[@]}"
   succeeds "${probe[@]}" --tunable "$(files "$work/node")"
 done
+succeeds "$ulnetctl" net set --all --tunable allow_nids=none
+is_refused 'not in allow_nids' "$ulnetctl" doctor --timeout 60 "$subnet.9@tcp"
 succeeds "$ulnetctl" net set --all --tunable allow_nids=127.0.0.0/8@tcp,o2ib,nagle=0
 succeeds "$ulnetctl" net show -v
 prints 'allow_nids: 127.0.0.0/8@tcp o2ib'
