@@ -82,7 +82,8 @@ run_fio() {
   before=("$(rail_bytes 0)" "$(rail_bytes 1)") start=$SECONDS
   timeout 400 fio --name=fio --directory="$mount" --thread --numjobs=4 --size=$((bytes / 4)) \
     --rw=randwrite --bsrange=4k-1m --direct=1 --fallocate=none --end_fsync=1 --randrepeat=0 \
-    --verify=crc32c --verify_fatal=1 --verify_state_save=0 --group_reporting >"$scratch/fio.log" 2>&1 &
+    --verify=crc32c --verify_fatal=1 --verify_state_save=0 --group_reporting \
+    --output-format=terse >"$scratch/fio.log" 2>&1 &
   pid_of[fio]=$!
   if (($# > 1)); then
     await "both rails carry fio's data" both_carried $((bytes / 16))
@@ -91,7 +92,8 @@ run_fio() {
   fi
   wait "${pid_of[fio]}" || fail "fio, when $what"
   unset 'pid_of[fio]'
-  grep -q "READ:.* io=$fio_mib\(\.0*\)\?MiB" "$scratch/fio.log" || fail "fio did not verify it all"
+  # The sixth field is the KiB that were read.
+  [[ $(cut -sd ';' -f 6 "$scratch/fio.log") == $((bytes >> 10)) ]] || fail "fio did not verify it all"
   (($(rail_bytes 0) - before[0] >= bytes / 16 && $(rail_bytes 1) - before[1] >= bytes / 16)) ||
     fail "$what: fio did not use both rails"
   if (($# > 1)); then
