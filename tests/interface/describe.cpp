@@ -219,7 +219,10 @@ class Describer {
       if (child.kind != CXCursor_ParmDecl) continue;
       const std::string value = initializer_of(child);
       if (value.starts_with('=')) {
-        add("default #" + std::to_string(position) + value + " of " + signature);
+        add(("default #" + std::to_string(position))
+                .append(value)
+                .append(" of ")
+                .append(signature));
       }
       ++position;
     }
