@@ -33,6 +33,13 @@ Pending<Reply> Caller::call(const Call& call) {
   return Pending<Reply>{detail::PendingBase{status}};
 }
 
+std::uint64_t Caller::id_for(const Nid& server) {
+  if (const auto known = ids_.find(server); known != ids_.end()) [[likely]] {
+    return known->second;
+  }
+  return await_memory([&] { return ids_[server] = worker.node().draw_secret(); });
+}
+
 void Caller::cancel_all() {
   while (!running.empty()) running.front().cancel();
 }
@@ -43,7 +50,7 @@ Result<std::unique_ptr<Client>> Client::create(Node& node, const ClientOptions& 
     return fail(Errc::invalid_argument, "there is no worker {}: the node has {}", options.worker,
                 core.workers.size());
   }
-  auto caller = std::make_unique<Caller>(*core.workers[options.worker], core.draw_secret());
+  auto caller = std::make_unique<Caller>(*core.workers[options.worker]);
   std::unique_ptr<Client> client{new Client{*caller}};
   intrusive_ptr_add_ref(caller.release());
   return client;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <boost/unordered/unordered_flat_map.hpp>
+
 #include "lnet/base/bytes.hpp"
 #include "lnet/rpc/completion.hpp"
 #include "lnet/rpc/exposed_bulk.hpp"
@@ -73,12 +75,13 @@ class OutgoingCall final : public detail::Completion, core::Timer, EventHandler 
 // What a Client stands for.
 class Caller final : public detail::Home {
  public:
-  Caller(core::Worker& worker, std::uint64_t id) : Home(worker), id(id) {}
+  explicit Caller(core::Worker& worker) : Home(worker) {}
 
   Pending<Reply> call(const Call& call);
   void cancel_all();
+  // On the worker. Each server is told another, so none can pose as this client towards the rest.
+  std::uint64_t id_for(const Nid& server);
 
-  const std::uint64_t id;
   Pool<OutgoingCall> slots;
   // The worker's.
   List<OutgoingCall, &OutgoingCall::running_hook> running;
@@ -87,6 +90,7 @@ class Caller final : public detail::Home {
  private:
   Result<OutgoingCall*> take_slot();
 
+  boost::unordered_flat_map<Nid, std::uint64_t, std::hash<Nid>> ids_;
   std::mutex growth_mutex_;
   std::uint32_t slot_count_ = 0;
 };

@@ -109,7 +109,7 @@ void Exchange::send_answer() {
     answer_ = wire::Answer::failure(failure);
     payload_bytes_ = 0;
   }
-  if (auto slot = lane_.shared->history.slot(client_.nid, id_);
+  if (auto slot = lane_.shared->history.slot(id_);
       slot.record() != nullptr && slot.record()->running == this) {
     slot.finish(answer_, payload_.bytes().first(payload_bytes_));
   }

@@ -14,9 +14,9 @@ std::size_t History::cost(const Entry& entry) {
   return sizeof entry + table_and_heap_bytes + entry.payload.capacity();
 }
 
-History::Slot History::slot(const Nid& client_nid, const RequestId& id) {
+History::Slot History::slot(const RequestId& id) {
   return {shards_[wire::mix(id.client ^ secret_) & (shards_.size() - 1)],
-          {client_nid, wire::slot_of(id), id.client},
+          {wire::slot_of(id), id.client},
           shard_budget_bytes_};
 }
 

@@ -12,7 +12,8 @@ namespace ulnet::rpc {
 
 // A service's memory of the latest call in each slot of each client. A client uses a slot again
 // only when it is done with the call before, so that is all that can still be asked for. Any
-// worker may use it, since a copy of a request may come by another rail.
+// worker may use it, since a copy of a request may come by another rail. For the same reason the
+// client's NID is not in the key: the service may not know that two NIDs are one node.
 class History {
  public:
   struct Record {
@@ -23,7 +24,6 @@ class History {
   };
 
   struct Key {
-    Nid nid;
     std::uint32_t slot = 0;
     std::uint64_t client = 0;
 
@@ -37,7 +37,7 @@ class History {
   };
   struct Hash {
     std::size_t operator()(const Key& key) const {
-      return wire::mix(wire::mix(key.client ^ secret) + key.slot) ^ key.nid.hash();
+      return wire::mix(wire::mix(key.client ^ secret) + key.slot);
     }
     std::uint64_t secret;
   };
@@ -70,7 +70,7 @@ class History {
   };
 
   History(std::size_t budget_bytes, unsigned workers, std::uint64_t secret);
-  Slot slot(const Nid& client_nid, const RequestId& id);
+  Slot slot(const RequestId& id);
 
  private:
   static std::size_t cost(const Entry& entry);

@@ -53,7 +53,7 @@ void Lane::arrived(const Event& event, std::span<const std::byte> message, bool 
   Exchange* exchange = nullptr;
   try {
     if (id.call != event.match_bits) [[unlikely]] {
-      return cancel(event, id);
+      return cancel(id);
     }
     if (!had_room) [[unlikely]] {
       return refuse(event, id, {wire::Answer::Kind::busy});
@@ -76,7 +76,7 @@ Exchange* Lane::admit(const Event& event, const RequestId& id, const wire::Heade
   const std::uint64_t sequence = wire::sequence_of(id);
   Exchange* exchange = nullptr;
   {
-    auto slot = shared->history.slot(event.initiator.nid, id);
+    auto slot = shared->history.slot(id);
     const History::Record* record = slot.record();
     const bool is_new = record == nullptr || record->sequence < sequence;
     if (!is_new) [[unlikely]] {
@@ -143,8 +143,8 @@ void Lane::run_handler(Exchange& exchange) {
   in_handler_.store(false, std::memory_order_release);
 }
 
-void Lane::cancel(const Event& event, const RequestId& id) {
-  const auto slot = shared->history.slot(event.initiator.nid, id);
+void Lane::cancel(const RequestId& id) {
+  const auto slot = shared->history.slot(id);
   const History::Record* record = slot.record();
   if (record != nullptr && record->running != nullptr &&
       record->sequence == wire::sequence_of(id)) {

@@ -40,7 +40,7 @@ class Lane final : public detail::Home, Inboxes::Reader, EventHandler {
   Exchange* admit(const Event& event, const RequestId& id, const wire::Header& header,
                   std::span<const std::byte> body);
   Exchange* take_exchange(const ProcessId& client, std::span<const std::byte> body);
-  void cancel(const Event& event, const RequestId& id);
+  void cancel(const RequestId& id);
   void run_handler(Exchange& exchange);
   void refuse(const Event& event, const RequestId& id, wire::Answer why);
   void on_event(const Event& event) override;

@@ -30,7 +30,7 @@ OutgoingCall::OutgoingCall(Caller& caller, std::uint32_t slot, RegisteredMemory 
     : caller_(caller),
       worker_(caller.worker),
       memory_(std::move(memory)),
-      id_{caller.id, wire::call_number(slot, 0)} {}
+      id_{0, wire::call_number(slot, 0)} {}
 
 void OutgoingCall::return_to_pool() { caller_.slots.give(*this); }
 
@@ -99,6 +99,7 @@ Pending<Reply> OutgoingCall::launch() {
 
 void OutgoingCall::start() {
   deadline_ = core::after(worker_.time(), header_.timeout);
+  id_.client = caller_.id_for(server_);
   caller_.running.push_back(*this);
   ++progress_.uses;
   Errc status = attach(wire::match_bits(id_, wire::Channel::reply), reply_, Use::reply, true);

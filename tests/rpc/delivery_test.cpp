@@ -1,4 +1,5 @@
 // The guarantee: what a call does when messages are lost, and paths and servers fail.
+#include "lnet/rpc/wire.hpp"
 #include "tests/rpc/sites.hpp"
 
 namespace ulnet::sim {
@@ -25,6 +26,36 @@ TEST_CASE_METHOD(Sites, "a lost reply is sent again, and the handler does not ru
   CHECK(reply == "once");
   CHECK(count("requests") == 1);
   CHECK(count("duplicates") == 3);
+}
+
+TEST_CASE_METHOD(Sites, "a copy is known from a NID that the service takes for another node") {
+  echo();
+  const rpc::RequestId id{7, rpc::wire::call_number(0, 1)};
+  std::array<std::byte, rpc::wire::header_bytes> request{};
+  rpc::wire::encode_header({}, id, {}, request);
+  const Fragment fragment{request.data(), request.size()};
+  test::Events events;
+  for (Host* sender : {&caller, &add({"10.0.0.3@tcp"})}) {
+    must(sender->node().worker().put({.target = {server->nid()},
+                                      .portal = portal,
+                                      .match_bits = id.call,
+                                      .fragments = {&fragment, 1},
+                                      .header_data = id.client,
+                                      .handler = &events}));
+    world.run_for(1s);
+  }
+  CHECK(count("requests") == 1);
+  CHECK(count("duplicates") == 1);
+}
+
+TEST_CASE_METHOD(Sites, "a client has another id for each server") {
+  keep_requests();
+  start({});
+  const std::uint64_t first = next_request().id().client;
+  start({});
+  CHECK(next_request().id().client == first);
+  watch(client->call({.server = *Nid::parse("10.0.1.2@o2ib"), .portal = portal}));
+  CHECK(next_request().id().client != first);
 }
 
 TEST_CASE_METHOD(Sites, "a copy that the service does not remember is marked, under the same id") {

@@ -119,7 +119,7 @@ class Client {
 
 // The same for each copy of a request, and different for each call.
 struct RequestId {
-  std::uint64_t client = 0;  // Random for each Client.
+  std::uint64_t client = 0;  // Random for each Client and server. Keep it from other nodes.
   std::uint64_t call = 0;
 
   friend auto operator<=>(const RequestId&, const RequestId&) = default;
