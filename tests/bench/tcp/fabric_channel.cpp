@@ -8,7 +8,6 @@
 
 #include <array>
 #include <stdexcept>
-#include <utility>
 
 #include "tests/bench/tcp/channel.hpp"
 
@@ -44,7 +43,7 @@ class FabricChannel final : public Channel {
       check_fabric(fi_connect(endpoint_, setup.side.hear().data(), nullptr, 0), "fi_connect");
     }
     await(FI_CONNECTED);
-    post_receives(setup.window);
+    post_receives();
   }
 
   bool send(std::size_t size_bytes) override {
@@ -56,12 +55,12 @@ class FabricChannel final : public Channel {
     if (result == -FI_EAGAIN) return false;
     check_fabric(result, "fi_send");
     // Left for now, so that it does not delay an answer.
-    post_receives(std::exchange(used_, 0));
+    post_receives();
     return true;
   }
 
   Arrivals receive() override {
-    if (setup_.window > 1) post_receives(std::exchange(used_, 0));
+    if (setup_.window > 1) post_receives();
     std::array<fi_cq_msg_entry, 64> entries;
     const ssize_t count = setup_.sleeping
                               ? fi_cq_sread(queue_, entries.data(), entries.size(), nullptr, -1)
@@ -111,10 +110,13 @@ class FabricChannel final : public Channel {
     check_fabric(fi_enable(endpoint_), "fi_enable");
   }
 
-  void post_receives(std::size_t count) {
+  // As many as the endpoint's queue holds, which can be fewer than the window.
+  void post_receives() {
     const auto bytes = setup_.incoming;
-    for (; count != 0; --count) {
-      check_fabric(fi_recv(endpoint_, bytes.data(), bytes.size(), nullptr, 0, nullptr), "fi_recv");
+    for (; used_ != 0; --used_) {
+      const ssize_t result = fi_recv(endpoint_, bytes.data(), bytes.size(), nullptr, 0, nullptr);
+      if (result == -FI_EAGAIN) return;
+      check_fabric(result, "fi_recv");
     }
   }
 
@@ -123,7 +125,7 @@ class FabricChannel final : public Channel {
   fid_eq* events_ = nullptr;
   fid_cq* queue_ = nullptr;
   fid_ep* endpoint_ = nullptr;
-  std::size_t inject_bytes_ = 0, used_ = 0;
+  std::size_t inject_bytes_ = 0, used_ = setup_.window;
 };
 
 }  // namespace
