@@ -323,8 +323,7 @@ void fuzz_rdma(std::span<const std::byte> input) {
   Script script{input};
   Stage<RdmaFabric> stage{script};
   sim::RdmaNetwork& network = stage.wires().network;
-  InterfaceConfig peer_device{.nid = peer_nid};
-  network.choose_tunables(peer_device);
+  network.add_device(peer_nid, verbs_double::Profile::mlx5());  // It can post every request.
   sim::Host& host = stage.add({.nids = {node}, .settings = choose_settings(script)});
   Application application{host, {peer_nid}};
 

@@ -122,7 +122,10 @@ std::shared_ptr<lnd::Driver> RdmaNetwork::make_driver() {
 }
 
 void RdmaNetwork::choose_tunables(InterfaceConfig& config) {
-  if (!devices_.contains(config.nid)) add_device(config.nid);
+  if (!devices_.contains(config.nid)) {
+    const auto profiles = verbs_double::Profile::all();
+    add_device(config.nid, profiles[world.below(profiles.size())]);
+  }
   auto& tunables = config.tunables;
   tunables["extensions"] = pick(world, {"1", "1", "0"});
   tunables["conns_per_peer"] = pick(world, {"1", "1", "2"});
@@ -136,10 +139,8 @@ void RdmaNetwork::choose_tunables(InterfaceConfig& config) {
   tunables["staging_memory"] = "1";  // Or it would depend on the process's limits.
 }
 
-void RdmaNetwork::add_device(const Nid& nid) {
-  const auto profiles = verbs_double::Profile::all();
-  auto device = fabric_.add_device(profiles[world.below(profiles.size())],
-                                   fmt::format("{}", fmt::join(nid.address(), ".")));
+void RdmaNetwork::add_device(const Nid& nid, const verbs_double::Profile& profile) {
+  auto device = fabric_.add_device(profile, fmt::format("{}", fmt::join(nid.address(), ".")));
   device.set_paused(true);
   devices_.emplace(nid, device);
   cables_changed();

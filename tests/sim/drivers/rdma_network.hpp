@@ -34,8 +34,9 @@ class RdmaNetwork {
   // How those of the double's complaints start that a hostile peer is to blame for.
   std::vector<std::string> excused_violations;
 
+  void add_device(const Nid& nid, const verbs_double::Profile& profile);
+
  private:
-  void add_device(const Nid& nid);
   void run_devices();
   std::vector<std::string> take_violations();
   void wake_sleepers();
