@@ -1,13 +1,17 @@
 # shellcheck shell=bash
 # Brings up kernel and ulnet nodes in a guest, and drives the kernel's selftest.
 
+# By default, a route takes two minutes to come up. All nodes need the same: a router takes a net for
+# down when nobody there has pinged it for the sum of these.
+readonly router_checks=(alive_router_check_interval=5 router_ping_timeout=10)
+
 # start_kernel NET:INTERFACE...
 start_kernel() {
   local pair
   modprobe sunrpc
   insmod "$ULNET_LUSTRE/libcfs.ko"
-  # By default, a route takes two minutes to come up, and a router pins over 1 GiB.
-  insmod "$ULNET_LUSTRE/lnet.ko" alive_router_check_interval=5 router_ping_timeout=10 \
+  # By default, a router pins over 1 GiB.
+  insmod "$ULNET_LUSTRE/lnet.ko" "${router_checks[@]}" \
     small_router_buffers=4096 large_router_buffers=256
   # Low enough that bulk demands zero-copy ACKs.
   insmod "$ULNET_LUSTRE/ksocklnd.ko" zc_min_payload=16384
@@ -57,8 +61,9 @@ start_lnetd() {
         "${pair%:*}" "${pair#*:}"
     done
   } >lnet.yaml
+  echo "options lnet ${router_checks[*]}" >lnet.options
   export ULNET_ADMIN=$PWD/admin
-  lnetd --config lnet.yaml --admin "$ULNET_ADMIN" --selftest &>>lnetd.log &
+  lnetd --config lnet.yaml --config lnet.options --admin "$ULNET_ADMIN" --selftest &>>lnetd.log &
   lnetd_pid=$!
   check "lnetd starts${1:+ on $*}" within 120 test -S "$ULNET_ADMIN"
 }
