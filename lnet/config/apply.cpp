@@ -97,16 +97,22 @@ void describe_map(const Map& from, const Map& to, Same same, Text text,
   }
 }
 
+// A net without IP addresses need have no device.
+std::string interface_text(const InterfaceConfig& interface) {
+  return fmt::format("{}{}{}", interface.nid, interface.device.empty() ? "" : " on ",
+                     interface.device);
+}
+
 void describe_interfaces(const State& from, const State& to, const Environment& environment,
                          std::vector<std::string>& changes) {
   const auto restarted = restarted_interfaces(from, to, environment);
   for (const auto& old : from.interfaces) {
     if (to.find_interface(old.nid) != nullptr) continue;
-    changes.push_back(fmt::format("- net {} on {}", old.nid, old.device));
+    changes.push_back("- net " + interface_text(old));
   }
   for (const auto& now : to.interfaces) {
     const auto* old = from.find_interface(now.nid);
-    std::string text = fmt::format("net {} on {}", now.nid, now.device);
+    std::string text = "net " + interface_text(now);
     if (old == nullptr) {
       changes.push_back("+ " + text);
       continue;
@@ -145,7 +151,7 @@ Result<void> change_interfaces(Node& node, const State& from, const State& to,
     const auto* old = from.find_interface(now.nid);
     if (old == nullptr || restarted.contains(now.nid)) {
       if (const auto done = node.add_interface(now); !done) {
-        return fail(done.code(), "cannot bring up {} on {}: {}", now.nid, now.device,
+        return fail(done.code(), "cannot bring up {}: {}", interface_text(now),
                     done.error().message());
       }
     } else if (const auto changed = changed_tunables(*old, now); !changed.empty()) {
