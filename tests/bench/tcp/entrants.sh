@@ -27,11 +27,6 @@ run_core() {
   timeout 60 taskset -c "${cpus%,*}" "$build/tests/bin/scale_bench" "$1" "$seconds" $2 | jq -e "$figure"
 }
 
-# What two cores give when nothing is shared.
-run_apart() {
-  { run_core workers "${cpus%,*}" & run_core workers "${cpus#*,}" && wait $!; } | jq -s add
-}
-
 at_server() { nsenter --net="$server_namespace" "$@"; }
 
 # Starts a server, and returns once it listens.

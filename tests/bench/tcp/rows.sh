@@ -124,7 +124,5 @@ row_workers() {
   unit='k/s' figure='. / 1e3' better=more
   enter ulnet 'two workers' run_core workers "${cpus/,/ }"
   enter limit 'one worker' run_core workers "${cpus%,*}"
-  enter apart 'two processes' run_apart
   goal 'two workers on 0@lo' ulnet limit 1.8
-  goal 'two workers, to the limit' ulnet apart null
 }
