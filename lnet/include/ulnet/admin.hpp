@@ -52,7 +52,7 @@ struct ImportReport {
 
 enum class ExportForm : std::uint8_t {
   full,    // With states and counters.
-  backup,  // Only settings that kernel Lustre can import too.
+  backup,  // Settings that kernel Lustre can import too, and those of TLS and allow_nids.
 };
 
 struct AdminOptions {
