@@ -24,7 +24,7 @@ selftest_runs "$usr/bin/lnet-selftest"
 echo "== Only the public interface is exported, and all of it has a version"
 nm -D --defined-only --demangle "$library" | cut -d ' ' -f 3- >symbols
 lacks '^ulnet::(core|tcp|admin|config|control)::' cat symbols
-test "$(grep -cvE '^ULNET_|^ulnet_\w+@@ULNET_[0-9.]+$|ulnet::.*@@ULNET_CXX_[0-9.]+$' symbols)" = 0
+lacks . sed -E '/^ULNET_|^ulnet_\w+@@ULNET_[0-9.]+$|ulnet::.*@@ULNET_CXX_[0-9.]+$/d' symbols
 
 echo "== find_package, from C alone and from C++"
 cmake -S consumer -B c -DLANGUAGES=C -DCMAKE_PREFIX_PATH="$usr"
