@@ -47,8 +47,9 @@ Errc Exchange::make_room(std::size_t payload_bytes) {
   payload_bytes_ = payload_bytes;
   if (payload_bytes <= payload_.size()) return Errc::ok;
   auto memory = lane_.worker.node().memory.allocate(std::bit_ceil(payload_bytes));
-  if (memory) payload_ = *std::move(memory);
-  return memory.code();
+  if (!memory) return memory.code();
+  payload_ = *std::move(memory);
+  return Errc::ok;
 }
 
 void Exchange::reply(std::span<const Fragment> body, std::int32_t status) {
