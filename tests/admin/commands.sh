@@ -62,7 +62,9 @@ same 'add:
           errno: -17
           descr: "10.1.0.1@tcp on eth0 exists already"' "$(ulnetctl net add -n tcp -i eth0 2>&1)"
 same -19 "$(ulnetctl net add -n tcp2 -i 'a"b: c' --json 2>&1 | jq '.add[0].net.errno')"
-same "$(ulnetctl --json export | jq -S .net)" "$(ulnetctl export | yq -S .net)"
+# A ping in the background can move the counters between the two.
+steady='.net | del(.[]["local NI(s)"][] | .statistics, .sent_stats, .received_stats, .dropped_stats)'
+same "$(ulnetctl --json export | jq -S "$steady")" "$(ulnetctl export | yq -S "$steady")"
 exits 1 "a node is running on 10.1.0.1" ulnetctl ping --alone 10.1.0.2@tcp
 silent ulnetctl net set --all --conns-per-peer 2
 same "16 512 2" "$(query '.net[0]["local NI(s)"][0] | [.tunables.peer_credits, .tunables.credits,
