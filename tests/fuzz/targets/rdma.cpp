@@ -125,6 +125,15 @@ class RdmaPeer {
     }
   }
 
+  // A request that the node has given up takes no queue pair.
+  verbs_test::CmNotice await_request() {
+    try {
+      return listener_.await_request();
+    } catch (const std::system_error&) {
+      throw Silence{};
+    }
+  }
+
   void dial(Script& script) {
     const rdma::Proposal proposal{self_, node_.nid4()};
     Bytes request = encode_hello(proposal.request());
@@ -143,7 +152,7 @@ class RdmaPeer {
 
   void accept(Script& script) {
     rdma::Hello request;
-    require(decode_hello(listener_.await_request().private_data, request) == nullptr,
+    require(decode_hello(await_request().private_data, request) == nullptr,
             "the node sent a bad connection request");
     const auto verdict = judge_request(self_, request, {});
     const auto* terms = std::get_if<rdma::Terms>(&verdict);
