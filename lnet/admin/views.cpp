@@ -306,8 +306,7 @@ json::object policy_view(const control::Policy& policy, std::size_t index) {
   if (policy.source) view["src"] = policy.source.text;
   if (policy.destination) view["dst"] = policy.destination.text;
   if (policy.gateway) view["rte"] = policy.gateway.text;
-  const bool pairs = policy.destination && (policy.source || policy.gateway);
-  if (!pairs) view["action"].emplace_object()["priority"] = policy.priority;
+  if (!policy.pairs_nids()) view["action"].emplace_object()["priority"] = policy.priority;
   return view;
 }
 

@@ -15,7 +15,6 @@ inline constexpr std::size_t max_peer_nids = 128;
 inline constexpr std::size_t max_total_peer_nids = 1'000'000;
 inline constexpr std::size_t max_routes = 100'000;
 inline constexpr std::size_t max_interface_requests = 4096;
-inline constexpr std::size_t max_policies = 1024;  // As many as the core takes.
-inline constexpr std::size_t max_reported = 100;   // Errors, and warnings.
+inline constexpr std::size_t max_reported = 100;  // Errors, and warnings.
 
 }  // namespace ulnet::config

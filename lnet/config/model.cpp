@@ -100,12 +100,10 @@ void Reading::add_peer(PeerRequest request) {
 }
 
 void Reading::add_policy(PolicyRequest request) {
-  if (config.policies.size() == max_policies) {
-    return diagnostics.give_up(request.place, over_limit(max_policies, "udsp rules"));
+  if (config.policies.size() == control::max_policies) {
+    return diagnostics.give_up(request.place, over_limit(control::max_policies, "udsp rules"));
   }
-  // A rule that pairs NIDs has no use for a priority, and an export shows none.
-  control::Policy& policy = request.policy;
-  if (policy.destination && (policy.source || policy.gateway)) policy.priority = 0;
+  if (request.policy.pairs_nids()) request.policy.priority = 0;  // An export shows none.
   config.policies.push_back(std::move(request));
 }
 

@@ -72,8 +72,12 @@ struct Selector {
 // one of the others makes those peers prefer these local NIDs, or these gateways.
 struct Policy {
   Selector source{}, destination{}, gateway{};
-  std::uint32_t priority = 0;
+  std::uint32_t priority = 0;  // Of no use to a policy that pairs NIDs.
+
+  bool pairs_nids() const { return destination && (source || gateway); }
 };
+
+inline constexpr std::size_t max_policies = 1024;
 
 inline constexpr std::uint32_t no_priority = ~std::uint32_t{0};
 

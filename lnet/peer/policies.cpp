@@ -6,15 +6,14 @@ namespace ulnet::core {
 namespace {
 
 using Side = control::Selector control::Policy::*;
-constexpr std::size_t max_policies = 1024;
+using control::max_policies;
 
 Priorities priorities_by(const Policies& policies, Side side, const Nid& nid) {
   Priorities found;
   // Backwards, so that the lowest index has the last word.
   for (auto policy = policies.rbegin(); policy != policies.rend(); ++policy) {
     const control::Selector& selector = (*policy).*side;
-    const bool alone = !policy->gateway && !(policy->source && policy->destination);
-    if (selector && alone && selector.matches(nid)) {
+    if (selector && !policy->pairs_nids() && selector.matches(nid)) {
       (selector.whole_nets ? found.net : found.nid) = policy->priority;
     }
   }
