@@ -108,8 +108,13 @@ class RdmaDriver final : public lnd::Driver {
   NetType net_type() const override { return NetType::o2ib; }
   std::span<const lnd::Tunable> tunables() const override { return declared_tunables(); }
 
+  Result<void> check(const Nid& nid, const lnd::Tunables& tunables) const override {
+    const auto settings = Settings::from(tunables, nid, 1);
+    return settings ? Result<>{} : settings.error();
+  }
+
   Result<std::unique_ptr<lnd::Interface>> open(const lnd::InterfaceSetup& setup) override {
-    const auto settings = Settings::from(setup);
+    const auto settings = Settings::from(setup.tunables, setup.nid, setup.host.worker_count());
     if (!settings) return settings.error();
     auto interface = std::make_unique<RdmaInterface>(setup, *settings);
     if (auto started = interface->start(); !started) return started.error();

@@ -127,15 +127,16 @@ std::size_t automatic_staging_bytes(unsigned workers) {
 
 std::span<const lnd::Tunable> declared_tunables() { return rdma_tunables; }
 
-Result<Settings> Settings::from(const lnd::InterfaceSetup& setup) {
-  const TunableReader given{setup.tunables};
+Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid,
+                                unsigned worker_count) {
+  const TunableReader given{tunables};
   Settings settings;
 
-  if (setup.nid.is_large()) {
-    return fail(Errc::invalid_argument, "{}: an o2ib NID must have an IPv4 address", setup.nid);
+  if (nid.is_large()) {
+    return fail(Errc::invalid_argument, "{}: an o2ib NID must have an IPv4 address", nid);
   }
-  settings.address.s_addr = htonl(static_cast<std::uint32_t>(setup.nid.nid4()));
-  if (const std::string& text = setup.tunables.text("address");
+  settings.address.s_addr = htonl(static_cast<std::uint32_t>(nid.nid4()));
+  if (const std::string& text = tunables.text("address");
       !text.empty() && ::inet_pton(AF_INET, text.c_str(), &settings.address) != 1) {
     return fail(Errc::invalid_argument, "invalid value '{}' for address: expected an IPv4 address",
                 text);
@@ -146,7 +147,7 @@ Result<Settings> Settings::from(const lnd::InterfaceSetup& setup) {
   settings.use_privileged_port = given.enabled("use_privileged_port");
   settings.require_privileged_port = given.enabled("require_privileged_port");
   settings.check_address = given.enabled("check_address");
-  auto allowed = config::NidRanges::parse("allow_nids", setup.tunables.text("allow_nids"));
+  auto allowed = config::NidRanges::parse("allow_nids", tunables.text("allow_nids"));
   if (!allowed) return allowed.error();
   settings.allowed_nids = *std::move(allowed);
   settings.max_connections = given.count("max_connections");
@@ -172,7 +173,7 @@ Result<Settings> Settings::from(const lnd::InterfaceSetup& setup) {
   settings.expose_gaps = given.scope("expose_gaps");
   settings.clear_sinks = given.scope("clear_sinks");
   settings.staging_bytes = given.is("staging_memory", "auto")
-                               ? automatic_staging_bytes(setup.host.worker_count())
+                               ? automatic_staging_bytes(worker_count)
                                : given.count("staging_memory") * mebibyte;
 
   settings.extensions = given.enabled("extensions");
@@ -189,7 +190,7 @@ Result<Settings> Settings::from(const lnd::InterfaceSetup& setup) {
   settings.extended_verbs = given.enabled("extended_verbs");
 
   if (const char* rule = contradiction(given, settings)) {
-    return fail(Errc::invalid_argument, "contradictory settings for {}: {}", setup.nid, rule);
+    return fail(Errc::invalid_argument, "contradictory settings for {}: {}", nid, rule);
   }
   return settings;
 }

@@ -25,7 +25,8 @@ enum class Scope : std::uint8_t { none, where_needed, all };
 std::span<const lnd::Tunable> declared_tunables();
 
 struct Settings {
-  static Result<Settings> from(const lnd::InterfaceSetup& setup);
+  static Result<Settings> from(const lnd::Tunables& tunables, const Nid& nid,
+                               unsigned worker_count);
 
   in_addr address{};
   std::uint16_t service = 0;

@@ -6,7 +6,6 @@
 #include "lnd_tcp/system/socket.hpp"
 #include "lnd_tcp/tls/engine.hpp"
 #include "lnet/base/format.hpp"
-#include "lnet/config/interface_check.hpp"
 
 namespace ulnet::tcp {
 namespace {
@@ -139,7 +138,7 @@ class SocketInterface final : public lnd::Interface {
   std::string engine_note_, congestion_;
 };
 
-class SocketDriver final : public lnd::Driver, public config::InterfaceCheck {
+class SocketDriver final : public lnd::Driver {
  public:
   NetType net_type() const override { return NetType::tcp; }
   std::span<const lnd::Tunable> tunables() const override { return declared_tunables(); }

@@ -223,9 +223,7 @@ Environment environment_of(Node& node) {
     const auto driver = Control::of(node).driver(NetType{type});
     if (driver == nullptr) continue;
     environment.drivers[NetType{type}] = lnd::tunables_of(*driver);
-    if (const auto* check = dynamic_cast<const InterfaceCheck*>(driver.get())) {
-      environment.checks[NetType{type}] = check;
-    }
+    environment.checks[NetType{type}] = driver.get();
   }
   return environment;
 }

@@ -9,10 +9,9 @@
 #include <vector>
 
 #include <ulnet/admin.hpp>
-#include <ulnet/lnd/tunables.hpp>
+#include <ulnet/lnd/driver.hpp>
 
 #include "lnet/config/host.hpp"
-#include "lnet/config/interface_check.hpp"
 #include "lnet/control/topology.hpp"
 
 namespace ulnet::config {
@@ -84,7 +83,7 @@ struct Environment {
   std::map<NetType, std::vector<lnd::Tunable>> drivers;
   DriverOptions forced{};
   bool lenient = false;
-  std::map<NetType, const InterfaceCheck*> checks{};
+  std::map<NetType, const lnd::Driver*> checks{};
 };
 
 class Diagnostics {

@@ -6,7 +6,6 @@ isolate
 begin
 add_host peer
 
-
 echo "checking"
 cat >site.yaml <<'END'
 net:
@@ -15,6 +14,8 @@ net:
 END
 printf 'global:\n  discovry: 1\n  retry_count: x\n' >bad.yaml
 exits 1 "bad.yaml:2.*bad.yaml:3.*site.yaml:3: no interface eth0" lnetd --check -c site.yaml -c bad.yaml
+echo '{drivers: [o2ib], net: [{nid: 127.0.0.1@o2ib, lnd tunables: {send_path: chain, send_sge: 1}}]}' >rdma.yaml
+exits 1 "rdma.yaml:1: .*send_path=chain needs send_sge above 1" lnetd --check -c rdma.yaml
 exits 1 "cannot read absent.yaml" lnetd --check -c absent.yaml
 exits 2 "did you mean '--config'" lnetd --confg site.yaml
 exits 2 "invalid value '70000'" lnetd --port 70000

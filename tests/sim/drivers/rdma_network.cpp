@@ -46,7 +46,8 @@ class VerbsInterface final : public lnd::Interface {
  public:
   VerbsInterface(RdmaNetwork& network, const lnd::InterfaceSetup& setup)
       : network_(network),
-        shared_(setup, expect(rdma::Settings::from(setup))),
+        shared_(setup,
+                expect(rdma::Settings::from(setup.tunables, setup.nid, setup.host.worker_count()))),
         connector_(expect(rdma::Connector::open(shared_, ++network.incarnations))) {
     *sleeper_ = {[this] { return connector_->wait_fds(); }, [this] { step_soon(); }};
     network.watch(sleeper_);

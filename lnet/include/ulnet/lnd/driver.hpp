@@ -80,6 +80,9 @@ class Driver {
   // Declaring `peer_credits` or `credits` here changes their default or range.
   virtual std::span<const Tunable> tunables() const = 0;
   virtual Result<std::unique_ptr<Interface>> open(const InterfaceSetup& setup) = 0;
+  // What open() would say of the tunables and of the files that they name; no side effect. Asked by
+  // `lnetd --check`, and before a running interface is closed for the sake of new tunables.
+  virtual Result<void> check(const Nid& /*nid*/, const Tunables& /*tunables*/) const { return {}; }
 };
 
 #pragma GCC visibility pop
