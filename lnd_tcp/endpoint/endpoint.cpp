@@ -58,7 +58,7 @@ void Endpoint::flush(TimePoint now) {
 bool Endpoint::poll(TimePoint now) {
   now_ = now;
   // Reading comes first: a peer's new connection may follow the end of its old ones.
-  bool progress = pump_.read(now);
+  bool progress = pump_.poll(now);
   progress |= run_timers();
   if (connector_.has_events()) [[unlikely]] {
     handle_events();

@@ -111,6 +111,15 @@ Gather Pump::share(std::size_t index, std::size_t count) {
           {buffer_.get() + index * bytes, bytes}};
 }
 
+bool Pump::poll(TimePoint now) {
+  small_payload_read_ = false;
+  const bool progress = read(now);
+  bulk_has_waited_ = bulk_must_wait();
+  if (bulk_has_waited_ || to_go_on_.empty()) return progress;
+  write_listed(to_go_on_, now);
+  return true;
+}
+
 bool Pump::read(TimePoint now) {
   if (favourite_streak_ >= streak_to_favour && blind_turns_left_ != 0 && now < blind_until_) {
     --blind_turns_left_;
@@ -131,6 +140,10 @@ bool Pump::read_listed(TimePoint now) {
   ReadList turn;
   turn.swap(to_read_);
   while (!turn.empty()) {
+    if (bulk_must_wait() && turn.front().type == ConnectionType::bulk_in) {
+      to_read_.splice(to_read_.end(), turn);
+      break;
+    }
     std::array<Connection*, Engine::max_batch> room;
     progress |= batch_size_ == 1
                     ? read_one(take_one(turn), now)
@@ -289,7 +302,8 @@ void Pump::settle(Connection& connection, TimePoint now) {
   connection.frames_read += harvest_.frames;
   counters_.frames_received += std::exchange(harvest_.frames, 0);
   counters_.received_bytes_copied += std::exchange(harvest_.payload_bytes_copied, 0);
-  small_payload_seen_ |= std::exchange(harvest_.small_payload, false);
+  if (std::exchange(harvest_.small_payload, false))
+    small_payload_seen_ = small_payload_read_ = true;
   if (!harvest_.cookies.empty()) acknowledge_cookies(link);
   if (reader.failed()) [[unlikely]] {
     owner_.broke(link, Errc::protocol_error, reader.problem());
@@ -330,11 +344,11 @@ void Pump::forget_favourite() {
   favourite_streak_ = 0;
 }
 
-void Pump::write(TimePoint now) {
-  if (to_write_.empty()) return;
-  if (&to_write_.front() == &to_write_.back()) return write_one(take_one(to_write_), now);
+void Pump::write_listed(WriteList& list, TimePoint now) {
+  if (list.empty()) return;
+  if (&list.front() == &list.back()) return write_one(take_one(list), now);
   WriteList turn;
-  turn.swap(to_write_);
+  turn.swap(list);
   while (!turn.empty()) {
     std::array<Connection*, Engine::max_batch> room;
     batch_size_ == 1 ? write_one(take_one(turn), now)
@@ -389,7 +403,11 @@ void Pump::finish_write(const Plan& plan, std::ptrdiff_t result, TimePoint now) 
   }
 
   connection.full = size < plan.size_bytes;
-  if (!connection.writer.empty()) has_output(connection);
+  if (!connection.writer.empty() && !connection.full) {
+    const bool bulk = connection.writer.front_payload_bytes() >= direct_payload_bytes;
+    bulk && !connection.to_write.is_linked() ? to_go_on_.push_back(connection)
+                                             : has_output(connection);
+  }
   const bool wants_writable =
       connection.full || (connection.wants_writable && !connection.writer.empty());
   if (wants_writable == connection.wants_writable) return;

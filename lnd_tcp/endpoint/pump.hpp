@@ -38,13 +38,14 @@ class Pump {
   void has_small_payload() { small_payload_seen_ = true; }
   void resume(Connection& connection);
 
-  // Each gives every connection that has work one system call's worth.
-  bool read(TimePoint now);
-  void write(TimePoint now);
+  // Each gives every connection that has work one system call's worth. poll() reads, and then goes
+  // on with the bulk that write() has begun.
+  bool poll(TimePoint now);
+  void write(TimePoint now) { write_listed(to_write_, now); }
   // Delivers all that has arrived on a connection that is about to close.
   void drain(Connection& connection, TimePoint now);
 
-  bool has_work() const { return !to_read_.empty() || !to_write_.empty(); }
+  bool has_work() const { return !to_read_.empty() || !to_write_.empty() || !to_go_on_.empty(); }
   // Returns whether the worker may sleep.
   bool prepare_wait();
   bool sleep(int bell_fd, TimePoint deadline);
@@ -68,6 +69,9 @@ class Pump {
   void collect();
   void has_input(Connection& connection);
   std::size_t bulk_limit_bytes(TimePoint now);
+  // So that the application hears of a small payload at once. Never in two polls in a row.
+  bool bulk_must_wait() const { return small_payload_read_ && !bulk_has_waited_; }
+  bool read(TimePoint now);
   bool read_listed(TimePoint now);
   [[gnu::flatten, gnu::noinline]] bool read_one(Connection& connection, TimePoint now);
   [[gnu::noinline]] bool read_batch(std::span<Connection* const> connections, TimePoint now);
@@ -82,6 +86,7 @@ class Pump {
   void settle(Connection& connection, TimePoint now);
   void note_activity(Connection& connection);
   void forget_favourite();
+  void write_listed(WriteList& list, TimePoint now);
   [[gnu::flatten, gnu::noinline]] void write_one(Connection& connection, TimePoint now);
   [[gnu::noinline]] void write_batch(std::span<Connection* const> connections, TimePoint now);
   Plan plan_write(Connection& connection, Gather& space, TimePoint now);
@@ -97,6 +102,7 @@ class Pump {
   std::vector<Connection*> by_stream_;
   ReadList to_read_;
   WriteList to_write_;
+  WriteList to_go_on_;  // Those whose last write left bulk behind, though the socket had room.
 
   // While one connection brings all the traffic, reading it blind saves a system call a message.
   Connection* favourite_ = nullptr;
@@ -107,6 +113,8 @@ class Pump {
   bool collected_asleep_ = false;  // The next read need not ask the engine.
 
   bool small_payload_seen_ = false;
+  bool small_payload_read_ = false;  // In this poll.
+  bool bulk_has_waited_ = false;     // In the last one.
   TimePoint make_way_until_ = TimePoint::min();
 
   std::unique_ptr<std::byte[]> buffer_;  // Reads and writes never overlap, so they share it.

@@ -375,6 +375,26 @@ TEST_CASE("bulk leaves in long writes, unless small payloads have lately come or
   CHECK(first_write() > max_message_bytes);
 }
 
+TEST_CASE("a poll that brings a small payload moves no bulk, but the next one does") {
+  ScriptedPeer net;
+  net.connect_all();
+  net.put();
+  net.put(max_message_bytes);
+  const Bytes &written = net.streams[2].output, &unread = net.streams[1].input;
+  const std::size_t first_write_bytes = written.size();
+  net.endpoint.flush(net.now);
+  CHECK(written.size() == first_write_bytes);
+
+  net.feed(1, net.frame(max_message_bytes));
+  const std::size_t unread_bytes = unread.size();
+  for (const bool moves_bulk : {false, true}) {
+    for (const StreamId stream : {0, 2}) net.feed(stream, net.frame(8));  // A batch of reads.
+    net.endpoint.poll(net.now);
+    CHECK((written.size() > first_write_bytes) == moves_bulk);
+    CHECK((unread.size() < unread_bytes) == moves_bulk);
+  }
+}
+
 TEST_CASE("closing ends every message") {
   ScriptedPeer net;
   net.connect_all();
