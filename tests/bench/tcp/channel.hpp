@@ -10,6 +10,8 @@
 #include <system_error>
 #include <vector>
 
+#include "lnet/base/unique_fd.hpp"
+
 namespace bench {
 
 template <class Result>
@@ -40,7 +42,7 @@ struct Setup {
   std::span<std::byte> outgoing, incoming;  // All messages of a direction share one buffer.
   std::size_t window = 1;                   // The most messages that can be on their way here.
   SideChannel side;                         // To the other side, or to the relay.
-  Tunables tunables;                        // Of ulnet.
+  Tunables tunables;                        // Of ulnet, or of the ring.
 };
 
 // A message of this size is a probe: it is echoed, and timed, beside the main load.
@@ -64,7 +66,10 @@ class Channel {
   virtual Arrivals receive() = 0;
 };
 
+ulnet::UniqueFd connect_sides(const Setup& setup);
+
 std::unique_ptr<Channel> open_socket_channel(const Setup& setup);
+std::unique_ptr<Channel> open_uring_channel(const Setup& setup);
 std::unique_ptr<Channel> open_ucx_channel(const Setup& setup);
 std::unique_ptr<Channel> open_fabric_channel(const Setup& setup);
 std::unique_ptr<Channel> open_ulnet_channel(const Setup& setup);

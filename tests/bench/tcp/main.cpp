@@ -38,7 +38,7 @@ struct Options {
   std::pair<std::string, std::string> addresses{"127.0.0.1", "127.0.0.1"};
   Tunables tunables;
   Load load;
-  bool relayed = false;
+  bool relayed = false, unwritten = false;
   std::size_t relay_buffer_bytes = 256 << 10;
   unsigned idle_peers = 0;
 };
@@ -46,6 +46,7 @@ struct Options {
 const std::map<std::string, decltype(&open_socket_channel)> libraries{
     {"ulnet", open_ulnet_channel},
     {"socket", open_socket_channel},
+    {"uring", open_uring_channel},
     {"ucx", open_ucx_channel},
     {"libfabric", open_fabric_channel}};
 
@@ -64,6 +65,8 @@ void declare(CLI::App& app, Options& options) {
       ->delimiter(',');
   app.add_option("--server-namespace", options.server_namespace, "A file like /proc/PID/ns/net");
   app.add_flag("--probes", load.probes, "Time small echoes beside the load");
+  app.add_flag("--unwritten", options.unwritten,
+               "Send memory that was never written, which is all one page of zeros");
   app.add_flag("--relay", options.relayed,
                "ulnet, socket: through a third process, which has the second CPU to itself");
   app.add_option("--relay-buffer", options.relay_buffer_bytes, "socket: bytes of one read")
@@ -73,14 +76,17 @@ void declare(CLI::App& app, Options& options) {
       ->excludes("--probes");
   app.add_option("--idle-peers", options.idle_peers, "ulnet: first connect so many to the server")
       ->check(CLI::Range(1, 60000));
-  app.add_option("--option", options.tunables, "ulnet: a tunable, as KEY=VALUE")->delimiter('=');
+  app.add_option("--option", options.tunables,
+                 "As KEY=VALUE. ulnet: a tunable; uring: multishot, registered or zero_copy")
+      ->delimiter('=');
   app.set_version_flag("--fabric-version", fabric_version());
 }
 
 void check(const Options& options) {
   if (options.library == "ulnet") return;
   if (options.load.operation != Operation::send || options.idle_peers != 0 ||
-      (options.relayed && options.library != "socket")) {
+      (options.relayed && options.library != "socket") ||
+      (options.library == "uring" && (options.wait == "sleep" || options.load.probes))) {
     throw std::runtime_error{"one of the options is not for " + options.library};
   }
 }
@@ -125,9 +131,19 @@ std::span<std::byte> make_buffer(std::size_t size_bytes) {
   return {data, size_bytes};
 }
 
+std::span<std::byte> make_unwritten_buffer(std::size_t size_bytes) {
+  void* data =
+      mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) throw std::bad_alloc{};
+  return {static_cast<std::byte*>(data), size_bytes};
+}
+
 std::unique_ptr<Channel> open_channel(const Options& options, bool server, SideChannel side) {
   const Load& load = options.load;
-  const auto message = make_buffer(load.size_bytes), ack = make_buffer(ack_bytes);
+  const bool is_source = server == (load.operation == Operation::get);
+  const auto message = options.unwritten && is_source ? make_unwritten_buffer(load.size_bytes)
+                                                      : make_buffer(load.size_bytes);
+  const auto ack = make_buffer(ack_bytes);
   return libraries.at(options.library)(
       {.server = server,
        .sleeping = options.wait == "sleep",

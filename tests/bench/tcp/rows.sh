@@ -1,8 +1,9 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # The rows of the comparison: who takes part, at the best settings found for each, and the goals.
 
-network_rows=(latency rate rate-4k bulk cpu mixed)
-loopback_rows=(router idle-memory idle-rate match workers tls-bulk tls-latency)
+network_rows=(latency rate rate-4k bulk unwritten cpu mixed mixed-bulk)
+loopback_rows=(router idle-memory idle-rate match workers tls-bulk tls-latency uring-latency
+  uring-bulk)
 
 large_segments='UCX_TCP_TX_SEG_SIZE=1m UCX_TCP_RX_SEG_SIZE=1m UCX_RNDV_SCHEME=put_zcopy'
 bulk='--size 1048576 --concurrency 4'
@@ -39,13 +40,21 @@ row_bulk() {
   enter_ulnet GET 'ulnet GET' "$bulk --operation get"
   enter_ucx "$bulk" "$large_segments"
   enter_libfabric "$bulk"
-  enter_ucx_perftest tag_bw 1048576 3e3 "$large_segments"
   enter limit 'iperf3, 128 KiB writes' run_iperf3 128K
   enter limit 'iperf3, 1 MiB writes' run_iperf3 1M
   for operation in PUT GET; do
     goal "1 MiB $operation" "$operation" peer 1
     goal "1 MiB $operation, to the limit" "$operation" limit 0.95
   done
+}
+
+# UCX 1.13's ucx_perftest sends memory that it never wrote. That is one page of zeros, which is much
+# cheaper to copy than 1 MiB of data. So it has a row of its own, where ulnet does the same.
+row_unwritten() {
+  unit='GB/s' figure='.bytes_per_s / 1e9' better=more
+  enter_ulnet ulnet ulnet "$bulk --operation acked-put --unwritten"
+  enter_ucx_perftest tag_bw 1048576 3e3 "$large_segments"
+  goal '1 MiB PUT of unwritten memory' ulnet peer 1
 }
 
 row_cpu() {
@@ -59,13 +68,23 @@ row_cpu() {
   goal 'CPU at 10,000/s, to the limit' ulnet limit null
 }
 
-row_mixed() {
-  unit='µs' figure=.latency_us.p99 better=less
+enter_mixed() {
   enter_ulnet ulnet ulnet "$bulk --probes"
   enter_ucx "$bulk --probes"
   enter_ucx "$bulk --probes" "$large_segments" ', large segments'
   enter_libfabric "$bulk --probes"
+}
+
+row_mixed() {
+  unit='µs' figure=.latency_us.p99 better=less
+  enter_mixed
   goal 'small p99 beside bulk' ulnet peer 0.25
+}
+
+row_mixed_bulk() {
+  unit='GB/s' figure='.bytes_per_s / 1e9' better=more
+  enter_mixed
+  goal 'that bulk' ulnet peer null
 }
 
 row_router() {
@@ -125,4 +144,26 @@ row_workers() {
   enter ulnet 'two workers' run_core workers "${cpus/,/ }"
   enter limit 'one worker' run_core workers "${cpus%,*}"
   goal 'two workers on 0@lo' ulnet limit 1.8
+}
+
+# uring_row TITLE FLAGS TECHNIQUE...: the most that each could give, on a socket with no library.
+uring_row() {
+  local technique
+  enter_socket 'bare socket' "$2"
+  enter ring 'io_uring' run_library /usr ' ' uring "$2"
+  goal "$1 on io_uring" ring limit null
+  for technique in "${@:3}"; do
+    enter "$technique" "$technique" run_library /usr ' ' uring "$2 --option $technique=1"
+    goal "$1 on io_uring, ${technique/_/ }" "$technique" limit null
+  done
+}
+
+row_uring_latency() {
+  unit='µs' figure=.latency_us.p50 better=less
+  uring_row '8 B round trip' '--size 8' multishot registered
+}
+
+row_uring_bulk() {
+  unit='GB/s' figure='.bytes_per_s / 1e9' better=more
+  uring_row '1 MiB' "$bulk" multishot zero_copy
 }

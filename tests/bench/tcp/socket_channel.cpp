@@ -7,7 +7,6 @@
 
 #include <array>
 
-#include "lnet/base/unique_fd.hpp"
 #include "tests/bench/tcp/channel.hpp"
 
 namespace bench {
@@ -42,9 +41,7 @@ UniqueFd connect_one(const SideChannel& side) {
 
 class SocketChannel final : public Channel {
  public:
-  explicit SocketChannel(const Setup& setup)
-      : setup_(setup),
-        fd_(setup.server ? accept_one(setup.address, setup.side) : connect_one(setup.side)) {}
+  explicit SocketChannel(const Setup& setup) : setup_(setup), fd_(connect_sides(setup)) {}
 
   bool send(std::size_t size_bytes) override {
     check_call(::send(fd_.get(), setup_.outgoing.data(), size_bytes, 0), "send");
@@ -66,6 +63,10 @@ class SocketChannel final : public Channel {
 };
 
 }  // namespace
+
+UniqueFd connect_sides(const Setup& setup) {
+  return setup.server ? accept_one(setup.address, setup.side) : connect_one(setup.side);
+}
 
 std::unique_ptr<Channel> open_socket_channel(const Setup& setup) {
   return std::make_unique<SocketChannel>(setup);
