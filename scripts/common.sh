@@ -11,7 +11,7 @@ command -v busybox >/dev/null || lab_packages+=(busybox-static)
 test_packages=(fio rdmacm-utils perftest tshark nftables jq yq socat mandoc curl spin valgrind
   git libclang-14-dev)
 # For the presets asan, fuzz and coverage.
-clang_packages=(clang libclang-rt-dev llvm)
+clang_packages=(clang libclang-rt-dev llvm procps)
 
 readonly status_no_guest=125
 

@@ -17,7 +17,8 @@ readonly script_max_bytes=1000
 declare -A short_runs=([nids]=2000 [handshakes]=5000 [config]=300)
 readonly script_short_runs=60
 
-# fuzz PROGRAM TARGET FOLDER [FLAG]...    The corpus, and any input that fails, stay in the folder.
+# fuzz PROGRAM TARGET FOLDER [FLAG]...    Becomes the fuzzer. The folder keeps its corpus, and any
+# input that fails.
 # Looking for leaks after each input, or the entropic schedule, would take most of the time. Leaks
 # show at the exit.
 fuzz() {
@@ -26,7 +27,7 @@ fuzz() {
   mkdir -p "$folder/corpus"
   ASAN_OPTIONS=max_malloc_fill_size=65536:quarantine_size_mb=64:${ASAN_OPTIONS-} \
     UBSAN_OPTIONS=print_stacktrace=1 \
-    "$program" --target="$target" --seeds="$folder/corpus" -artifact_prefix="$folder/" \
-    -max_len="${max_bytes[$target]-$script_max_bytes}" -timeout=300 -report_slow_units=300 \
+    exec "$program" --target="$target" --seeds="$folder/corpus" -artifact_prefix="$folder/" \
+    -max_len="${max_bytes[$target]-$script_max_bytes}" -report_slow_units=300 \
     -detect_leaks=0 -entropic=0 -print_final_stats=1 -print_funcs=0 "$@" "$folder/corpus"
 }
