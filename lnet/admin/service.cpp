@@ -9,6 +9,24 @@
 #include "lnet/config/words.hpp"
 
 namespace ulnet::admin {
+namespace {
+
+// An empty file is more often left by a failed command or a full disk than meant.
+void refuse_loss_to_empty_file(const config::Config& wanted, const config::State& from,
+                               const config::State& to, config::Diagnostics& diagnostics) {
+  if (wanted.empty_files.empty()) return;
+  for (const auto& interface : from.interfaces) {
+    if (to.find_interface(interface.nid) != nullptr) continue;
+    diagnostics.enter("file");
+    return diagnostics.error(
+        wanted.empty_files.front(),
+        fail(Errc::invalid_argument,
+             "an empty file may not take {} away; if that is meant, put a comment in the file",
+             interface.nid));
+  }
+}
+
+}  // namespace
 
 Service::Service(Node& node, AdminOptions options)
     : node(node), control(control::Control::of(node)), options_(std::move(options)) {}
@@ -111,6 +129,7 @@ ImportReport Service::change(const std::function<void(config::Reading&)>& read,
       options.mode == ImportMode::remove
           ? config::with_removed(from, wanted, diagnostics)
           : config::with_added(replace ? config::State{} : from, wanted, surroundings, diagnostics);
+  if (replace && !diagnostics.failed()) refuse_loss_to_empty_file(wanted, from, to, diagnostics);
   if (!diagnostics.failed()) config::check_interfaces(from, to, surroundings, diagnostics);
   auto report = diagnostics.report();
   if (!report) return report;

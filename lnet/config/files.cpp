@@ -131,7 +131,10 @@ void config::read_files(Reading& reading, const std::vector<ConfigFile>& files) 
     reading.diagnostics.enter("file");
     if (!reading.diagnostics.check({}, check_is_text(file))) continue;
     std::string text = plain_text(file.text);
-    if (trim(text).empty()) reading.diagnostics.warn(file.name, "the file is empty");
+    if (trim(text).empty()) {
+      reading.diagnostics.warn(file.name, "the file is empty");
+      reading.config.empty_files.push_back(file.name);
+    }
     const auto syntax = syntax_of(file.name, text);
     if (syntax == Syntax::yaml) {
       yaml_files.emplace_back(file.name, std::move(text));

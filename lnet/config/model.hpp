@@ -73,6 +73,7 @@ struct Config {
   std::vector<Action> actions;
   std::set<std::string> sections;           // The top-level keys that were seen.
   std::vector<std::size_t> modprobe_files;  // Indexes into the files that were read.
+  std::vector<Place> empty_files;
   // Module options that name no net ask for the default one, unless there is another.
   std::optional<Place> default_net;
 };

@@ -67,6 +67,12 @@ same "o2ib 1" "$(query '.route[].net' route show) $(query .global.discovery glob
 cp plain.yaml site.yaml
 reload "- route o2ib"
 silent ulnetctl route show
+: >site.yaml
+reload "site.yaml: an empty file may not take 10.1.0.1@tcp away"
+exits 1 "an empty file may not take" ulnetctl import --replace site.yaml
+exits 0 "the file is empty" ulnetctl import --replace site.yaml plain.yaml
+exits 0 "- .*10.1.0.1@tcp" ulnetctl import --replace --dry-run <<<'# no nets'
+cp plain.yaml site.yaml
 same "" "$(comm -23 <(echo "$before") <(connections))"
 
 start_node piped --port 7989 -c <(cat site.yaml)

@@ -52,7 +52,7 @@ struct Files {
   ImportReport unreadable;
 };
 
-// A pipe has its text only once, and as an empty file it would take every net away.
+// A pipe has its text only once.
 bool can_be_read_again(const std::string& path) {
   std::error_code ignored;
   return path != "-" && !std::filesystem::is_other(path, ignored);
