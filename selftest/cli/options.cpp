@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "lnet/base/format.hpp"
+#include "lnet/config/words.hpp"
 #include "selftest/lst/commands.hpp"
 
 namespace ulnet::selftest {
@@ -36,6 +37,7 @@ class FlagReader {
 
   std::variant<Options, int> parse(std::vector<std::string> arguments) {
     try {
+      if (!arguments.empty()) check_command(arguments[0]);
       std::reverse(arguments.begin(), arguments.end());
       app_.parse(arguments);
       options_.command = app_.get_subcommands().at(0)->get_name();
@@ -61,6 +63,16 @@ class FlagReader {
   }
 
  private:
+  // CLI11 would only say that a command is required.
+  void check_command(const std::string& word) const {
+    std::vector<std::string_view> known;
+    for (const CLI::App* command : app_.get_subcommands({})) known.push_back(command->get_name());
+    if (word.starts_with('-') || std::ranges::count(known, word) > 0) return;
+    for (const LstCommand& command : lst_commands()) known.push_back(command.name);
+    throw CLI::ValidationError{
+        fmt::format("there is no command '{}'{}", word, config::suggestion(word, known))};
+  }
+
   void add_run() {
     CLI::App& run = *app_.add_subcommand("run", "Measure one workload");
     add_node_flags(run);

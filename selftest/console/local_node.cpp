@@ -10,6 +10,7 @@
 
 #include "lnet/base/format.hpp"
 #include "lnet/base/text.hpp"
+#include "lnet/config/words.hpp"
 #include "selftest/system/addresses.hpp"
 
 namespace ulnet::selftest {
@@ -48,7 +49,15 @@ std::optional<WaitMode> wait_from_name(std::string_view name) {
 Result<Tunables> resolve_tunables(const NodeSettings& settings) {
   const auto driver = driver_for(settings.net);
   if (!driver) return driver.error();
-  const auto resolved = lnd::Tunables::resolve(lnd::tunables_of(**driver), settings.tunables);
+  const auto declared = lnd::tunables_of(**driver);
+  std::vector<std::string_view> known;
+  for (const auto& tunable : declared) known.push_back(tunable.name);
+  for (const auto& [key, value] : settings.tunables) {
+    if (std::count(known.begin(), known.end(), key) > 0) continue;
+    return fail(Errc::invalid_argument, "invalid key '{}' in the tunables of {}{}", key,
+                settings.net, config::suggestion(key, known));
+  }
+  const auto resolved = lnd::Tunables::resolve(declared, settings.tunables);
   if (!resolved) return Error{Errc::invalid_argument, resolved.error().message()};
   return resolved->all();
 }
@@ -57,13 +66,15 @@ Result<std::unique_ptr<LocalNode>> LocalNode::start(const NodeSettings& settings
   const auto driver = driver_for(nid.net());
   if (!driver) return driver.error();
   const LogLevel least = settings.verbose ? LogLevel::debug : LogLevel::warning;
+  const auto log = [prefix = fmt::format("{}: ", nid), least](LogLevel level,
+                                                              std::string_view text) {
+    if (level >= least) fmt::print(stderr, "{}{}\n", text.starts_with(prefix) ? "" : prefix, text);
+  };
   auto node = Node::create({.drivers = {*driver},
                             .workers = settings.workers,
                             .own_threads = false,
                             .wait = settings.wait,
-                            .log = [nid, least](LogLevel level, std::string_view text) {
-                              if (level >= least) fmt::print(stderr, "{}: {}\n", nid, text);
-                            }});
+                            .log = log});
   if (!node) return node.error();
 
   std::unique_ptr<LocalNode> local{new LocalNode{settings, nid}};

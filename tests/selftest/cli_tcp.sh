@@ -54,6 +54,9 @@ refuses '300' run --to 127.0.0.300@tcp
 refuses 'not a variant' compare --variant fast
 refuses 'no technique' compare --technique magic
 refuses 'subcommand'
+refuses "no command 'survy'; did you mean 'survey'" survy
+refuses "did you mean 'new_session'" new_sesion
+refuses "did you mean 'peer_credits'" run --option peer_credit=8
 
 echo "A server of its own ends with the program."
 has_child() { server=$(cat "/proc/$1/task/$1/children") && server=${server% } && [[ $server ]]; }
@@ -89,3 +92,4 @@ complains "$subnet.1@tcp.*no answer for 3 s"
 
 exits 1 run --to "$subnet.2@tcp" --port "$port"
 complains "$subnet.2@tcp failed"
+complains '^[0-9.]+@tcp: lost '
