@@ -27,7 +27,8 @@ int import_one(ulnet_node& self, const ConfigFile& file, std::uint32_t flags) {
   if (outcome) return 0;
   std::string lines;
   for (const auto& problem : outcome.errors) {
-    lines += (lines.empty() ? "" : "\n") + problem.error.message();
+    if (!lines.empty()) lines += '\n';
+    lines += problem.error.message();
   }
   return report(outcome.errors.front().error.code, lines);
 }
