@@ -222,7 +222,7 @@ class Doctor {
   }
 
   bool explain_gateway(const control::RouteState& route) {
-    fine("route", fmt::format("{} is reached through gateway {}", route.net, route.gateway));
+    fine("route", fmt::format("the route to {} is through gateway {}", route.net, route.gateway));
     role_ = "gateway ";
     if (!reach(route.gateway)) return false;
     if (!answer_.router) {
