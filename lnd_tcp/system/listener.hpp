@@ -183,8 +183,10 @@ class Listener : public std::enable_shared_from_this<Listener> {
       const Bytes& farewell = caller->handshake.farewell();
       if (!farewell.empty())
         write_handshake(caller->socket.native_handle(), caller->tls.get(), farewell);
-      const bool hung_up = need.code() == Errc::connection_lost;
-      return dismiss(*caller, hung_up ? "it hung up in the handshake" : need.error().message());
+      if (need.code() != Errc::connection_lost) return dismiss(*caller, need.error().message());
+      // Nobody was refused: a short-lived client or a port monitor has gone. That is only counted.
+      ++site_of(*caller).handshakes_failed;
+      return callers_.leave(caller->ticket);
     }
     if (*need != TlsSession::Need::nothing) {
       return caller->socket.async_wait(
@@ -281,9 +283,13 @@ class Listener : public std::enable_shared_from_this<Listener> {
     return {};
   }
 
+  Site& site_of(const Caller& caller) const {
+    return caller.site != nullptr ? *caller.site : *sites_.front();
+  }
+
   // It leaves first, since the log line needs memory.
   void dismiss(Caller& caller, std::string_view why) {
-    Site& site = caller.site != nullptr ? *caller.site : *sites_.front();
+    Site& site = site_of(caller);
     const Address address = caller.address;
     callers_.leave(caller.ticket);
     site.turned_away(describe(address), why);

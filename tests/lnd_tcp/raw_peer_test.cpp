@@ -79,6 +79,14 @@ TEST_CASE("a caller that is turned away is logged with the cause") {
   net.check_still_serving();
 }
 
+TEST_CASE("a caller that hangs up in the handshake is counted, and no warning") {
+  Served net{"auto"};
+  net.call(encoded(AcceptorRequest{1, net.server.own}));
+  run_until({}, [&] { return net.server.counter("handshakes_failed") == 1; });
+  net.check_still_serving();
+  CHECK_FALSE(net.server.logged("refused"));
+}
+
 TEST_CASE("silent callers cannot keep an honest one out") {
   Served net{"auto", {{"max_handshakes", "4"}, {"accept_timeout", "3600"}}};
   std::vector<RawSocket> silent;
