@@ -106,9 +106,15 @@ int TlsSession::write_stream(BIO* bio, const char* data, int size) {
 }
 
 Error TlsSession::failure() {
+  const int last_errno = errno;
   const unsigned long error = ERR_peek_error();
   const std::string reason = take_openssl_error();
-  if (starved_by_ || error == 0 || ERR_SYSTEM_ERROR(error)) return {Errc::connection_lost, {}};
+  if (starved_by_ || error == 0 || ERR_SYSTEM_ERROR(error)) {
+    const int cause = starved_by_ ? static_cast<int>(-*starved_by_) : last_errno;
+    const bool hung_up =
+        cause == 0 || cause == EAGAIN || errc_from_errno(cause) == Errc::connection_lost;
+    return hung_up ? Error{Errc::connection_lost, {}} : fail_errno(cause, "TLS failed");
+  }
   if (ERR_GET_REASON(error) == ERR_R_MALLOC_FAILURE) return {Errc::no_memory, {}};
   if (first_byte_ && !is_tls_record(*first_byte_)) {
     return {Errc::permission_denied, "it does not use TLS, which this interface requires"};
@@ -129,6 +135,7 @@ Error TlsSession::failure() {
 Result<TlsSession::Need> TlsSession::shake_hands() {
   begin_reads();
   ERR_clear_error();
+  errno = 0;
   const int result = SSL_do_handshake(ssl_);
   if (result == 1) {
     kernel_sends_ = BIO_get_ktls_send(SSL_get_wbio(ssl_));
@@ -150,6 +157,7 @@ Result<void> TlsSession::check_peer_is(const Nid& nid) const {
 Result<std::size_t> TlsSession::receive(std::span<std::byte> room) {
   begin_reads();
   ERR_clear_error();
+  errno = 0;
   std::size_t size = 0;
   if (std::array<char, 512> start{};
       !heard_ && SSL_peek_ex(ssl_, start.data(), start.size(), &size) == 1) {
