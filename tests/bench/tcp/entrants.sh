@@ -94,11 +94,11 @@ enter_libfabric() {
   done
 }
 
-# enter_ucx_perftest TEST BYTES PER_SECOND [SETTINGS]
+# enter_ucx_perftest TEST BYTES PER_SECOND SETTINGS [PREFIX]...
 enter_ucx_perftest() {
   local prefix
-  for prefix in "${prefixes[@]}"; do
-    enter peer "$(ucx_name "$prefix"), $1" run_ucx_perftest "$prefix" "${4:- }" "${@:1:3}"
+  for prefix in "${@:5}"; do
+    enter peer "$(ucx_name "$prefix"), $1" run_ucx_perftest "$prefix" "$4" "${@:1:3}"
   done
 }
 

@@ -13,8 +13,8 @@ row_latency() {
   enter_ulnet ulnet ulnet '--size 8'
   enter_ucx '--size 8'
   enter_libfabric '--size 8'
-  enter_ucx_perftest tag_lat 8 4e4
-  enter_ucx_perftest ucp_am_lat 8 4e4
+  enter_ucx_perftest tag_lat 8 4e4 ' ' "${prefixes[@]}"
+  enter_ucx_perftest ucp_am_lat 8 4e4 ' ' "${prefixes[@]}"
   enter_socket 'bare socket' '--size 8'
   goal '8 B round trip' ulnet peer 0.9
   goal '8 B round trip, to the limit' ulnet limit 1.1
@@ -26,7 +26,7 @@ rate_row() {
   enter_ulnet ulnet ulnet "--size $2 --concurrency $3"
   enter_ucx "--size $2 --concurrency $3"
   enter_libfabric "--size $2 --concurrency $3"
-  enter_ucx_perftest tag_bw "$2" 1e5
+  enter_ucx_perftest tag_bw "$2" 1e5 ' ' "${prefixes[@]}"
   goal "$1 messages" ulnet peer "$4"
 }
 row_rate() { rate_row '8 B' 8 512 10; }
@@ -40,6 +40,7 @@ row_bulk() {
   enter_ulnet GET 'ulnet GET' "$bulk --operation get"
   enter_ucx "$bulk" "$large_segments"
   enter_libfabric "$bulk"
+  enter_ucx_perftest tag_bw 1048576 3e3 "$large_segments" "${prefixes[@]:1}"
   enter limit 'iperf3, 128 KiB writes' run_iperf3 128K
   enter limit 'iperf3, 1 MiB writes' run_iperf3 1M
   for operation in PUT GET; do
@@ -48,12 +49,12 @@ row_bulk() {
   done
 }
 
-# UCX 1.13's ucx_perftest sends memory that it never wrote. That is one page of zeros, which is much
-# cheaper to copy than 1 MiB of data. So it has a row of its own, where ulnet does the same.
+# The ucx_perftest of Debian's UCX 1.13, unlike 1.22's, sends memory that it never wrote. That is one
+# page of zeros, and much cheaper to copy than data. So it has this row, where ulnet does the same.
 row_unwritten() {
   unit='GB/s' figure='.bytes_per_s / 1e9' better=more
   enter_ulnet ulnet ulnet "$bulk --operation acked-put --unwritten"
-  enter_ucx_perftest tag_bw 1048576 3e3 "$large_segments"
+  enter_ucx_perftest tag_bw 1048576 3e3 "$large_segments" "${prefixes[0]}"
   goal '1 MiB PUT of unwritten memory' ulnet peer 1
 }
 
@@ -146,7 +147,8 @@ row_workers() {
   goal 'two workers on 0@lo' ulnet limit 1.8
 }
 
-# uring_row TITLE FLAGS TECHNIQUE...: the most that each could give, on a socket with no library.
+# uring_row TITLE FLAGS TECHNIQUE...: each on a socket with no library. Loopback copies what is sent
+# with zero_copy, so that shows only its overhead.
 uring_row() {
   local technique
   enter_socket 'bare socket' "$2"
