@@ -404,7 +404,9 @@ void Pump::finish_write(const Plan& plan, std::ptrdiff_t result, TimePoint now) 
 
   connection.full = size < plan.size_bytes;
   if (!connection.writer.empty() && !connection.full) {
-    const bool bulk = connection.writer.front_payload_bytes() >= direct_payload_bytes;
+    // On any other connection, small messages may be waiting behind the bulk.
+    const bool bulk = connection.type == ConnectionType::bulk_out &&
+                      connection.writer.front_payload_bytes() >= direct_payload_bytes;
     bulk && !connection.to_write.is_linked() ? to_go_on_.push_back(connection)
                                              : has_output(connection);
   }

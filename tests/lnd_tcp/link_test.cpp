@@ -395,6 +395,16 @@ TEST_CASE("a poll that brings a small payload moves no bulk, but the next one do
   }
 }
 
+TEST_CASE("flushing alone gets a small message out from behind bulk on its connection") {
+  ScriptedPeer net;
+  net.offer(Type::control);
+  net.put();
+  net.put(max_message_bytes);
+  auto& behind = net.put();
+  for (int i = 0; i < 8; ++i) net.endpoint.flush(net.now);
+  CHECK(net.host.outcomes.contains(&behind));
+}
+
 TEST_CASE("closing ends every message") {
   ScriptedPeer net;
   net.connect_all();

@@ -115,7 +115,7 @@ class Endpoint {
   // Only queues. The core has taken the send's credits, and limits its time through abort().
   virtual void send(Send& send) = 0;
   // Hands what is queued to the kernel or device. Called after each batch of sends, and after
-  // each poll() that returned true.
+  // each poll() that returned true. Bulk that has begun may go on in poll() instead.
   virtual void flush(TimePoint now) = 0;
   // Does what can be done without blocking, a bounded amount. Returns whether anything happened.
   virtual bool poll(TimePoint now) = 0;
