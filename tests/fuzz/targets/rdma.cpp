@@ -3,6 +3,7 @@
 
 #include "lnd_rdma/wire/codec.hpp"
 #include "lnd_rdma/wire/handshake.hpp"
+#include "lnet/base/format.hpp"
 #include "raw_endpoint.hpp"
 #include "tests/fuzz/harness/application.hpp"
 #include "tests/fuzz/harness/message.hpp"
@@ -269,6 +270,10 @@ class RdmaPeer {
                                                                    : FrameType::get_done;
     if (type != FrameType::put_nak) write(script, question);
     const bool invalidates = script.one_in(codec_.has(rdma::feature_remote_invalidation) ? 2 : 24);
+    // If an earlier answer made the node revoke the key, the two race. The device fails the loser.
+    if (invalidates && !is_new) {
+      network_.excused_violations.push_back(fmt::format("LOCAL_INV of {:#x}:", question.key));
+    }
     send(script, codec_.completion(out_, credits, type, question.cookie, status),
          invalidates ? verbs_test::invalidating_request(IBV_WR_SEND_WITH_INV, question.key)
                      : verbs_test::send_request());
