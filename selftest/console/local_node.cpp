@@ -51,6 +51,7 @@ Result<Tunables> resolve_tunables(const NodeSettings& settings) {
   if (!driver) return driver.error();
   const auto declared = lnd::tunables_of(**driver);
   std::vector<std::string_view> known;
+  known.reserve(declared.size());
   for (const auto& tunable : declared) known.push_back(tunable.name);
   for (const auto& [key, value] : settings.tunables) {
     if (std::count(known.begin(), known.end(), key) > 0) continue;
