@@ -28,6 +28,6 @@ fuzz() {
   ASAN_OPTIONS=max_malloc_fill_size=65536:quarantine_size_mb=64:${ASAN_OPTIONS-} \
     UBSAN_OPTIONS=print_stacktrace=1 \
     exec "$program" --target="$target" --seeds="$folder/corpus" -artifact_prefix="$folder/" \
-    -max_len="${max_bytes[$target]-$script_max_bytes}" -report_slow_units=300 \
+    -max_len="${max_bytes[$target]-$script_max_bytes}" -timeout=300 -report_slow_units=300 \
     -detect_leaks=0 -entropic=0 -print_final_stats=1 -print_funcs=0 "$@" "$folder/corpus"
 }
