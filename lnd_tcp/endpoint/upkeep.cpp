@@ -13,6 +13,13 @@ constexpr Duration min_check_interval = std::chrono::milliseconds{250};
 constexpr Duration probe_quiet_time = std::chrono::milliseconds{250};
 constexpr unsigned max_visits_per_turn = 256;
 
+// After a short fault a link's connections come back one by one, each at its next retransmission,
+// which may be 3 s after the fault began. That the peer has been heard since shows it to be over.
+bool may_come_back(const Connection& connection, TimePoint now) {
+  return connection.link.last_heard - connection.last_progress > min_check_interval &&
+         now - connection.last_progress < 3 * stall_time;
+}
+
 }  // namespace
 
 void Endpoint::broke(Link& link, Errc status, std::string_view why) {
@@ -82,12 +89,12 @@ TimePoint Endpoint::check_progress(Link& link) {
     if (!connection->unconfirmed) continue;
     if (std::exchange(connection->acknowledged_bytes, health.acknowledged_bytes) !=
         health.acknowledged_bytes) {
-      connection->last_progress = now_;
+      connection->last_progress = std::max(connection->last_progress, now_ - health.silence);
     } else if (now_ - connection->last_progress >= settings_.sock_timeout) {
       condemn(link, Errc::timed_out, lnd::Health::network_timeout,
               "it took no data for longer than sock_timeout");
     }
-    stalled |= health.retrying && health.silence >= stall_time;
+    stalled |= health.retrying && health.silence >= stall_time && !may_come_back(*connection, now_);
     next = std::min(next, now_ + std::max(stall_time - health.silence, min_check_interval));
   }
   if (!stalled || link.failure) return next;

@@ -316,6 +316,19 @@ TEST_CASE("a stall is TCP retrying in vain, and not a closed window") {
   CHECK(net.streams[0].reset);
 }
 
+TEST_CASE("a connection gets time for its back-off once the peer is heard on another") {
+  ScriptedPeer net;
+  net.connect_all();
+  net.streams[0].health = {.outstanding = true, .retrying = true, .silence = 2s};
+  net.put();
+  net.run(1s);
+  net.feed(1, net.frame(8));
+  net.run(3499ms);
+  CHECK(net.host.stalls == 0);
+  net.run(1ms);
+  CHECK(net.host.stalls == 1);
+}
+
 TEST_CASE("a probe goes only to a quiet peer that is connected") {
   ScriptedPeer net;
   net.endpoint.probe(net.peer);
