@@ -65,9 +65,7 @@ void Discovery::send_ping(const PeerRef& peer) {
         if (!peer || peer->round != round || peer->nis.empty()) return;
         peer->exchange = Peer::Exchange::none;
         if (!answer) return finish(*peer, answer.code());
-        PeerNi* asked = node_.network.peers.find(event.target.nid);
-        const auto merged =
-            merge(asked != nullptr && asked->peer == peer ? *asked : *peer->nis.front(), *answer);
+        const auto merged = merge(answering(*peer->nis.front(), event), *answer);
         merged->must_ping = false;
         step(merged, &event);
         if (merged != peer) step(peer);
@@ -92,6 +90,11 @@ void Discovery::send_push(const PeerRef& peer, const Event* answer) {
          peer->acked_additions = additions;
          step(peer);
        });
+}
+
+PeerNi& Discovery::answering(PeerNi& asked, const Event& answer) const {
+  PeerNi* reached = node_.network.peers.find(answer.target.nid);
+  return reached != nullptr && reached->peer == asked.peer ? *reached : asked;
 }
 
 void Discovery::learn(PeerNi& ni, const wire::PingBuffer& buffer) {
@@ -141,7 +144,7 @@ Discovery::PeerRef Discovery::merge(PeerNi& ni, const wire::PingBuffer& buffer) 
   for (const auto& entry : buffer.entries) {
     PeerNi* listed = network.peers.find(entry.nid);
     if (listed != nullptr && listed->peer == peer) {
-      node_.recovery.reported(*listed, entry.status != wire::NiStatus::down);
+      node_.recovery.reported(*listed, entry.status != wire::NiStatus::down, ni);
     }
   }
   PeerTable::touch(*peer);

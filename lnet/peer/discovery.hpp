@@ -16,6 +16,8 @@ class Discovery {
   // The waiter is called, perhaps at once, when the peer is ready or discovery has failed.
   void request(PeerNi& ni, bool force, Callback<void(Errc)> waiter);
 
+  // A ping may reach another NI of the peer than the one that it names.
+  PeerNi& answering(PeerNi& asked, const Event& answer) const;
   // A ping buffer that came from this NID, asked for or not.
   void learn(PeerNi& ni, const wire::PingBuffer& buffer);
   void pushed(const ProcessId& source, std::span<const std::byte> bytes);

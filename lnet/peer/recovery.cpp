@@ -101,7 +101,7 @@ void Recovery::mark_down(PeerNi& ni) {
   }
 }
 
-void Recovery::reported(PeerNi& ni, bool up) {
+void Recovery::reported(PeerNi& ni, bool up, const PeerNi& messenger) {
   if (up) {
     ni.called_down_in.reset();
     // A link's own evidence is better; a NID behind a router has no other.
@@ -119,6 +119,9 @@ void Recovery::reported(PeerNi& ni, bool up) {
   if (std::exchange(ni.called_down_in, sequence) == sequence || !ni.up.get()) return;
   ni.health.change(-step());
   mark_down(ni);
+  // Then the report has waited out the fault in a connection that works again, and what a router
+  // has forwarded behind it would be lost with that connection.
+  if (&ni == &messenger) return;
   for (const auto& link : ni.links) node_.workers[link->worker]->fail_over_soon(*link);
 }
 
@@ -217,7 +220,9 @@ void Recovery::link_changed(LocalNi& local, bool up) {
             up ? "up" : "down");
   if (up) {
     retry_links(local);
-    node_.note_lost_link();  // Its peers may have given up their connections meanwhile.
+    // Its peers may have given up their connections meanwhile, or be about to.
+    for (Link* link : local.links) link->in_doubt.set(true);
+    node_.note_lost_link();
   } else {
     for (Link* link : local.links) node_.workers[link->worker]->fail_over_soon(*link);
   }

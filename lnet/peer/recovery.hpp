@@ -20,8 +20,8 @@ class Recovery {
   void link_changed(LocalNi& local, bool up);
   // Pings by the NI's failed links again, without the back-off.
   void retry_links(LocalNi& local);
-  // What the peer's ping buffer says of one of its NIs.
-  void reported(PeerNi& ni, bool up);
+  // What the peer's ping buffer, which came from `messenger`, says of one of its NIs.
+  void reported(PeerNi& ni, bool up, const PeerNi& messenger);
   void mark_down(PeerNi& ni);
 
   void set_health(LocalNi& local, int health);

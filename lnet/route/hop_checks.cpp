@@ -10,16 +10,23 @@ bool HopChecks::hold_if_in_doubt(Message& message, Link& link) {
   if (link.losses_at_check.get() == node.lost_links()) return false;
   if (!waiting_.contains(&link)) {
     const std::lock_guard lock{node.network.mutex};
-    // There is no old connection to a stranger, nor to a node that recovery has found dead.
-    if (!link.remote->heard || link.unanswered_pings != 0 || !link.local.link_up.get()) {
-      link.losses_at_check.set(node.lost_links());
+    // There is no old connection to a stranger, nor to a node that recovery has found dead; and
+    // only a full node can be dialled again.
+    if (!link.remote->heard || link.unanswered_pings != 0 || !link.local.link_up.get() ||
+        link.next_hop.pid != lustre_pid) {
+      trust(link);
       return false;
     }
-    if (link.next_hop.pid != lustre_pid) return false;
+    link.in_doubt.set(true);
     ping(link, true);
   }
   await_memory([&] { waiting_[&link].push_back(message); });
   return true;
+}
+
+void HopChecks::trust(Link& link) {
+  link.losses_at_check.set(worker_.node().lost_links());
+  link.in_doubt.set(false);
 }
 
 void HopChecks::ping(Link& link, bool is_first) {
@@ -31,7 +38,7 @@ void HopChecks::ping(Link& link, bool is_first) {
 }
 
 void HopChecks::release(Link& link) {
-  link.losses_at_check.set(worker_.node().lost_links());
+  trust(link);
   link.last_sign_of_life.set(worker_.now());
   auto entry = waiting_.extract(&link);
   for (WaitList& messages = entry.mapped(); !messages.empty();) {

@@ -10,8 +10,9 @@ class Worker;
 
 // While a router is cut off, its neighbours give up their connections to it, and it cannot see
 // that. What it then forwards into one is lost, and the sender cannot tell. So once the node has
-// lost any link or connection, a next hop that has been silent is pinged first, and messages for
-// it wait. The ping breaks a dead connection, and a second one makes a new one.
+// lost any link or connection, a next hop that has been silent, or that is behind that link, is
+// pinged first, and messages for it wait. The ping breaks a dead connection, and a second one makes
+// a new one.
 class HopChecks {
  public:
   // Shorter than a neighbour takes to give up.
@@ -22,11 +23,13 @@ class HopChecks {
 
   // Whether the message must wait. It then returns through Router::send_on().
   bool holds(Message& message, Link& link, TimePoint now) {
-    return now - link.last_sign_of_life.get() >= trusted_silence && hold_if_in_doubt(message, link);
+    return (link.in_doubt.get() || now - link.last_sign_of_life.get() >= trusted_silence) &&
+           hold_if_in_doubt(message, link);
   }
 
  private:
   bool hold_if_in_doubt(Message& message, Link& link);
+  void trust(Link& link);
   void ping(Link& link, bool is_first);
   void release(Link& link);
 

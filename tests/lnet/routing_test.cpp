@@ -87,6 +87,28 @@ TEST_CASE_METHOD(Routed, "a router forwards nothing into a connection that died 
   CHECK(spread(client, server, 10, sender) == both_routers);
 }
 
+TEST_CASE_METHOD(Routed, "a router's link that flaps loses no operation") {
+  const std::size_t side = GENERATE(0, 1);
+  const auto down_ms = GENERATE(20, 100, 300, 600, 900, 1100, 1400, 2000);
+  CAPTURE(side, down_ms);
+  const auto load_for = [&](Duration length) {
+    for (const TimePoint end = world.now() + length; world.now() < end; world.run_for(10ms)) {
+      traffic.start(client, server, {.get = traffic.transfers.size() % 4 < 2});
+    }
+  };
+  load_for(200ms);
+  fabric.set_cable(first.nid(side), Cable::unplugged);
+  load_for(std::chrono::milliseconds{down_ms});
+  fabric.set_cable(first.nid(side), Cable::whole);
+  load_for(2s);
+  world.run_for(3s);
+  for (const Transfer& transfer : traffic.transfers) {
+    REQUIRE(transfer.is_done());
+    REQUIRE(transfer.status() == Errc::ok);
+  }
+  CHECK(spread(client, server, 10, sender) == both_routers);
+}
+
 TEST_CASE_METHOD(Routed, "a gateway that calls its working NI down keeps its connections") {
   int losses = 0;
   cluster.log = [&](const Host& /*host*/, std::string_view text) {
@@ -101,7 +123,7 @@ TEST_CASE_METHOD(Routed, "a gateway that calls its working NI down keeps its con
     world.run_for(100ms);
   }
   cluster.log = [](const Host&, std::string_view) {};
-  CHECK(losses == 1);
+  CHECK(losses == 0);
   CHECK(send(watched, server, 4) == 4);
 }
 

@@ -136,6 +136,21 @@ survive() {
   expect_none total failed
 }
 
+# survive_flap WHAT KEY CABLE SECONDS: no operation is left behind by a link that comes back before
+# the far end has given up its connections.
+survive_flap() {
+  begin "$1"
+  await "the load uses $2" flows_over "$2"
+  unplug "$3"
+  sleep "$4"
+  plug "$3"
+  report client
+  unset "total[$2]"
+  await "the load returns to $2" flows_over "$2"
+  print_stall "$1"
+  expect_none total failed
+}
+
 # A server that stands still for longer than a dead rail takes to show keeps its connections.
 tolerate_pause() {
   local -a faults=(failed resend_count '*_timeout_count' '*_dropped_count' '*/stalls' '*/links_lost'
