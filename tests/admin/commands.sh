@@ -15,6 +15,7 @@ exits 2 "no command 'net sh'" ulnetctl net sh
 exits 2 "unknown option --gatway; did you mean '--gateway'" ulnetctl route add --gatway x
 exits 2 "may mean --peer-timeout or" ulnetctl net add --net tcp --peer 1
 exits 2 "invalid value 'many' for --credits" ulnetctl net add --net tcp --credits many
+exits 2 "invalid value '9988' for --metrics" lnetd --check --config /dev/null --metrics 9988
 exits 2 "needs --gateway" ulnetctl route add --net tcp1
 exits 2 "needs --idx or --all" ulnetctl udsp del
 exits 2 "did you mean 'retry_count'" ulnetctl set retry_cont 1

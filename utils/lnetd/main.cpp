@@ -10,6 +10,7 @@
 #include "utils/cli/node_setup.hpp"
 #include "utils/cli/options.hpp"
 #include "utils/lnetd/daemon.hpp"
+#include "utils/lnetd/metrics_server.hpp"
 #include "utils/lnetd/systemd.hpp"
 
 namespace ulnet::lnetd {
@@ -80,6 +81,10 @@ Result<DaemonOptions> daemon_options(const cli::Arguments& arguments) {
   options.admin_socket = given["admin"];
   options.admin_group = given["admin-group"];
   options.metrics_address = given["metrics"];
+  if (!options.metrics_address.empty()) {
+    const auto checked = MetricsServer::check_address(options.metrics_address);
+    if (!checked) return checked.error();
+  }
   options.interface_wait = std::chrono::seconds{*wait};
   options.drain_limit = std::chrono::seconds{*drain};
   options.selftest = given.contains("selftest");

@@ -105,23 +105,32 @@ class HttpMetrics final : public MetricsServer {
   std::thread thread_;
 };
 
-}  // namespace
-
-Result<std::unique_ptr<MetricsServer>> MetricsServer::start(const std::string& address,
-                                                            std::function<std::string()> metrics) {
+Result<Tcp::endpoint> parse_address(const std::string& address) {
   const auto colon = address.rfind(':');
   const auto port = parse_number<std::uint16_t>(address.substr(colon + 1));
   std::string host = address.substr(0, colon);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
   error_code error;
   const auto ip = asio::ip::make_address(host, error);
-  if (error || !port) {
-    return fail(Errc::invalid_argument,
-                "invalid value '{}' for --metrics: expected ADDRESS:PORT, such as 127.0.0.1:9988",
-                address);
-  }
+  if (!error && port) return Tcp::endpoint{ip, *port};
+  return fail(Errc::invalid_argument,
+              "invalid value '{}' for --metrics: expected ADDRESS:PORT, such as 127.0.0.1:9988",
+              address);
+}
+
+}  // namespace
+
+Result<void> MetricsServer::check_address(const std::string& address) {
+  if (const auto endpoint = parse_address(address); !endpoint) return endpoint.error();
+  return {};
+}
+
+Result<std::unique_ptr<MetricsServer>> MetricsServer::start(const std::string& address,
+                                                            std::function<std::string()> metrics) {
+  const auto endpoint = parse_address(address);
+  if (!endpoint) return endpoint.error();
   try {
-    return std::make_unique<HttpMetrics>(Tcp::endpoint{ip, *port}, std::move(metrics));
+    return std::make_unique<HttpMetrics>(*endpoint, std::move(metrics));
   } catch (const boost::system::system_error& failure) {
     return fail_errno(failure.code().value(), "cannot serve metrics on {}", address);
   }
