@@ -35,6 +35,7 @@ constexpr lnd::Tunable tcp_tunables[] = {
     {"protocol", "auto", 2, 4, "auto", false, "socklnd version to offer; auto is 3, or 4 over IPv6"},
     {"typed_conns", "1", 0, 1, {}, false, "0 dials one connection for all traffic"},
     {"min_bulk", "17408", 0, 1 << 21, {}, false, "frames of this many bytes prefer a bulk connection"},
+    {"bulk_slice", "262144", 0, 1 << 20, {}, false, "bytes of bulk that a turn moves each way while small messages flow; 0 is no limit"},
     {"enable_csum", "0", 0, 1, {}, false, "send checksums, which only version 2 has"},
     {"sock_timeout", "50", 0, 86400, {}, false, "seconds without progress that end a connection; 0 is 49"},
     {"frame_timeout", "120", 1, 86400, {}, false, "seconds for a frame that has begun to arrive in full"},
@@ -113,6 +114,7 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid) {
       tunables.text("protocol") == "auto" ? default_version(nid) : number("protocol");
   settings.typed_connections = tunables.flag("typed_conns");
   settings.min_bulk_bytes = number("min_bulk");
+  settings.bulk_slice_bytes = number("bulk_slice");
   settings.checksums = tunables.flag("enable_csum");
   settings.sock_timeout = seconds{tunables.flag("sock_timeout") ? number("sock_timeout") : 49};
   settings.frame_timeout = seconds{number("frame_timeout")};

@@ -41,6 +41,7 @@ struct Settings {
   std::uint32_t offered_version;
   bool typed_connections;
   std::size_t min_bulk_bytes;
+  std::size_t bulk_slice_bytes;  // 0 is no limit.
   bool checksums;
   Duration sock_timeout, frame_timeout, min_reconnect, max_reconnect;
   Duration keepalive;  // 0 is never.

@@ -11,7 +11,7 @@ Endpoint::Endpoint(const Local& local, lnd::Host& host, std::unique_ptr<Engine> 
       engine_(std::move(engine)),
       connector_(connector),
       counters_(counters),
-      pump_(*engine_, host, *this, counters) {}
+      pump_(*engine_, host, *this, counters, local.settings.bulk_slice_bytes) {}
 
 Link* Endpoint::find_link(const ProcessId& peer) {
   const auto found = links_.find(peer);

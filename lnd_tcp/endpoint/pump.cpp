@@ -12,11 +12,9 @@ constexpr std::size_t shared_buffer_bytes = 512 << 10;
 constexpr std::size_t max_entries_per_call = 1024;  // The system's IOV_MAX.
 constexpr std::size_t shared_entries = 4 * max_entries_per_call;
 constexpr std::size_t read_ahead_bytes = 128 << 10;
-// What one system call moves. Long calls move a tenth more in a second, but all else waits while
-// they copy. So they are cut short for as long as small payloads keep coming or going.
-constexpr std::size_t short_transfer_bytes = 192 << 10, long_transfer_bytes = 2 << 20;
+// A write of this size whose queue has more leaves its last packet for the next to fill.
+constexpr std::size_t corked_write_bytes = 192 << 10;
 constexpr std::size_t small_batch_bytes = 256 << 10;
-constexpr Duration make_way_time = std::chrono::milliseconds{10};
 // After a payload of this size we read only headers ahead, so that the next one is not copied.
 constexpr std::size_t direct_payload_bytes = 32 << 10;
 // ACKs that a peer asks for and does not read.
@@ -44,16 +42,23 @@ std::span<Connection* const> take_batch(List& list, std::span<Connection*> room)
   return room.first(count);
 }
 
+bool is_bulk_in(const Connection& connection) { return connection.type == ConnectionType::bulk_in; }
+bool is_bulk_out(const Connection& connection) {
+  return connection.type == ConnectionType::bulk_out;
+}
+
 bool would_block(std::ptrdiff_t result) { return result == -EAGAIN || result == -EINTR; }
 
 }  // namespace
 
-Pump::Pump(Engine& engine, lnd::Host& host, Owner& owner, WorkerCounters& counters)
+Pump::Pump(Engine& engine, lnd::Host& host, Owner& owner, WorkerCounters& counters,
+           std::size_t slice_bytes)
     : engine_(engine),
       host_(host),
       owner_(owner),
       counters_(counters),
       batch_size_(engine.batch_size()),
+      pace_(slice_bytes),
       buffer_(new std::byte[shared_buffer_bytes]),
       entries_(batch_size_ == 1 ? max_entries_per_call : shared_entries) {}
 
@@ -95,11 +100,6 @@ bool Pump::sleep(int bell_fd, TimePoint deadline) {
   return true;
 }
 
-std::size_t Pump::bulk_limit_bytes(TimePoint now) {
-  if (std::exchange(small_payload_seen_, false)) make_way_until_ = now + make_way_time;
-  return now < make_way_until_ ? short_transfer_bytes : long_transfer_bytes;
-}
-
 // The part of the shared space that goes to one of `count` transfers.
 Gather Pump::share(std::size_t index, std::size_t count) {
   if (count == 1) [[likely]] {
@@ -113,6 +113,7 @@ Gather Pump::share(std::size_t index, std::size_t count) {
 
 bool Pump::poll(TimePoint now) {
   small_payload_read_ = false;
+  bulk_read_bytes_ = bulk_written_bytes_ = 0;
   const bool progress = read(now);
   bulk_has_waited_ = bulk_must_wait();
   if (bulk_has_waited_ || to_go_on_.empty()) return progress;
@@ -135,13 +136,18 @@ bool Pump::read(TimePoint now) {
 }
 
 bool Pump::read_listed(TimePoint now) {
-  if (&to_read_.front() == &to_read_.back()) return read_one(take_one(to_read_), now);
+  const bool is_alone = &to_read_.front() == &to_read_.back();
+  return is_alone ? read_one(take_one(to_read_), now) : read_in_turn(now);
+}
+
+bool Pump::read_in_turn(TimePoint now) {
   bool progress = false;
   ReadList turn;
   turn.swap(to_read_);
   while (!turn.empty()) {
-    if (bulk_must_wait() && turn.front().type == ConnectionType::bulk_in) {
-      to_read_.splice(to_read_.end(), turn);
+    if (is_bulk_in(turn.front()) && (bulk_must_wait() || pace_.is_spent(bulk_read_bytes_, now))) {
+      // Ahead of the bulk that has had its turn.
+      to_read_.splice(std::find_if(to_read_.begin(), to_read_.end(), is_bulk_in), turn);
       break;
     }
     std::array<Connection*, Engine::max_batch> room;
@@ -169,8 +175,7 @@ void Pump::collect() {
 
 void Pump::has_input(Connection& connection) {
   if (connection.to_read.is_linked() || connection.reader.held()) return;
-  connection.type == ConnectionType::bulk_in ? to_read_.push_back(connection)
-                                             : to_read_.push_front(connection);
+  is_bulk_in(connection) ? to_read_.push_back(connection) : to_read_.push_front(connection);
 }
 
 void Pump::drain(Connection& connection, TimePoint now) {
@@ -223,7 +228,7 @@ Pump::Plan Pump::plan_read(Connection& connection, Gather& space, TimePoint now)
   const FrameReader& reader = connection.reader;
   bool to_the_end = true;
   if (const lnd::Payload wanted = reader.destination(); !wanted.empty()) [[unlikely]] {
-    const std::size_t limit = bulk_limit_bytes(now);
+    const std::size_t limit = pace_.call_bytes(now);
     to_the_end = wanted.size() <= limit + limit / 2;
     for (const auto piece : to_the_end ? wanted : wanted.slice(0, limit)) {
       if (space.has_room(0)) space.refer(piece);
@@ -231,9 +236,8 @@ Pump::Plan Pump::plan_read(Connection& connection, Gather& space, TimePoint now)
   }
   Plan plan{&connection, 0, space.size_bytes(), nullptr};
   if (to_the_end && space.has_room(0)) {
-    const bool bulk =
-        reader.last_payload_bytes() >= direct_payload_bytes ||
-        (connection.type == ConnectionType::bulk_in && reader.last_payload_bytes() == 0);
+    const bool bulk = reader.last_payload_bytes() >= direct_payload_bytes ||
+                      (is_bulk_in(connection) && reader.last_payload_bytes() == 0);
     const std::size_t ahead =
         bulk && !reader.discarding() ? reader.headers_wanted() : read_ahead_bytes;
     plan.buffer = space.stage(std::min(ahead, space.staging_left())).data();
@@ -257,6 +261,7 @@ bool Pump::finish_read(const Plan& plan, std::ptrdiff_t result, TimePoint now) {
   }
   const auto size = static_cast<std::size_t>(result);
   counters_.bytes_received += size;
+  if (is_bulk_in(connection)) bulk_read_bytes_ += size;
   const std::size_t direct = std::min(size, plan.direct_bytes);
   if (direct != 0) connection.reader.placed(direct, harvest_);
   if (size > direct) deliver(connection, {plan.buffer, size - direct});
@@ -302,8 +307,10 @@ void Pump::settle(Connection& connection, TimePoint now) {
   connection.frames_read += harvest_.frames;
   counters_.frames_received += std::exchange(harvest_.frames, 0);
   counters_.received_bytes_copied += std::exchange(harvest_.payload_bytes_copied, 0);
-  if (std::exchange(harvest_.small_payload, false))
-    small_payload_seen_ = small_payload_read_ = true;
+  if (std::exchange(harvest_.small_payload, false)) {
+    pace_.saw_small_payload();
+    small_payload_read_ = true;
+  }
   if (!harvest_.cookies.empty()) acknowledge_cookies(link);
   if (reader.failed()) [[unlikely]] {
     owner_.broke(link, Errc::protocol_error, reader.problem());
@@ -346,10 +353,18 @@ void Pump::forget_favourite() {
 
 void Pump::write_listed(WriteList& list, TimePoint now) {
   if (list.empty()) return;
-  if (&list.front() == &list.back()) return write_one(take_one(list), now);
+  const bool is_simple = &list.front() == &list.back() && !is_bulk_out(list.front());
+  is_simple ? write_one(take_one(list), now) : write_in_turn(list, now);
+}
+
+void Pump::write_in_turn(WriteList& list, TimePoint now) {
   WriteList turn;
   turn.swap(list);
   while (!turn.empty()) {
+    if (is_bulk_out(turn.front()) && pace_.is_spent(bulk_written_bytes_, now)) {
+      // Those that were waiting already stay ahead of the bulk that has had its turn.
+      return to_go_on_.splice(&list == &to_go_on_ ? to_go_on_.begin() : to_go_on_.end(), turn);
+    }
     std::array<Connection*, Engine::max_batch> room;
     batch_size_ == 1 ? write_one(take_one(turn), now)
                      : write_batch(take_batch(turn, std::span{room}.first(batch_size_)), now);
@@ -361,7 +376,7 @@ void Pump::write_one(Connection& connection, TimePoint now) {
   Gather space = share(0, 1);
   const Plan plan = plan_write(connection, space, now);
   const bool more =
-      plan.size_bytes >= short_transfer_bytes && plan.size_bytes < connection.writer.queued_bytes();
+      plan.size_bytes >= corked_write_bytes && plan.size_bytes < connection.writer.queued_bytes();
   Engine::Transfer transfer{connection.stream, space.entries(), 0, more};
   engine_.write({&transfer, 1});
   finish_write(plan, transfer.result, now);
@@ -369,7 +384,7 @@ void Pump::write_one(Connection& connection, TimePoint now) {
 
 Pump::Plan Pump::plan_write(Connection& connection, Gather& space, TimePoint now) {
   const bool bulk = connection.writer.front_payload_bytes() >= direct_payload_bytes;
-  const std::size_t limit = bulk ? bulk_limit_bytes(now) : small_batch_bytes;
+  const std::size_t limit = bulk ? pace_.call_bytes(now) : small_batch_bytes;
   counters_.payload_bytes_copied += connection.writer.gather(space, limit);
   return {&connection, space.size_bytes(), 0, nullptr};
 }
@@ -395,6 +410,7 @@ void Pump::finish_write(const Plan& plan, std::ptrdiff_t result, TimePoint now) 
   }
   const auto size = static_cast<std::size_t>(std::max<std::ptrdiff_t>(result, 0));
   counters_.bytes_sent += size;
+  if (is_bulk_out(connection)) bulk_written_bytes_ += size;
   counters_.frames_sent += connection.writer.advance(size, host_);
   connection.last_write = now;
   if (!std::exchange(connection.unconfirmed, true)) {
@@ -405,8 +421,8 @@ void Pump::finish_write(const Plan& plan, std::ptrdiff_t result, TimePoint now) 
   connection.full = size < plan.size_bytes;
   if (!connection.writer.empty() && !connection.full) {
     // On any other connection, small messages may be waiting behind the bulk.
-    const bool bulk = connection.type == ConnectionType::bulk_out &&
-                      connection.writer.front_payload_bytes() >= direct_payload_bytes;
+    const bool bulk =
+        is_bulk_out(connection) && connection.writer.front_payload_bytes() >= direct_payload_bytes;
     bulk && !connection.to_write.is_linked() ? to_go_on_.push_back(connection)
                                              : has_output(connection);
   }

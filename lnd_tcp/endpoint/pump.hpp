@@ -2,6 +2,7 @@
 
 #include <boost/intrusive/list.hpp>
 
+#include "lnd_tcp/endpoint/bulk_pace.hpp"
 #include "lnd_tcp/endpoint/counters.hpp"
 #include "lnd_tcp/endpoint/link.hpp"
 
@@ -22,7 +23,8 @@ class Pump {
     ~Owner() = default;
   };
 
-  Pump(Engine& engine, lnd::Host& host, Owner& owner, WorkerCounters& counters);
+  Pump(Engine& engine, lnd::Host& host, Owner& owner, WorkerCounters& counters,
+       std::size_t slice_bytes);
 
   Result<void> add(Connection& connection);
   void remove(Connection& connection, bool reset);
@@ -35,11 +37,11 @@ class Pump {
                                                 : to_write_.push_front(connection);
   }
   // Call for a small PUT or REPLY: for a while, bulk makes way for more of them.
-  void has_small_payload() { small_payload_seen_ = true; }
+  void has_small_payload() { pace_.saw_small_payload(); }
   void resume(Connection& connection);
 
-  // Each gives every connection that has work one system call's worth. poll() reads, and then goes
-  // on with the bulk that write() has begun.
+  // Each gives every connection that has work one system call's worth, as far as the pace of bulk
+  // allows. poll() reads, and then goes on with the bulk that write() has begun or left.
   bool poll(TimePoint now);
   void write(TimePoint now) { write_listed(to_write_, now); }
   // Delivers all that has arrived on a connection that is about to close.
@@ -68,11 +70,11 @@ class Pump {
 
   void collect();
   void has_input(Connection& connection);
-  std::size_t bulk_limit_bytes(TimePoint now);
   // So that the application hears of a small payload at once. Never in two polls in a row.
   bool bulk_must_wait() const { return small_payload_read_ && !bulk_has_waited_; }
   bool read(TimePoint now);
   bool read_listed(TimePoint now);
+  [[gnu::noinline]] bool read_in_turn(TimePoint now);
   [[gnu::flatten, gnu::noinline]] bool read_one(Connection& connection, TimePoint now);
   [[gnu::noinline]] bool read_batch(std::span<Connection* const> connections, TimePoint now);
   Plan plan_read(Connection& connection, Gather& space, TimePoint now);
@@ -87,6 +89,7 @@ class Pump {
   void note_activity(Connection& connection);
   void forget_favourite();
   void write_listed(WriteList& list, TimePoint now);
+  [[gnu::noinline]] void write_in_turn(WriteList& list, TimePoint now);
   [[gnu::flatten, gnu::noinline]] void write_one(Connection& connection, TimePoint now);
   [[gnu::noinline]] void write_batch(std::span<Connection* const> connections, TimePoint now);
   Plan plan_write(Connection& connection, Gather& space, TimePoint now);
@@ -98,11 +101,12 @@ class Pump {
   Owner& owner_;
   WorkerCounters& counters_;
   std::size_t batch_size_;
+  BulkPace pace_;
 
   std::vector<Connection*> by_stream_;
   ReadList to_read_;
   WriteList to_write_;
-  WriteList to_go_on_;  // Those whose last write left bulk behind, though the socket had room.
+  WriteList to_go_on_;  // Those with bulk that is left for poll(), though the socket has room.
 
   // While one connection brings all the traffic, reading it blind saves a system call a message.
   Connection* favourite_ = nullptr;
@@ -112,10 +116,9 @@ class Pump {
   TimePoint blind_until_{};
   bool collected_asleep_ = false;  // The next read need not ask the engine.
 
-  bool small_payload_seen_ = false;
-  bool small_payload_read_ = false;  // In this poll.
-  bool bulk_has_waited_ = false;     // In the last one.
-  TimePoint make_way_until_ = TimePoint::min();
+  bool small_payload_read_ = false;                           // In this poll.
+  bool bulk_has_waited_ = false;                              // In the last one.
+  std::size_t bulk_read_bytes_ = 0, bulk_written_bytes_ = 0;  // Since this poll began.
 
   std::unique_ptr<std::byte[]> buffer_;  // Reads and writes never overlap, so they share it.
   std::vector<iovec> entries_;

@@ -30,6 +30,49 @@ TEST_CASE("the side that dials opens the whole set, and sends on the first conne
   CHECK(net.offers.size() == 6);
 }
 
+TEST_CASE("bulk is written in slices only while small payloads flow") {
+  constexpr std::size_t whole = max_message_bytes + 96;
+  const auto [setting, slice] = GENERATE_COPY(
+      table<std::string, std::size_t>({{"262144", 262144}, {"65536", 65536}, {"0", whole}}));
+  ScriptedPeer net{"10.0.0.9", {{"bulk_slice", setting}}};
+  net.connect_all();
+  const auto first_write = [&] {
+    net.streams[2].output.clear();
+    net.put(max_message_bytes);
+    const std::size_t size = net.streams[2].output.size();
+    net.run(10ms);
+    CHECK(net.streams[2].output.size() == whole);
+    return size;
+  };
+  CHECK(first_write() == whole);
+  net.put(8);
+  CHECK(first_write() == slice);
+  CHECK(first_write() == whole);
+}
+
+TEST_CASE("while small payloads flow, the bulk connections take turns") {
+  constexpr std::size_t slice = 65536, each_way = 4, batch = 2, turns = 10;
+  ScriptedPeer net{"10.0.0.9", {{"bulk_slice", std::to_string(slice)}}};
+  net.local.bulk_connections = each_way;
+  net.put();
+  for (std::size_t i = 0; i < 1 + 2 * each_way; ++i) net.accept_dial();
+  for (std::size_t i = 0; i < each_way; ++i) {
+    net.feed(static_cast<StreamId>(1 + 2 * i), net.frame(max_message_bytes));
+    net.put(max_message_bytes);
+  }
+  for (std::size_t turn = 0; turn < turns; ++turn) {
+    net.endpoint.poll(net.now);
+    net.endpoint.flush(net.now);
+  }
+  for (std::size_t i = 0; i < each_way; ++i) {
+    const std::size_t read = max_message_bytes + 96 - net.streams[1 + 2 * i].input.size();
+    for (const std::size_t moved : {read, net.streams[2 + 2 * i].output.size()}) {
+      CHECK(moved / slice >= turns * batch / each_way - 1);
+      CHECK(moved / slice <= turns * batch / each_way + 1);
+    }
+  }
+}
+
 TEST_CASE("the side that accepts, and an anonymous caller, open nothing more") {
   ScriptedPeer net;
   SECTION("accepting") {

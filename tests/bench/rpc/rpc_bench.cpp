@@ -1,5 +1,6 @@
 // RPC against raw PUTs between two processes on loopback TCP, each polling on a CPU of its own.
 // Each round runs every case once, and a ratio is the median of those within the rounds.
+// An argument is the value of the tunable bulk_slice.
 #include <fmt/core.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -14,6 +15,7 @@ namespace {
 
 using namespace ulnet;
 using namespace std::chrono_literals;
+using Tunables = decltype(InterfaceConfig::tunables);
 using Clock = std::chrono::steady_clock;
 
 constexpr std::uint32_t raw_portal = 8, rpc_portal = 9;
@@ -33,8 +35,8 @@ T must(Result<T> result) {
 Nid nid_of(unsigned side) { return {Net{NetType::tcp, 0}, 0x7f4e0001 + side}; }
 
 struct Side {
-  explicit Side(unsigned side) {
-    must(node->add_interface({.nid = nid_of(side), .tunables = {{"accept_port", "19878"}}}));
+  Side(unsigned side, const Tunables& tunables) {
+    must(node->add_interface({.nid = nid_of(side), .tunables = tunables}));
     std::fill_n(memory.data(), memory.size(), std::byte{1});
     cpu_set_t cpus;
     CPU_ZERO(&cpus);
@@ -51,9 +53,9 @@ struct Side {
   RegisteredMemory memory = must(node->allocate(bulk_window * max_message_bytes));
 };
 
-[[noreturn]] void serve() {
+[[noreturn]] void serve(const Tunables& tunables) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  Side side{0};
+  Side side{0, tunables};
   OnEvent ignore{[](const Event&) {}};
   const Fragment room = side.memory.fragment();
   must(side.worker.attach(
@@ -80,6 +82,8 @@ struct Case {
 // Keeps a window of operations in flight, each started by the end of the one before.
 class Load final : EventHandler {
  public:
+  explicit Load(const Tunables& tunables) : side(1, tunables) {}
+
   double per_second(const Case& chosen) {
     case_ = &chosen;
     ended_ = 0;
@@ -93,7 +97,7 @@ class Load final : EventHandler {
            std::chrono::duration<double>{Clock::now() - began}.count();
   }
 
-  Side side{1};
+  Side side;
 
  private:
   void start(std::uint32_t slot) {
@@ -149,9 +153,11 @@ void print(const Case& each, const Case& raw) {
 
 }  // namespace
 
-int main() {
-  if (::fork() == 0) serve();
-  Load load;
+int main(int argc, char** argv) {
+  Tunables tunables{{"accept_port", "19878"}};
+  if (argc > 1) tunables["bulk_slice"] = argv[1];
+  if (::fork() == 0) serve(tunables);
+  Load load{tunables};
   for (int tries = 0; !load.side.node->ping({nid_of(0)}) && tries < 100; ++tries) ::usleep(50'000);
   std::vector<Case> cases{{"empty PUT and its ACK", Case::put},
                           {"null call", Case::null_call},

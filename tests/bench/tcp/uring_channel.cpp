@@ -1,5 +1,5 @@
-// The bare socket on io_uring. It shows the most that each of the ring's techniques could give a
-// driver. It always spins.
+// The bare socket on io_uring. It shows what each of the ring's techniques does to one stream,
+// with no library above it. It always spins.
 #include <liburing.h>
 
 #include <array>

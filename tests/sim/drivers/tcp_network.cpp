@@ -229,6 +229,7 @@ void TcpNetwork::choose_tunables(InterfaceConfig& config) {
   config.tunables["typed_conns"] = pick(world, {"1", "1", "1", "0"});
   config.tunables["protocol"] = pick(world, {"auto", "auto", "2", "4"});
   config.tunables["enable_csum"] = pick(world, {"0", "1"});
+  config.tunables["bulk_slice"] = pick(world, {"32768", "262144", "0"});
 }
 
 void TcpNetwork::cable_changed(const Nid& nid) {
