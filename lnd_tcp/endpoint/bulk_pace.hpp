@@ -8,11 +8,11 @@
 namespace ulnet::tcp {
 
 // How much bulk a worker may move at once. Long system calls move up to a third more in a second,
-// but all else waits while they copy. So for as long as small payloads keep coming or going, all
-// connections together get one slice each way between two polls.
+// but all else waits while they copy. So for as long as small payloads keep coming or going, an
+// endpoint's bulk connections together get one slice each way between two polls.
 class BulkPace {
  public:
-  // With 0, bulk never makes way.
+  // With 0, bulk is never sliced.
   explicit BulkPace(std::size_t slice_bytes)
       : slice_bytes_(slice_bytes == 0 ? 0 : std::max(slice_bytes, least_slice_bytes)) {}
 

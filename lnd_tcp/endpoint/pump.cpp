@@ -261,6 +261,7 @@ bool Pump::finish_read(const Plan& plan, std::ptrdiff_t result, TimePoint now) {
   }
   const auto size = static_cast<std::size_t>(result);
   counters_.bytes_received += size;
+  connection.link.last_heard = now;
   if (is_bulk_in(connection)) bulk_read_bytes_ += size;
   const std::size_t direct = std::min(size, plan.direct_bytes);
   if (direct != 0) connection.reader.placed(direct, harvest_);
@@ -303,7 +304,7 @@ void Pump::deliver_surplus(Connection& connection, TimePoint now) {
 void Pump::settle(Connection& connection, TimePoint now) {
   Link& link = connection.link;
   const FrameReader& reader = connection.reader;
-  connection.last_read = link.last_heard = now;
+  connection.last_read = now;
   connection.frames_read += harvest_.frames;
   counters_.frames_received += std::exchange(harvest_.frames, 0);
   counters_.received_bytes_copied += std::exchange(harvest_.payload_bytes_copied, 0);

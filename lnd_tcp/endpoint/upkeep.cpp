@@ -14,9 +14,11 @@ constexpr Duration probe_quiet_time = std::chrono::milliseconds{250};
 constexpr unsigned max_visits_per_turn = 256;
 
 // After a short fault a link's connections come back one by one, each at its next retransmission,
-// which may be 3 s after the fault began. That the peer has been heard since shows it to be over.
+// which can be 2 s after another's. So one gets that long if the peer was heard while it was stuck.
 bool may_come_back(const Connection& connection, TimePoint now) {
-  return connection.link.last_heard - connection.last_progress > min_check_interval &&
+  constexpr Duration longest_lag = std::chrono::seconds{2};
+  const TimePoint heard = connection.link.last_heard;
+  return heard - connection.last_progress > min_check_interval && now - heard < longest_lag &&
          now - connection.last_progress < 3 * stall_time;
 }
 

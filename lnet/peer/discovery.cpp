@@ -65,7 +65,10 @@ void Discovery::send_ping(const PeerRef& peer) {
         if (!peer || peer->round != round || peer->nis.empty()) return;
         peer->exchange = Peer::Exchange::none;
         if (!answer) return finish(*peer, answer.code());
-        const auto merged = merge(answering(*peer->nis.front(), event), *answer);
+        PeerNi* asked = node_.network.peers.find(event.target.nid);
+        const auto merged =
+            merge(asked != nullptr && asked->peer == peer ? *asked : *peer->nis.front(), *answer,
+                  event.target.nid);
         merged->must_ping = false;
         step(merged, &event);
         if (merged != peer) step(peer);
@@ -92,15 +95,10 @@ void Discovery::send_push(const PeerRef& peer, const Event* answer) {
        });
 }
 
-PeerNi& Discovery::answering(PeerNi& asked, const Event& answer) const {
-  PeerNi* reached = node_.network.peers.find(answer.target.nid);
-  return reached != nullptr && reached->peer == asked.peer ? *reached : asked;
-}
-
-void Discovery::learn(PeerNi& ni, const wire::PingBuffer& buffer) {
+void Discovery::learn(PeerNi& ni, const wire::PingBuffer& buffer, const Nid& messenger) {
   // A lower number is a restart, or a buffer that another has overtaken. A ping settles which.
   const bool went_back = ni.peer->has_answered && buffer.sequence < ni.peer->answer.sequence;
-  const auto peer = merge(ni, buffer);
+  const auto peer = merge(ni, buffer, messenger);
   if (peer->exchange == Peer::Exchange::ping) {
     peer->exchange = Peer::Exchange::none;
     ++peer->round;
@@ -117,11 +115,12 @@ void Discovery::pushed(const ProcessId& source, std::span<const std::byte> bytes
   if (!buffer) return doubt(*ni->peer);
   // A node speaks only for itself.
   if (buffer->has(wire::ping_feature::multi_rail) && lists_nid(*buffer, source.nid)) {
-    learn(*ni, *buffer);
+    learn(*ni, *buffer, source.nid);
   }
 }
 
-Discovery::PeerRef Discovery::merge(PeerNi& ni, const wire::PingBuffer& buffer) {
+Discovery::PeerRef Discovery::merge(PeerNi& ni, const wire::PingBuffer& buffer,
+                                    const Nid& messenger) {
   Network& network = node_.network;
   const bool multi_rail = offers_discovery(buffer) && network.settings.discovery != 0;
   auto peer = ni.peer;
@@ -144,7 +143,7 @@ Discovery::PeerRef Discovery::merge(PeerNi& ni, const wire::PingBuffer& buffer) 
   for (const auto& entry : buffer.entries) {
     PeerNi* listed = network.peers.find(entry.nid);
     if (listed != nullptr && listed->peer == peer) {
-      node_.recovery.reported(*listed, entry.status != wire::NiStatus::down, ni);
+      node_.recovery.reported(*listed, entry.status != wire::NiStatus::down, messenger);
     }
   }
   PeerTable::touch(*peer);

@@ -16,10 +16,8 @@ class Discovery {
   // The waiter is called, perhaps at once, when the peer is ready or discovery has failed.
   void request(PeerNi& ni, bool force, Callback<void(Errc)> waiter);
 
-  // A ping may reach another NI of the peer than the one that it names.
-  PeerNi& answering(PeerNi& asked, const Event& answer) const;
-  // A ping buffer that came from this NID, asked for or not.
-  void learn(PeerNi& ni, const wire::PingBuffer& buffer);
+  // A ping buffer of this NI's peer, asked for or not. It came from `messenger`.
+  void learn(PeerNi& ni, const wire::PingBuffer& buffer, const Nid& messenger);
   void pushed(const ProcessId& source, std::span<const std::byte> bytes);
 
   // After NIDs have been moved to this peer, with those who waited for them.
@@ -40,7 +38,7 @@ class Discovery {
   void send_ping(const PeerRef& peer);
   void send_push(const PeerRef& peer, const Event* answer);
   static void finish(Peer& peer, Errc status);
-  PeerRef merge(PeerNi& ni, const wire::PingBuffer& buffer);
+  PeerRef merge(PeerNi& ni, const wire::PingBuffer& buffer, const Nid& messenger);
   void adopt_nids(const PeerRef& peer, const wire::PingBuffer& buffer);
 
   Node& node_;

@@ -112,7 +112,7 @@ struct Link : std::enable_shared_from_this<Link> {
   // For a router's HopChecks. Any worker may set them.
   Published<TimePoint> last_sign_of_life;
   Published<std::uint64_t> losses_at_check;
-  Published<bool> in_doubt;  // Only an answer ends that: other arrivals may be old.
+  Published<bool> in_doubt;  // Arrivals do not end that: they may be old.
 
   // Locked.
   std::string last_failure;

@@ -101,7 +101,7 @@ void Recovery::mark_down(PeerNi& ni) {
   }
 }
 
-void Recovery::reported(PeerNi& ni, bool up, const PeerNi& messenger) {
+void Recovery::reported(PeerNi& ni, bool up, const Nid& messenger) {
   if (up) {
     ni.called_down_in.reset();
     // A link's own evidence is better; a NID behind a router has no other.
@@ -121,7 +121,7 @@ void Recovery::reported(PeerNi& ni, bool up, const PeerNi& messenger) {
   mark_down(ni);
   // Then the report has waited out the fault in a connection that works again, and what a router
   // has forwarded behind it would be lost with that connection.
-  if (&ni == &messenger) return;
+  if (ni.nid == messenger) return;
   for (const auto& link : ni.links) node_.workers[link->worker]->fail_over_soon(*link);
 }
 

@@ -21,7 +21,7 @@ class Recovery {
   // Pings by the NI's failed links again, without the back-off.
   void retry_links(LocalNi& local);
   // What the peer's ping buffer, which came from `messenger`, says of one of its NIs.
-  void reported(PeerNi& ni, bool up, const PeerNi& messenger);
+  void reported(PeerNi& ni, bool up, const Nid& messenger);
   void mark_down(PeerNi& ni);
 
   void set_health(LocalNi& local, int health);

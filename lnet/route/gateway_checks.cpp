@@ -31,17 +31,15 @@ void GatewayChecks::check(PeerNi& gateway, std::uint64_t round) {
   const Question question{.target = {gateway.nid},
                           .reach = Operation::Reach::same_net,
                           .timeout = std::chrono::seconds{settings.router_ping_timeout}};
-  ask(node_, question,
-      [this, &gateway, round](const Result<wire::PingBuffer>& answer, const Event& event) {
-        if (gateway.routes == 0 || rounds_[gateway.nid] != round) return;
-        const auto peer = node_.network.peers.find_or_add(gateway.nid)->peer;
-        Discovery& discovery = node_.discovery;
-        if (answer) return discovery.learn(discovery.answering(gateway, event), *answer);
-        for (PeerNi* ni : peer->nis) {
-          if (ni->nid.net() == gateway.nid.net()) node_.recovery.mark_down(*ni);
-        }
-        review(*peer);
-      });
+  ask(node_, question, [this, &gateway, round](const auto& answer, const Event& event) {
+    if (gateway.routes == 0 || rounds_[gateway.nid] != round) return;
+    const auto peer = node_.network.peers.find_or_add(gateway.nid)->peer;
+    if (answer) return node_.discovery.learn(gateway, *answer, event.target.nid);
+    for (PeerNi* ni : peer->nis) {
+      if (ni->nid.net() == gateway.nid.net()) node_.recovery.mark_down(*ni);
+    }
+    review(*peer);
+  });
 }
 
 void GatewayChecks::review(const Peer& peer) {

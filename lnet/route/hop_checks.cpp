@@ -33,12 +33,12 @@ void HopChecks::ping(Link& link, bool is_first) {
   const Question question{link.next_hop, link.local.nid, Operation::Reach::same_nid, ping_timeout};
   ask(worker_.node(), question, [this, &link, is_first](auto&, const Event& event) {
     if (is_first && event.status == Errc::connection_lost) return ping(link, false);
+    trust(link);
     worker_.post_task([this, &link] { release(link); });
   });
 }
 
 void HopChecks::release(Link& link) {
-  trust(link);
   link.last_sign_of_life.set(worker_.now());
   auto entry = waiting_.extract(&link);
   for (WaitList& messages = entry.mapped(); !messages.empty();) {

@@ -29,7 +29,7 @@ class HopChecks {
 
  private:
   bool hold_if_in_doubt(Message& message, Link& link);
-  void trust(Link& link);
+  void trust(Link& link);  // Under the lock, so that it erases no newer doubt.
   void ping(Link& link, bool is_first);
   void release(Link& link);
 

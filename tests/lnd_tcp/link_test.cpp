@@ -360,16 +360,24 @@ TEST_CASE("a stall is TCP retrying in vain, and not a closed window") {
 }
 
 TEST_CASE("a connection gets time for its back-off once the peer is heard on another") {
+  // The first is heard before the connection's last acknowledgement, which a check finds later.
+  const auto [heard_at_ms, stalled_at_ms] = GENERATE(table<std::vector<int>, int>(
+      {{{300}, 2000}, {{1000}, 3000}, {{1000, 2000, 3000, 4000}, 5000}}));
   ScriptedPeer net;
   net.connect_all();
-  net.streams[0].health = {.outstanding = true, .retrying = true, .silence = 2s};
   net.put();
-  net.run(1s);
-  net.feed(1, net.frame(8));
-  net.run(3499ms);
-  CHECK(net.host.stalls == 0);
-  net.run(1ms);
-  CHECK(net.host.stalls == 1);
+  int ms = 0;
+  for (; net.host.stalls == 0 && ms < 10000; ms += 50) {
+    if (std::count(heard_at_ms.begin(), heard_at_ms.end(), ms) != 0) net.feed(1, net.frame(8));
+    net.run();
+    net.now += 50ms;
+    net.streams[0].health = {.outstanding = true,
+                             .retrying = true,
+                             .silence = std::chrono::milliseconds{ms + 50 - 500},
+                             .acknowledged_bytes = 10};
+    net.run();
+  }
+  CHECK(ms == stalled_at_ms);
 }
 
 TEST_CASE("a probe goes only to a quiet peer that is connected") {

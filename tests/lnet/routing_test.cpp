@@ -114,16 +114,22 @@ TEST_CASE_METHOD(Routed, "a gateway that calls its working NI down keeps its con
   cluster.log = [&](const Host& /*host*/, std::string_view text) {
     if (text.find(": lost ") != std::string_view::npos) ++losses;
   };
-  Host& watched = add({"10.0.0.11@tcp"},
-                      {{}, {}, {{net_of("o2ib"), first.nid(0)}, {net_of("o2ib"), second.nid(0)}}});
+  // With a second NI, the first report comes by that one, and is believed.
+  const bool two_nis = GENERATE(false, true);
+  Host& gateway =
+      two_nis ? add({"10.0.0.3@tcp", "10.0.0.4@tcp", "10.0.1.3@o2ib"}, router_config) : first;
+  route(server, "tcp", gateway.config.nids.back());
+  Host& watched =
+      add({"10.0.0.11@tcp"},
+          {{}, {}, {{net_of("o2ib"), gateway.nid(0)}, {net_of("o2ib"), second.nid(0)}}});
   world.run_for(1s);
   // An NI is announced as down from a health of 0 until it is all the way back.
   for (int i = 0; i < 50; ++i) {
-    expect(first.control().set_local_health(first.nid(0), 0));
+    expect(gateway.control().set_local_health(gateway.nid(0), 0));
     world.run_for(100ms);
   }
   cluster.log = [](const Host&, std::string_view) {};
-  CHECK(losses == 0);
+  CHECK(losses == (two_nis ? 2 : 0));  // One connection, at both ends.
   CHECK(send(watched, server, 4) == 4);
 }
 

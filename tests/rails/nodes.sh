@@ -90,6 +90,8 @@ flows_over() {
   for key; do [[ ${total[$key]-} ]] || return; done
   flows
 }
+links_gone_down() { grep -c 'the link is down' "$scratch/$1.log" || true; }
+has_seen_link_go_down() { (($(links_gone_down "$1") > $2)); }
 flows_without() { flows && [[ -z ${last[$1]-} ]]; }
 
 # expect_none ARRAY PATTERN...: no counter of such a name has grown.
@@ -136,14 +138,18 @@ survive() {
   expect_none total failed
 }
 
-# survive_flap WHAT KEY CABLE SECONDS: no operation is left behind by a link that comes back before
-# the far end has given up its connections.
+# survive_flap WHAT KEY CABLE SECONDS: no operation is left behind by a link that comes back, so long
+# after its node has noticed, and before the far end has given up its connections.
 survive_flap() {
+  local node=${3%?} seen
   begin "$1"
   await "the load uses $2" flows_over "$2"
+  seen=$(links_gone_down "$node")
   unplug "$3"
+  await "$node sees its link go down" has_seen_link_go_down "$node" "$seen"
   sleep "$4"
   plug "$3"
+  sleep 3 # The far end may still give up.
   report client
   unset "total[$2]"
   await "the load returns to $2" flows_over "$2"

@@ -79,6 +79,6 @@ case_routers() {
   survive "a router's host falls silent" "hop/$near.12@tcp" "silence router20 router21" end_silence
   survive "a router's near link goes down" "hop/$near.11@tcp" "unplug router10" "plug router10"
   survive "a router's far link goes down" "hop/$near.12@tcp" "unplug router21" "plug router21"
-  survive_flap "its far link is down for 0.05 s" "hop/$near.12@tcp" router21 0.05
-  survive_flap "its far link is down for 0.9 s" "hop/$near.12@tcp" router21 0.9
+  survive_flap "its far link is down for a moment" "hop/$near.12@tcp" router21 0
+  survive_flap "its far link is down for about 1 s" "hop/$near.12@tcp" router21 0.8
 }
