@@ -110,6 +110,11 @@ void Connector::handle(Contact& contact, const CmEvent& event) {
     if (event.type == RDMA_CM_EVENT_REJECTED) return take_reject(contact, event);
     const auto advanced = or_no_memory([&] { return advance_dial(contact, event); });
     if (advanced) return;
+    // A peer that goes away takes back its answer, and the kernel then calls every step invalid.
+    if (event.type == RDMA_CM_EVENT_CONNECT_RESPONSE && advanced.code() == Errc::invalid_argument) {
+      return break_off(contact,
+                       {Errc::connection_lost, lnd::Health::remote_dropped, advanced.error()});
+    }
     const lnd::Health health = advanced.code() == Errc::unreachable ? lnd::Health::network_timeout
                                : advanced.code() == Errc::protocol_error
                                    ? lnd::Health::remote_dropped

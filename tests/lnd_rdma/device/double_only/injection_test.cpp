@@ -76,5 +76,18 @@ TEST_CASE("whichever call of set-up or teardown fails, nothing leaks and traffic
               sound.calls.size());
 }
 
+TEST_CASE("a dial whose answer has been taken back ends as a lost connection") {
+  // The caller takes its attributes once before it asks, and the acceptor three times.
+  const Fault fault = GENERATE(Fault{"rdma_init_qp_attr", 4}, Fault{"rdma_establish", 0});
+  CAPTURE(fault.call);
+  Rig rig("rxe");
+  Station& a = rig.add_unstarted(0);
+  Station& b = rig.add_unstarted(1);
+  for (Station* station : {&a, &b}) REQUIRE(station->start({}).code() == Errc::ok);
+  rig.bed.fabric().fail_call(fault.call, fault.successes, EINVAL);
+  CHECK(rig.finish(rig.put(a, b.nid(), 1, whole(a.pool_memory(8)))) == Errc::connection_lost);
+  CHECK_FALSE(rig.bed.fabric().call_failure_pending());
+}
+
 }  // namespace
 }  // namespace verbs_test
