@@ -2,6 +2,7 @@
 // any thread that touches it later.
 #include <atomic>
 #include <cstring>
+#include <optional>
 #include <thread>
 
 #include "tests/conformance/pair.hpp"
@@ -86,6 +87,7 @@ TEST_CASE("nodes stop with traffic in flight both ways") {
   FOR_EACH_SUBJECT(subject);
   const bool together = GENERATE(false, true);
   std::deque<Churn> churns;
+  std::optional<Churn> unanswered;
   Pair pair{subject, {.workers = busy_workers, .wait = WaitMode::sleep}};
   std::vector<std::thread> threads;
   const std::array nodes{&pair.initiator(), &pair.target()};
@@ -112,21 +114,24 @@ TEST_CASE("nodes stop with traffic in flight both ways") {
     std::this_thread::sleep_for(1ms);
   }
 
+  // The others may all end by themselves while the thread that stops a node is not running.
+  unanswered.emplace(nodes[0]->worker(), Churn::put, pair.id(1), 1);
+  CHECK(unanswered->start());
+
   const bool side_by_side = together && !pair.is_loopback();
   if (side_by_side) threads.emplace_back([&] { pair.target().stop(); });
   pair.initiator().stop();
   if (!side_by_side) pair.target().stop();
   for (std::thread& thread : threads) thread.join();
 
-  unsigned cut_short = 0;
   for (const Churn& churn : churns) {
     CHECK(is_warm(churn));
     CHECK(churn.released == churn.started);
-    if (!churn.is_operation()) continue;
-    CHECK(churn.results == churn.started);
-    cut_short += churn.results - churn.successes;
+    if (churn.is_operation()) CHECK(churn.results == churn.started);
   }
-  CHECK(cut_short > 0);
+  CHECK(unanswered->successes == 0);
+  CHECK(unanswered->results == unanswered->started);
+  CHECK(unanswered->released == unanswered->started);
 }
 
 }  // namespace
