@@ -62,14 +62,15 @@ TEST_CASE("remote invalidation saves a work request for each transfer") {
     for (uint64_t i = 0; i < transfers; ++i) duo.move(verb, duo.a, data, duo.b, room);
     uint64_t total = 0;
     for (const Station* station : {&duo.a, &duo.b}) {
-      total += station->counted("work_requests") - station->counted("noops_sent");
+      // A timer probes whenever it finds an unsignalled request outstanding.
+      total += station->counted("work_requests") - station->counted("noops_sent") -
+               station->counted("probes_sent");
     }
-    // For each transfer. On real verbs the total can be off by one from run to run.
-    return (total + transfers / 2) / transfers;
+    return total;
   };
   const uint64_t with_plain_key = work_requests({{"sink_key", "plain"}});
-  CHECK(work_requests({{"remote_invalidation", "1"}}) == with_plain_key + 1);
-  CHECK(work_requests({{"remote_invalidation", "0"}}) == with_plain_key + 2);
+  CHECK(work_requests({{"remote_invalidation", "1"}}) == with_plain_key + transfers);
+  CHECK(work_requests({{"remote_invalidation", "0"}}) == with_plain_key + 2 * transfers);
 }
 
 TEST_CASE("a window's key may come round again") {
