@@ -39,7 +39,7 @@ class Churn final : public EventHandler {
                                                   .match_bits = all.size,
                                                   .fragments = {&all, 1},
                                                   .ack = true,
-                                                  .timeout = 2s,
+                                                  .timeout = timeout,
                                                   .handler = this})
                                             .code()
                                       : worker_
@@ -47,7 +47,7 @@ class Churn final : public EventHandler {
                                                   .portal = test_portal,
                                                   .match_bits = all.size,
                                                   .fragments = {&all, 1},
-                                                  .timeout = 2s,
+                                                  .timeout = timeout,
                                                   .handler = this})
                                             .code();
     if (status != Errc::ok) --started;
@@ -55,8 +55,11 @@ class Churn final : public EventHandler {
   }
 
   void on_event(const Event& event) override {
-    if (event.type != EventType::unlink) ++results;
-    if (event.type != EventType::unlink && event.status == Errc::ok) ++successes;
+    if (event.type != EventType::unlink) {
+      last_status = event.status;
+      ++results;
+      if (event.status == Errc::ok) ++successes;
+    }
     if (!event.released) return;
     std::memset(memory_.data(), 1, memory_.size());
     const bool again = renews_itself;
@@ -67,6 +70,8 @@ class Churn final : public EventHandler {
   bool is_operation() const { return job_ != serve; }
 
   bool renews_itself = true;
+  Duration timeout = 2s;
+  std::atomic<Errc> last_status{Errc::ok};
   std::atomic<unsigned> started{0}, results{0}, successes{0}, released{0};
 
  private:
@@ -116,6 +121,8 @@ TEST_CASE("nodes stop with traffic in flight both ways") {
 
   // The others may all end by themselves while the thread that stops a node is not running.
   unanswered.emplace(nodes[0]->worker(), Churn::put, pair.id(1), 1);
+  unanswered->renews_itself = false;
+  unanswered->timeout = 10min;
   CHECK(unanswered->start());
 
   const bool side_by_side = together && !pair.is_loopback();
@@ -129,9 +136,12 @@ TEST_CASE("nodes stop with traffic in flight both ways") {
     CHECK(churn.released == churn.started);
     if (churn.is_operation()) CHECK(churn.results == churn.started);
   }
-  CHECK(unanswered->successes == 0);
-  CHECK(unanswered->results == unanswered->started);
-  CHECK(unanswered->released == unanswered->started);
+  // A target that stops at the same time may be the first to end it.
+  const Errc status = unanswered->last_status;
+  CAPTURE(status);
+  CHECK((side_by_side ? status != Errc::ok : status == Errc::shut_down));
+  CHECK(unanswered->results == 1);
+  CHECK(unanswered->released == 1);
 }
 
 }  // namespace
