@@ -8,6 +8,8 @@
 namespace ulnet::tcp {
 namespace {
 
+constexpr std::size_t least_bulk_slice_bytes = 32 << 10;
+
 // clang-format off
 constexpr lnd::Tunable tcp_tunables[] = {
     {"peer_credits", "256", 1, 65535, {}, false, "sends in progress to one peer NID; the largest batch"},
@@ -35,7 +37,7 @@ constexpr lnd::Tunable tcp_tunables[] = {
     {"protocol", "auto", 2, 4, "auto", false, "socklnd version to offer; auto is 3, or 4 over IPv6"},
     {"typed_conns", "1", 0, 1, {}, false, "0 dials one connection for all traffic"},
     {"min_bulk", "17408", 0, 1 << 21, {}, false, "frames of this many bytes prefer a bulk connection"},
-    {"bulk_slice", "262144", 0, 1 << 20, {}, false, "bytes of bulk that a turn moves each way while small messages flow; 0 is no limit"},
+    {"bulk_slice", "262144", 0, 1 << 20, {}, false, "bytes of bulk that a turn moves each way while small messages flow: 32768 or more, or 0 for no limit"},
     {"enable_csum", "0", 0, 1, {}, false, "send checksums, which only version 2 has"},
     {"sock_timeout", "50", 0, 86400, {}, false, "seconds without progress that end a connection; 0 is 49"},
     {"frame_timeout", "120", 1, 86400, {}, false, "seconds for a frame that has begun to arrive in full"},
@@ -131,6 +133,11 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid) {
   settings.nagle = tunables.flag("nagle");
   if (tunables.text("congestion") != "default") settings.congestion = tunables.text("congestion");
 
+  if (settings.bulk_slice_bytes != 0 && settings.bulk_slice_bytes < least_bulk_slice_bytes) {
+    return fail(Errc::invalid_argument,
+                "bulk_slice {} is too small: it takes 0, or {} bytes or more",
+                settings.bulk_slice_bytes, least_bulk_slice_bytes);
+  }
   if (nid.is_large() && settings.offered_version != 4) {
     return fail(Errc::invalid_argument, "protocol={} cannot carry {}: IPv6 needs version 4",
                 settings.offered_version, nid);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <utility>
 
 #include "lnd_tcp/settings.hpp"
@@ -13,8 +12,7 @@ namespace ulnet::tcp {
 class BulkPace {
  public:
   // With 0, bulk is never sliced.
-  explicit BulkPace(std::size_t slice_bytes)
-      : slice_bytes_(slice_bytes == 0 ? 0 : std::max(slice_bytes, least_slice_bytes)) {}
+  explicit BulkPace(std::size_t slice_bytes) : slice_bytes_(slice_bytes) {}
 
   void saw_small_payload() { small_payload_seen_ = true; }
 
@@ -26,7 +24,7 @@ class BulkPace {
   }
 
  private:
-  static constexpr std::size_t least_slice_bytes = 32 << 10, long_call_bytes = 2 << 20;
+  static constexpr std::size_t long_call_bytes = 2 << 20;
   static constexpr Duration make_way_time = std::chrono::milliseconds{10};
 
   bool makes_way(TimePoint now) {
