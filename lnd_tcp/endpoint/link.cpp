@@ -9,7 +9,7 @@ namespace {
 // kept for ACKs. Among equals the shortest queue wins, and then the one unused for longest.
 Connection* best_connection(const Link& link, ConnectionType wanted) {
   const auto cost = [&](const Connection& each) {
-    const int rank = each.type == wanted ? 0 : each.type == ConnectionType::bulk_in ? 2 : 1;
+    const int rank = each.type == wanted ? 0 : each.is_bulk_in() ? 2 : 1;
     return std::pair{rank, each.writer.queued_bytes()};
   };
   Connection* best = nullptr;

@@ -26,6 +26,9 @@ struct Connection {
   std::uint64_t tag() const { return reinterpret_cast<std::uintptr_t>(this); }
   static Connection* from_tag(std::uint64_t tag) { return reinterpret_cast<Connection*>(tag); }
 
+  bool is_bulk_in() const { return type == ConnectionType::bulk_in; }
+  bool is_bulk_out() const { return type == ConnectionType::bulk_out; }
+
   Link& link;
   StreamId stream;
   ConnectionType type;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <functional>
 
 #include "lnet/base/format.hpp"
 
@@ -40,11 +41,6 @@ std::span<Connection* const> take_batch(List& list, std::span<Connection*> room)
   std::size_t count = 0;
   for (; count < room.size() && !list.empty(); list.pop_front()) room[count++] = &list.front();
   return room.first(count);
-}
-
-bool is_bulk_in(const Connection& connection) { return connection.type == ConnectionType::bulk_in; }
-bool is_bulk_out(const Connection& connection) {
-  return connection.type == ConnectionType::bulk_out;
 }
 
 bool would_block(std::ptrdiff_t result) { return result == -EAGAIN || result == -EINTR; }
@@ -145,9 +141,11 @@ bool Pump::read_in_turn(TimePoint now) {
   ReadList turn;
   turn.swap(to_read_);
   while (!turn.empty()) {
-    if (is_bulk_in(turn.front()) && (bulk_must_wait() || pace_.is_spent(bulk_read_bytes_, now))) {
+    if (turn.front().is_bulk_in() && (bulk_must_wait() || pace_.is_spent(bulk_read_bytes_, now))) {
       // Ahead of the bulk that has had its turn.
-      to_read_.splice(std::find_if(to_read_.begin(), to_read_.end(), is_bulk_in), turn);
+      to_read_.splice(
+          std::find_if(to_read_.begin(), to_read_.end(), std::mem_fn(&Connection::is_bulk_in)),
+          turn);
       break;
     }
     std::array<Connection*, Engine::max_batch> room;
@@ -175,7 +173,7 @@ void Pump::collect() {
 
 void Pump::has_input(Connection& connection) {
   if (connection.to_read.is_linked() || connection.reader.held()) return;
-  is_bulk_in(connection) ? to_read_.push_back(connection) : to_read_.push_front(connection);
+  connection.is_bulk_in() ? to_read_.push_back(connection) : to_read_.push_front(connection);
 }
 
 void Pump::drain(Connection& connection, TimePoint now) {
@@ -237,7 +235,7 @@ Pump::Plan Pump::plan_read(Connection& connection, Gather& space, TimePoint now)
   Plan plan{&connection, 0, space.size_bytes(), nullptr};
   if (to_the_end && space.has_room(0)) {
     const bool bulk = reader.last_payload_bytes() >= direct_payload_bytes ||
-                      (is_bulk_in(connection) && reader.last_payload_bytes() == 0);
+                      (connection.is_bulk_in() && reader.last_payload_bytes() == 0);
     const std::size_t ahead =
         bulk && !reader.discarding() ? reader.headers_wanted() : read_ahead_bytes;
     plan.buffer = space.stage(std::min(ahead, space.staging_left())).data();
@@ -262,7 +260,7 @@ bool Pump::finish_read(const Plan& plan, std::ptrdiff_t result, TimePoint now) {
   const auto size = static_cast<std::size_t>(result);
   counters_.bytes_received += size;
   connection.link.last_heard = now;
-  if (is_bulk_in(connection)) bulk_read_bytes_ += size;
+  if (connection.is_bulk_in()) bulk_read_bytes_ += size;
   const std::size_t direct = std::min(size, plan.direct_bytes);
   if (direct != 0) connection.reader.placed(direct, harvest_);
   if (size > direct) deliver(connection, {plan.buffer, size - direct});
@@ -354,7 +352,7 @@ void Pump::forget_favourite() {
 
 void Pump::write_listed(WriteList& list, TimePoint now) {
   if (list.empty()) return;
-  const bool is_simple = &list.front() == &list.back() && !is_bulk_out(list.front());
+  const bool is_simple = &list.front() == &list.back() && !list.front().is_bulk_out();
   is_simple ? write_one(take_one(list), now) : write_in_turn(list, now);
 }
 
@@ -362,7 +360,7 @@ void Pump::write_in_turn(WriteList& list, TimePoint now) {
   WriteList turn;
   turn.swap(list);
   while (!turn.empty()) {
-    if (is_bulk_out(turn.front()) && pace_.is_spent(bulk_written_bytes_, now)) {
+    if (turn.front().is_bulk_out() && pace_.is_spent(bulk_written_bytes_, now)) {
       // Those that were waiting already stay ahead of the bulk that has had its turn.
       return to_go_on_.splice(&list == &to_go_on_ ? to_go_on_.begin() : to_go_on_.end(), turn);
     }
@@ -411,7 +409,7 @@ void Pump::finish_write(const Plan& plan, std::ptrdiff_t result, TimePoint now) 
   }
   const auto size = static_cast<std::size_t>(std::max<std::ptrdiff_t>(result, 0));
   counters_.bytes_sent += size;
-  if (is_bulk_out(connection)) bulk_written_bytes_ += size;
+  if (connection.is_bulk_out()) bulk_written_bytes_ += size;
   counters_.frames_sent += connection.writer.advance(size, host_);
   connection.last_write = now;
   if (!std::exchange(connection.unconfirmed, true)) {
@@ -423,7 +421,7 @@ void Pump::finish_write(const Plan& plan, std::ptrdiff_t result, TimePoint now) 
   if (!connection.writer.empty() && !connection.full) {
     // On any other connection, small messages may be waiting behind the bulk.
     const bool bulk =
-        is_bulk_out(connection) && connection.writer.front_payload_bytes() >= direct_payload_bytes;
+        connection.is_bulk_out() && connection.writer.front_payload_bytes() >= direct_payload_bytes;
     bulk && !connection.to_write.is_linked() ? to_go_on_.push_back(connection)
                                              : has_output(connection);
   }

@@ -33,8 +33,7 @@ class Pump {
   void has_output(Connection& connection) {
     if (connection.to_write.is_linked() || connection.full) return;
     // Small messages leave ahead of bulk, which keeps the worker in the kernel for long.
-    connection.type == ConnectionType::bulk_out ? to_write_.push_back(connection)
-                                                : to_write_.push_front(connection);
+    connection.is_bulk_out() ? to_write_.push_back(connection) : to_write_.push_front(connection);
   }
   // Call for a small PUT or REPLY: for a while, bulk makes way for more of them.
   void has_small_payload() { pace_.saw_small_payload(); }

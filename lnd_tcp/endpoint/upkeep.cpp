@@ -17,8 +17,10 @@ constexpr unsigned max_visits_per_turn = 256;
 // which can be 2 s after another's. So one gets that long if the peer was heard while it was stuck.
 bool may_come_back(const Connection& connection, TimePoint now) {
   constexpr Duration longest_lag = std::chrono::seconds{2};
+  // What is read this soon after the last progress may have been sent before the fault.
+  constexpr Duration time_in_transit = std::chrono::milliseconds{250};
   const TimePoint heard = connection.link.last_heard;
-  return heard - connection.last_progress > min_check_interval && now - heard < longest_lag &&
+  return heard - connection.last_progress > time_in_transit && now - heard < longest_lag &&
          now - connection.last_progress < 3 * stall_time;
 }
 
