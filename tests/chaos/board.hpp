@@ -31,6 +31,7 @@ inline constexpr std::array<std::string_view, 8> violation_names{
 
 struct Usage {
   std::uint64_t heap_bytes, resident_bytes, descriptors, threads;
+  std::uint64_t router_buffer_bytes;  // The most that it has needed at once, which it keeps.
 };
 
 // What one node has sent to another.
@@ -62,7 +63,7 @@ struct NodeRecord {
   // Targets write the serial of each of its PUTs here, before the ACK can leave.
   std::array<Count, 1 << 16> receipts;
 
-  Count heap_bytes, resident_bytes, descriptors, threads;
+  Count heap_bytes, resident_bytes, descriptors, threads, router_buffer_bytes;
   std::array<Usage, 8192> history;  // One for each calm.
 
   Count& receipt(std::uint64_t of_serial) { return receipts[of_serial % receipts.size()]; }

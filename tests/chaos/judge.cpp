@@ -62,28 +62,40 @@ constexpr std::array<Resource, 4> resources{{{"heap KiB", &Usage::heap_bytes, 1 
                                              {"resident MiB", &Usage::resident_bytes, 1 << 20, 16},
                                              {"descriptors", &Usage::descriptors, 1, 0},
                                              {"threads", &Usage::threads, 1, 0}}};
+constexpr Resource router_buffers{"buffers MiB", &Usage::router_buffer_bytes, 1 << 20, 0};
+
+using History = std::span<const Usage>;
+
+std::vector<std::uint64_t> sorted(History history, std::size_t first, std::size_t last,
+                                  const Resource& resource) {
+  std::vector<std::uint64_t> amounts;
+  for (std::size_t i = first; i < std::max(last, first + 1); ++i) {
+    amounts.push_back(history[i].*resource.amount / resource.unit);
+  }
+  std::sort(amounts.begin(), amounts.end());
+  return amounts;
+}
+
+void print_quarters(const NodeRecord& node, std::size_t calms, const Resource& resource,
+                    std::string_view remark) {
+  fmt::print("  {:<9}{:<14}", node.name.data(), resource.name);
+  for (std::size_t quarter = 0; quarter < 4; ++quarter) {
+    const auto amounts =
+        sorted(node.history, calms * quarter / 4, calms * (quarter + 1) / 4, resource);
+    fmt::print("{:>8}", amounts[amounts.size() / 2]);
+  }
+  fmt::print("  {}\n", remark);
+}
 
 // It grows if the least of the last quarter exceeds the most of the first half.
 bool is_flat(const NodeRecord& node, std::size_t calms, const Resource& resource) {
-  const auto sorted = [&](std::size_t first, std::size_t last) {
-    std::vector<std::uint64_t> amounts;
-    for (std::size_t i = first; i < std::max(last, first + 1); ++i) {
-      amounts.push_back(node.history[i].*resource.amount / resource.unit);
-    }
-    std::sort(amounts.begin(), amounts.end());
-    return amounts;
-  };
-  fmt::print("  {:<9}{:<14}", node.name.data(), resource.name);
-  for (std::size_t quarter = 0; quarter < 4; ++quarter) {
-    const auto amounts = sorted(calms * quarter / 4, calms * (quarter + 1) / 4);
-    fmt::print("{:>8}", amounts[amounts.size() / 2]);
-  }
   // Connections are made on demand, which a run of a few calms has not seen the end of.
   constexpr std::size_t enough_calms = 40, connections_to_come = 32;
   const std::uint64_t slack =
       calms >= enough_calms ? resource.slack : 4 * resource.slack + connections_to_come;
-  const bool flat = sorted(calms * 3 / 4, calms).front() <= sorted(0, calms / 2).back() + slack;
-  fmt::print("  {}\n", flat ? "flat" : "GROWS");
+  const bool flat = sorted(node.history, calms * 3 / 4, calms, resource).front() <=
+                    sorted(node.history, 0, calms / 2, resource).back() + slack;
+  print_quarters(node, calms, resource, flat ? "flat" : "GROWS");
   return flat;
 }
 
@@ -108,7 +120,7 @@ bool await_calm(Board& board, Duration patience, bool every_cable) {
   if (board.calms == board.nodes.front().history.size()) return true;
   for (NodeRecord& node : board.nodes) {
     node.history[board.calms] = {node.heap_bytes, node.resident_bytes, node.descriptors,
-                                 node.threads};
+                                 node.threads, node.router_buffer_bytes};
   }
   ++board.calms;
   return true;
@@ -138,6 +150,7 @@ bool judge(const Board& board) {
   for (const NodeRecord& node : nodes) {
     if (node.lives != 1) continue;
     for (const Resource& resource : resources) good &= is_flat(node, board.calms, resource);
+    if (!node.has_traffic) print_quarters(node, board.calms, router_buffers, "the most at once");
   }
   return good;
 }

@@ -10,6 +10,7 @@
 
 #include <ulnet/admin.hpp>
 
+#include "lnet/control/control.hpp"
 #include "tests/chaos/traffic.hpp"
 
 namespace ulnet::chaos {
@@ -28,7 +29,15 @@ std::uint64_t count_entries(const char* path) {
   return count;
 }
 
-void publish_usage(NodeRecord& record) {
+std::uint64_t router_buffer_bytes(Node& node) {
+  std::uint64_t total = 0;
+  for (const auto& pool : control::Control::of(node).router_pools()) {
+    total += pool.buffer_bytes * (pool.credits.max - pool.credits.min);
+  }
+  return total;
+}
+
+void publish_usage(Node& node, NodeRecord& record) {
   std::uint64_t mapped_pages = 0, resident_pages = 0;
   std::ifstream{"/proc/self/statm"} >> mapped_pages >> resident_pages;
   const auto heap = ::mallinfo2();
@@ -36,6 +45,7 @@ void publish_usage(NodeRecord& record) {
   record.resident_bytes = resident_pages * ::getpagesize();
   record.descriptors = count_entries("/proc/self/fd");
   record.threads = count_entries("/proc/self/task");
+  record.router_buffer_bytes = router_buffer_bytes(node);
 }
 
 std::unique_ptr<Node> make_node(const NodeSettings& settings, const ConfigFile& config) {
@@ -108,7 +118,7 @@ void run_node(Board& board, const NodeSettings& settings) {
   const ImportReport imported = admin.import_config({config});
   if (!imported) give_up(imported.errors.front().error.message());
   value_of(admin.listen(settings.admin_path));
-  publish_usage(record);
+  publish_usage(*node, record);
   record.pid = ::getpid();
 
   std::vector<std::vector<char>> leaked;
@@ -122,7 +132,7 @@ void run_node(Board& board, const NodeSettings& settings) {
     if (settings.plants_bugs && ::dup(STDERR_FILENO) >= 0) leaked.emplace_back(1 << 20);
     if (std::chrono::steady_clock::now() < next_usage) continue;
     next_usage = std::chrono::steady_clock::now() + usage_period * settings.slowness;
-    publish_usage(record);
+    publish_usage(*node, record);
   }
   for (Station& station : stations) run_on(station.worker, [&] { station.initiator.tick(); });
   node->stop();
