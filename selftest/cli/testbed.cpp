@@ -156,9 +156,12 @@ void Testbed::replace_own_agent(std::span<const ProcessId> nodes) {
 
 std::vector<std::string> Testbed::casualties() {
   std::vector<std::string> lines = failed_starts_;
+  // A dying process loses its connections before it can be reaped.
+  const TimePoint deadline = Clock::now() + std::chrono::seconds{2};
   for (const auto& [host, process] : processes_) {
-    const auto fate = process.node ? process.child->fate() : std::nullopt;
-    if (fate)
+    if (!process.node) continue;
+    const bool has_failed = !cluster_->member(*process.node).failure.empty();
+    if (const auto fate = process.child->fate(has_failed ? deadline - Clock::now() : Duration{}))
       lines.push_back(fmt::format("{} ({}) {}", process.description, process.node->nid, *fate));
   }
   return lines;
