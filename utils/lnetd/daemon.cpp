@@ -99,8 +99,8 @@ class Daemon {
 
   bool run(const Files& files) {
     if (!start_services()) return false;
-    const auto deadline = SteadyClock::now() + options_.interface_wait;
     ImportReport loaded = import_files(files, false);
+    const auto deadline = SteadyClock::now() + options_.interface_wait;
     for (bool said = false; may_come_later(loaded) && SteadyClock::now() < deadline; said = true) {
       if (!said) announce_wait(loaded.errors[0].error);
       if (stop_arrives_within(200ms)) return true;
