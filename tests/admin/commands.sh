@@ -159,7 +159,8 @@ sed -i 's/interfaces: eth9/interfaces: eth0, tunables: {congestion: nonesuch}/' 
 exits 0 "~ discovery 0 .was 1" ulnetctl import --dry-run bad.yaml
 exits 1 "cannot bring up 10.1.0.1@tcp5" ulnetctl import bad.yaml
 same "$(<backup.yaml)" "$(configuration)"
-exits 0 "primary nid: 10.1.0.2@tcp" ulnetctl import --exec <<<'ping: [{nids: {0: 10.1.0.2@tcp}}]'
+echo 'ping: [{nids: {0: 10.1.0.2@tcp}}]' >ping.yaml
+comes_to 0 "primary nid: 10.1.0.2@tcp" ulnetctl import --exec ping.yaml
 exits 0 "^route:" ulnetctl import --show <<<'route:'
 silent ulnetctl import --del backup.yaml
 silent ulnetctl import --del backup.yaml

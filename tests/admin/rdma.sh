@@ -24,7 +24,8 @@ same "" "$(ulnetctl import --dry-run full.yaml 2>/dev/null | grep net)"
 
 echo "the peer's net has another number"
 silent at peer import --replace <(net "$far" 3)
-exits 1 "FAIL +connect +.*does not have that NID" ulnetctl doctor -t 60 "$far@o2ib"
+# The first ping may leave on the connection that the peer has just closed.
+comes_to 1 "FAIL +connect +.*does not have that NID" ulnetctl doctor -t 60 "$far@o2ib"
 echo "nothing listens"
 stop_node peer
 exits 1 "FAIL +connect +.*listen" ulnetctl doctor -t 60 "$far@o2ib"

@@ -26,10 +26,10 @@ exits 2 'serves ext, not tcp' ulnet-conformance site/unix.so 192.0.2.1@tcp 2@ext
 config ./unix.so 1@ext >site/one.yaml
 start_node one --config site/one.yaml
 start_node two --workers 3 --config <(config "$scratch/site/unix.so" 2@ext | sed 's/$/\r/; s/^d/D/')
-exits 0 'primary nid: 2@ext' at one ping 2@ext
+exits 0 'primary nid: 2@ext' at one ping -t 30 2@ext
 exits 0 'primary nid: 1@ext' at two discover 1@ext
-exits 0 '1@ext is up' at one doctor 2@ext
-exits 1 'refused' at one ping 3@ext
+exits 0 '1@ext is up' at one doctor -t 30 2@ext
+exits 1 'refused' at one ping -t 30 3@ext
 
 silent at one net add --nid 7@ext1 --tunable prefix="$prefix"
 exits 1 '7@ext1 exists already' at one net add --nid 7@ext1

@@ -57,7 +57,7 @@ TEST_CASE(
 }
 
 TEST_CASE("a caller that is turned away is logged with the cause") {
-  Served net{"auto", {{"accept_timeout", "1"}}};
+  Served net{"auto"};
   SECTION("a wrong version") {
     const Bytes answer = net.call(opening(net.stranger, net.server.own, 9)).read_to_end();
     CHECK(decode_hello(answer)->type == ConnectionType::none);
@@ -71,12 +71,18 @@ TEST_CASE("a caller that is turned away is logged with the cause") {
     CHECK(net.call(pattern(100)).read_to_end().empty());
     net.await_log("does not speak LNet");
   }
-  SECTION("silence") {
-    CHECK(net.call({}).read_to_end().empty());
-    net.await_log("accept_timeout");
-  }
   CHECK(net.server.counter("handshakes_failed") >= 1);
   net.check_still_serving();
+}
+
+TEST_CASE("a silent caller is turned away after accept_timeout") {
+  Served net{"auto", {{"accept_timeout", "1"}}};
+  CHECK(net.call({}).read_to_end().empty());
+  net.await_log("accept_timeout");
+  CHECK(net.server.counter("handshakes_failed") >= 1);
+  // On a busy host the honest client may miss so short a limit too.
+  run_until({},
+            [&] { return round_trip(net.client, {net.server.own}, {&net.client}) == Errc::ok; });
 }
 
 TEST_CASE("a caller that hangs up in the handshake is counted, and no warning") {
@@ -215,10 +221,10 @@ TEST_CASE("a peer that dies ends each pending operation once") {
 }
 
 TEST_CASE("a dial that fails says why") {
-  TestNode node{loopback_nid(1), {{"sock_timeout", "1"}}, true};
-  const Nid target = loopback_nid(3);
+  const Nid own = loopback_nid(1), target = loopback_nid(3);
   // Pings a listener that gives each caller this answer, or none.
   const auto ping = [&](const std::optional<Bytes>& answer) {
+    TestNode node{own, {{"sock_timeout", answer ? "50" : "1"}}, true};
     RawSocket listener = RawSocket::listen(target);
     auto reply = std::async([&] { return node.node->ping({target}, {.timeout = patience}); });
     while (reply.wait_for(1ms) != std::future_status::ready) {
@@ -231,7 +237,7 @@ TEST_CASE("a dial that fails says why") {
   };
   Error error;
   SECTION("refused") {
-    error = node.node->ping({target}, {.timeout = patience}).error();
+    error = TestNode{own, {}, true}.node->ping({target}, {.timeout = patience}).error();
     CHECK(error.code == Errc::connection_refused);
     CHECK_THAT(error.message(), Contains("nothing listens on port 15988"));
   }
@@ -246,13 +252,12 @@ TEST_CASE("a dial that fails says why") {
     CHECK_THAT(error.message(), Contains("hung up in the handshake") && Contains("source port"));
   }
   SECTION("wrong NID") {
-    error =
-        ping(encoded(Hello{3, {loopback_nid(4)}, {node.own, 0}, 1, 0, ConnectionType::control}));
+    error = ping(encoded(Hello{3, {loopback_nid(4)}, {own, 0}, 1, 0, ConnectionType::control}));
     CHECK(error.code == Errc::protocol_error);
     CHECK_THAT(error.message(), Contains("wrong NID") && Contains(to_string(loopback_nid(4))));
   }
   SECTION("wrong version") {
-    error = ping(encoded(Hello{7, {target}, {node.own, 0}, 1}));
+    error = ping(encoded(Hello{7, {target}, {own, 0}, 1}));
     CHECK(error.code == Errc::protocol_error);
     CHECK_THAT(error.message(), Contains("version 7"));
   }

@@ -9,7 +9,7 @@ namespace {
 
 Subject on_testbed(const std::string& profile, const std::string& variant,
                    std::map<std::string, std::string> tunables) {
-  tunables["service"] = "18987";
+  tunables["service"] = "18984";  // Other suites may use the same device meanwhile.
   return {profile + variant, [=] {
             const auto bed = std::make_shared<verbs_test::Testbed>(profile);
             Setup setup{.keep_alive = bed,

@@ -36,7 +36,8 @@ TEST_CASE("a link that goes down under load ends every operation, and traffic re
   Load load(duo);
   duo.bed.set_link_up(false);
   CHECK(load.finish() != 0);
-  duo.until("the link go down", [&] { return duo.a.property("link") == "down"; });
+  duo.until("the link go down", [&] { return duo.a.counted("port_downs") != 0; });
+  CHECK(duo.a.property("link") == "down");
   CHECK(duo.a.counted("port_downs") == 1);
   duo.bed.set_link_up(true);
   check_recovery(duo);
