@@ -124,7 +124,7 @@ void Connector::handle(Contact& contact, const CmEvent& event) {
   if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
     if (contact.stage != Stage::accepting) return;
     // On iWARP the initiator must send first; its message tells the worker.
-    return on_iwarp() ? enter(contact, Stage::connected) : establish(contact);
+    return on_iwarp() ? enter(contact, Stage::connected, contact.deadline) : establish(contact);
   }
   break_off(contact, {Errc::connection_lost, lnd::Health::remote_dropped, [&] {
                         return event.type == RDMA_CM_EVENT_DISCONNECTED
@@ -136,6 +136,10 @@ void Connector::handle(Contact& contact, const CmEvent& event) {
 
 void Connector::expire(Contact& contact) {
   if (contact.stage == Stage::pausing) return try_dial(contact);
+  if (contact.stage == Stage::connected) {
+    enter(contact, Stage::connected);
+    return shared_.tell(contact.worker, notice::FirstMessageDue{contact.id});
+  }
   ++tally_.timeouts;
   break_off(contact,
             {Errc::timed_out, lnd::Health::network_timeout, "it did not finish the handshake"});

@@ -41,6 +41,10 @@ void Connection::open() {
   mark_dirty();
 }
 
+void Connection::first_message_due() {
+  if (state_ == State::pending) time_out(lnd::Health::remote_timeout, "it did not send a message");
+}
+
 TimePoint Connection::tick() {
   if (state_ != State::open) return TimePoint::max();
   const Settings& settings = worker_.shared.settings;

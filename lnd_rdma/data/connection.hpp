@@ -43,6 +43,7 @@ class Connection {
 
   // connection.cpp
   void open();
+  void first_message_due();
   // Returns when it next needs this.
   TimePoint tick();
   void probe();

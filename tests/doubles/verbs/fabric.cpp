@@ -208,6 +208,11 @@ void Device::announce_address_change() {
   }
 }
 
+void Device::claim_to_be_iwarp() {
+  const Lock lock = lock_fabric();
+  adapter_->transport_type = IBV_TRANSPORT_IWARP;
+}
+
 void Device::refuse_posts_after_error() {
   const Lock lock = lock_fabric();
   adapter_->refuses_posts_after_error = true;

@@ -110,6 +110,8 @@ class Device {
   explicit Device(Adapter& adapter) : adapter_(&adapter) {}
 
   void add_address(const std::string& ipv4);
+  // Only the name changes: it connects as before.
+  void claim_to_be_iwarp();
   Counters counters() const;
   Usage usage() const;
 

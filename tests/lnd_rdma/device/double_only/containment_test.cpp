@@ -46,6 +46,27 @@ TEST_CASE("unfinished handshakes are limited, and one address gets a quarter of 
   CHECK(call_from(5) == 2);
 }
 
+TEST_CASE("on iWARP, a caller that never sends its first message is closed, and no other") {
+  Rig rig("mlx5");
+  rig.bed.device(0).claim_to_be_iwarp();
+  Station& station = rig.add({{"timeout", "20"}});
+  REQUIRE(station.property("transport") == "iWARP");
+  WirePeer honest(rig, station, 1);
+  honest.open();
+  REQUIRE(honest.send(honest.message(Kind::noop, 48)) == IBV_WC_SUCCESS);
+  rig.until("its NOOP", [&] { return station.counted("receives") == 1; });
+
+  WirePeer silent(rig, station, 2);
+  silent.open();
+  silent.await_disconnect();
+  CHECK(station.counted("timeouts") == 1);
+  CHECK_THAT(station.log(), Catch::Contains(to_string(silent.nid()) + ": it did not send"));
+
+  Tracker& buffer = rig.attach(station, 1, {});
+  REQUIRE(honest.send(honest.immediate_put(1, {})) == IBV_WC_SUCCESS);
+  CHECK(rig.finish(buffer) == Errc::ok);
+}
+
 TEST_CASE("a peer that never writes holds up no other peer's sink, and is probed") {
   WireRig rig("mlx5", {{"staging_memory", "1"}});
   Station& other = rig.add_at(2);
