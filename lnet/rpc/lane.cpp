@@ -152,6 +152,7 @@ void Lane::cancel(const RequestId& id) {
   }
 }
 
+// A client takes each refusal to mean that its latest copy has not run, so none may come twice.
 bool Lane::answer(const Path& path, const RequestId& id, wire::Answer answer, Fragment payload,
                   EventHandler& handler) {
   return static_cast<bool>(worker.put({.target = path.client,
@@ -159,6 +160,7 @@ bool Lane::answer(const Path& path, const RequestId& id, wire::Answer answer, Fr
                                        .match_bits = wire::match_bits(id, wire::Channel::reply),
                                        .fragments = {&payload, 1},
                                        .header_data = answer.bits(),
+                                       .at_most_once = answer.kind != wire::Answer::Kind::reply,
                                        .source = path.local,
                                        .timeout = answer_timeout,
                                        .handler = &handler}));

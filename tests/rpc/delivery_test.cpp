@@ -83,6 +83,36 @@ TEST_CASE_METHOD(Sites, "a copy that the service does not remember is marked, un
   CHECK(next_request().id() != id);
 }
 
+// The client would take the second for an answer to its next copy, which may have run.
+TEST_CASE_METHOD(Sites, "a refusal that may have arrived is not sent again by another router") {
+  const unsigned steps_to_reset = GENERATE(range(0U, 8U));
+  CAPTURE(steps_to_reset);
+  // Unchecked, the spare router has no connection that the reset could break.
+  server = &add({"10.0.1.4@o2ib"}, {.nids = {}, .settings = {.alive_router_check_interval = 0}});
+  echo();
+  const HostConfig routing{.nids = {}, .settings = {.routing = 1}};
+  Host& router = add({"10.0.0.8@tcp", "10.0.1.8@o2ib"}, routing);
+  Host& spare = add({"10.0.0.9@tcp", "10.0.1.9@o2ib"}, routing);
+  Host& sender = add({"10.0.0.5@tcp"});
+  expect(sender.control().add_route({net_of("o2ib"), router.nid(0)}));
+  expect(server->control().add_route({net_of("tcp"), router.nid(1)}));
+  expect(server->control().add_route({net_of("tcp"), spare.nid(1), -1, 1}));
+  world.run_for(1s);
+
+  test::Events sent, answers;
+  Worker& worker = sender.node().worker();
+  must(worker.attach({.portal = rpc::client_portal, .ignore_bits = ~std::uint64_t{0}},
+                     {.accept_put = true, .handler = &answers}));
+  must(worker.put({.target = {server->nid()}, .portal = portal, .handler = &sent}));
+  REQUIRE(world.run_until([&] { return count("rejected") == 1; }, 1min));
+  unsigned steps = 0;
+  world.run_until([&] { return steps++ == steps_to_reset; }, 1s);
+  fabric.reset(server->nid());
+  world.run_for(10s);
+  CHECK(answers.size() <= 1);
+  sender.stop();
+}
+
 TEST_CASE_METHOD(Sites, "a call to a server that is down fails at once, and says why") {
   server->stop();
   const TimePoint began = world.now();
