@@ -62,6 +62,7 @@ struct NodeRecord {
   std::array<Cable, 32> cables;
   // Targets write the serial of each of its PUTs here, before the ACK can leave.
   std::array<Count, 1 << 16> receipts;
+  std::array<Count, 1 << 16> unmarked_runs;  // Likewise, of calls without may_be_duplicate().
 
   Count heap_bytes, resident_bytes, descriptors, threads, router_buffer_bytes;
   std::array<Usage, 8192> history;  // One for each calm.

@@ -18,6 +18,19 @@ BulkServer::BulkServer(const Site& site, std::uint64_t seed) : site_(site), rand
                                     [this](rpc::Request call) { serve(std::move(call)); }));
 }
 
+// A service must remember what it has run lately. Across its restarts one copy of a call is
+// unmarked, but that one may come last.
+bool BulkServer::is_forbidden_copy(const Order& order, bool is_marked) {
+  auto& unmarked_runs = site_.board.nodes.at(order.label.initiator).unmarked_runs;
+  Count& unmarked = unmarked_runs[order.serial % unmarked_runs.size()];
+  if (!is_marked && unmarked.exchange(order.serial) == order.serial) return true;
+  const std::lock_guard lock{mutex_};
+  auto& runs = runs_.at(order.label.initiator);
+  const Run now{order.serial, std::chrono::steady_clock::now()};
+  const Run before = std::exchange(runs[order.serial % runs.size()], now);
+  return before.serial == now.serial && now.time - before.time < 2 * site_.longest_timeout;
+}
+
 BulkServer::Room* BulkServer::take_room(std::size_t size_bytes) {
   const std::lock_guard lock{mutex_};
   for (Room& room : rooms_) {
@@ -39,9 +52,10 @@ void BulkServer::serve(rpc::Request request) {
       size != (reads ? request.bulk_source_bytes() : request.bulk_sink_bytes())) {
     return site_.board.report(Violation::wrong_event, "a request");
   }
-  Count& receipt = site_.board.nodes.at(order.label.initiator).receipt(order.serial);
-  if (receipt.exchange(order.serial) == order.serial && !request.may_be_duplicate()) {
-    site_.board.report(Violation::arrived_twice, fmt::format("call {}", order.serial));
+  site_.board.nodes.at(order.label.initiator).receipt(order.serial) = order.serial;
+  if (is_forbidden_copy(order, request.may_be_duplicate())) {
+    site_.board.report(Violation::arrived_twice,
+                       fmt::format("call {} of node {}", order.serial, order.label.initiator));
   }
   Room* room = take_room(size);
   if (room == nullptr) return request.fail(Errc::busy);

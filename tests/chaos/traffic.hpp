@@ -51,6 +51,12 @@ class BulkServer {
     std::optional<rpc::Request> request{};
   };
 
+  struct Run {
+    std::uint64_t serial = 0;
+    TimePoint time{};
+  };
+
+  bool is_forbidden_copy(const Order& order, bool is_marked);
   Room* take_room(std::size_t size_bytes);
   void serve(rpc::Request request);
   void finish(Room& room, Bytes expected, Errc status);
@@ -59,6 +65,7 @@ class BulkServer {
   std::mutex mutex_;
   Random random_;
   std::deque<Room> rooms_;
+  std::array<std::array<Run, 1024>, max_nodes> runs_;  // By initiator, and then serial.
   std::unique_ptr<rpc::Service> service_;
 };
 
