@@ -378,7 +378,7 @@ void Pump::write_one(Connection& connection, TimePoint now) {
       plan.size_bytes >= corked_write_bytes && plan.size_bytes < connection.writer.queued_bytes();
   Engine::Transfer transfer{connection.stream, space.entries(), 0, more};
   engine_.write({&transfer, 1});
-  finish_write(plan, transfer.result, now);
+  finish_write(plan, transfer, now);
 }
 
 Pump::Plan Pump::plan_write(Connection& connection, Gather& space, TimePoint now) {
@@ -399,12 +399,14 @@ void Pump::write_batch(std::span<Connection* const> connections, TimePoint now) 
     transfers[count++] = {connection->stream, space.entries(), 0};
   }
   if (count != 0) engine_.write(std::span{transfers}.first(count));
-  for (std::size_t i = 0; i < count; ++i) finish_write(plans[i], transfers[i].result, now);
+  for (std::size_t i = 0; i < count; ++i) finish_write(plans[i], transfers[i], now);
 }
 
-void Pump::finish_write(const Plan& plan, std::ptrdiff_t result, TimePoint now) {
+void Pump::finish_write(const Plan& plan, const Engine::Transfer& transfer, TimePoint now) {
   Connection& connection = *plan.connection;
+  const std::ptrdiff_t result = transfer.result;
   if (result < 0 && !would_block(result)) [[unlikely]] {
+    if (transfer.may_have_moved_bytes()) connection.writer.lose_position();
     return transfer_failed(connection.link, result);
   }
   const auto size = static_cast<std::size_t>(std::max<std::ptrdiff_t>(result, 0));

@@ -92,7 +92,7 @@ class Pump {
   [[gnu::flatten, gnu::noinline]] void write_one(Connection& connection, TimePoint now);
   [[gnu::noinline]] void write_batch(std::span<Connection* const> connections, TimePoint now);
   Plan plan_write(Connection& connection, Gather& space, TimePoint now);
-  void finish_write(const Plan& plan, std::ptrdiff_t result, TimePoint now);
+  void finish_write(const Plan& plan, const Engine::Transfer& transfer, TimePoint now);
   Gather share(std::size_t index, std::size_t count);
 
   Engine& engine_;

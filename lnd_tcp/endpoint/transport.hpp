@@ -4,6 +4,7 @@
 
 #include <sys/uio.h>
 
+#include <cerrno>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -39,6 +40,10 @@ class Engine {
     std::span<iovec> entries;
     std::ptrdiff_t result;  // Bytes moved, 0 at the end of the stream, or minus an errno.
     bool more = false;  // A write that the next one continues: a short last packet may wait for it.
+    bool begun = false;  // Set by an engine that writes in several steps, after the first.
+
+    // Of a write that has failed. EIO stands for a result that was lost.
+    bool may_have_moved_bytes() const { return begun || result == -EIO; }
   };
   struct Health {
     bool outstanding = false;  // Bytes that were written are not acknowledged yet.

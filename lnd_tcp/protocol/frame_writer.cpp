@@ -141,14 +141,15 @@ bool FrameWriter::advance_front(std::size_t& size_bytes, lnd::Host& host) {
 }
 
 bool FrameWriter::withdraw(lnd::Send& send) {
-  if ((&send == queue_.front() && front_sent_bytes_ != 0) || !queue_.remove(send)) return false;
+  const bool begun = position_lost_ || (&send == queue_.front() && front_sent_bytes_ != 0);
+  if (begun || !queue_.remove(send)) return false;
   queued_bytes_ -= frame_bytes(send);
   return true;
 }
 
 void FrameWriter::fail_all(lnd::Host& host, Errc status, lnd::Health health) {
   while (lnd::Send* send = queue_.pop_front()) {
-    const bool begun = std::exchange(front_sent_bytes_, 0) != 0;
+    const bool begun = std::exchange(front_sent_bytes_, 0) != 0 || position_lost_;
     host.sent(*send, {.status = status, .health = health, .never_left = !begun});
   }
   queued_bytes_ = 0;

@@ -36,6 +36,8 @@ class FrameWriter {
   // So many bytes have left. Completes, and counts, the messages that they end.
   std::size_t advance(std::size_t size_bytes, lnd::Host& host);
 
+  // Nobody knows how much has left, so every message counts as begun.
+  void lose_position() { position_lost_ = true; }
   // Fails for a message that has begun to leave.
   bool withdraw(lnd::Send& send);
   void fail_all(lnd::Host& host, Errc status, lnd::Health health);
@@ -59,6 +61,7 @@ class FrameWriter {
 
   std::uint32_t version_;
   bool checksums_;
+  bool position_lost_ = false;
   Queue<lnd::Send> queue_;
   std::size_t front_sent_bytes_ = 0;
   std::size_t queued_bytes_ = 0;

@@ -118,7 +118,7 @@ class TlsEngine final : public Engine {
       if (streams_[transfer.stream].session->kernel_sends()) {
         inner_->write({&transfer, 1});
       } else {
-        transfer.result = seal_and_send(transfer.stream, transfer.entries, transfer.more);
+        transfer.result = seal_and_send(transfer);
       }
     }
   }
@@ -164,11 +164,13 @@ class TlsEngine final : public Engine {
     return 0;
   }
 
-  std::ptrdiff_t seal_and_send(StreamId id, std::span<const iovec> entries, bool more) {
+  std::ptrdiff_t seal_and_send(Transfer& transfer) {
+    const StreamId id = transfer.stream;
     if (const std::ptrdiff_t blocked = flush(id); blocked != 0) return blocked;
     Stream& stream = streams_[id];
     std::ptrdiff_t taken = 0;
-    for (RecordCutter records{entries, staging_}; !records.done() && stream.unsent.empty();) {
+    for (RecordCutter records{transfer.entries, staging_};
+         !records.done() && stream.unsent.empty();) {
       sealed_.clear();
       while (!records.done() && sealed_.size() < batch_bytes) {
         const auto plain = records.next();
@@ -178,8 +180,9 @@ class TlsEngine final : public Engine {
         }
         taken += std::ssize(plain);
       }
-      const std::ptrdiff_t sent = send(id, sealed_, more || !records.done());
+      const std::ptrdiff_t sent = send(id, sealed_, transfer.more || !records.done());
       if (sent < 0) return sent;
+      transfer.begun = true;
       try {
         stream.unsent.assign(sealed_.begin() + sent, sealed_.end());
       } catch (const std::bad_alloc&) {

@@ -400,6 +400,18 @@ TEST_CASE("keepalive frames are sent if asked for") {
   CHECK(net.streams[1].output.size() == 3 * frame_header_bytes);
 }
 
+TEST_CASE("after a write whose result was lost, no message counts as never having left") {
+  const int error = GENERATE(ECONNRESET, EIO);
+  ScriptedPeer net;
+  net.connect_all();
+  net.streams[0].writes_before_error = 0;
+  net.streams[0].write_error = error;
+  auto& send = net.put();
+  if (GENERATE(false, true)) net.endpoint.abort(send, false);
+  net.run();
+  CHECK(net.host.outcomes.at(&send).never_left == (error == ECONNRESET));
+}
+
 TEST_CASE("an abort cancels what has not left, and cuts the rest off only at its deadline") {
   ScriptedPeer net;
   auto& waiting = net.put();

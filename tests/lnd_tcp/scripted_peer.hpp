@@ -12,6 +12,8 @@ namespace ulnet::tcp::test {
 struct MemoryStream {
   Bytes input, output;
   std::size_t room = ~0U;
+  unsigned writes_before_error = ~0U;
+  int write_error = ECONNRESET;
   bool ended = false, closed = false, reset = false, muted = false;
   bool news = true;  // Set it after changing the rest.
   Engine::Health health{};
@@ -55,6 +57,11 @@ class MemoryEngine final : public Engine {
   void write(std::span<Transfer> transfers) override {
     for (Transfer& transfer : transfers) {
       MemoryStream& stream = streams_[transfer.stream];
+      if (stream.writes_before_error == 0) {
+        transfer.result = -stream.write_error;
+        continue;
+      }
+      --stream.writes_before_error;
       transfer.result = stream.room == 0 ? -EAGAIN : 0;
       for (const iovec& entry : transfer.entries) {
         const std::size_t size = std::min(entry.iov_len, stream.room);

@@ -3,8 +3,12 @@
 #include <fstream>
 #include <future>
 
+#include "lnd_tcp/tls/credentials.hpp"
+#include "lnd_tcp/tls/engine.hpp"
 #include "lnd_tcp/tls/openssl.hpp"
+#include "lnd_tcp/tls/session.hpp"
 #include "tests/lnd_tcp/authority.hpp"
+#include "tests/lnd_tcp/scripted_peer.hpp"
 #include "tests/lnd_tcp/sockets.hpp"
 
 namespace ulnet::tcp::test {
@@ -117,6 +121,41 @@ TEST_CASE("TLS carries large messages through small socket buffers") {
   const auto counters = client.interface().counters;
   CHECK(counters.at("tls_sessions") > 0);
   CHECK((counters.at("tls_kernel_sessions") > 0) == kernel);
+}
+
+// A session of the node with itself, past its handshake.
+std::shared_ptr<TlsSession> secure_pair(const std::array<UniqueFd, 2>& ends, ScriptedPeer& node) {
+  const auto context =
+      (*TlsCredentials::load(node.local.settings.tls, node.local.nid, node))->current();
+  const auto caller = *TlsSession::start(context, ends[0].get(), TlsSession::Side::caller);
+  const auto listener = *TlsSession::start(context, ends[1].get(), TlsSession::Side::listener);
+  run_until({}, [&] {
+    REQUIRE(listener->shake_hands().code() == Errc::ok);
+    const auto need = caller->shake_hands();
+    REQUIRE(need.code() == Errc::ok);
+    return *need == TlsSession::Need::nothing;
+  });
+  return caller;
+}
+
+TEST_CASE("a TLS write that fails says whether some of its records have left") {
+  Authority authority;
+  ScriptedPeer node{"10.0.0.9",
+                    authority.issue("node", nid("10.0.0.5")) | TunableValues{{"tls_kernel", "0"}}};
+  int fds[2];
+  REQUIRE(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0);
+  const std::array ends{UniqueFd{fds[0]}, UniqueFd{fds[1]}};
+  std::deque<MemoryStream> streams(1);
+  const auto engine = make_tls_engine(std::make_unique<MemoryEngine>(streams), node.local);
+  engine->secure(0, secure_pair(ends, node));
+
+  Bytes plain = pattern(max_message_bytes);
+  iovec entry{plain.data(), plain.size()};
+  Engine::Transfer transfer{0, {&entry, 1}, 0};
+  streams[0].writes_before_error = GENERATE(0, 1);
+  engine->write({&transfer, 1});
+  CHECK(transfer.result == -ECONNRESET);
+  CHECK(transfer.may_have_moved_bytes() == !streams[0].output.empty());
 }
 
 TEST_CASE("a certificate names a NID, a range or an address, and needs no privilege or port") {
