@@ -26,10 +26,6 @@ struct Opened {
 struct Established {
   std::uint32_t link_id;
 };
-// The time is up for a link that the caller's first message was to establish.
-struct FirstMessageDue {
-  std::uint32_t link_id;
-};
 struct Broken {
   std::uint32_t link_id;
   Cause cause;
@@ -55,8 +51,8 @@ struct DeviceLost {
 }  // namespace notice
 
 using Notice =
-    std::variant<notice::Opened, notice::Established, notice::FirstMessageDue, notice::Broken,
-                 notice::LastReceive, notice::DialEnded, notice::Unused, notice::DeviceLost>;
+    std::variant<notice::Opened, notice::Established, notice::Broken, notice::LastReceive,
+                 notice::DialEnded, notice::Unused, notice::DeviceLost>;
 
 namespace request {
 

@@ -3,6 +3,7 @@
 
 #include <netinet/in.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -48,6 +49,10 @@ struct Settings {
   unsigned cqe_bytes = 0;
   unsigned repost_batch = 0, srq_depth = 0;
   bool shared_receive_queue = false, thread_domains = false, extended_verbs = false;
+
+  Duration handshake_time() const {
+    return std::max<Duration>(std::chrono::seconds{5}, timeout / 4);
+  }
 };
 
 // Those that change while workers read them.

@@ -124,7 +124,7 @@ void Connector::handle(Contact& contact, const CmEvent& event) {
   if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
     if (contact.stage != Stage::accepting) return;
     // On iWARP the initiator must send first; its message tells the worker.
-    return on_iwarp() ? enter(contact, Stage::connected, contact.deadline) : establish(contact);
+    return on_iwarp() ? enter(contact, Stage::connected) : establish(contact);
   }
   break_off(contact, {Errc::connection_lost, lnd::Health::remote_dropped, [&] {
                         return event.type == RDMA_CM_EVENT_DISCONNECTED
@@ -136,10 +136,6 @@ void Connector::handle(Contact& contact, const CmEvent& event) {
 
 void Connector::expire(Contact& contact) {
   if (contact.stage == Stage::pausing) return try_dial(contact);
-  if (contact.stage == Stage::connected) {
-    enter(contact, Stage::connected);
-    return shared_.tell(contact.worker, notice::FirstMessageDue{contact.id});
-  }
   ++tally_.timeouts;
   break_off(contact,
             {Errc::timed_out, lnd::Health::network_timeout, "it did not finish the handshake"});
@@ -208,7 +204,7 @@ void Connector::drop_link(Contact& contact) {
 
 void Connector::hand_over(Contact& contact, const Terms& terms) {
   contact.peer_incarnation = terms.outgoing.destination_stamp;
-  enter(contact, Stage::accepting, now_ + handshake_time());
+  enter(contact, Stage::accepting, now_ + settings_.handshake_time());
   shared_.tell(contact.worker, notice::Opened{std::move(contact.link), terms});
 }
 
@@ -250,10 +246,6 @@ rdma_conn_param Connector::parameters(Link& link,
   parameters.srq = link.queues()->shared_queue() != nullptr;
   parameters.qp_num = link.queue_pair().number();
   return parameters;
-}
-
-Duration Connector::handshake_time() const {
-  return std::max<Duration>(std::chrono::seconds{5}, settings_.timeout / 4);
 }
 
 }  // namespace ulnet::rdma

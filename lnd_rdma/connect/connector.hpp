@@ -86,7 +86,6 @@ class Connector {
   void break_off_earlier_incarnations(const ProcessId& peer, std::uint64_t incarnation);
   void release(std::uint32_t link_id);
   rdma_conn_param parameters(Link& link, const std::vector<std::byte>& private_data) const;
-  Duration handshake_time() const;
   bool on_iwarp() const { return device_->capabilities().transport == Transport::iwarp; }
 
   // dial.cpp

@@ -123,7 +123,7 @@ Result<void> Connector::send_request(Contact& contact) {
   if (::rdma_connect(contact.cm_id.get(), &connect) != 0) {
     return fail_errno(errno, "cannot send a connection request");
   }
-  enter(contact, Stage::requesting, now_ + handshake_time());
+  enter(contact, Stage::requesting, now_ + settings_.handshake_time());
   return {};
 }
 

@@ -28,10 +28,12 @@ Connection::Connection(WorkerState& worker, std::unique_ptr<Link> link, const Te
       // Soft-RoCE never reports it, and leaves a destroyed queue pair's completions in place.
       awaits_last_receive_(link_->receives() == nullptr && !worker.device->can.soft_roce) {
   if (link_->receives() != nullptr) tally_.receive_buffer_bytes += link_->receives()->size_bytes();
+  worker_.tick_soon();
 }
 
 void Connection::open() {
   state_ = State::open;
+  stalled_ticks_ = 0;
   last_sent_ = worker_.now;
   worker_.tick_soon();
   if (!terms_.initiator) return;
@@ -41,14 +43,16 @@ void Connection::open() {
   mark_dirty();
 }
 
-void Connection::first_message_due() {
-  if (state_ == State::pending) time_out(lnd::Health::remote_timeout, "it did not send a message");
-}
-
 TimePoint Connection::tick() {
-  if (state_ != State::open) return TimePoint::max();
   const Settings& settings = worker_.shared.settings;
   const TimePoint now = worker_.now;
+  // On iWARP only the caller's first message ends the handshake, which the connector cannot see.
+  // Ticks, unlike the clock, leave out the time in which this worker did not look.
+  if (state_ == State::pending) {
+    if (stalled_ticks_++ * tick_interval <= settings.handshake_time()) return now;
+    time_out(lnd::Health::remote_timeout, "it did not send a message");
+  }
+  if (state_ != State::open) return TimePoint::max();
   bool busy = !send_queue_.empty();
 
   if (busy) {

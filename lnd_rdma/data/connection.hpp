@@ -43,7 +43,6 @@ class Connection {
 
   // connection.cpp
   void open();
-  void first_message_due();
   // Returns when it next needs this.
   TimePoint tick();
   void probe();

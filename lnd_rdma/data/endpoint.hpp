@@ -63,7 +63,6 @@ class RdmaEndpoint final : public lnd::Endpoint {
   void take_notices();
   void take(notice::Opened& opened);
   void take(const notice::Established& established);
-  void take(const notice::FirstMessageDue& due);
   void take(const notice::Broken& broken);
   void take(const notice::LastReceive& reached);
   void take(const notice::DialEnded& ended);

@@ -164,10 +164,6 @@ void RdmaEndpoint::take(const notice::Established& established) {
   }
 }
 
-void RdmaEndpoint::take(const notice::FirstMessageDue& due) {
-  if (Connection* connection = find_link(due.link_id)) connection->first_message_due();
-}
-
 void RdmaEndpoint::take(const notice::Broken& broken) {
   if (Connection* connection = find_link(broken.link_id)) connection->close(broken.cause);
 }
