@@ -69,15 +69,8 @@ eventually() {
   done
 }
 
-# comes_to STATUS PATTERN COMMAND...: `exits`, for a command whose first tries may go another way.
-comes_to() {
-  local deadline=$((SECONDS + 60))
-  while ((SECONDS < deadline)); do
-    [[ $(exits "$@") ]] || return 0
-    sleep 0.05
-  done
-  exits "$@"
-}
+# comes_to STATUS PATTERN COMMAND...: `exits`, for a command whose first try may go another way.
+comes_to() { [[ -z $(exits "$@") ]] || exits "$@"; }
 
 # query FILTER COMMAND...: jq on the JSON of a ulnetctl command.
 query() { ulnetctl --json "${@:2}" | jq -r "$1"; }

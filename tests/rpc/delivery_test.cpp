@@ -14,6 +14,27 @@ void drop_nothing(Host& host) {
   host.control().remove_fault_rules([](const auto&) { return true; });
 }
 
+// A request without a client, which would send it again.
+class BareRequest {
+ public:
+  explicit BareRequest(std::uint32_t slot) : id_{7, rpc::wire::call_number(slot, 1)} {
+    rpc::wire::encode_header({}, id_, {}, bytes_);
+  }
+  void send(Host& from, Host& to, EventHandler& handler) {
+    const Fragment fragment{bytes_.data(), bytes_.size()};
+    must(from.node().worker().put({.target = {to.nid()},
+                                   .portal = Sites::portal,
+                                   .match_bits = id_.call,
+                                   .fragments = {&fragment, 1},
+                                   .header_data = id_.client,
+                                   .handler = &handler}));
+  }
+
+ private:
+  rpc::RequestId id_;
+  std::array<std::byte, rpc::wire::header_bytes> bytes_{};
+};
+
 TEST_CASE_METHOD(Sites, "a lost reply is sent again, and the handler does not run again") {
   echo();
   std::string reply(4, '.');
@@ -30,18 +51,10 @@ TEST_CASE_METHOD(Sites, "a lost reply is sent again, and the handler does not ru
 
 TEST_CASE_METHOD(Sites, "a copy is known from a NID that the service takes for another node") {
   echo();
-  const rpc::RequestId id{7, rpc::wire::call_number(0, 1)};
-  std::array<std::byte, rpc::wire::header_bytes> request{};
-  rpc::wire::encode_header({}, id, {}, request);
-  const Fragment fragment{request.data(), request.size()};
+  BareRequest request{0};
   test::Events events;
   for (Host* sender : {&caller, &add({"10.0.0.3@tcp"})}) {
-    must(sender->node().worker().put({.target = {server->nid()},
-                                      .portal = portal,
-                                      .match_bits = id.call,
-                                      .fragments = {&fragment, 1},
-                                      .header_data = id.client,
-                                      .handler = &events}));
+    request.send(*sender, *server, events);
     world.run_for(1s);
   }
   CHECK(count("requests") == 1);
@@ -83,34 +96,53 @@ TEST_CASE_METHOD(Sites, "a copy that the service does not remember is marked, un
   CHECK(next_request().id() != id);
 }
 
-// The client would take the second for an answer to its next copy, which may have run.
-TEST_CASE_METHOD(Sites, "a refusal that may have arrived is not sent again by another router") {
-  const unsigned steps_to_reset = GENERATE(range(0U, 8U));
-  CAPTURE(steps_to_reset);
-  // Unchecked, the spare router has no connection that the reset could break.
-  server = &add({"10.0.1.4@o2ib"}, {.nids = {}, .settings = {.alive_router_check_interval = 0}});
-  echo();
-  const HostConfig routing{.nids = {}, .settings = {.routing = 1}};
-  Host& router = add({"10.0.0.8@tcp", "10.0.1.8@o2ib"}, routing);
-  Host& spare = add({"10.0.0.9@tcp", "10.0.1.9@o2ib"}, routing);
-  Host& sender = add({"10.0.0.5@tcp"});
-  expect(sender.control().add_route({net_of("o2ib"), router.nid(0)}));
-  expect(server->control().add_route({net_of("tcp"), router.nid(1)}));
-  expect(server->control().add_route({net_of("tcp"), spare.nid(1), -1, 1}));
-  world.run_for(1s);
+// A full service refuses a request through a router, and has a spare router.
+struct RoutedRefusal : Sites {
+  RoutedRefusal() {
+    // Unchecked, the spare has no connection that a reset could break.
+    server = &add({"10.0.1.4@o2ib"}, {.nids = {}, .settings = {.alive_router_check_interval = 0}});
+    keep_requests({.max_requests = 1});
+    const HostConfig routing{.nids = {}, .settings = {.routing = 1}};
+    Host& router = add({"10.0.0.8@tcp", "10.0.1.8@o2ib"}, routing);
+    Host& spare = add({"10.0.0.9@tcp", "10.0.1.9@o2ib"}, routing);
+    expect(sender.control().add_route({net_of("o2ib"), router.nid(0)}));
+    expect(server->control().add_route({net_of("tcp"), router.nid(1)}));
+    expect(server->control().add_route({net_of("tcp"), spare.nid(1), -1, 1}));
+    world.run_for(1s);
 
+    must(sender.node().worker().attach(
+        {.portal = rpc::client_portal, .ignore_bits = ~std::uint64_t{0}},
+        {.accept_put = true, .handler = &answers}));
+    running.send(sender, *server, sent);
+    next_request();
+    refused.send(sender, *server, sent);
+    REQUIRE(world.run_until([&] { return count("busy") == 1; }, 1min));
+  }
+  ~RoutedRefusal() { sender.stop(); }
+
+  Host& sender = add({"10.0.0.5@tcp"});
   test::Events sent, answers;
-  Worker& worker = sender.node().worker();
-  must(worker.attach({.portal = rpc::client_portal, .ignore_bits = ~std::uint64_t{0}},
-                     {.accept_put = true, .handler = &answers}));
-  must(worker.put({.target = {server->nid()}, .portal = portal, .handler = &sent}));
-  REQUIRE(world.run_until([&] { return count("rejected") == 1; }, 1min));
-  unsigned steps = 0;
-  world.run_until([&] { return steps++ == steps_to_reset; }, 1s);
-  fabric.reset(server->nid());
-  world.run_for(10s);
-  CHECK(answers.size() <= 1);
-  sender.stop();
+  BareRequest running{0}, refused{1};
+};
+
+// The client would take the second for an answer to its next copy, which may have run.
+TEST_CASE("a refusal is sent again only if it has not left") {
+  unsigned resent = 0, arrived_yet_failed = 0;
+  for (unsigned steps_to_reset = 0; steps_to_reset < 12; ++steps_to_reset) {
+    RoutedRefusal net;
+    unsigned steps = 0;
+    net.world.run_until([&] { return steps++ == steps_to_reset; }, 1s);
+    net.fabric.reset(net.server->nid());
+    net.world.run_for(10s);
+    CHECK(net.answers.size() == 1);
+    if (net.server->counter("resend_count") != 0) {
+      ++resent;
+    } else if (net.server->counter("local_error_count") != 0) {
+      ++arrived_yet_failed;
+    }
+  }
+  CHECK(resent > 0);
+  CHECK(arrived_yet_failed > 0);
 }
 
 TEST_CASE_METHOD(Sites, "a call to a server that is down fails at once, and says why") {
