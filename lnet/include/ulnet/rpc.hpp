@@ -150,7 +150,7 @@ class Request {
   RequestId id() const;
   // An earlier copy may have run, and this service does not remember it: it was lost on the way,
   // or the server has restarted since. Copies that the service remembers never reach the handler.
-  // The first copy is not marked even if a later one has overtaken it.
+  // At most one run of a call is unmarked, but it can be the last.
   bool may_be_duplicate() const;
   // When the client gives up, as near as this node can tell.
   TimePoint deadline() const;
