@@ -127,7 +127,7 @@ TEST_CASE("TLS carries large messages through small socket buffers") {
 std::shared_ptr<TlsSession> secure_pair(const std::array<UniqueFd, 2>& ends, ScriptedPeer& node) {
   const auto context =
       (*TlsCredentials::load(node.local.settings.tls, node.local.nid, node))->current();
-  const auto caller = *TlsSession::start(context, ends[0].get(), TlsSession::Side::caller);
+  auto caller = *TlsSession::start(context, ends[0].get(), TlsSession::Side::caller);
   const auto listener = *TlsSession::start(context, ends[1].get(), TlsSession::Side::listener);
   run_until({}, [&] {
     REQUIRE(listener->shake_hands().code() == Errc::ok);
