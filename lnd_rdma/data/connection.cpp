@@ -35,7 +35,6 @@ void Connection::open() {
   state_ = State::open;
   stalled_ticks_ = 0;
   last_sent_ = worker_.now;
-  worker_.tick_soon();
   if (!terms_.initiator) return;
   // The initiator always sends first, as iWARP demands.
   extended_ = confirmation_due_ = terms_.features.has_value();
