@@ -157,7 +157,7 @@ void Testbed::replace_own_agent(std::span<const ProcessId> nodes) {
 std::vector<std::string> Testbed::casualties() {
   std::vector<std::string> lines = failed_starts_;
   // A dying process loses its connections before it can be reaped.
-  const TimePoint deadline = Clock::now() + std::chrono::seconds{2};
+  const TimePoint deadline = Clock::now() + Child::time_to_end;
   for (const auto& [host, process] : processes_) {
     if (!process.node) continue;
     const bool has_failed = !cluster_->member(*process.node).failure.empty();

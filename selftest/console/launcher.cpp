@@ -86,8 +86,7 @@ Result<Nid> await_agent(Child& agent, TimePoint deadline) {
     if (line.code() == Errc::cancelled) return fail(line.code(), "was interrupted");
     if (line.code() == Errc::timed_out) return fail(line.code(), "did not start in time");
     if (!line) {
-      return fail(line.code(), "{}",
-                  agent.fate(std::chrono::seconds{2}).value_or("closed its output"));
+      return fail(line.code(), "{}", agent.fate(Child::time_to_end).value_or("closed its output"));
     }
     // A login may print more than that.
     if (line->starts_with(agent_greeting)) return Nid::parse(line->substr(agent_greeting.size()));

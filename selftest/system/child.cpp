@@ -62,10 +62,10 @@ Result<std::unique_ptr<Child>> Child::spawn(const std::vector<std::string>& argu
 Child::~Child() {
   close_input();
   for (const int signal : {SIGTERM, SIGKILL}) {
-    if (fate(std::chrono::seconds{2})) return;
+    if (fate(time_to_end)) return;
     ::kill(pid_, signal);
   }
-  fate(std::chrono::seconds{2});
+  fate(time_to_end);
 }
 
 Result<std::string> Child::read_line(TimePoint deadline) {

@@ -28,6 +28,8 @@ class Child {
   void close_input() { input_.reset(); }
   // "exited with status 1"; nothing while it runs.
   std::optional<std::string> fate(Duration patience = {});
+  // Patience enough for one that is on its way out.
+  static constexpr Duration time_to_end = std::chrono::seconds{2};
 
  private:
   Child() = default;
