@@ -64,10 +64,8 @@ constexpr std::array<Resource, 4> resources{{{"heap KiB", &Usage::heap_bytes, 1 
                                              {"threads", &Usage::threads, 1, 0}}};
 constexpr Resource router_buffers{"buffers MiB", &Usage::router_buffer_bytes, 1 << 20, 0};
 
-using History = std::span<const Usage>;
-
-std::vector<std::uint64_t> sorted(History history, std::size_t first, std::size_t last,
-                                  const Resource& resource) {
+std::vector<std::uint64_t> sorted(std::span<const Usage> history, std::size_t first,
+                                  std::size_t last, const Resource& resource) {
   std::vector<std::uint64_t> amounts;
   for (std::size_t i = first; i < std::max(last, first + 1); ++i) {
     amounts.push_back(history[i].*resource.amount / resource.unit);
