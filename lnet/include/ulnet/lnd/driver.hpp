@@ -61,6 +61,9 @@ class Interface {
   virtual Result<void> add_region(const Region& /*region*/) { return {}; }
   virtual void remove_region(const Region& /*region*/) {}
   virtual bool carries_device_memory() const { return false; }
+  // Whether the interface encrypts its traffic, and makes each peer prove its NID. The answer never
+  // changes while the interface exists.
+  virtual bool is_protected() const { return false; }
   // Of the device; -1 if unknown.
   virtual int numa_node() const { return -1; }
 
