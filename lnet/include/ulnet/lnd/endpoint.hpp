@@ -100,6 +100,10 @@ class Host {
   ~Host() = default;
 };
 
+// How long a transfer that was aborted may go on using its memory before it costs the connection.
+// A driver then has the rest of one second to give the memory back.
+inline constexpr Duration release_grace = std::chrono::milliseconds{600};
+
 struct Wait {
   bool busy = false;                      // There is work; do not sleep.
   TimePoint deadline = TimePoint::max();  // Call poll() by then.
@@ -121,9 +125,17 @@ class Endpoint {
   virtual bool poll(TimePoint now) = 0;
   // Goes on with a held message as if the verdict had been `place`, perhaps with no payload.
   virtual void resume(Receive& receive) = 0;
-  // Completes the send soon, with `cancelled` if it has not left. One that is under way may be
-  // left to finish, unless `expired`: then its connection is closed, if nothing less stops it.
+  // The owner of the send's memory wants it back. A send that has not left completes inside this
+  // call, with `cancelled`. So does one that is under way, if the driver can stop using the memory
+  // and keep the connection: by finishing from a copy, or by telling the peer of the failure.
+  // Otherwise the send is left to finish, unless `expired`: then its connection is closed. The
+  // core may ask again until the send has completed, and sets `expired` after `release_grace`.
   virtual void abort(Send& send, bool expired) = 0;
+  // The same for a message whose verdict was `place`, or that was resumed. If the driver can stop
+  // using the memory and keep the connection, it discards the rest of the payload, or fails the
+  // direct GET, and calls Host::received() with `cancelled` inside this call. Otherwise it leaves
+  // the message to finish, and the core calls disconnect() after `release_grace`.
+  virtual void abort_receive(Receive& /*receive*/) {}
 
   // A response from this peer is overdue. Unless it has just been heard, send something that its
   // transport must acknowledge, so that a dead path shows. Never connects.
