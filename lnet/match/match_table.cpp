@@ -66,6 +66,7 @@ Result<BufferId> MatchTable::insert(const MatchEntry& entry, const MemoryDescrip
   buffer->descriptor = descriptor;
   buffer->descriptor.fragments = {};
   buffer->next_offset = 0;
+  buffer->force_at.store(TimePoint::max(), std::memory_order_relaxed);
   buffer->id = SlotId::make(++buffer->generation, buffer->slot, worker_, 0);
   if (slab_.in_use() * 2 > buckets_.size()) if_memory_allows([&] { grow_buckets(); });
   Chain& chain =

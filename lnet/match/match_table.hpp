@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <vector>
 
 #include "lnet/base/slab.hpp"
@@ -19,6 +20,8 @@ struct Buffer {
   std::uint32_t slot = 0;
   std::uint64_t id = 0;
   std::uint64_t generation = 0;
+  // Set once the buffer is recalled: when to close the connections that are still using it.
+  std::atomic<TimePoint> force_at{TimePoint::max()};
   FragmentList fragments;
 };
 
@@ -46,6 +49,10 @@ class MatchTable {
 
   // Gives the buffer if it is idle: the caller then owes it an event, and end_use().
   Result<Buffer*> unlink(BufferId id);
+  // Only on the table's worker, for a buffer that unlink() has just found busy.
+  void force_by(BufferId id, TimePoint time) {
+    slab_.find(SlotId::slot(static_cast<std::uint64_t>(id)))->force_at = time;
+  }
   bool is_linked(BufferId id);
   std::vector<BufferId> linked_ids();
 

@@ -276,7 +276,7 @@ void OutgoingCall::settle(Errc status) {
   progress_.result = status;
   running_hook.unlink();
   disarm();
-  for (const BufferId buffer : buffers_) (void)worker_.unlink(buffer);
+  for (const BufferId buffer : buffers_) worker_.recall(buffer);
   if (!progress_.sending) return;
   // An only copy that was answered has left, though its driver may not have said so yet.
   if (progress_.sends == 1 || worker_.has_left(operation_)) {

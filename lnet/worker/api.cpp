@@ -8,6 +8,10 @@ core::Worker& core_of(Worker& worker) { return static_cast<core::Worker&>(worker
 
 }  // namespace
 
+std::unique_lock<std::mutex> core::Worker::hold_off_stop() {
+  return is_own_thread() ? std::unique_lock<std::mutex>{} : std::unique_lock{foreign_mutex_};
+}
+
 Result<OperationId> Worker::put(const PutRequest& request) {
   return core_of(*this).submit(wire::MessageType::put, request, false,
                                core::Operation::Reach::any_nid);
@@ -32,6 +36,7 @@ Result<BufferId> Worker::attach(const MatchEntry& entry, const MemoryDescriptor&
   core::Worker& self = core_of(*this);
   core::Node& node = self.node();
   if (entry.portal == wire::ping_portal) return Errc::not_permitted;
+  const auto no_stop = self.hold_off_stop();
   if (node.is_stopping()) return Errc::shut_down;
   core::ReadyQueue resumed;
   auto id = node.portals.attach(self.index(), entry, descriptor,
@@ -44,6 +49,7 @@ Result<void> Worker::unlink(BufferId buffer) {
   core::Node& node = core_of(*this).node();
   const unsigned owner = SlotId::worker(static_cast<std::uint64_t>(buffer));
   if (owner >= node.workers.size()) return Errc::not_found;
+  const auto no_stop = node.workers[owner]->hold_off_stop();
   const auto idle = node.portals.table(owner).unlink(buffer);
   if (!idle) return idle.code();
   if (*idle != nullptr) node.workers[owner]->announce_unlink(**idle);
@@ -59,8 +65,10 @@ void Worker::cancel(OperationId operation) {
 }
 
 bool Worker::post(std::function<void()> task) {
-  if (core_of(*this).node().is_stopping()) return false;
-  core_of(*this).post_task(std::move(task));
+  core::Worker& self = core_of(*this);
+  const auto no_stop = self.hold_off_stop();
+  if (self.node().is_stopping()) return false;
+  self.post_task(std::move(task));
   return true;
 }
 

@@ -2,12 +2,6 @@
 #include "lnet/node/node.hpp"
 
 namespace ulnet::core {
-namespace {
-
-// After its result, a send that is under way gets this long to end before its connection does.
-constexpr std::chrono::seconds abort_grace{5};
-
-}  // namespace
 
 // Called again while the operation lasts: to give its result one turn after the abort, in which
 // most sends end so that result and release are one event, and then to force it.
@@ -30,14 +24,11 @@ void Worker::operation_due(Operation& operation) {
     ask_abort(operation, false);
     operation_deadlines_.arm(operation, now());
   } else if (!progress.reported) {
-    operation_deadlines_.arm(operation, now() + abort_grace);
+    operation_deadlines_.arm(operation, now() + lnd::release_grace);
+    recall(operation);
     report(operation, false);
   } else {
     ask_abort(operation, true);
-    Link* trickling = operation.response_link.load(std::memory_order_relaxed);
-    if (progress.response_open && trickling != nullptr) {
-      node_.workers[trickling->worker]->disconnect_soon(*trickling);
-    }
   }
 }
 
@@ -67,7 +58,8 @@ void Worker::cancel_operation(std::uint64_t id) {
 void Worker::end_everything() {
   await_memory([&] {
     faults_.set_rules({});
-    { const std::lock_guard wait_for_posters{foreign_mutex_}; }
+    // Another thread's work is either in the mailbox or the table by now, or it is refused.
+    const std::lock_guard no_posters{foreign_mutex_};
     std::vector<std::uint64_t> ids;
     operation_deadlines_.for_each(
         [&](Message& each) { ids.push_back(static_cast<Operation&>(each).id); });

@@ -67,6 +67,7 @@ struct Message : lnd::Send, lnd::Receive {
   Place place = Place::elsewhere;
   std::uint8_t home = 0;  // The worker whose slab it is from.
   std::uint8_t resends = 0;
+  bool receiving = false;   // From a verdict of `place` or `hold` to Host::received().
   bool held = false;        // The driver waits for resume().
   bool abandoned = false;   // The driver gave up on it meanwhile.
   bool direct_get = false;  // The driver answers it.
@@ -136,6 +137,10 @@ struct Operation : Message {
     bool abort_asked = false;
     bool reported = false;
   } progress;
+
+  // Equal to `id` once a response that is under way has to give the sink back, by `force_at`.
+  std::atomic<std::uint64_t> recalled_id{0};
+  std::atomic<TimePoint> force_at{};
 
   FragmentList fragments;
 };

@@ -82,6 +82,14 @@ class Worker final : public ulnet::Worker {
   void cancel_operation(std::uint64_t id);
   void end_everything();
 
+  // api.cpp: held by another thread from asking whether the node is stopping to handing over its
+  // work, so that stop() finds all work that was accepted. The worker's own thread needs no lock.
+  std::unique_lock<std::mutex> hold_off_stop();
+
+  // recall.cpp. Unlinks a buffer of this worker, and ends the messages that are using it, so that
+  // its release comes within a second. Only on the worker.
+  void recall(BufferId id);
+
   // probing.cpp: links that may be dead. Any thread may call these two.
   // Drops the link's connections.
   void disconnect_soon(Link& link);
@@ -185,6 +193,22 @@ class Worker final : public ulnet::Worker {
   [[gnu::cold, gnu::noinline]] void operation_due(Operation& operation);
   void ask_abort(Operation& operation, bool expired);
 
+  // recall.cpp
+  struct Sweeper final : Timer {
+    explicit Sweeper(Worker& owner) : worker(owner) {}
+    void expire() override { worker.sweep(); }
+
+    Worker& worker;
+    std::atomic<bool> asked{false};  // By any worker, since the latest sweep.
+    TimePoint until;
+  };
+  void recall(Operation& operation);
+  void start_sweeps();
+  [[gnu::cold]] void sweep();
+  // Both return whether they found a message whose memory is recalled.
+  bool sweep_replies();
+  bool sweep_receives();
+
   // probing.cpp
   [[gnu::cold, gnu::noinline]] void probe_silent_links();
   [[gnu::cold, gnu::noinline]] void end_lost_operations();
@@ -252,6 +276,7 @@ class Worker final : public ulnet::Worker {
   // Other threads write these, so they keep off the cache lines above.
   alignas(64) Sleeper sleeper_;
   Mailbox mailbox_;
+  Sweeper sweeper_{*this};
   std::mutex loan_mutex_;
   std::recursive_mutex retirement_mutex_;
   bool retired_ = false;
