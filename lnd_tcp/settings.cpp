@@ -18,7 +18,8 @@ constexpr lnd::Tunable tcp_tunables[] = {
     {"tos", "-1", -1, 255, {}, false, "IP type of service; -1 leaves it unset"},
     {"engine", "auto", 0, 0, "auto|uring|epoll", false, "how workers move data"},
     {"congestion", "default", 0, 0, "*", false, "TCP congestion control, such as cubic"},
-    {"accept", "auto", 0, 0, "auto|secure|all|none", false, "source ports admitted; auto is secure on a low port, else all"},
+    {"accept", "auto", 0, 0, "auto|secure|all|none", false, "source ports admitted; auto is secure with privileged_ports, else all"},
+    {"privileged_ports", "auto", 0, 1, "auto", false, "only a source port below 1024 proves a NID, as for a kernel; auto is 1 on a low accept_port"},
     {"accept_port", "988", 1, 65535, {}, false, "where every node of the net listens"},
     {"accept_port_bulk", "0", 0, 65535, {}, false, "the same for bulk connections; 0 is accept_port"},
     {"accept_backlog", "4096", 1, 65535, {}, false, "connections that wait to be accepted"},
@@ -53,9 +54,9 @@ constexpr lnd::Tunable tcp_tunables[] = {
 };
 // clang-format on
 
-AcceptPolicy accept_policy(const std::string& word, std::uint16_t port) {
+AcceptPolicy accept_policy(const std::string& word, bool privileged_ports) {
   if (word == "none") return AcceptPolicy::none;
-  const bool secure = word == "secure" || (word == "auto" && port <= last_privileged_port);
+  const bool secure = word == "secure" || (word == "auto" && privileged_ports);
   return secure ? AcceptPolicy::secure : AcceptPolicy::all;
 }
 
@@ -95,7 +96,10 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid) {
   settings.accept_port = number("accept_port");
   const int bulk_port = number("accept_port_bulk");
   settings.accept_port_bulk = bulk_port != 0 ? bulk_port : settings.accept_port;
-  settings.accept = accept_policy(tunables.text("accept"), settings.accept_port);
+  const bool low_port = settings.accept_port <= last_privileged_port;
+  settings.privileged_ports =
+      tunables.text("privileged_ports") == "auto" ? low_port : tunables.flag("privileged_ports");
+  settings.accept = accept_policy(tunables.text("accept"), settings.privileged_ports);
   settings.accept_backlog = number("accept_backlog");
   settings.accept_timeout = seconds{number("accept_timeout")};
   settings.max_handshakes = number("max_handshakes");
@@ -142,8 +146,11 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid) {
     return fail(Errc::invalid_argument, "protocol={} cannot carry {}: IPv6 needs version 4",
                 settings.offered_version, nid);
   }
-  if ((settings.accept_port <= last_privileged_port) !=
-      (settings.accept_port_bulk <= last_privileged_port)) {
+  if (low_port && !settings.privileged_ports) {
+    return fail(Errc::invalid_argument, "privileged_ports=0 needs an accept_port above 1023, not {}",
+                settings.accept_port);
+  }
+  if (low_port != (settings.accept_port_bulk <= last_privileged_port)) {
     return fail(Errc::invalid_argument,
                 "accept_port {} and accept_port_bulk {} must both be below 1024, or neither",
                 settings.accept_port, settings.accept_port_bulk);

@@ -29,6 +29,7 @@ struct Settings {
   bool uses_tls() const { return !tls.certificate.empty(); }
 
   AcceptPolicy accept;
+  bool privileged_ports;  // Only a caller from a port below 1024 is believed about its NID.
   std::uint16_t accept_port, accept_port_bulk;
   int accept_backlog;
   Duration accept_timeout;

@@ -63,7 +63,7 @@ class Dial : public std::enable_shared_from_this<Dial> {
 
   Result<UniqueFd> connect(bool tie_to_device) {
     const bool wants_privilege =
-        target_.port() <= last_privileged_port || settings_.accept == AcceptPolicy::secure;
+        settings_.privileged_ports || settings_.accept == AcceptPolicy::secure;
     if (!wants_privilege) return connect_from(0, tie_to_device);
     for (auto port = last_privileged_port; port >= first_source_port; --port) {
       if (port == settings_.accept_port || port == settings_.accept_port_bulk) continue;
@@ -121,7 +121,7 @@ class Dial : public std::enable_shared_from_this<Dial> {
     if (error != 0) return give_up(connect_error(error));
     // A node that nobody can dial, or whose word is not taken, goes by its port.
     anonymous_ = source_port_ > last_privileged_port &&
-                 (target_.port() <= last_privileged_port || settings_.accept == AcceptPolicy::none);
+                 (settings_.privileged_ports || settings_.accept == AcceptPolicy::none);
     if (anonymous_) offer_.source.pid = user_pid_flag | source_port_;
     handshake_.emplace(offer_, peer_);
     if (!write_handshake(fd, nullptr, site_.tls ? handshake_->request() : handshake_->opening())) {

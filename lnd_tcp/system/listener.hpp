@@ -245,7 +245,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
     const bool low_port = caller.address.port() <= last_privileged_port;
     Origin origin{.address = nid_of(caller.address, site.local.nid.net()),
                   .port = caller.address.port(),
-                  .trust_any_port = address_.port() > last_privileged_port,
+                  .trust_any_port = !settings.privileged_ports,
                   .check_address = low_port ? settings.check_address_on_low_port
                                             : settings.check_address_on_high_port};
     if (low_port && settings.subnet_suffices_on_low_port) {

@@ -12,6 +12,7 @@
 
 #include <ulnet/lnd/driver.hpp>
 
+#include "lnd_tcp/protocol/handshake.hpp"
 #include "tests/lnd_tcp/sockets.hpp"
 
 namespace ulnet::tcp::test {
@@ -194,24 +195,35 @@ bool drop_capabilities() {
   return syscall(SYS_capset, &header, none) == 0;
 }
 
-TEST_CASE("on the standard port, a process without privilege is told what it lacks") {
+TEST_CASE("under the kernel's rules, a process without privilege is told what it lacks") {
   const TwoHosts hosts;
   const bool secure = GENERATE(true, false);
-  TestNode server{loopback_nid(1), {{"accept_port", "988"}, {"accept", secure ? "auto" : "all"}}};
+  const bool low_port = GENERATE(true, false);
+  const auto rules = [&](const std::string& accept) {
+    return TunableValues{{"accept_port", low_port ? "988" : "6988"},
+                         {"privileged_ports", low_port ? "auto" : "1"},
+                         {"accept", accept}};
+  };
+  TestNode server{loopback_nid(1), rules(secure ? "auto" : "all")};
   server.serve();
   TestNode client;
   Result<void> listening, dialling = Errc::not_permitted;
   std::thread{[&] {
     if (!drop_capabilities()) return;
-    listening = client.add(loopback_nid(2), {{"accept_port", "988"}});
-    dialling = client.add(loopback_nid(2), {{"accept_port", "988"}, {"accept", "none"}});
+    if (low_port) listening = client.add(loopback_nid(2), rules("auto"));
+    dialling = client.add(loopback_nid(2), rules(low_port ? "none" : "auto"));
   }}.join();
   REQUIRE(dialling);
-  CHECK_THAT(listening.error().message(), Contains("CAP_NET_BIND_SERVICE"));
+  if (low_port) CHECK_THAT(listening.error().message(), Contains("CAP_NET_BIND_SERVICE"));
   CHECK(round_trip(client, {server.own}, {&client, &server}) ==
         (secure ? Errc::connection_lost : Errc::ok));
   CHECK(client.logged("CAP_NET_BIND_SERVICE"));
   CHECK(server.logged("accept=secure") == secure);
+  if (!secure) CHECK(is_user_process(server.events_of(EventType::put).at(0).source));
+
+  TestNode privileged{loopback_nid(3), rules(GENERATE("auto", "none"))};
+  REQUIRE(round_trip(privileged, {server.own}, {&privileged, &server}) == Errc::ok);
+  CHECK(server.events_of(EventType::put).back().source == ProcessId{privileged.own});
 }
 
 }  // namespace

@@ -88,6 +88,8 @@ TEST_CASE("settings that cannot work are refused with their cause") {
   };
   CHECK_THAT(why(loopback_nid(1), {{"congestion", "nonesuch"}}), Contains("'nonesuch'"));
   CHECK_THAT(why(loopback_nid(1), {{"accept_port_bulk", "988"}}), Contains("below 1024"));
+  CHECK_THAT(why(loopback_nid(1), {{"accept_port", "988"}, {"privileged_ports", "0"}}),
+             Contains("above 1023"));
   CHECK_THAT(why(loopback_nid(1), {{"bulk_slice", "256"}}),
              Contains("bulk_slice 256 is too small"));
   CHECK_THAT(why(nid("203.0.113.77"), {}), Contains("203.0.113.77@tcp"));
