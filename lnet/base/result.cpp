@@ -1,6 +1,10 @@
 #include <ulnet/result.hpp>
 
+#include <array>
 #include <cerrno>
+#include <cstring>
+
+#include "lnet/base/errno_range.hpp"
 
 namespace ulnet {
 
@@ -13,6 +17,7 @@ std::string_view to_string(Errc code) {
     case Errc::io_error: return "input/output error";
     case Errc::no_memory: return "out of memory";
     case Errc::permission_denied: return "permission denied";
+    case Errc::bad_address: return "a buffer is not accessible (unmapped, protected, or beyond the end of its file)";
     case Errc::busy: return "busy";
     case Errc::exists: return "already exists";
     case Errc::no_device: return "no such device";
@@ -35,14 +40,17 @@ std::string_view to_string(Errc code) {
     case Errc::cancelled: return "cancelled";
       // clang-format on
   }
-  return {};
+  // The C library uses the buffer only for a number that it has no lasting text for.
+  std::array<char, 1> unused{};
+  const char* text = ::strerror_r(static_cast<int>(code), unused.data(), unused.size());
+  return text == unused.data() ? "unknown error" : text;
 }
 
 Errc errc_from_errno(int errno_value) {
   switch (errno_value) {
     // clang-format off
     case EPIPE: case ECONNABORTED: case ENOTCONN: case ENETRESET: return Errc::connection_lost;
-    case ENFILE: case ENOSPC: return Errc::limit_reached;
+    case ENFILE: return Errc::limit_reached;
     case ENOBUFS: return Errc::no_memory;
     case ENOSYS: case EAFNOSUPPORT: return Errc::not_supported;
     case EADDRNOTAVAIL: case ENXIO: return Errc::no_device;
@@ -50,8 +58,7 @@ Errc errc_from_errno(int errno_value) {
     default: break;
       // clang-format on
   }
-  const auto same = static_cast<Errc>(errno_value);
-  return errno_value == 0 || to_string(same).empty() ? Errc::io_error : same;
+  return exact_errc(errno_value);
 }
 
 }  // namespace ulnet

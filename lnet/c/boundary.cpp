@@ -97,8 +97,8 @@ int read_counter(const Counters& counters, const char* name, std::uint64_t* valu
 const char* ulnet_last_error() { return ulnet::c::last_error; }
 
 const char* ulnet_strerror(int status) {
-  const auto text = to_string(static_cast<ulnet::Errc>(0U - static_cast<unsigned>(status)));
-  return text.empty() ? "unknown error" : text.data();  // A whole literal, so it ends in a NUL.
+  // Each text is a whole C string, so it ends in a NUL.
+  return to_string(static_cast<ulnet::Errc>(0U - static_cast<unsigned>(status))).data();
 }
 
 int ulnet_nid_parse(const char* text, ulnet_nid* nid) {

@@ -1,6 +1,7 @@
 // Clients, services and requests.
 #include <ulnet/rpc.hpp>
 
+#include "lnet/base/errno_range.hpp"
 #include "lnet/c/handles.hpp"
 
 struct ulnet_client {
@@ -45,6 +46,8 @@ using rpc::RequestHandle;
 
 namespace {
 
+thread_local bool failed_by_handler = false;
+
 std::span<const Fragment> listed(const ulnet_bytes& bytes) {
   return as_fragments(bytes.fragments, bytes.count);
 }
@@ -80,7 +83,8 @@ int read_call(const ulnet_call* call, rpc::Call& out) {
   return 0;
 }
 
-ulnet_reply reply_of(const Result<rpc::Reply>& result) {
+ulnet_reply take_result(const Result<rpc::Reply>& result) {
+  failed_by_handler = result.error().from_handler;
   return result ? ulnet_reply{result->status, result->size_bytes} : ulnet_reply{};
 }
 
@@ -103,12 +107,14 @@ int ulnet_client_create(ulnet_node* node, unsigned worker, ulnet_client** client
 void ulnet_client_destroy(ulnet_client* client) { delete client; }
 
 int ulnet_client_call(ulnet_client* client, const ulnet_call* call, ulnet_reply* reply) {
+  failed_by_handler = false;
   return guarded({{"client", client}, {"call", call}}, [&] {
     rpc::Call checked;
     if (const int status = read_call(call, checked)) return status;
     if (const int status = check_outside_callback(client->node)) return status;
     const auto result = client->client->call(checked).get();
-    if (reply != nullptr) *reply = reply_of(result);
+    const ulnet_reply taken = take_result(result);
+    if (reply != nullptr) *reply = taken;
     return status_of(result);
   });
 }
@@ -129,12 +135,14 @@ int ulnet_client_start(ulnet_client* client, const ulnet_call* call, ulnet_reply
       *ticket = made.release();
     }
     pending.then([done, context](const Result<rpc::Reply>& result) {
-      const ulnet_reply reply = reply_of(result);
+      const ulnet_reply reply = take_result(result);
       done(context, to_status(result.code()), &reply);
     });
     return 0;
   });
 }
+
+int ulnet_call_failed_by_handler() { return failed_by_handler; }
 
 int ulnet_ticket_cancel(ulnet_ticket* ticket) {
   return guarded({{"ticket", ticket}}, [&] {
@@ -242,8 +250,8 @@ int ulnet_request_reply(ulnet_request* request, ulnet_bytes body, int32_t status
 
 int ulnet_request_fail(ulnet_request* request, int status) {
   return guarded({{"request", request}}, [&] {
-    const bool is_errno = status < 0 && status > -4096;
-    RequestHandle::adopt(request).fail(is_errno ? errc_from_errno(-status) : Errc::io_error);
+    const bool is_errno = status < 0 && status >= -largest_errno;
+    RequestHandle::adopt(request).fail(is_errno ? Errc{-status} : Errc::io_error);
     return is_errno ? 0 : report(Errc::invalid_argument, "the status is not a negated errno");
   });
 }

@@ -33,6 +33,7 @@ class OutgoingCall final : public detail::Completion, core::Timer, EventHandler 
   void send_again_after(Duration wait);
   void expire() override;
   void on_event(const Event& event) override;
+  void message_failed(const Event& event, Use use);
   void request_ended(Errc status);
   void answered(const Event& event);
   void answered_again(const Event& event);
@@ -49,7 +50,6 @@ class OutgoingCall final : public detail::Completion, core::Timer, EventHandler 
 
   Nid server_;
   std::uint32_t portal_ = 0;
-  bool wait_for_server_ = false;
   wire::Header header_;
   std::vector<Fragment> request_, reply_;
   ExposedBulk source_, sink_, source_checksums_;
@@ -67,6 +67,7 @@ class OutgoingCall final : public detail::Completion, core::Timer, EventHandler 
     bool sending = false;
     bool refused = false;  // The server was too busy for the latest copy.
     bool settled = false;
+    bool from_handler = false;  // Of the result.
     Errc result = Errc::ok;
     Reply reply;
   } progress_;

@@ -7,7 +7,7 @@ namespace ulnet::detail {
 namespace {
 
 struct BlockedThread {
-  void wake(Errc given_status, const void* given_value) {
+  void wake(Status given_status, const void* given_value) {
     const std::lock_guard lock{mutex};  // Keeps the thread from leaving with this object.
     status = given_status;
     reply = *static_cast<const rpc::Reply*>(given_value);
@@ -18,7 +18,7 @@ struct BlockedThread {
   std::mutex mutex;
   std::condition_variable woken;
   std::atomic<bool> done{false};
-  Errc status = Errc::ok;
+  Status status;
   rpc::Reply reply;
 };
 
@@ -31,7 +31,7 @@ PendingBase Completion::begin(Home& home) {
   return PendingBase{*this};
 }
 
-void Completion::end(Errc status, const rpc::Reply& reply) {
+void Completion::end(Status status, const rpc::Reply& reply) {
   status_ = status;
   reply_ = reply;
   ++endings_;
@@ -62,9 +62,9 @@ bool PendingBase::watch(Notify notify) {
   return false;
 }
 
-Errc PendingBase::wait(void* value, std::size_t size_bytes) {
-  if (completion_ == nullptr) return std::exchange(failure_, Errc::invalid_argument);
-  const auto give = [&](Errc status, const rpc::Reply& reply) {
+Status PendingBase::wait(void* value, std::size_t size_bytes) {
+  if (completion_ == nullptr) return {std::exchange(failure_, Errc::invalid_argument)};
+  const auto give = [&](Status status, const rpc::Reply& reply) {
     if (size_bytes != 0) std::memcpy(value, &reply, std::min(size_bytes, sizeof reply));
     return status;
   };
@@ -77,7 +77,7 @@ Errc PendingBase::wait(void* value, std::size_t size_bytes) {
     }
     BlockedThread blocked;
     new (room()) BlockedThread*(&blocked);
-    if (watch([](void* room, Errc status, const void* reply) noexcept {
+    if (watch([](void* room, Status status, const void* reply) noexcept {
           (*static_cast<BlockedThread**>(room))->wake(status, reply);
         })) {
       node.drive_until(blocked.done);
@@ -86,13 +86,13 @@ Errc PendingBase::wait(void* value, std::size_t size_bytes) {
       return give(blocked.status, blocked.reply);
     }
   }
-  const Errc status = give(completion_->status_, completion_->reply_);
+  const Status status = give(completion_->status_, completion_->reply_);
   std::exchange(completion_, nullptr)->recycle();
   return status;
 }
 
 void PendingBase::let_go() {
-  if (!watch([](void*, Errc, const void*) noexcept {})) completion_->recycle();
+  if (!watch([](void*, Status, const void*) noexcept {})) completion_->recycle();
 }
 
 std::function<void()> PendingBase::canceller() const {

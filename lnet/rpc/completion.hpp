@@ -32,7 +32,7 @@ class Completion {
 
   PendingBase begin(Home& home);
   // On the worker. This object and its home may be gone when it returns.
-  void end(Errc status, const rpc::Reply& reply = {});
+  void end(Status status, const rpc::Reply& reply = {});
 
   // On the worker, before the end.
   virtual void cancel() = 0;
@@ -49,7 +49,7 @@ class Completion {
   std::atomic<State> state_{State::ended};
   std::uint64_t endings_ = 0;  // The worker's.
   std::uint64_t use_ = 0;      // What that was when this use began.
-  Errc status_ = Errc::ok;
+  Status status_;
   rpc::Reply reply_;
   PendingBase::Notify notify_ = nullptr;
   alignas(std::max_align_t) std::byte room_[PendingBase::room_bytes];

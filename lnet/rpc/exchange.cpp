@@ -1,3 +1,4 @@
+#include "lnet/base/errno_range.hpp"
 #include "lnet/rpc/checksum.hpp"
 #include "lnet/rpc/lane.hpp"
 
@@ -19,6 +20,7 @@ void Exchange::begin(const Event& event, const RequestId& id, const wire::Header
   holds_.store(1, std::memory_order_relaxed);
   cancelled_.store(false, std::memory_order_relaxed);
   failure_.store(Errc::ok, std::memory_order_relaxed);
+  failed_by_handler_ = false;
 }
 
 Pending<> Exchange::transfer(wire::Channel channel, std::span<const Fragment> fragments,
@@ -75,8 +77,14 @@ void Exchange::reply(std::span<const Fragment> body, std::int32_t status) {
   lane_.worker.run_now_or_post([this] { end_hold(); });
 }
 
+void Exchange::fail_for_handler(Errc error) {
+  failure_ = exact_errc(static_cast<int>(error));
+  failed_by_handler_ = true;
+  fail(failure_);
+}
+
 void Exchange::fail(Errc error) {
-  note_failure(error == Errc::ok ? Errc::io_error : error);
+  note_failure(error);
   lane_.worker.run_now_or_post([this] {
     for (Transfer& transfer : transfers) transfer.cancel();
     end_hold();
@@ -107,7 +115,7 @@ void Exchange::end_hold() {
 // knows, and asks again.
 void Exchange::send_answer() {
   if (const Errc failure = failure_.load(std::memory_order_relaxed); failure != Errc::ok) {
-    answer_ = wire::Answer::failure(failure);
+    answer_ = wire::Answer::failure(failure, failed_by_handler_);
     payload_bytes_ = 0;
   }
   if (auto slot = lane_.shared->history.slot(id_);
@@ -156,6 +164,6 @@ void Request::reply(const Source& body, std::int32_t status) {
   std::exchange(exchange_, nullptr)->reply(body.fragments(), status);
 }
 
-void Request::fail(Errc error) { std::exchange(exchange_, nullptr)->fail(error); }
+void Request::fail(Errc error) { std::exchange(exchange_, nullptr)->fail_for_handler(error); }
 
 }  // namespace ulnet::rpc

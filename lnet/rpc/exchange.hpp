@@ -36,7 +36,8 @@ class Exchange final : EventHandler {
   Pending<> transfer(wire::Channel channel, std::span<const Fragment> fragments,
                      std::uint64_t offset);
   void reply(std::span<const Fragment> body, std::int32_t status);
-  void fail(Errc error);
+  // The handler's error, which takes the place of any that a transfer has had.
+  void fail_for_handler(Errc error);
 
   // The answer leaves when the Request and each transfer have ended their holds.
   void hold() { holds_.fetch_add(1, std::memory_order_relaxed); }
@@ -51,6 +52,7 @@ class Exchange final : EventHandler {
   List<Transfer, &Transfer::running_hook> transfers;
 
  private:
+  void fail(Errc error);
   Errc make_room(std::size_t payload_bytes);
   void send_answer();
   void on_event(const Event& event) override;
@@ -68,6 +70,7 @@ class Exchange final : EventHandler {
   std::atomic<unsigned> holds_{0};
   std::atomic<bool> cancelled_{false};
   std::atomic<Errc> failure_{Errc::ok};  // The first, which replaces any reply.
+  bool failed_by_handler_ = false;
 
   wire::Answer answer_;
   RegisteredMemory payload_;

@@ -135,7 +135,9 @@ void Lane::end_exchange(Exchange& exchange, std::size_t places_taken) {
 void Lane::run_handler(Exchange& exchange) {
   in_handler_ = true;
   if (closed_) [[unlikely]] {
-    exchange.fail(Errc::shut_down);
+    // The request has not run, so its client may wait for the next service.
+    exchange.repeat({wire::Answer::Kind::busy}, {});
+    exchange.end_hold();
   } else {
     ++requests_;
     shared->handler(exchange.handle());

@@ -1,4 +1,5 @@
 // A call at its client: from exposing its buffers, through copies of the request, to its end.
+#include "lnet/base/errno_range.hpp"
 #include "lnet/rpc/caller.hpp"
 #include "lnet/rpc/checksum.hpp"
 
@@ -17,7 +18,7 @@ Duration doubled(Duration first, unsigned times, Duration longest) {
 // Another try cannot go better.
 bool is_final(Errc status) {
   return status == Errc::shut_down || status == Errc::invalid_argument ||
-         status == Errc::not_supported;
+         status == Errc::not_supported || status == Errc::bad_address;
 }
 
 struct Unheeded final : EventHandler {
@@ -54,11 +55,11 @@ Errc OutgoingCall::prepare(const Call& call) {
   ++id_.call;
   server_ = call.server;
   portal_ = call.portal;
-  wait_for_server_ = call.wait_for_server;
   header_ = {.opcode = call.opcode,
              .timeout = call.timeout,
              .reply_bytes = static_cast<std::uint32_t>(std::min(*reply_bytes, max_body_bytes)),
              .checksum = call.checksum,
+             .waits = call.wait_for_server,
              .source = source_.shape(),
              .sink = sink_.shape()};
   progress_ = {};
@@ -193,14 +194,27 @@ void OutgoingCall::on_event(const Event& event) {
   } else if (event.type == EventType::put && event.status == Errc::ok) {
     if (use == Use::reply) answered(event);
     if (use == Use::checked_sink) check_piece(event);
+  } else if (event.status != Errc::ok) [[unlikely]] {
+    message_failed(event, use);
   }
   if (use != Use::request && event.released && !progress_.settled) settle(Errc::shut_down);
   end_use();
 }
 
+// A message into or out of one of the call's buffers. The server makes up for one that was lost.
+void OutgoingCall::message_failed(const Event& event, Use use) {
+  if (!progress_.settled) {
+    if (event.status == Errc::bad_address) give_up(event.status);
+  } else if (use == Use::reply) {
+    answered_again(event);  // Part of it may have landed.
+  } else if (use == Use::checked_sink) {
+    check_piece(event);
+  }
+}
+
 void OutgoingCall::request_ended(Errc status) {
   if (is_final(status)) return settle(status);
-  if (++progress_.failures >= max_failures_in_a_row && !wait_for_server_) return settle(status);
+  if (++progress_.failures >= max_failures_in_a_row && !header_.waits) return settle(status);
   send_again_after(doubled(1ms, 3 * (progress_.failures - 1), 1s));
 }
 
@@ -215,7 +229,10 @@ void OutgoingCall::answered(const Event& event) {
     return send_again_after(wait +
                             wait * (wire::mix(event.match_bits + progress_.sends) % 64) / 64);
   }
-  if (answer.kind == wire::Answer::Kind::failure) return settle(errc_from_errno(answer.status));
+  if (answer.kind == wire::Answer::Kind::failure) {
+    progress_.from_handler = answer.from_handler;
+    return settle(exact_errc(answer.status));
+  }
   const std::size_t prefix_bytes = reply_.front().size;
   if (answer.kind != wire::Answer::Kind::reply || event.offset != 0 ||
       event.size_bytes < prefix_bytes) {
@@ -290,7 +307,7 @@ void OutgoingCall::end_use() {
   if (--progress_.uses != 0) return;
   // Only now can no other copy of the reply arrive.
   const bool corrupt = header_.checksum && progress_.result == Errc::ok && !is_reply_intact();
-  end(corrupt ? Errc::corrupt : progress_.result, progress_.reply);
+  end({corrupt ? Errc::corrupt : progress_.result, progress_.from_handler}, progress_.reply);
 }
 
 }  // namespace ulnet::rpc

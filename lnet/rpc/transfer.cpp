@@ -6,13 +6,23 @@ namespace {
 
 // A piece that is lost beyond a router shows only by its timeout, which doubles with each try.
 constexpr std::chrono::seconds first_piece_timeout{10};
-constexpr unsigned max_piece_tries = 4;
-// A client that cannot be dialled gets 10 s to connect again and resend its request.
+constexpr unsigned max_timeout_doublings = 3;
+// So many tries follow one another at once. Any more have a pause between them.
+constexpr unsigned prompt_piece_tries = 4;
 constexpr std::chrono::milliseconds piece_pause{100};
-constexpr unsigned max_piece_pauses = 100;
+// A client that cannot be dialled gets this long to connect again and resend its request.
+constexpr std::chrono::seconds anonymous_client_patience{10};
+// A client that waits without a deadline may have died, and must not hold memory for ever.
+constexpr std::chrono::minutes endless_call_patience{10};
 
-bool may_pass(Errc status) {
+bool may_pass_at_once(Errc status) {
   return status == Errc::timed_out || status == Errc::connection_lost || status == Errc::no_match;
+}
+
+bool is_outage(Errc status) {
+  return status == Errc::timed_out || status == Errc::connection_lost ||
+         status == Errc::connection_refused || status == Errc::unreachable ||
+         status == Errc::no_route || status == Errc::network_down;
 }
 
 }  // namespace
@@ -105,7 +115,7 @@ void Transfer::advance() {
   running_hook.unlink();
   Exchange& exchange = *exchange_;
   if (result_ != Errc::ok) exchange.note_failure(result_);
-  end(result_);
+  end({result_});
   exchange.end_hold();
 }
 
@@ -119,7 +129,8 @@ void Transfer::post(Piece& piece) {
   const std::uint64_t window = range.offset >> range.window_shift;
   const std::uint64_t match_bits = wire::match_bits(exchange_->id(), range.channel, window);
   const auto offset = static_cast<std::uint32_t>(range.offset - (window << range.window_shift));
-  const auto timeout = std::min<Duration>(left, first_piece_timeout * (1 << piece.failures));
+  const auto timeout = std::min<Duration>(
+      left, first_piece_timeout * (1 << std::min(piece.timeouts, max_timeout_doublings)));
   const auto index = static_cast<std::uint64_t>(&piece - pieces_.data());
   const auto fragments = lane_.run.fragments();
   const auto operation =
@@ -178,18 +189,34 @@ void Transfer::on_event(const Event& event) {
   piece.busy = false;
   --busy_pieces_;
   if (result_ == Errc::ok && piece.result != Errc::ok) [[unlikely]] {
-    const bool is_anonymous = (exchange_->client().pid & user_pid_flag) != 0;
-    if (is_anonymous && piece.result == Errc::unreachable && ++piece.pauses <= max_piece_pauses) {
-      pause(piece);
-    } else if (std::exchange(piece.pausing, false) ||
-               (may_pass(piece.result) && ++piece.failures < max_piece_tries)) {
-      Cursor{piece.range.cursor}.take(piece.range.size_bytes, lane_.run);
-      post(piece);
-    } else {
-      abandon(piece.result);
-    }
+    recover(piece);
   }
   advance();
+}
+
+// Tries a piece again that has failed or paused, or gives the transfer up.
+void Transfer::recover(Piece& piece) {
+  if (piece.result == Errc::shut_down) return abandon(piece.result);
+  if (!std::exchange(piece.pausing, false)) {
+    const TimePoint now = lane_.worker.time();
+    if (piece.failures++ == 0) piece.first_failure = now;
+    if (piece.result == Errc::timed_out) ++piece.timeouts;
+    if (!may_pass_at_once(piece.result) || piece.failures >= prompt_piece_tries) {
+      const bool goes_on = now - piece.first_failure < patience(piece.result);
+      return goes_on ? pause(piece) : abandon(piece.result);
+    }
+  }
+  Cursor{piece.range.cursor}.take(piece.range.size_bytes, lane_.run);
+  post(piece);
+}
+
+// How long a piece may go on failing in this way. The call's deadline ends it in any case.
+Duration Transfer::patience(Errc status) const {
+  if (exchange_->header().waits && is_outage(status)) {
+    return exchange_->deadline() == TimePoint::max() ? endless_call_patience : Duration::max();
+  }
+  const bool is_anonymous = (exchange_->client().pid & user_pid_flag) != 0;
+  return is_anonymous && status == Errc::unreachable ? anonymous_client_patience : Duration{};
 }
 
 void Transfer::abandon(Errc status) {

@@ -34,7 +34,8 @@ class Transfer final : public detail::Completion, EventHandler {
     Range range;
     OperationId operation{};
     Errc result = Errc::ok;
-    unsigned failures = 0, pauses = 0;
+    unsigned failures = 0, timeouts = 0;
+    TimePoint first_failure{};
     bool busy = false, pausing = false;
   };
 
@@ -45,6 +46,8 @@ class Transfer final : public detail::Completion, EventHandler {
   void post(Piece& piece);
   void pause(Piece& piece);
   void on_event(const Event& event) override;
+  void recover(Piece& piece);
+  Duration patience(Errc status) const;
   void abandon(Errc status);
   bool is_intact() const;
 

@@ -9,7 +9,7 @@ namespace ulnet::rpc::wire {
 namespace {
 
 constexpr std::uint8_t version = 1;
-constexpr std::uint8_t resent_flag = 1, checksum_flag = 2;
+constexpr std::uint8_t resent_flag = 1, checksum_flag = 2, waits_flag = 4;
 constexpr std::uint32_t no_timeout = 0xffffffff;
 
 struct RawHeader {
@@ -39,7 +39,8 @@ void encode_header(const Header& header, const RequestId& id, std::span<const Fr
   const std::int64_t timeout_ms = header.timeout / std::chrono::milliseconds{1} + 1;
   store(out, RawHeader{0, version,
                        static_cast<std::uint8_t>((header.resent ? resent_flag : 0) |
-                                                 (header.checksum ? checksum_flag : 0)),
+                                                 (header.checksum ? checksum_flag : 0) |
+                                                 (header.waits ? waits_flag : 0)),
                        header.source.window_shift, header.sink.window_shift, header.opcode,
                        static_cast<std::uint32_t>(std::min<std::int64_t>(timeout_ms, no_timeout)),
                        header.reply_bytes, 0, header.source.size_bytes, header.sink.size_bytes});
@@ -61,6 +62,7 @@ Result<Header> decode_header(const RequestId& id, std::span<const std::byte> req
       raw.reply_bytes,
       (raw.flags & resent_flag) != 0,
       checksum,
+      (raw.flags & waits_flag) != 0,
       {raw.source_bytes, raw.source_shift},
       {raw.sink_bytes, raw.sink_shift}};
   if (!is_valid(header.source) || !is_valid(header.sink)) return Errc::protocol_error;

@@ -49,6 +49,7 @@ struct Header {
   std::uint32_t reply_bytes = 0;
   bool resent = false;
   bool checksum = false;
+  bool waits = false;  // The client goes on trying until its deadline.
   BulkShape source, sink;
 };
 
@@ -61,14 +62,19 @@ Result<Header> decode_header(const RequestId& id, std::span<const std::byte> req
 struct Answer {
   enum class Kind : std::uint8_t { reply = 1, failure, busy };
   Kind kind = Kind::reply;
-  std::int32_t status = 0;  // The application's, or an Errc.
+  std::int32_t status = 0;    // The application's, or an Errc.
+  bool from_handler = false;  // Of a failure.
 
-  static Answer failure(Errc error) { return {Kind::failure, static_cast<std::int32_t>(error)}; }
+  static Answer failure(Errc error, bool from_handler = false) {
+    return {Kind::failure, static_cast<std::int32_t>(error), from_handler};
+  }
   static Answer from_bits(std::uint64_t bits) {
-    return {static_cast<Kind>(bits >> 32), static_cast<std::int32_t>(bits)};
+    return {static_cast<Kind>(bits >> 32 & 0xff), static_cast<std::int32_t>(bits),
+            (bits >> 40 & 1) != 0};
   }
   std::uint64_t bits() const {
-    return std::uint64_t{static_cast<std::uint8_t>(kind)} << 32 |
+    return std::uint64_t{from_handler} << 40 |
+           std::uint64_t{static_cast<std::uint8_t>(kind)} << 32 |
            static_cast<std::uint32_t>(status);
   }
 };

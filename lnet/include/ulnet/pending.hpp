@@ -17,6 +17,12 @@ class Completion;
 
 #pragma GCC visibility push(default)
 
+// How a piece of work has ended.
+struct Status {
+  Errc code = Errc::ok;
+  bool from_handler = false;
+};
+
 // Not for applications.
 class PendingBase {
  public:
@@ -32,14 +38,14 @@ class PendingBase {
   }
 
   static constexpr std::size_t room_bytes = 48;
-  using Notify = void (*)(void* room, Errc status, const void* value) noexcept;
+  using Notify = void (*)(void* room, Status status, const void* value) noexcept;
 
   // Space for what `Notify` needs. Null if the work never started.
   void* room() const;
   // Gives up this handle, unless the work has ended already: then it returns false.
   bool watch(Notify notify);
   // Copies the value out if there is one.
-  Errc wait(void* value, std::size_t size_bytes);
+  Status wait(void* value, std::size_t size_bytes);
   bool has_ended() const;
   std::function<void()> canceller() const;
 
@@ -74,10 +80,10 @@ class [[nodiscard]] Pending {
   // that has had to wait, may call it only on work that has ended: the program aborts otherwise.
   Result<T> get() {
     if constexpr (std::is_void_v<T>) {
-      return base_.wait(nullptr, 0);
+      return to_result(base_.wait(nullptr, 0), nullptr);
     } else {
       T value;
-      const Errc status = base_.wait(&value, sizeof value);
+      const detail::Status status = base_.wait(&value, sizeof value);
       return to_result(status, &value);
     }
   }
@@ -119,13 +125,27 @@ class [[nodiscard]] Pending {
     return base_.watch(&run<decltype(resume)>);
   }
   Result<T> await_resume() { return awaited_ ? *std::move(awaited_) : get(); }
+  // g++ 12 tries to copy an awaiter that a function returns by reference, as `co_await list[i]`
+  // has.
+  auto operator co_await() { return Awaiter{*this}; }
 
  private:
-  static Result<T> to_result(Errc status, [[maybe_unused]] const void* value) {
-    if constexpr (!std::is_void_v<T>) {
-      if (status == Errc::ok) return *static_cast<const T*>(value);
+  struct Awaiter {
+    bool await_ready() const { return pending.await_ready(); }
+    template <class Coroutine>
+    bool await_suspend(Coroutine coroutine) const {
+      return pending.await_suspend(coroutine);
     }
-    return status;
+    Result<T> await_resume() const { return pending.await_resume(); }
+
+    Pending& pending;
+  };
+
+  static Result<T> to_result(detail::Status status, [[maybe_unused]] const void* value) {
+    if constexpr (!std::is_void_v<T>) {
+      if (status.code == Errc::ok) return *static_cast<const T*>(value);
+    }
+    return Error{status.code, {}, status.from_handler};
   }
   template <class Function>
   static Function take(Function* stored) {
@@ -134,7 +154,7 @@ class [[nodiscard]] Pending {
     return function;
   }
   template <class Function>
-  static void run(void* room, Errc status, const void* value) noexcept {
+  static void run(void* room, detail::Status status, const void* value) noexcept {
     take(static_cast<Function*>(room))(to_result(status, value));
   }
 

@@ -13,7 +13,8 @@ namespace ulnet {
 
 #pragma GCC visibility push(default)
 
-// Each value is the Linux errno of the same meaning. Later releases may add values.
+// Each value is the Linux errno of the same meaning. It also holds any errno that has no name here:
+// `Errc{ENOSPC}`. Later releases may add names.
 enum class Errc : int {
   ok = 0,
   not_permitted = 1,
@@ -21,6 +22,7 @@ enum class Errc : int {
   io_error = 5,
   no_memory = 12,
   permission_denied = 13,
+  bad_address = 14,
   busy = 16,
   exists = 17,
   no_device = 19,
@@ -45,12 +47,16 @@ enum class Errc : int {
 
 std::string_view to_string(Errc code);
 
-// The nearest code to an errno; io_error if none is near.
+// For the errno of a system call. One that means the same as a named code becomes that code, as
+// EPIPE becomes connection_lost; any other keeps its value. What is no errno gives io_error.
 Errc errc_from_errno(int errno_value);
 
 struct Error {
   Errc code = Errc::ok;
   std::string detail;  // Empty on the data path.
+  // The code is the one that a service's handler gave to Request::fail(). Otherwise it comes from
+  // the library or the network.
+  bool from_handler = false;
 
   std::string message() const { return detail.empty() ? std::string{to_string(code)} : detail; }
 };

@@ -85,8 +85,8 @@ struct Call {
   Source bulk_source{};      // What the server may read.
   Sink bulk_sink{};          // Where the server may write. Its reply must say how much it did.
   Duration timeout = std::chrono::seconds{30};  // Duration::max() is none.
-  // Go on trying until the deadline. Otherwise the third failure in a row to reach the server
-  // ends the call.
+  // Go on trying until the deadline, and have the server's transfers do so too. Otherwise the
+  // third failure in a row to reach the server ends the call.
   bool wait_for_server = false;
   // CRC32C from end to end over the request, the reply and the bulk. A mismatch is `corrupt`.
   bool checksum = false;
@@ -176,7 +176,8 @@ class Request {
                                                                std::int32_t status = 0) {
     reply(Source{body}, status);
   }
-  // The call ends with this error instead of a Reply.
+  // The call ends with this error instead of a Reply, marked `from_handler`. Any errno from 1 to
+  // 4095 arrives unchanged: `fail(Errc{ENOSPC})`. Another number arrives as `io_error`.
   void fail(Errc error);
 
  private:

@@ -274,6 +274,9 @@ int ulnet_client_call(ulnet_client* client, const ulnet_call* call, ulnet_reply*
 // If this returns 0, `done` runs. `ticket` may be null.
 int ulnet_client_start(ulnet_client* client, const ulnet_call* call, ulnet_reply_fn done,
                        void* context, ulnet_ticket** ticket);
+// Whether the error is the one that the service's handler gave, and not the library's or the
+// network's. Ask on the same thread: right after ulnet_client_call(), or first in a ulnet_reply_fn.
+int ulnet_call_failed_by_handler(void);
 // Ends the ticket's call with -ECANCELED, unless it ends otherwise first, or has.
 int ulnet_ticket_cancel(ulnet_ticket* ticket);
 // Leaves the call alone.
@@ -323,7 +326,7 @@ int ulnet_request_write_bulk(ulnet_request* request, ulnet_bytes from, uint64_t 
 
 // Each ends the request, whatever it returns. The body is copied.
 int ulnet_request_reply(ulnet_request* request, ulnet_bytes body, int32_t status);
-// The client's call fails with this negated errno, or the nearest that ulnet has.
+// The client's call fails with this negated errno, from -1 to -4095, unchanged.
 int ulnet_request_fail(ulnet_request* request, int status);
 
 #pragma GCC visibility pop

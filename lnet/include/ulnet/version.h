@@ -2,5 +2,5 @@
 #pragma once
 
 #define ULNET_VERSION_MAJOR 0
-#define ULNET_VERSION_MINOR 1
+#define ULNET_VERSION_MINOR 2
 #define ULNET_VERSION_PATCH 0
