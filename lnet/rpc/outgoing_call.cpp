@@ -59,9 +59,9 @@ Errc OutgoingCall::prepare(const Call& call) {
              .timeout = call.timeout,
              .reply_bytes = static_cast<std::uint32_t>(std::min(*reply_bytes, max_body_bytes)),
              .checksum = call.checksum,
-             .waits = call.wait_for_server,
              .source = source_.shape(),
-             .sink = sink_.shape()};
+             .sink = sink_.shape(),
+             .waits = call.wait_for_server};
   progress_ = {};
   buffers_.clear();
   if (!call.checksum) {

@@ -62,9 +62,9 @@ Result<Header> decode_header(const RequestId& id, std::span<const std::byte> req
       raw.reply_bytes,
       (raw.flags & resent_flag) != 0,
       checksum,
-      (raw.flags & waits_flag) != 0,
       {raw.source_bytes, raw.source_shift},
-      {raw.sink_bytes, raw.sink_shift}};
+      {raw.sink_bytes, raw.sink_shift},
+      (raw.flags & waits_flag) != 0};
   if (!is_valid(header.source) || !is_valid(header.sink)) return Errc::protocol_error;
   return header;
 }

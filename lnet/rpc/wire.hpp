@@ -49,8 +49,8 @@ struct Header {
   std::uint32_t reply_bytes = 0;
   bool resent = false;
   bool checksum = false;
-  bool waits = false;  // The client goes on trying until its deadline.
   BulkShape source, sink;
+  bool waits = false;  // The client goes on trying until its deadline.
 };
 
 void encode_header(const Header& header, const RequestId& id, std::span<const Fragment> body,
