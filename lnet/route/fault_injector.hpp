@@ -21,6 +21,18 @@ class FaultInjector {
   // True: the message is kept, and comes back through take_due() with its stage unchanged.
   [[gnu::noinline]] bool delays(Message& message, const Nid& local_nid, TimePoint now);
 
+  // Makes the delayed messages due that `is_wanted` picks. Returns whether there was any.
+  template <class Predicate>
+  bool hurry_if(Predicate is_wanted) {
+    bool any = false;
+    for (Delayed& delayed : delayed_) {
+      if (!is_wanted(*delayed.message)) continue;
+      next_due_ = delayed.due = TimePoint::min();
+      any = true;
+    }
+    return any;
+  }
+
   TimePoint next_due() const { return next_due_; }
   ReadyQueue take_due(TimePoint now);
 

@@ -12,11 +12,15 @@ Port::Port(Worker& worker, LocalNi& local) : worker(worker), local(local) {
 }
 
 lnd::Verdict Port::arrived(const wire::Header& header, const ProcessId& last_hop, bool direct_get) {
-  return worker.arrived(*this, header, last_hop, direct_get);
+  const lnd::Verdict verdict = worker.arrived(*this, header, last_hop, direct_get);
+  if (verdict.receive != nullptr) static_cast<Message*>(verdict.receive)->receiving = true;
+  return verdict;
 }
 
 void Port::received(lnd::Receive& receive, Errc status) {
-  worker.driver_received(static_cast<Message&>(receive), status);
+  auto& message = static_cast<Message&>(receive);
+  message.receiving = false;
+  worker.driver_received(message, status);
 }
 
 void Port::sent(lnd::Send& send, const lnd::Outcome& outcome) {

@@ -55,7 +55,11 @@ void Worker::sweep() {
   if (sweeper_.asked.exchange(false)) sweeper_.until = now() + lnd::release_grace;
   const bool found_sends = sweep_replies();
   const bool found_receives = sweep_receives();
-  if (found_sends || found_receives || now() < sweeper_.until) {
+  const bool found_delayed = faults_.hurry_if([](const Message& each) {
+    return each.role == Role::operation ? each.aborted.load()
+                                        : force_time(each) != TimePoint::max();
+  });
+  if (found_sends || found_receives || found_delayed || now() < sweeper_.until) {
     timers_.arm(sweeper_, now() + sweep_period);
   }
 }
