@@ -21,8 +21,11 @@ function(ulnet_test name)
 endfunction()
 
 file(GLOB_RECURSE lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CMakeLists.txt)
-list(REMOVE_ITEM lists CMakeLists.txt conformance/CMakeLists.txt package/consumer/CMakeLists.txt)
-add_subdirectory(conformance)  # First: the drivers use its function.
+list(REMOVE_ITEM lists CMakeLists.txt conformance/CMakeLists.txt rig/CMakeLists.txt
+     package/consumer/CMakeLists.txt)
+# These two come first, since other folders use their functions.
+add_subdirectory(conformance)
+add_subdirectory(rig)
 foreach(list ${lists})
   cmake_path(GET list PARENT_PATH folder)
   add_subdirectory(${folder})
