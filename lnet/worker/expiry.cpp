@@ -10,7 +10,10 @@ void Worker::operation_due(Operation& operation) {
   if (!progress.has_result) {
     if (operation.awaits_response()) {
       ++counters_.response_timeouts;
-      blame(*operation.link, {Errc::timed_out, lnd::Health::remote_timeout});
+      // A gateway is not at fault for a silent node behind it.
+      if (operation.header.destination.nid == operation.next_hop.nid) {
+        blame(*operation.link, {Errc::timed_out, lnd::Health::remote_timeout});
+      }
     }
     progress.has_result = true;
     operation.result = Errc::timed_out;
