@@ -124,6 +124,11 @@ Result<Buffer*> MatchTable::unlink(BufferId id) {
   return buffer;
 }
 
+bool MatchTable::is_used_up_by_messages(const Buffer& buffer) {
+  const std::lock_guard lock{lock_};
+  return buffer.descriptor.threshold != unlimited || !buffer.descriptor.remote_offset;
+}
+
 bool MatchTable::is_linked(BufferId id) {
   const std::lock_guard lock{lock_};
   return find_linked(id) != nullptr;

@@ -53,6 +53,8 @@ class MatchTable {
   void force_by(BufferId id, TimePoint time) {
     slab_.find(SlotId::slot(static_cast<std::uint64_t>(id)))->force_at = time;
   }
+  // Whether each message uses something up: the buffer's threshold, or its room.
+  bool is_used_up_by_messages(const Buffer& buffer);
   bool is_linked(BufferId id);
   std::vector<BufferId> linked_ids();
 
