@@ -156,7 +156,7 @@ void Discovery::adopt_nids(const PeerRef& peer, const wire::PingBuffer& buffer) 
   std::vector<PeerNi*> listed;
   for (const auto& entry : buffer.entries) {
     if (entry.nid.is_any() || entry.nid.net().type == NetType::lo ||
-        network.find_interface(entry.nid) != nullptr) {
+        network.names_this_node(entry.nid)) {
       continue;
     }
     if (network.peers.find(entry.nid) == nullptr) node_.forgetting.note_growth();

@@ -12,6 +12,11 @@ LocalNi* Network::find_interface(const Nid& nid) const {
   return nullptr;
 }
 
+bool Network::names_this_node(const Nid& nid) const {
+  const LocalNi* local = find_interface(nid);
+  return local != nullptr && local->driver->listens();
+}
+
 bool Network::is_local(Net net) const {
   return std::any_of(interfaces.begin(), interfaces.end(),
                      [&](const LocalNi* local) { return local->nid.net() == net; });

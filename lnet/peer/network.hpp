@@ -35,6 +35,9 @@ class Network {
 
   // With the lock held.
   LocalNi* find_interface(const Nid& nid) const;
+  // Whether the NID names this node. That of an interface that does not listen names the process
+  // of this host that does.
+  bool names_this_node(const Nid& nid) const;
   bool is_local(Net net) const;
   void publish();
   // The task runs on worker 0, with the lock held.

@@ -29,7 +29,7 @@ bool Paths::read_peer(PeerView& view) {
   if (view.generation == 0) node_.forgetting.note_growth();
   view.has_paths = false;
   view.paths.clear();
-  if (view.id.pid == lustre_pid && network.find_interface(view.id.nid) != nullptr) {
+  if (view.id.pid == lustre_pid && network.names_this_node(view.id.nid)) {
     for (const LocalNi* local : network.interfaces) nids->push_back(local->nid);
     view.ni = nullptr;
     view.primary = view.id.nid == Nid::loopback() ? view.id.nid : nids->at(1);

@@ -64,6 +64,10 @@ class Interface {
   // Whether the interface encrypts its traffic, and makes each peer prove its NID. The answer never
   // changes while the interface exists.
   virtual bool is_protected() const { return false; }
+  // Whether a peer that dials this NID gets this interface. If not, another process of the host may
+  // listen on it, and messages to the NID go to the driver like any other peer's. The answer never
+  // changes while the interface exists.
+  virtual bool listens() const { return true; }
   // Of the device; -1 if unknown.
   virtual int numa_node() const { return -1; }
 
