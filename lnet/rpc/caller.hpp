@@ -1,6 +1,7 @@
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>
+#include <optional>
 
 #include "lnet/base/bytes.hpp"
 #include "lnet/rpc/completion.hpp"
@@ -39,6 +40,7 @@ class OutgoingCall final : public detail::Completion, core::Timer, EventHandler 
   void answered_again(const Event& event);
   bool is_reply_intact() const;
   void check_piece(const Event& event);
+  void send_cancellation();
   void give_up(Errc status);
   void settle(Errc status);
   void end_use();
@@ -70,6 +72,7 @@ class OutgoingCall final : public detail::Completion, core::Timer, EventHandler 
     bool from_handler = false;  // Of the result.
     Errc result = Errc::ok;
     Reply reply;
+    std::optional<TimePoint> gave_up;
   } progress_;
 };
 

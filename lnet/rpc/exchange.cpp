@@ -78,9 +78,10 @@ void Exchange::reply(std::span<const Fragment> body, std::int32_t status) {
 }
 
 void Exchange::fail_for_handler(Errc error) {
-  failure_ = exact_errc(static_cast<int>(error));
-  failed_by_handler_ = true;
-  fail(failure_);
+  const Errc given = exact_errc(static_cast<int>(error));
+  // A handler that only passes on the error of its transfer has not caused it.
+  failed_by_handler_ = failure_.exchange(given) != given;
+  fail(given);
 }
 
 void Exchange::fail(Errc error) {

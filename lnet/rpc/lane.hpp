@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lnet/rpc/exchange.hpp"
+#include "lnet/rpc/flows.hpp"
 #include "lnet/rpc/history.hpp"
 #include "lnet/rpc/inboxes.hpp"
 #include "lnet/rpc/pool.hpp"
@@ -33,6 +34,7 @@ class Lane final : public detail::Home, Inboxes::Reader, EventHandler {
   const std::shared_ptr<ServiceState> shared;
   Shares places;  // Taken by exchanges.
   Pool<Transfer> transfers;
+  Flows flows;
   Run run;  // Scratch.
 
  private:

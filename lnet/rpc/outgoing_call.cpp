@@ -1,5 +1,6 @@
 // A call at its client: from exposing its buffers, through copies of the request, to its end.
 #include "lnet/base/errno_range.hpp"
+#include "lnet/rpc/access.hpp"
 #include "lnet/rpc/caller.hpp"
 #include "lnet/rpc/checksum.hpp"
 
@@ -52,6 +53,12 @@ Errc OutgoingCall::prepare(const Call& call) {
   if (*request_bytes > max_body_bytes || std::max(request_.size(), reply_.size()) > max_fragments) {
     return Errc::too_large;
   }
+  const core::Memory& memory = worker_.node().memory;
+  for (const ExposedBulk* bulk : {&source_, &sink_}) {
+    if (!memory.on_device(bulk->fragments()) && !can_use_end(bulk->fragments(), bulk == &sink_)) {
+      return Errc::bad_address;
+    }
+  }
   ++id_.call;
   server_ = call.server;
   portal_ = call.portal;
@@ -68,11 +75,11 @@ Errc OutgoingCall::prepare(const Call& call) {
     buffers_.reserve(1 + source_.window_count() + sink_.window_count());
     return Errc::ok;
   }
-  const core::Memory& memory = worker_.node().memory;
   if (memory.on_device(request_) || memory.on_device(reply_) ||
       memory.on_device(source_.fragments()) || memory.on_device(sink_.fragments())) {
     return Errc::not_supported;
   }
+  if (!can_read_all(source_.fragments())) return Errc::bad_address;
   checksum_source();
   const Fragment table{checksum_table_.data(), checksum_table_.size() * sizeof(le32)};
   const Errc status = source_checksums_.assign({&table, 1});
@@ -276,14 +283,19 @@ void OutgoingCall::cancel() {
   end_use();
 }
 
-// Tells the server, whose transfers would otherwise wait for buffers that are gone.
-void OutgoingCall::give_up(Errc status) {
+// The server's transfers would otherwise wait for buffers that are gone.
+void OutgoingCall::send_cancellation() {
   (void)worker_.put({.target = {server_},
                      .portal = portal_,
                      .match_bits = id_.call | wire::cancel_bit,
                      .header_data = id_.client,
                      .timeout = cancellation_timeout,
                      .handler = &unheeded});
+}
+
+void OutgoingCall::give_up(Errc status) {
+  progress_.gave_up = worker_.time();
+  send_cancellation();
   if (progress_.sending) worker_.cancel(operation_);
   settle(status);
 }
@@ -305,6 +317,10 @@ void OutgoingCall::settle(Errc status) {
 
 void OutgoingCall::end_use() {
   if (--progress_.uses != 0) return;
+  // A connection that was closed to free the memory may have taken the cancellation with it.
+  if (progress_.gave_up && worker_.time() - *progress_.gave_up >= lnd::release_grace) {
+    send_cancellation();
+  }
   // Only now can no other copy of the reply arrive.
   const bool corrupt = header_.checksum && progress_.result == Errc::ok && !is_reply_intact();
   end({corrupt ? Errc::corrupt : progress_.result, progress_.from_handler}, progress_.reply);

@@ -1,3 +1,4 @@
+#include "lnet/rpc/access.hpp"
 #include "lnet/rpc/checksum.hpp"
 #include "lnet/rpc/lane.hpp"
 
@@ -7,6 +8,7 @@ namespace {
 // A piece that is lost beyond a router shows only by its timeout, which doubles with each try.
 constexpr std::chrono::seconds first_piece_timeout{10};
 constexpr unsigned max_timeout_doublings = 3;
+constexpr std::chrono::seconds overdue_check_period{1};
 // So many tries follow one another at once. Any more have a pause between them.
 constexpr unsigned prompt_piece_tries = 4;
 constexpr std::chrono::milliseconds piece_pause{100};
@@ -37,8 +39,12 @@ Errc Transfer::prepare(Exchange& exchange, wire::Channel channel,
   const auto size = append_fragments(fragments_, fragments);
   if (!size) return size.code();
   if (offset > shape.size_bytes || *size > shape.size_bytes - offset) return Errc::too_large;
-  if (header.checksum && lane_.worker.node().memory.on_device(fragments_)) {
-    return Errc::not_supported;
+  const bool is_source = channel == wire::Channel::sink;
+  if (lane_.worker.node().memory.on_device(fragments_)) {
+    if (header.checksum) return Errc::not_supported;
+  } else if (header.checksum && is_source ? !can_read_all(fragments_)
+                                          : !can_use_end(fragments_, !is_source)) {
+    return Errc::bad_address;
   }
   exchange_ = &exchange;
   result_ = Errc::ok;
@@ -91,6 +97,7 @@ Pending<> Transfer::launch() {
 void Transfer::start() {
   exchange_->transfers.push_back(*this);
   if (exchange_->is_cancelled()) result_ = Errc::cancelled;
+  lane_.worker.timers().arm(*this, lane_.worker.time() + first_piece_timeout);
   advance();
 }
 
@@ -113,6 +120,7 @@ void Transfer::advance() {
   if (busy_pieces_ != 0) return;
   if (result_ == Errc::ok && !is_intact()) result_ = Errc::corrupt;
   running_hook.unlink();
+  disarm();
   Exchange& exchange = *exchange_;
   if (result_ != Errc::ok) exchange.note_failure(result_);
   end({result_});
@@ -122,15 +130,14 @@ void Transfer::advance() {
 // The piece's fragments are in the lane's run.
 void Transfer::post(Piece& piece) {
   core::Worker& worker = lane_.worker;
-  const Duration left = exchange_->deadline() - worker.time();
-  if (left <= Duration{}) return abandon(Errc::timed_out);
+  piece.posted = worker.time();
+  const Duration timeout = exchange_->deadline() - piece.posted;
+  if (timeout <= Duration{}) return abandon(Errc::timed_out);
   const Range& range = piece.range;
   const Path path = exchange_->bulk_path();
   const std::uint64_t window = range.offset >> range.window_shift;
   const std::uint64_t match_bits = wire::match_bits(exchange_->id(), range.channel, window);
   const auto offset = static_cast<std::uint32_t>(range.offset - (window << range.window_shift));
-  const auto timeout = std::min<Duration>(
-      left, first_piece_timeout * (1 << std::min(piece.timeouts, max_timeout_doublings)));
   const auto index = static_cast<std::uint64_t>(&piece - pieces_.data());
   const auto fragments = lane_.run.fragments();
   const auto operation =
@@ -188,10 +195,33 @@ void Transfer::on_event(const Event& event) {
   if (!event.released) return;
   piece.busy = false;
   --busy_pieces_;
-  if (result_ == Errc::ok && piece.result != Errc::ok) [[unlikely]] {
+  if (std::exchange(piece.overdue, false) && piece.result == Errc::cancelled) {
+    piece.result = Errc::timed_out;
+  }
+  if (piece.result == Errc::ok) [[likely]] {
+    flow().piece_arrived(piece.posted, lane_.worker.now());
+  } else if (result_ == Errc::ok) {
     recover(piece);
   }
   advance();
+}
+
+Flow& Transfer::flow() const {
+  return lane_.flows.of(exchange_->client(), data_.channel == wire::Channel::sink);
+}
+
+// Cancels the pieces that seem lost, so that they are tried again.
+void Transfer::expire() {
+  core::Worker& worker = lane_.worker;
+  for (Piece& piece : pieces_) {
+    const Duration timeout =
+        first_piece_timeout * (1 << std::min(piece.timeouts, max_timeout_doublings));
+    if (piece.busy && !piece.pausing && flow().lateness(piece.posted, worker.now()) >= timeout) {
+      piece.overdue = true;
+      worker.cancel(piece.operation);
+    }
+  }
+  worker.timers().arm(*this, worker.now() + overdue_check_period);
 }
 
 // Tries a piece again that has failed or paused, or gives the transfer up.

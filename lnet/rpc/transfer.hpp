@@ -3,6 +3,7 @@
 #include "lnet/base/bytes.hpp"
 #include "lnet/rpc/completion.hpp"
 #include "lnet/rpc/cursor.hpp"
+#include "lnet/rpc/flows.hpp"
 #include "lnet/rpc/wire.hpp"
 
 namespace ulnet::rpc {
@@ -11,7 +12,7 @@ class Lane;
 
 // One read or write of a client's bulk, in pieces of which several are under way at once. After
 // prepare(), only the worker uses it.
-class Transfer final : public detail::Completion, EventHandler {
+class Transfer final : public detail::Completion, core::Timer, EventHandler {
  public:
   explicit Transfer(Lane& lane) : lane_(lane) {}
 
@@ -35,8 +36,8 @@ class Transfer final : public detail::Completion, EventHandler {
     OperationId operation{};
     Errc result = Errc::ok;
     unsigned failures = 0, timeouts = 0;
-    TimePoint first_failure{};
-    bool busy = false, pausing = false;
+    TimePoint posted{}, first_failure{};
+    bool busy = false, pausing = false, overdue = false;
   };
 
   void return_to_pool() override;
@@ -46,6 +47,8 @@ class Transfer final : public detail::Completion, EventHandler {
   void post(Piece& piece);
   void pause(Piece& piece);
   void on_event(const Event& event) override;
+  void expire() override;
+  Flow& flow() const;
   void recover(Piece& piece);
   Duration patience(Errc status) const;
   void abandon(Errc status);

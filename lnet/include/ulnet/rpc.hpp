@@ -177,7 +177,8 @@ class Request {
     reply(Source{body}, status);
   }
   // The call ends with this error instead of a Reply, marked `from_handler`. Any errno from 1 to
-  // 4095 arrives unchanged: `fail(Errc{ENOSPC})`. Another number arrives as `io_error`.
+  // 4095 arrives unchanged: `fail(Errc{ENOSPC})`. Another number arrives as `io_error`. The
+  // error that one of the request's transfers has ended with stays unmarked.
   void fail(Errc error);
 
  private:
