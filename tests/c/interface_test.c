@@ -303,13 +303,15 @@ static void test_rpc(void) {
   request = begin_call(caller, &call, &outcome, NULL);
   ulnet_request_id(request, &client_id, &next_id);
   CHECK(next_id != call_id);
-  OK(ulnet_request_fail(request, -EACCES));
+  OK(ulnet_request_fail(request, -ENOSPC));
   turn_until(&outcome.ended);
-  CHECK(outcome.status == -EACCES);
+  CHECK(outcome.status == -ENOSPC && ulnet_call_failed_by_handler());
+  CHECK(strcmp(ulnet_strerror(-ENOSPC), strerror(ENOSPC)) == 0);
 
   request = begin_call(caller, &call, &outcome, &ticket);
   OK(ulnet_ticket_cancel(ticket));
   turn_until(&outcome.ended);
+  CHECK(!ulnet_call_failed_by_handler());
   OK(ulnet_ticket_cancel(ticket));
   ulnet_ticket_destroy(ticket);
   OK(ulnet_request_reply(request, (ulnet_bytes){NULL, 0}, 0));

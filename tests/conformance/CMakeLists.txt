@@ -1,10 +1,19 @@
 add_library(conformance_suite OBJECT pair.cpp data_test.cpp delivery_test.cpp life_test.cpp
-            rpc_test.cpp shutdown_test.cpp)
+            release_test.cpp rpc_test.cpp shutdown_test.cpp)
 target_compile_options(conformance_suite PRIVATE -O0 -UNDEBUG)
 target_link_libraries(conformance_suite PUBLIC ulnet_rpc Catch2::Catch2)
 
 # Builds every program that runs the suite.
 add_custom_target(conformance)
+
+# A test's limit is some ten times its usual time, which a busy machine can use up. Sanitizers and
+# counting lines make it several times slower again.
+function(ulnet_time_limit seconds)
+  if(CMAKE_CXX_FLAGS MATCHES "-fsanitize|-fprofile")
+    math(EXPR seconds "${seconds} * 4")
+  endif()
+  set_tests_properties(${ARGN} PROPERTIES TIMEOUT ${seconds})
+endfunction()
 
 # Runs the suite over the subjects that SOURCES define. WRAPPER is a command to run it under.
 function(ulnet_conformance name)
@@ -12,7 +21,12 @@ function(ulnet_conformance name)
   ulnet_test_program(${name} SOURCES ${arg_SOURCES} LIBRARIES conformance_suite ${arg_LIBRARIES})
   add_dependencies(conformance ${name})
   add_test(NAME ${name} COMMAND ${arg_WRAPPER} $<TARGET_FILE:${name}>)
-  set_tests_properties(${name} PROPERTIES LABELS "conformance;${arg_LABELS}" TIMEOUT 900)
+  set_tests_properties(${name} PROPERTIES LABELS "conformance;${arg_LABELS}")
+  if("rdma" IN_LIST arg_LABELS)  # It may run in an emulated guest.
+    set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+  else()
+    ulnet_time_limit(120 ${name})
+  endif()
 endfunction()
 
 ulnet_conformance(conformance_loopback SOURCES loopback.cpp)

@@ -17,7 +17,8 @@ set(baseline ${CMAKE_CURRENT_SOURCE_DIR}/baseline.txt)
 
 add_test(NAME interface COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${inputs} ${headers} ${baseline})
 add_test(NAME interface_planted COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/plant-breaks ${inputs})
-set_tests_properties(interface interface_planted PROPERTIES LABELS interface SKIP_RETURN_CODE 77
-                                                            TIMEOUT 600)
+set_tests_properties(interface interface_planted PROPERTIES LABELS interface SKIP_RETURN_CODE 77)
+ulnet_time_limit(60 interface)
+ulnet_time_limit(180 interface_planted)
 add_custom_target(interface_baseline USES_TERMINAL DEPENDS describe-interface ulnet_shared
                   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check --update ${inputs} ${headers} ${baseline})

@@ -119,6 +119,31 @@ TEST_CASE_METHOD(Sites, "a request that is failed or dropped ends its call") {
   CHECK(run({.opcode = 2}).code() == Errc::io_error);
 }
 
+TEST_CASE_METHOD(Sites, "a handler's errno arrives unchanged, and is told from the transport's") {
+  serve([](rpc::Request request) {
+    std::array<char, 1> room{};
+    // This fails first, as the call has no bulk.
+    if (request.opcode() % 2 == 0) (void)request.read_bulk(room);
+    request.fail(Errc{static_cast<int>(request.opcode())});
+  });
+  for (std::uint32_t number = 0; number <= 4096; number += number < 140 ? 1 : 4095 - 140) {
+    const Error error = run({.opcode = number}).error();
+    CHECK(static_cast<std::uint32_t>(error.code) == (number == 0 ? EIO : number));
+    CHECK(error.from_handler == (number != EMSGSIZE));  // That is the error of the transfer.
+  }
+  CHECK(run({.opcode = 4096}).code() == Errc::io_error);
+  CHECK(run({.opcode = ENOSPC}).error().message() == "No space left on device");
+  CHECK(errc_from_errno(ENOSPC) == Errc{ENOSPC});
+
+  echo();
+  const Error by_library = run({.request = "no room for this"sv}).error();
+  CHECK((by_library.code == Errc::too_large && !by_library.from_handler));
+  service.reset();
+  server->stop();
+  const Error by_network = run({}).error();
+  CHECK((by_network.code == Errc::connection_refused && !by_network.from_handler));
+}
+
 TEST_CASE_METHOD(Sites, "a deadline or a cancellation ends the call, and the server hears of it") {
   keep_requests();
   const bool by_deadline = GENERATE(false, true);

@@ -1,4 +1,6 @@
 // The ways to wait, and calls from threads that are not the worker's.
+#include <sys/mman.h>
+
 #include <future>
 #include <thread>
 
@@ -86,9 +88,9 @@ Detached call_in_turn(rpc::Client& client, std::promise<std::vector<Errc>>& done
   codes.push_back((co_await client.call({})).code());
   auto unanswered = client.call({.server = tcp_nid(1), .portal = 10, .timeout = 500ms});
   codes.push_back((co_await unanswered).code());
-  auto first = client.call(call), second = client.call(call);
-  codes.push_back((co_await first).code());
-  codes.push_back((co_await second).code());
+  std::array both{client.call(call), client.call(call)};
+  codes.push_back((co_await both[0]).code());
+  codes.push_back((co_await both[1]).code());
   done.set_value(codes);
 }
 
@@ -100,6 +102,31 @@ TEST_CASE_METHOD(ThreadedServer, "a coroutine awaits calls that have ended, and 
   call_in_turn(*client, done);
   drive_until({&caller->worker()}, [&] { return codes.wait_for(0s) == std::future_status::ready; });
   CHECK(codes.get() == std::vector{Errc::invalid_argument, Errc::timed_out, Errc::ok, Errc::ok});
+}
+
+TEST_CASE("bulk that cannot be touched fails its call, and raises no signal") {
+  constexpr std::size_t page = 64 << 10, size = 3 * page;
+  void* mapping = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  REQUIRE(mapping != MAP_FAILED);
+  const std::shared_ptr<void> unmap{mapping, [](void* start) { ::munmap(start, size); }};
+  REQUIRE(::mprotect(static_cast<char*>(mapping) + page, page, PROT_NONE) == 0);
+  const Fragment bad_end{mapping, page + 1}, bad_middle{mapping, size};
+
+  const auto node = must(Node::create({}));
+  const auto service = must(rpc::Service::create(*node, {.portal = 9}, [&](rpc::Request request) {
+    (void)(request.opcode() == 0 ? request.read_bulk(bad_end) : request.write_bulk(bad_middle));
+    request.reply();
+  }));
+  const auto client = must(rpc::Client::create(*node));
+  Bytes sound(size);
+  for (rpc::Call call :
+       {rpc::Call{.bulk_source = bad_end}, rpc::Call{.bulk_sink = bad_end},
+        rpc::Call{.bulk_source = bad_middle, .checksum = true}, rpc::Call{.bulk_source = sound},
+        rpc::Call{.opcode = 1, .bulk_sink = sound, .checksum = true}}) {
+    call.server = Nid::loopback();
+    call.portal = 9;
+    CHECK(client->call(call).get().code() == Errc::bad_address);
+  }
 }
 
 TEST_CASE_METHOD(ThreadedServer, "stopping a node ends the calls that threads are making") {
