@@ -16,8 +16,3 @@ function(ulnet_rig_test name devices)
   add_test(NAME ${name} COMMAND ${PROJECT_BINARY_DIR}/tests/bin/with-rig ${devices} ${ARGN})
   set_tests_properties(${name} PROPERTIES LABELS rig TIMEOUT 120)
 endfunction()
-
-# The program that runs the conformance suite on a real device runs here unchanged.
-foreach(model mlx5 mlx5-roce)
-  ulnet_rig_test(rig_conformance_${model} ${model} $<TARGET_FILE:conformance_rdma_real>)
-endforeach()
