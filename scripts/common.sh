@@ -9,7 +9,7 @@ lab_packages=(qemu-system-x86 cpio kmod)
 # Installing one busybox would remove the other.
 command -v busybox >/dev/null || lab_packages+=(busybox-static)
 test_packages=(fio rdmacm-utils perftest tshark nftables jq yq socat mandoc curl spin valgrind
-  git libclang-14-dev)
+  git libclang-14-dev libucx-dev libfabric-dev)
 # For the presets asan, fuzz and coverage.
 clang_packages=(clang libclang-rt-dev llvm procps)
 

@@ -8,9 +8,15 @@ add_test(NAME rdma_native_bench_runs COMMAND rdma-native-bench --samples 1 --col
 # Only the comparison needs the other libraries, and ./run says so if this was left out.
 pkg_check_modules(rdma_rivals QUIET IMPORTED_TARGET ucx libfabric)
 find_path(CALLGRIND_INCLUDE_DIR valgrind/callgrind.h)
-if(rdma_rivals_FOUND AND CALLGRIND_INCLUDE_DIR)
-  add_executable(rdma-peer-bench EXCLUDE_FROM_ALL peers/main.cpp peers/fabric_end.cpp
-                                                  peers/ucx_end.cpp peers/ulnet_end.cpp)
-  target_link_libraries(rdma-peer-bench PRIVATE PkgConfig::rdma_rivals fmt::fmt ulnet)
-  add_dependencies(rdma-peer-bench ulnet_o2ib)
+if(NOT rdma_rivals_FOUND OR NOT CALLGRIND_INCLUDE_DIR)
+  return()
 endif()
+add_executable(rdma-peer-bench peers/fabric_end.cpp peers/held_clock.cpp peers/main.cpp
+                               peers/meter.cpp peers/ucx_end.cpp peers/ulnet_end.cpp)
+target_link_libraries(rdma-peer-bench PRIVATE PkgConfig::rdma_rivals fmt::fmt ulnet ulnet_rig)
+add_dependencies(rdma-peer-bench ulnet_o2ib)
+
+foreach(library ulnet ucx_rc_mlx5 ucx_rc_verbs libfabric)
+  ulnet_rig_test(rig_${library}_on_mlx5 mlx5:4 ${CMAKE_CURRENT_SOURCE_DIR}/check_peers
+                 $<TARGET_FILE:rdma-peer-bench> ${library})
+endforeach()

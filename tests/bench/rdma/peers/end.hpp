@@ -1,37 +1,53 @@
-// What the instruction count needs of a message library: the two ends of one connection, both in
-// this process. It ends with the run, so nothing is torn down. Failures throw.
+// What the instruction count needs of a message library: ends that are all in this process. It ends
+// with the run, so nothing is torn down. Failures throw.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
+#include <vector>
 
 namespace rdma_peers {
 
-inline constexpr std::size_t message_bytes = 8;
+inline constexpr std::size_t small_bytes = 8;
 inline constexpr std::size_t burst = 32;  // The most messages that are on their way at once.
 
 class End {
  public:
   virtual ~End() = default;
 
-  // Returns how many the library had room for. They are on their way when it returns.
-  virtual std::size_t send(std::size_t messages) = 0;
+  // Sends the first `size_bytes` of `outgoing` so many times. Returns how many the library had room
+  // for; they are on their way when it returns.
+  virtual std::size_t send(std::size_t peer, std::size_t size_bytes, std::size_t messages) = 0;
   // Returns whether the library found anything to do.
   virtual bool poll() = 0;
 
   // Messages whose bytes have reached `incoming`.
   std::size_t received = 0;
-  std::array<std::byte, message_bytes> outgoing{}, incoming{};
+  // The library has both registered before anything is counted.
+  std::span<std::byte> outgoing, incoming;
 };
 
-using Ends = std::array<std::unique_ptr<End>, 2>;
-using Addresses = std::array<std::string, 2>;
+// One for each rail of an end.
+struct Port {
+  std::string device;
+  std::string address;
+};
+using Ports = std::vector<Port>;
 
-Ends open_ulnet(const Addresses& addresses);
-Ends open_ucx(const Addresses& addresses, bool tagged);
-Ends open_fabric(const Addresses& addresses, bool tagged);
+// The first end is the hub. Its peer N is end N + 1, whose own peer 0 is the hub.
+struct Layout {
+  std::vector<Ports> ends;
+  std::size_t max_message_bytes;
+};
+using Ends = std::vector<std::unique_ptr<End>>;
+
+enum class UlnetStyle { put, rpc };
+
+Ends open_ulnet(const Layout& layout, UlnetStyle style);
+Ends open_ucx(const Layout& layout, bool tagged);
+Ends open_fabric(const Layout& layout, bool tagged);
 std::string ucx_version();
 std::string fabric_version();
 

@@ -1,5 +1,8 @@
-// PUTs without ACK, on default settings.
+// PUTs without ACK, or calls, on default settings.
+#include <algorithm>
+#include <optional>
 #include <stdexcept>
+#include <ulnet/rpc.hpp>
 #include <ulnet/ulnet.hpp>
 
 #include "end.hpp"
@@ -13,59 +16,139 @@ T check_ulnet(ulnet::Result<T> result) {
   if constexpr (!std::is_void_v<T>) return *std::move(result);
 }
 
-class UlnetEnd final : public End, ulnet::EventHandler {
+ulnet::Nid nid_of(const Port& port) {
+  return check_ulnet(ulnet::Nid::parse(port.address + "@o2ib"));
+}
+
+class UlnetEnd : public End {
  public:
-  UlnetEnd(const std::string& own, const std::string& peer)
+  UlnetEnd(const Layout& layout, std::size_t index)
       : node_(check_ulnet(ulnet::Node::create(
             {.drivers = {check_ulnet(ulnet::rdma_driver())}, .own_threads = false}))),
         worker_(node_->worker()) {
-    check_ulnet(node_->add_interface({.nid = nid_of(own), .tunables = {{"service", "18986"}}}));
-    const ulnet::Fragment inbox{incoming.data(), incoming.size()};
-    check_ulnet(worker_.attach(
-        {.portal = portal},
-        {.fragments = {&inbox, 1}, .accept_put = true, .remote_offset = true, .handler = this}));
-    request_ = {
-        .target = {nid_of(peer)}, .portal = portal, .fragments = {&source_, 1}, .handler = this};
-  }
-
-  std::size_t send(std::size_t messages) override {
-    for (std::size_t left = messages; left != 0; --left) {
-      if (!worker_.put(request_)) throw std::runtime_error{"a PUT was refused"};
+    for (const Port& port : layout.ends[index]) {
+      check_ulnet(node_->add_interface({.nid = nid_of(port)}));
     }
-    worker_.flush();
-    return messages;
+    for (std::size_t other = 0; other < layout.ends.size(); ++other) {
+      if ((other == 0) != (index == 0)) peers_.push_back(nid_of(layout.ends[other][0]));
+    }
+    memory_ = check_ulnet(node_->allocate(2 * layout.max_message_bytes));
+    outgoing = memory_.bytes().first(layout.max_message_bytes);
+    incoming = memory_.bytes().subspan(layout.max_message_bytes, layout.max_message_bytes);
   }
 
-  bool poll() override {
+  bool poll() final {
     const bool worked = worker_.progress();
     if (status_ != ulnet::Errc::ok) throw std::runtime_error{std::string{to_string(status_)}};
     return worked;
   }
 
- private:
+ protected:
   static constexpr std::uint32_t portal = 9;
 
-  static ulnet::Nid nid_of(const std::string& address) {
-    return check_ulnet(ulnet::Nid::parse(address + "@o2ib"));
+  ulnet::Errc status_ = ulnet::Errc::ok;
+  std::unique_ptr<ulnet::Node> node_;
+  ulnet::Worker& worker_;
+  std::vector<ulnet::Nid> peers_;
+  ulnet::RegisteredMemory memory_;
+};
+
+class PutEnd final : public UlnetEnd, ulnet::EventHandler {
+ public:
+  PutEnd(const Layout& layout, std::size_t index) : UlnetEnd(layout, index) {
+    const ulnet::Fragment inbox{incoming.data(), incoming.size()};
+    check_ulnet(worker_.attach(
+        {.portal = portal},
+        {.fragments = {&inbox, 1}, .accept_put = true, .remote_offset = true, .handler = this}));
+    source_.data = outgoing.data();
+    for (const ulnet::Nid& peer : peers_) {
+      requests_.push_back(
+          {.target = {peer}, .portal = portal, .fragments = {&source_, 1}, .handler = this});
+    }
   }
 
+  std::size_t send(std::size_t peer, std::size_t size_bytes, std::size_t messages) override {
+    const ulnet::PutRequest& request = requests_[peer];
+    source_.size = size_bytes;
+    for (std::size_t left = messages; left != 0; --left) {
+      if (!worker_.put(request)) throw std::runtime_error{"a PUT was refused"};
+    }
+    worker_.flush();
+    return messages;
+  }
+
+ private:
   void on_event(const ulnet::Event& event) override {
     if (event.status != ulnet::Errc::ok) status_ = event.status;
     if (event.type == ulnet::EventType::put) ++received;
   }
 
-  ulnet::Errc status_ = ulnet::Errc::ok;
-  std::unique_ptr<ulnet::Node> node_;
-  ulnet::Worker& worker_;
-  const ulnet::Fragment source_{outgoing.data(), outgoing.size()};
-  ulnet::PutRequest request_;
+  ulnet::Fragment source_;
+  std::vector<ulnet::PutRequest> requests_;
+};
+
+// Each message is one call, and the server's next message is its reply.
+class ClientEnd final : public UlnetEnd {
+ public:
+  explicit ClientEnd(const Layout& layout)
+      : UlnetEnd(layout, 0), client_(check_ulnet(ulnet::rpc::Client::create(*node_))) {}
+
+  std::size_t send(std::size_t peer, std::size_t size_bytes, std::size_t /*messages*/) override {
+    client_
+        ->call({.server = peers_[peer],
+                .portal = portal,
+                .request = outgoing.first(size_bytes),
+                .reply = incoming.first(size_bytes)})
+        .then([this](const ulnet::Result<ulnet::rpc::Reply>& reply) {
+          if (!reply) status_ = reply.code();
+          ++received;
+        });
+    worker_.flush();
+    return 1;
+  }
+
+ private:
+  std::unique_ptr<ulnet::rpc::Client> client_;
+};
+
+class ServerEnd final : public UlnetEnd {
+ public:
+  ServerEnd(const Layout& layout, std::size_t index) : UlnetEnd(layout, index) {
+    service_ = check_ulnet(ulnet::rpc::Service::create(
+        *node_, {.portal = portal}, [this](ulnet::rpc::Request request) {
+          std::ranges::copy(request.body(), incoming.begin());
+          request_ = std::move(request);
+          ++received;
+        }));
+  }
+
+  std::size_t send(std::size_t /*peer*/, std::size_t size_bytes,
+                   std::size_t /*messages*/) override {
+    request_.value().reply(outgoing.first(size_bytes));
+    request_.reset();
+    worker_.flush();
+    return 1;
+  }
+
+ private:
+  std::unique_ptr<ulnet::rpc::Service> service_;
+  std::optional<ulnet::rpc::Request> request_;
 };
 
 }  // namespace
 
-Ends open_ulnet(const Addresses& addresses) {
-  return {std::make_unique<UlnetEnd>(addresses[0], addresses[1]),
-          std::make_unique<UlnetEnd>(addresses[1], addresses[0])};
+Ends open_ulnet(const Layout& layout, UlnetStyle style) {
+  Ends ends;
+  for (std::size_t index = 0; index < layout.ends.size(); ++index) {
+    if (style == UlnetStyle::put) {
+      ends.push_back(std::make_unique<PutEnd>(layout, index));
+    } else if (index == 0) {
+      ends.push_back(std::make_unique<ClientEnd>(layout));
+    } else {
+      ends.push_back(std::make_unique<ServerEnd>(layout, index));
+    }
+  }
+  return ends;
 }
 
 }  // namespace rdma_peers
