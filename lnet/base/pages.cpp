@@ -1,6 +1,7 @@
 #include "lnet/base/pages.hpp"
 
 #include <linux/mempolicy.h>
+#include <linux/mman.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -20,8 +21,7 @@ void* map_anonymous(std::size_t size_bytes, int flags, int protection = PROT_REA
 }
 
 // Transparent huge pages need an aligned range, so map more and trim both ends.
-void* map_huge(std::size_t size_bytes) {
-  if (void* reserved = map_anonymous(size_bytes, MAP_HUGETLB)) return reserved;
+void* map_transparent_huge(std::size_t size_bytes) {
   constexpr std::size_t huge = Pages::huge_page_bytes;
   auto* wide = static_cast<std::byte*>(map_anonymous(size_bytes + huge, 0));
   if (wide == nullptr) return nullptr;
@@ -33,7 +33,9 @@ void* map_huge(std::size_t size_bytes) {
 }
 
 // Only a preference: containers often forbid the call, and the memory works anywhere.
-void prefer_numa_node(void* data, std::size_t size_bytes, unsigned node) {
+void prefer_numa_node(void* data, std::size_t size_bytes, int numa_node) {
+  if (numa_node < 0) return;
+  const auto node = static_cast<unsigned>(numa_node);
   std::array<unsigned long, 16> mask{};
   constexpr unsigned bits = sizeof mask[0] * 8;
   if (node >= mask.size() * bits) return;
@@ -41,14 +43,30 @@ void prefer_numa_node(void* data, std::size_t size_bytes, unsigned node) {
   ::syscall(SYS_mbind, data, size_bytes, MPOL_PREFERRED, mask.data(), mask.size() * bits, 0);
 }
 
+// Pages of the host's reserved pool. A container's limit on them is enforced only when a page is
+// first touched, and then with SIGBUS, so they are faulted in by a call that can fail instead.
+// Linux before 5.14 lacks that call, and gets transparent huge pages.
+void* map_reserved_huge(std::size_t size_bytes, int numa_node) {
+  static_assert(Pages::huge_page_bytes == 2 << 20);
+  void* data = map_anonymous(size_bytes, MAP_HUGETLB | MAP_HUGE_2MB);
+  if (data == nullptr) return nullptr;
+  prefer_numa_node(data, size_bytes, numa_node);
+  if (::madvise(data, size_bytes, MADV_POPULATE_WRITE) == 0) return data;
+  ::munmap(data, size_bytes);
+  return nullptr;
+}
+
 }  // namespace
 
 Result<Pages> Pages::map(std::size_t size_bytes, int numa_node) {
-  void* data =
-      size_bytes % huge_page_bytes == 0 ? map_huge(size_bytes) : map_anonymous(size_bytes, 0);
-  if (data == nullptr) return fail_errno(errno, "cannot map {} bytes", size_bytes);
+  const bool huge = size_bytes % huge_page_bytes == 0;
+  void* data = huge ? map_reserved_huge(size_bytes, numa_node) : nullptr;
+  if (data == nullptr) {
+    data = huge ? map_transparent_huge(size_bytes) : map_anonymous(size_bytes, 0);
+    if (data == nullptr) return fail_errno(errno, "cannot map {} bytes", size_bytes);
+    prefer_numa_node(data, size_bytes, numa_node);
+  }
   ::madvise(data, size_bytes, MADV_DONTFORK);
-  if (numa_node >= 0) prefer_numa_node(data, size_bytes, static_cast<unsigned>(numa_node));
   return Pages{data, size_bytes};
 }
 
