@@ -113,13 +113,13 @@ Result<void> lnet_unconfigure(Call& call) {
       call,
       [&](Reading& reading) -> Result<void> {
         reading.config.driver_options = state.driver_options;
-        for (const auto& key : config::setting_keys()) {
-          if (key.member == nullptr || key.name == "routing") continue;
-          reading.config.settings[std::string{key.name}] = {{}, state.settings.*key.member};
+        for (const auto& [name, value] : state.stated.settings) {
+          if (name == "routing") continue;
+          config::request_setting(reading, {}, *config::find_setting(name), std::to_string(value));
         }
         return {};
       },
-      ImportMode::replace);
+      ImportMode::force_replace);
   if (!call.reply.failures.empty()) return emptied;
   call.control.remove_fault_rules([](const control::FaultRule&) { return true; });
   for (const auto& peer : call.control.peers()) {
@@ -137,13 +137,13 @@ Result<void> net_add(Call& call) {
     } else if (auto named = read_interface_options(call, reading); !named) {
       return named;
     }
-    reading.check_partitions({}, call.text("cpt"));
     for (const auto* name : {"auth-key", "traffic-class"}) {
       if (call.has(name)) reading.diagnostics.no_effect(name);
     }
     const auto state = call.service.state(false);
     for (auto& request : reading.config.interfaces) {
       read_tunable_options(call, reading, request);
+      if (call.has("cpt")) reading.add_partitions(request, {}, call.text("cpt"));
       const auto located = config::locate(request, state, reading.environment);
       if (located && state.find_interface(located->nid) != nullptr) {
         return fail(Errc::exists, "{}{}{} exists already", located->nid,
@@ -307,7 +307,11 @@ Result<void> set_setting(Call& call) {
 Result<void> import_files(Call& call) {
   ImportOptions options{ImportMode::add, call.has("dry-run"), call.has("lenient")};
   if (call.has("del")) options.mode = ImportMode::remove;
-  if (call.has("replace")) options.mode = ImportMode::replace;
+  if (call.has("replace")) {
+    options.mode = call.has("force") ? ImportMode::force_replace : ImportMode::replace;
+  } else if (call.has("force")) {
+    return fail(Errc::invalid_argument, "--force goes only with --replace");
+  }
   if (call.has("show") || call.has("exec")) {
     auto environment = call.service.environment();
     environment.lenient = options.lenient;

@@ -5,7 +5,7 @@
 #include <boost/json/serialize.hpp>
 
 #include "lnet/base/format.hpp"
-#include "lnet/config/readers.hpp"
+#include "lnet/config/typography.hpp"
 #include "lnet/config/words.hpp"
 
 namespace ulnet::admin {
@@ -91,6 +91,22 @@ void write_map(std::string& out, const json::object& map, std::size_t indent, bo
 
 }  // namespace
 
+std::chrono::seconds time_limit(const Request& request) {
+  constexpr std::int64_t base_s = 120, longest_wait_s = 3600, file_bytes_per_s = 100'000;
+  constexpr std::int64_t doctor_steps = 64;
+  std::int64_t limit_s = base_s + (request.options.contains("exec") ? longest_wait_s : 0);
+  for (const auto& [name, value] : request.options) {
+    if (name != "timeout" && name != "delay") continue;
+    if (const auto wait_s = config::parse_integer(name, value, 0, longest_wait_s)) {
+      limit_s += *wait_s * (request.command == "doctor" ? doctor_steps : 1);
+    }
+  }
+  for (const auto& file : request.files) {
+    limit_s += static_cast<std::int64_t>(file.text.size()) / file_bytes_per_s;
+  }
+  return std::chrono::seconds{limit_s};
+}
+
 std::string encode(const Request& request) {
   json::object options;
   for (const auto& [name, value] : request.options) options[name] = value;
@@ -152,7 +168,7 @@ json::object failures_as_tree(const std::vector<Failure>& failures) {
   for (const auto& failure : failures) {
     json::object item;
     item[failure.object] = json::object{{"errno", -static_cast<int>(failure.error.code)},
-                                        {"descr", config::plain_text(failure.error.message())}};
+                                        {"descr", config::utf8_text(failure.error.message())}};
     auto& list = tree[failure.operation];
     (list.is_array() ? list.as_array() : list.emplace_array()).push_back(std::move(item));
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <boost/json/value.hpp>
+#include <chrono>
 #include <map>
 #include <string>
 #include <vector>
@@ -33,6 +34,9 @@ struct Reply {
   std::vector<std::string> warnings{};
   std::vector<Failure> failures{};
 };
+
+// How long a node that is alive may take over the request: far more than any needs.
+std::chrono::seconds time_limit(const Request& request);
 
 std::string encode(const Request& request);
 std::string encode(Reply reply);

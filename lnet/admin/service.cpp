@@ -1,5 +1,6 @@
 #include "lnet/admin/service.hpp"
 
+#include "lnet/admin/backup.hpp"
 #include "lnet/admin/host_checks.hpp"
 #include "lnet/admin/metrics.hpp"
 #include "lnet/admin/views.hpp"
@@ -11,19 +12,8 @@
 namespace ulnet::admin {
 namespace {
 
-// An empty file is more often left by a failed command or a full disk than meant.
-void refuse_loss_to_empty_file(const config::Config& wanted, const config::State& from,
-                               const config::State& to, config::Diagnostics& diagnostics) {
-  if (wanted.empty_files.empty()) return;
-  for (const auto& interface : from.interfaces) {
-    if (to.find_interface(interface.nid) != nullptr) continue;
-    diagnostics.enter("file");
-    return diagnostics.error(
-        wanted.empty_files.front(),
-        fail(Errc::invalid_argument,
-             "an empty file may not take {} away; if that is meant, put a comment in the file",
-             interface.nid));
-  }
+bool replaces(ImportMode mode) {
+  return mode == ImportMode::replace || mode == ImportMode::force_replace;
 }
 
 }  // namespace
@@ -91,7 +81,7 @@ config::Environment Service::environment() const {
 }
 
 config::State Service::state(bool with_peers) const {
-  auto state = config::state_of(node, with_peers);
+  auto state = config::state_of(node, with_peers, stated_);
   state.driver_options = driver_options_;
   return state;
 }
@@ -99,22 +89,23 @@ config::State Service::state(bool with_peers) const {
 ImportReport Service::import_files(const std::vector<ConfigFile>& files,
                                    const ImportOptions& options) {
   std::vector<ConfigFile> module_files;
+  auto texts = replaces(options.mode) ? config::texts_of(files) : config::FileTexts{};
   auto report = change(
       [&](config::Reading& reading) {
         config::read_files(reading, files);
         for (const auto index : reading.config.modprobe_files) module_files.push_back(files[index]);
       },
-      options);
-  if (report && !options.dry_run &&
-      (options.mode == ImportMode::replace ||
-       (options.mode == ImportMode::add && !module_files.empty()))) {
+      options, texts);
+  if (!report || options.dry_run) return report;
+  if (replaces(options.mode)) replacing_files_ = std::move(texts);
+  if (replaces(options.mode) || (options.mode == ImportMode::add && !module_files.empty())) {
     module_files_ = std::move(module_files);
   }
   return report;
 }
 
 ImportReport Service::change(const std::function<void(config::Reading&)>& read,
-                             const ImportOptions& options) {
+                             const ImportOptions& options, const config::FileTexts& files) {
   auto surroundings = environment();
   surroundings.lenient = options.lenient;
   config::Diagnostics diagnostics;
@@ -123,13 +114,16 @@ ImportReport Service::change(const std::function<void(config::Reading&)>& read,
   if (diagnostics.gave_up()) return diagnostics.report();
 
   const auto& wanted = reading.config;
-  const bool replace = options.mode == ImportMode::replace;
+  const bool replace = replaces(options.mode);
   const auto from = state(replace || !wanted.peers.empty());
-  const auto to =
+  auto to =
       options.mode == ImportMode::remove
           ? config::with_removed(from, wanted, diagnostics)
           : config::with_added(replace ? config::State{} : from, wanted, surroundings, diagnostics);
-  if (replace && !diagnostics.failed()) refuse_loss_to_empty_file(wanted, from, to, diagnostics);
+  if (options.mode == ImportMode::replace && !diagnostics.failed()) {
+    config::refuse_accidental_loss({replacing_files_, files, wanted, from, to}, surroundings,
+                                   diagnostics);
+  }
   if (!diagnostics.failed()) config::check_interfaces(from, to, surroundings, diagnostics);
   auto report = diagnostics.report();
   if (!report) return report;
@@ -141,7 +135,10 @@ ImportReport Service::change(const std::function<void(config::Reading&)>& read,
     report.changes.clear();
     return report;
   }
-  driver_options_ = to.driver_options;
+  driver_options_ = std::move(to.driver_options);
+  stated_ = std::move(to.stated);
+  std::erase_if(stated_.tunables,
+                [&](const auto& entry) { return to.find_interface(entry.first) == nullptr; });
   announce(from, to, surroundings.host, report);
   return report;
 }
@@ -202,11 +199,18 @@ Admin::~Admin() = default;
 ImportReport Admin::import_config(const std::vector<ConfigFile>& files,
                                   const ImportOptions& options) {
   const auto held = service_->lock();
-  return service_->import_files(files, options);
+  const auto modules = config::read_driver_modules(files);
+  auto report = service_->import_files(files, options);
+  if (report && !options.dry_run && options.mode != ImportMode::remove && !modules.empty()) {
+    service_->driver_modules.clear();
+    for (const auto& module : modules) service_->driver_modules.insert(module.name_or_path);
+  }
+  return report;
 }
 
 std::string Admin::export_config(ExportForm form) const {
-  return admin::to_yaml(admin::export_view(*service_, form, form == ExportForm::full));
+  return admin::to_yaml(form == ExportForm::backup ? admin::backup_view(*service_).tree
+                                                   : admin::export_view(*service_));
 }
 
 std::string Admin::metrics() const { return admin::prometheus_metrics(service_->node); }

@@ -10,6 +10,7 @@
 #include "lnet/admin/protocol.hpp"
 #include "lnet/admin/socket.hpp"
 #include "lnet/config/plan.hpp"
+#include "lnet/config/reload_guard.hpp"
 #include "lnet/control/control.hpp"
 
 namespace ulnet::admin {
@@ -29,9 +30,10 @@ class Service {
   [[nodiscard]] std::unique_lock<std::mutex> lock() const { return std::unique_lock{mutex_}; }
 
   ImportReport import_files(const std::vector<ConfigFile>& files, const ImportOptions& options);
-  // `read` fills in what is asked for; it is then planned and applied.
+  // `read` fills in what is asked for; it is then planned and applied. `files` are those that it
+  // reads, if they are to replace the configuration.
   ImportReport change(const std::function<void(config::Reading&)>& read,
-                      const ImportOptions& options = {});
+                      const ImportOptions& options = {}, const config::FileTexts& files = {});
   config::Environment environment() const;
   config::State state(bool with_peers) const;
 
@@ -41,6 +43,8 @@ class Service {
 
   Node& node;
   control::Control& control;
+  // What the `drivers` sections of the application's own files name, for backups.
+  std::set<std::string> driver_modules;
 
  private:
   std::string answer(const Result<std::string>& request, Access access);
@@ -52,6 +56,8 @@ class Service {
   std::shared_future<void> ended_ = ending_.get_future();
   mutable std::mutex mutex_;
   config::DriverOptions driver_options_;
+  config::Stated stated_;
+  config::FileTexts replacing_files_;  // Of the last import that replaced the configuration.
   std::vector<ConfigFile> module_files_;
   bool prefer_ipv6_ = false;
   std::vector<std::unique_ptr<SocketServer>> servers_;

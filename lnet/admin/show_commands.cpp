@@ -1,4 +1,5 @@
 // Commands that print a part of the node.
+#include "lnet/admin/backup.hpp"
 #include "lnet/admin/handlers.hpp"
 #include "lnet/admin/views.hpp"
 #include "lnet/base/format.hpp"
@@ -109,16 +110,18 @@ Result<void> stats_reset(Call& call) {
 }
 
 Result<void> export_all(Call& call) {
-  const bool backup = call.has("backup");
-  const bool own_settings = !backup || call.has("ulnet");
-  call.reply.result =
-      export_view(call.service, backup ? ExportForm::backup : ExportForm::full, own_settings);
-  if (own_settings) return {};
-  if (const auto lost = settings_beyond_lnetctl(call.service); !lost.empty()) {
-    call.reply.warnings.push_back(
-        fmt::format("left out, since lnetctl would refuse them: {}; --ulnet keeps them",
-                    fmt::join(lost, ", ")));
+  const bool for_lnetctl = call.has("lnetctl");
+  if (!call.has("backup") && !for_lnetctl) {
+    call.reply.result = export_view(call.service);
+    return {};
   }
+  auto backup = backup_view(call.service, for_lnetctl);
+  call.reply.result = std::move(backup.tree);
+  if (backup.beyond_lnetctl.empty() || call.has("ulnet")) return {};
+  const std::string names = fmt::format("{}", fmt::join(backup.beyond_lnetctl, ", "));
+  call.reply.warnings.push_back(for_lnetctl ? "left out, since lnetctl would refuse them: " + names
+                                            : "kept, though lnetctl would refuse them: " + names +
+                                                  "; --lnetctl leaves them out");
   return {};
 }
 
@@ -155,7 +158,7 @@ Result<void> debug_recovery(Call& call) {
 Result<void> debug_peer(Call& call) {
   const auto peer = peer_named(call);
   if (!peer) return peer.error();
-  call.reply.result["peer"].emplace_array().push_back(peer_view(*peer, {4, false, true}));
+  call.reply.result["peer"].emplace_array().push_back(peer_view(*peer, {4, true}));
   return {};
 }
 

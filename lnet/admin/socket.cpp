@@ -81,16 +81,26 @@ Result<UniqueFd> listen_at(const std::string& path, const std::string& group) {
   return error;
 }
 
-using Deadline = std::chrono::steady_clock::time_point;
+using SteadyClock = std::chrono::steady_clock;
 
-// Returns whether there is time left. A limit on each read would let a trickle last for ever.
+// The limits on one exchange. One on silence alone would let a trickle last for ever.
+struct Deadline {
+  SteadyClock::time_point end;
+  std::chrono::milliseconds silence = std::chrono::hours{1};
+
+  bool has_passed() const { return SteadyClock::now() >= end; }
+};
+
+// Returns whether the socket became ready in time.
 bool await_socket(int socket, short event, Deadline deadline) {
   using std::chrono::milliseconds;
-  const auto left = std::chrono::ceil<milliseconds>(deadline - std::chrono::steady_clock::now());
-  if (left.count() <= 0) return false;
-  pollfd wait{socket, event, 0};
-  ::poll(&wait, 1, static_cast<int>(std::min(left, milliseconds{60'000}).count()));
-  return true;
+  const auto end = std::min(deadline.end, SteadyClock::now() + deadline.silence);
+  for (;;) {
+    const auto left = std::chrono::ceil<milliseconds>(end - SteadyClock::now());
+    if (left.count() <= 0) return false;
+    pollfd wait{socket, event, 0};
+    if (::poll(&wait, 1, static_cast<int>(left.count())) > 0) return true;
+  }
 }
 
 Result<std::string> read_message(int socket, std::size_t limit_bytes, Deadline deadline) {
@@ -114,21 +124,36 @@ Result<std::string> read_message(int socket, std::size_t limit_bytes, Deadline d
   return message;
 }
 
-// A failure shows at the other end, or in the read that follows.
-void write_message(int socket, std::string_view message, Deadline deadline) {
-  while (!message.empty() && await_socket(socket, POLLOUT, deadline)) {
+// Returns false if the time ran out. Any other failure shows at the other end, or in the read that
+// follows.
+bool write_message(int socket, std::string_view message, Deadline deadline) {
+  bool in_time = true;
+  while (!message.empty()) {
+    in_time = await_socket(socket, POLLOUT, deadline);
+    if (!in_time) break;
     const auto count = ::send(socket, message.data(), message.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
     if (count < 0 && errno != EAGAIN) break;
     message.remove_prefix(std::max<ssize_t>(count, 0));
   }
   ::shutdown(socket, SHUT_WR);
+  return in_time;
+}
+
+bool has_hung_up(int socket) {
+  pollfd state{socket, 0, 0};
+  return ::poll(&state, 1, 0) > 0;
+}
+
+double in_seconds(std::chrono::milliseconds time) {
+  return std::chrono::duration<double>{time}.count();
 }
 
 }  // namespace
 
 Result<std::unique_ptr<SocketServer>> SocketServer::open(const std::string& path,
                                                          const std::string& group, Handler handler,
-                                                         std::chrono::milliseconds patience) {
+                                                         std::chrono::milliseconds patience,
+                                                         std::chrono::milliseconds heartbeat) {
   UniqueFd stop{::eventfd(0, EFD_CLOEXEC)};
   if (!stop) return fail_errno(errno, "cannot make the admin socket {}", path);
   std::unique_ptr<SocketServer> server{new SocketServer};
@@ -137,6 +162,7 @@ Result<std::unique_ptr<SocketServer>> SocketServer::open(const std::string& path
   if (!listener) return listener.error();
   server->handler_ = std::move(handler);
   server->patience_ = patience;
+  server->heartbeat_ = heartbeat;
   server->listener_ = std::move(*listener);
   server->stop_ = std::move(stop);
   try {
@@ -157,10 +183,15 @@ SocketServer::~SocketServer() {
 }
 
 void SocketServer::accept_clients() {
-  for (;;) {
+  for (auto next_heartbeat = SteadyClock::now();;) {
     std::array<pollfd, 2> waits{{{stop_.get(), POLLIN, 0}, {listener_.get(), POLLIN, 0}}};
-    ::poll(waits.data(), waits.size(), -1);
+    ::poll(waits.data(), waits.size(),
+           clients_.empty() ? -1 : static_cast<int>(heartbeat_.count()));
     if (waits[0].revents != 0) return;
+    if (const auto now = SteadyClock::now(); now >= next_heartbeat) {
+      send_heartbeats();
+      next_heartbeat = now + heartbeat_;
+    }
     clients_.remove_if([](Client& client) {
       if (!client.done) return false;
       client.thread.join();
@@ -175,6 +206,13 @@ void SocketServer::accept_clients() {
   }
 }
 
+void SocketServer::send_heartbeats() {
+  for (auto& client : clients_) {
+    const std::lock_guard lock{client.mutex};
+    if (client.awaits_reply) ::send(client.socket.get(), " ", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+  }
+}
+
 void SocketServer::admit(UniqueFd socket) {
   ucred caller{};
   socklen_t size = sizeof caller;
@@ -185,7 +223,8 @@ void SocketServer::admit(UniqueFd socket) {
   if (std::count_if(clients_.begin(), clients_.end(),
                     [&](const Client& each) { return each.access == access; }) >= max_clients) {
     const auto refusal = fail(Errc::busy, "{} commands are running, the limit", max_clients);
-    return write_message(socket.get(), handler_(refusal, access), deadline());
+    write_message(socket.get(), handler_(refusal, access), {deadline()});
+    return;
   }
   Client& client = clients_.emplace_back();
   client.socket = std::move(socket);
@@ -200,10 +239,18 @@ void SocketServer::admit(UniqueFd socket) {
 void SocketServer::serve(Client& client) {
   const bool may_change = client.access == Access::change;
   const std::size_t limit_bytes = may_change ? max_change_request_bytes : max_look_request_bytes;
+  const auto set_awaits_reply = [&](bool awaits) {
+    const std::lock_guard lock{client.mutex};
+    client.awaits_reply = awaits;
+  };
   if_memory_allows([&] {
-    const std::string reply =
-        handler_(read_message(client.socket.get(), limit_bytes, deadline()), client.access);
-    write_message(client.socket.get(), reply, deadline());
+    const auto request = read_message(client.socket.get(), limit_bytes, {deadline()});
+    // A client that gave up on a frozen node has told its user that the command failed.
+    if (has_hung_up(client.socket.get())) return;
+    set_awaits_reply(true);
+    const std::string reply = handler_(request, client.access);
+    set_awaits_reply(false);
+    write_message(client.socket.get(), reply, {deadline()});
   });
   ::shutdown(client.socket.get(), SHUT_RDWR);
   client.done = true;
@@ -212,10 +259,18 @@ void SocketServer::serve(Client& client) {
 Result<UniqueFd> connect_to_node(const std::string& path) {
   const auto address = unix_address(path);
   if (!address) return address.error();
+  // A frozen node's backlog fills up, and a blocking call would then wait for ever.
   UniqueFd socket{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  const timeval limit{Patience{}.silence / std::chrono::seconds{1}, 0};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
   if (socket &&
       ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) == 0) {
     return socket;
+  }
+  if (errno == EAGAIN) {
+    return fail(Errc::timed_out,
+                "the node on {} has taken no connection for {} s; is it stopped or frozen?", path,
+                limit.tv_sec);
   }
   if (errno == ENOENT || errno == ECONNREFUSED) {
     return fail(Errc::network_down,
@@ -229,9 +284,23 @@ Result<UniqueFd> connect_to_node(const std::string& path) {
                     path);
 }
 
-Result<std::string> exchange(const UniqueFd& socket, std::string_view request) {
-  write_message(socket.get(), request, Deadline::max());
-  auto reply = read_message(socket.get(), SIZE_MAX, Deadline::max());
+Result<std::string> exchange(const UniqueFd& socket, std::string_view request, Patience patience) {
+  const Deadline deadline{SteadyClock::now() + patience.total, patience.silence};
+  auto reply = write_message(socket.get(), request, deadline)
+                   ? read_message(socket.get(), SIZE_MAX, deadline)
+                   : Errc::timed_out;
+  if (reply.code() == Errc::timed_out && deadline.has_passed()) {
+    return fail(Errc::timed_out,
+                "the node has not finished the command within {:.0f} s, and may still carry it out",
+                in_seconds(patience.total));
+  }
+  if (reply.code() == Errc::timed_out) {
+    return fail(Errc::timed_out,
+                "the node has not answered for {:g} s; is it stopped or frozen? A command that it "
+                "had begun may still be carried out",
+                in_seconds(patience.silence));
+  }
+  if (reply) reply->erase(0, reply->find_first_not_of(' '));
   if (reply && reply->empty()) {
     return fail(Errc::network_down, "Network is down: the node stopped before it answered");
   }

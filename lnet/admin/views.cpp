@@ -17,9 +17,6 @@ namespace {
 
 using lnd::Health;
 
-constexpr std::string_view common_tunable_keys[] = {"peer_timeout", "peer_credits",
-                                                    "peer_buffer_credits", "credits"};
-
 // lnetctl's `lnd tunables`, with the value to show where our driver has no such setting.
 struct LndKey {
   NetType type;
@@ -49,11 +46,6 @@ constexpr std::string_view statistics_keys =
     "local_timeout_count local_error_count remote_dropped_count remote_error_count "
     "remote_timeout_count network_timeout_count failed_resends successful_resends recv_count "
     "route_count drop_count send_length recv_length route_length drop_length";
-
-json::value tunable_value(const std::string& text) {
-  if (const auto number = parse_number<std::int64_t>(text)) return *number;
-  return json::string{text};
-}
 
 json::object numbered(const std::vector<Nid>& nids, std::string_view prefix) {
   json::object map;
@@ -109,7 +101,7 @@ void add_tunables(json::object& view, const control::Control& control,
   std::set<std::string_view> shown{std::begin(common_tunable_keys), std::end(common_tunable_keys)};
   json::object own;
   for (const auto& key : lnd_keys) {
-    if (key.type != type || (detail.backup && key.name == "timeout")) continue;
+    if (key.type != type) continue;
     const auto* tunable = config::declared_tunable(declared, key.name);
     own[key.name] = key.neutral;
     if (tunable == nullptr) continue;
@@ -118,7 +110,6 @@ void add_tunables(json::object& view, const control::Control& control,
   }
   for (const auto& tunable : declared) {
     const auto& value = ni.tunables.at(std::string{tunable.name});
-    // Better a backup that lnetctl refuses than one that restores the node wide open.
     const bool wanted = detail.own_settings || config::is_protection(tunable.name);
     if (wanted && !shown.contains(tunable.name) && value != tunable.default_value) {
       own[tunable.name] = tunable_value(value);
@@ -127,25 +118,17 @@ void add_tunables(json::object& view, const control::Control& control,
   view["lnd tunables"] = std::move(own);
 }
 
-// Whether the interface's name is enough to arrive at this NID again.
-bool follows_from_device(const control::LocalNiState& ni) {
-  const auto host = config::Host::current();
-  const auto* device = host.find(ni.config.device);
-  const auto nid = device != nullptr ? host.nid_on(*device, ni.nid.net()) : Errc::no_device;
-  return nid && *nid == ni.nid;
-}
-
 json::object local_ni_view(const control::Control& control, const control::LocalNiState& ni,
                            Detail detail) {
   const bool loopback = ni.nid.net().type == NetType::lo;
   json::object view;
-  if (!detail.backup || !follows_from_device(ni)) view["nid"] = to_string(ni.nid);
-  if (!detail.backup) view["status"] = ni.up && !ni.link_down ? "up" : "down";
+  view["nid"] = to_string(ni.nid);
+  view["status"] = ni.up && !ni.link_down ? "up" : "down";
   if (!ni.config.device.empty() && !loopback) {
     view["interfaces"].emplace_object()["0"] = ni.config.device;
   }
-  if (detail.level == 0 && !detail.backup) return view;
-  if (detail.level >= 1) view["statistics"] = totals_view(ni);
+  if (detail.level == 0) return view;
+  view["statistics"] = totals_view(ni);
   if (detail.level >= 4) view["udsp info"] = priorities_view(ni);
   if (detail.level >= 2) {
     add_message_blocks(view, ni);
@@ -161,7 +144,7 @@ json::object local_ni_view(const control::Control& control, const control::Local
                                         {"next_ping", next_ping_seconds(ni)}};
   }
   add_tunables(view, control, ni, detail);
-  if (!detail.backup) view["dev cpt"] = loopback ? 0 : ni.numa_node;
+  view["dev cpt"] = loopback ? 0 : ni.numa_node;
   view["CPT"] = "[0]";
   return view;
 }
@@ -169,7 +152,6 @@ json::object local_ni_view(const control::Control& control, const control::Local
 json::object peer_ni_view(const control::PeerNiState& ni, Detail detail) {
   json::object view;
   view["nid"] = to_string(ni.nid);
-  if (detail.backup) return view;
   if (detail.level >= 4) {
     auto info = priorities_view(ni);
     if (!ni.preferred_gateways.empty()) {
@@ -202,14 +184,20 @@ json::object peer_ni_view(const control::PeerNiState& ni, Detail detail) {
   return view;
 }
 
-void add_missing_keys(const json::object& all, const json::object& some,
-                      std::set<std::string>& missing) {
-  for (const auto& entry : all) {
-    if (!some.contains(entry.key())) missing.emplace(entry.key());
-  }
+}  // namespace
+
+json::value tunable_value(const std::string& text) {
+  if (const auto number = parse_number<std::int64_t>(text)) return *number;
+  return json::string{text};
 }
 
-}  // namespace
+std::vector<std::string_view> lnetctl_lnd_keys(NetType type) {
+  std::vector<std::string_view> names;
+  for (const auto& key : lnd_keys) {
+    if (key.type == type) names.push_back(key.name);
+  }
+  return names;
+}
 
 std::uint64_t total(const control::MessageCounts& counts) {
   return std::accumulate(counts.begin(), counts.end(), std::uint64_t{0});
@@ -226,7 +214,6 @@ json::array nets_view(const control::Control& control,
   Net last;
   for (const auto& ni : interfaces) {
     const Net net = ni.nid.net();
-    if (detail.backup && net.type == NetType::lo) continue;
     if (std::exchange(last, net) != net) {
       nets.push_back(json::object{{"net type", to_string(net)}, {"local NI(s)", json::array{}}});
     }
@@ -237,10 +224,9 @@ json::array nets_view(const control::Control& control,
 
 json::object route_view(const control::RouteState& route, Detail detail) {
   json::object view{{"net", to_string(route.net)}, {"gateway", to_string(route.gateway)}};
-  if (detail.level == 0 && !detail.backup) return view;
+  if (detail.level == 0) return view;
   view["hop"] = route.hops;
   view["priority"] = route.priority;
-  if (detail.backup) return view;
   view["state"] = route.up ? "up" : "down";
   view["type"] = route.single_hop ? "single-hop" : "multi-hop";
   return view;
@@ -270,20 +256,16 @@ void add_routing_view(json::object& tree, const control::Control& control, Detai
   }
   json::object enable;
   enable["enable"] = 1;
-  if (detail.backup) {
-    tree["routing"] = enable;
-  } else {
-    json::object partition;
-    auto& pools = partition["cpt[0]"].emplace_object();
-    for (const auto& pool : control.router_pools()) {
-      pools[(buffers.begin() + pools.size())->key()] =
-          json::object{{"npages", pool.buffer_bytes / 4096},
-                       {"nbuffers", pool.credits.max},
-                       {"credits", pool.credits.available},
-                       {"mincredits", pool.credits.min}};
-    }
-    tree["routing"] = json::array{partition, enable};
+  json::object partition;
+  auto& pools = partition["cpt[0]"].emplace_object();
+  for (const auto& pool : control.router_pools()) {
+    pools[(buffers.begin() + pools.size())->key()] =
+        json::object{{"npages", pool.buffer_bytes / 4096},
+                     {"nbuffers", pool.credits.max},
+                     {"credits", pool.credits.available},
+                     {"mincredits", pool.credits.min}};
   }
+  tree["routing"] = json::array{partition, enable};
   tree["buffers"] = buffers;
 }
 
@@ -318,46 +300,21 @@ json::object statistics_view(const Counters& counters) {
   return view;
 }
 
-json::object export_view(const Service& service, ExportForm form, bool own_settings) {
+json::object export_view(const Service& service) {
   const auto& control = service.control;
-  const bool backup = form == ExportForm::backup;
-  const auto at = [&](int level) { return Detail{backup ? 0 : level, backup, own_settings}; };
+  const auto at = [](int level) { return Detail{level, true}; };
   const auto held = service.lock();
   json::object tree;
   tree["net"] = nets_view(control, control.interfaces(), at(2));
   auto& routes = tree["route"].emplace_array();
   for (const auto& route : control.routes()) routes.push_back(route_view(route, at(1)));
   auto& peers = tree["peer"].emplace_array();
-  for (const auto& peer : control.peers()) {
-    if (peer.configured || !backup) peers.push_back(peer_view(peer, at(3)));
-  }
+  for (const auto& peer : control.peers()) peers.push_back(peer_view(peer, at(3)));
   add_routing_view(tree, control, at(0));
   tree["global"] = global_view(control.settings(), at(0));
   auto& rules = tree["udsp"].emplace_array();
   for (const auto& policy : control.policies()) rules.push_back(policy_view(policy, rules.size()));
   return tree;
-}
-
-std::vector<std::string> settings_beyond_lnetctl(const Service& service) {
-  const auto& control = service.control;
-  const Detail with{0, true, true}, without{0, true, false};
-  std::set<std::string> names;
-  const auto settings = control.settings();
-  add_missing_keys(global_view(settings, with), global_view(settings, without), names);
-  json::object all, some;
-  add_routing_view(all, control, with);
-  add_routing_view(some, control, without);
-  add_missing_keys(all, some, names);
-  for (const auto& ni : control.interfaces()) {
-    add_tunables(all, control, ni, with);
-    add_tunables(some, control, ni, without);
-    if (!all.contains("lnd tunables")) continue;
-    add_missing_keys(all["lnd tunables"].as_object(), some["lnd tunables"].as_object(), names);
-  }
-  for (const auto& peer : control.peers()) {
-    if (peer.configured && peer.lock_primary) names.emplace("lock primary");
-  }
-  return {names.begin(), names.end()};
 }
 
 }  // namespace ulnet::admin

@@ -8,11 +8,17 @@
 namespace ulnet::admin {
 
 struct Detail {
-  int level = 0;        // That of --verbose.
-  bool backup = false;  // Settings alone.
+  int level = 0;  // That of --verbose.
   // Adds the settings that lnetctl does not know, where they are not at their defaults.
   bool own_settings = false;
 };
+
+// lnetctl's `tunables`, and its `lnd tunables`.
+inline constexpr std::string_view common_tunable_keys[] = {"peer_timeout", "peer_credits",
+                                                           "peer_buffer_credits", "credits"};
+std::vector<std::string_view> lnetctl_lnd_keys(NetType type);
+// A number, if the text is one.
+json::value tunable_value(const std::string& text);
 
 json::array nets_view(const control::Control& control,
                       std::span<const control::LocalNiState> interfaces, Detail detail);
@@ -24,9 +30,7 @@ json::object global_view(const control::Settings& settings, Detail detail);
 json::object policy_view(const control::Policy& policy, std::size_t index);
 json::object statistics_view(const Counters& counters);
 
-json::object export_view(const Service& service, ExportForm form, bool own_settings);
-// The names of the settings that a backup without `own_settings` would lose.
-std::vector<std::string> settings_beyond_lnetctl(const Service& service);
+json::object export_view(const Service& service);
 
 std::uint64_t total(const control::MessageCounts& counts);
 std::uint64_t counter(const Counters& counters, const std::string& name);

@@ -215,6 +215,31 @@ Result<void> change(Node& node, const State& from, const State& to,
   return control.set_policies(to.policies);
 }
 
+TunableValues stated_tunables(const Control& control, const control::LocalNiState& ni,
+                              const Stated& earlier) {
+  const auto known = earlier.tunables.find(ni.nid);
+  TunableValues stated = known != earlier.tunables.end() ? known->second : ni.config.tunables;
+  for (const auto& tunable : lnd::tunables_of(*control.driver(ni.nid.net().type))) {
+    const std::string name{tunable.name};
+    const auto& value = ni.tunables.at(name);
+    if (stated.contains(name) || value != tunable.default_value) stated[name] = value;
+  }
+  return stated;
+}
+
+auto stated_settings(const control::Settings& settings, const Stated& earlier) {
+  auto stated = earlier.settings;
+  for (const auto& key : setting_keys()) {
+    if (key.member == nullptr) continue;
+    const bool follows = key.name == "retry_count" && settings.health_sensitivity == 0;
+    const std::uint32_t implied = follows ? 0 : value_of(key, {});
+    if (stated.contains(key.name) || settings.*key.member != implied) {
+      stated[std::string{key.name}] = settings.*key.member;
+    }
+  }
+  return stated;
+}
+
 }  // namespace
 
 Environment environment_of(Node& node) {
@@ -228,7 +253,7 @@ Environment environment_of(Node& node) {
   return environment;
 }
 
-State state_of(Node& node, bool with_peers) {
+State state_of(Node& node, bool with_peers, const Stated& stated) {
   const auto& control = Control::of(node);
   const Host host = Host::current();
   State state;
@@ -238,10 +263,12 @@ State state_of(Node& node, bool with_peers) {
         each.config.device.empty() && wire::has_ip_addresses(each.nid.net().type);
     const auto* owner = by_address ? host.owner_of(each.nid) : nullptr;
     state.interfaces.push_back({each.nid, owner ? owner->name : each.config.device, each.tunables});
+    state.stated.tunables[each.nid] = stated_tunables(control, each, stated);
   }
   state.routes = routes_of(control);
   state.policies = control.policies();
   state.settings = control.settings();
+  state.stated.settings = stated_settings(state.settings, stated);
   if (!with_peers) return state;
   for (const auto& peer : control.peers()) {
     if (!peer.configured) continue;

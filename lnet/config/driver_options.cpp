@@ -3,6 +3,7 @@
 #include "lnet/base/format.hpp"
 #include "lnet/base/text.hpp"
 #include "lnet/config/nid_ranges.hpp"
+#include "lnet/config/typography.hpp"
 #include "lnet/config/words.hpp"
 
 namespace ulnet::config {
@@ -59,7 +60,17 @@ const lnd::Tunable* declared_tunable(std::span<const lnd::Tunable> declared, std
 
 bool lists_nids(std::string_view name) { return is_one_of(name, "allow_nids tls_routers"); }
 
-bool is_protection(std::string_view name) { return name.starts_with("tls_") || lists_nids(name); }
+bool is_protection(std::string_view name) {
+  return (name.starts_with("tls_") && name != "tls_kernel") || lists_nids(name) ||
+         is_one_of(name,
+                   "accept check_address require_privileged_port use_privileged_port anonymous "
+                   "bind_device max_connections max_connections_per_address max_handshakes "
+                   "privileged_ports sink_key expose_gaps clear_sinks");
+}
+
+bool is_port(std::string_view name) {
+  return is_one_of(name, "accept_port accept_port_bulk service");
+}
 
 std::vector<std::pair<std::string, std::string>> split_tunables(std::string_view text) {
   std::vector<std::pair<std::string, std::string>> pairs;
@@ -122,6 +133,7 @@ void request_tunable(Reading& reading, const Place& place, NetType type, std::st
     } else if (parse_boolean(value) ||
                diagnostics.check(place, parse_integer(key, value, INT32_MIN, UINT32_MAX))) {
       diagnostics.no_effect(form);
+      values[form] = value;
     }
     return;
   }
@@ -129,6 +141,7 @@ void request_tunable(Reading& reading, const Place& place, NetType type, std::st
   if (const auto flag = parse_boolean(value); flag && tunable->min == 0 && tunable->max == 1) {
     value = *flag ? "1" : "0";
   }
+  if (lists_nids(name)) value = plain_syntax(value);
   if (lists_nids(name) && !diagnostics.check(place, NidRanges::parse(name, value))) return;
   const auto checked = lnd::Tunables::resolve({tunable, 1}, {{name, value}});
   // Where they are no value of their own, the kernel takes 0 and -1 to ask for the default.

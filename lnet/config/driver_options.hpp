@@ -13,14 +13,17 @@ const lnd::Tunable* declared_tunable(std::span<const lnd::Tunable> declared, std
 // Whether the tunable's value is a list of NID ranges.
 bool lists_nids(std::string_view name);
 
-// Whether a node would talk to more peers, or in the clear, if the tunable were left out.
+// Whether the tunable limits who may talk to the node, how, or what of its memory a peer can reach.
 bool is_protection(std::string_view name);
+
+// Whether the tunable is a port, which all nodes of a net must agree on.
+bool is_port(std::string_view name);
 
 // The keys and values of "KEY=VALUE,...", where a list of NID ranges may have commas of its own.
 std::vector<std::pair<std::string, std::string>> split_tunables(std::string_view text);
 
 // Checks one key and its value, and stores them under the driver's name. A key that only the
-// kernel's driver has is noted and left out.
+// kernel's driver has is noted, and stored under its own name for backups.
 void request_tunable(Reading& reading, const Place& place, NetType type, std::string_view key,
                      std::string_view text, TunableValues& values);
 

@@ -1,6 +1,5 @@
 // Turns files into text, and hands each to its reader.
 #include <fcntl.h>
-#include <iconv.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -20,43 +19,6 @@ namespace {
 Error file_too_large(std::string_view name) {
   return fail(Errc::too_large, "{}: larger than the limit of {} MiB", name,
               config::max_file_bytes >> 20);
-}
-
-bool is_utf16(std::string_view bytes) {
-  return bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
-}
-
-// Only comments can hold more than ASCII, so a byte that does not decode just becomes '?'.
-std::string to_utf8(std::string_view bytes) {
-  const bool utf16 = is_utf16(bytes);
-  iconv_t converter = ::iconv_open("UTF-8", utf16 ? "UTF-16" : "UTF-8");
-  if (converter == reinterpret_cast<iconv_t>(-1)) return std::string{bytes};
-  std::string text(utf16 ? 2 * bytes.size() : bytes.size(), '?');
-  char* in = const_cast<char*>(bytes.data());
-  char* out = text.data();
-  std::size_t in_left = bytes.size(), out_left = text.size();
-  while (::iconv(converter, &in, &in_left, &out, &out_left) == SIZE_MAX && out_left > 0) {
-    ++in, --in_left, ++out, --out_left;
-  }
-  ::iconv_close(converter);
-  text.resize(text.size() - out_left);
-  return text;
-}
-
-// What text picks up on its way through a manual, a wiki or a mail.
-constexpr std::pair<std::string_view, std::string_view> typography[] = {
-    {"\r\n", "\n"},  {"\r", "\n"},    {"\ufeff", ""},   {"\u200b", ""},   {"\u00a0", " "},
-    {"\u2018", "'"}, {"\u2019", "'"}, {"\u201c", "\""}, {"\u201d", "\""}, {"\u2013", "-"},
-};
-
-std::string_view first_statement(std::string_view text) {
-  while (!text.empty()) {
-    const auto end = std::min(text.find('\n'), text.size() - 1);
-    const auto line = config::trim(text.substr(0, end + 1));
-    if (!line.empty() && line[0] != '#') return line;
-    text.remove_prefix(end + 1);
-  }
-  return {};
 }
 
 }  // namespace
@@ -86,27 +48,14 @@ Result<void> config::check_is_text(const ConfigFile& file) {
               file.name);
 }
 
-std::string config::plain_text(std::string_view bytes) {
-  if (std::all_of(bytes.begin(), bytes.end(),
-                  [](unsigned char byte) { return byte < 0x80 && byte != '\r'; })) {
-    return std::string{bytes};
+std::string_view config::first_statement(std::string_view plain) {
+  while (!plain.empty()) {
+    const auto end = std::min(plain.find('\n'), plain.size() - 1);
+    const auto line = trim(plain.substr(0, end + 1));
+    if (!line.empty() && line[0] != '#') return line;
+    plain.remove_prefix(end + 1);
   }
-  const std::string decoded = to_utf8(bytes);
-  std::string text;
-  text.reserve(decoded.size());
-  std::size_t copied = 0;
-  for (std::size_t i = 0, size = decoded.size(); i < size; ++i) {
-    const auto byte = static_cast<unsigned char>(decoded.data()[i]);
-    if (byte != '\r' && byte < 0xc0) continue;
-    for (const auto& [fancy, plain] : typography) {
-      if (decoded.compare(i, fancy.size(), fancy) != 0) continue;
-      text.append(decoded, copied, i - copied).append(plain);
-      copied = i + fancy.size();
-      i = copied - 1;
-      break;
-    }
-  }
-  return text.append(decoded, copied);
+  return {};
 }
 
 config::Syntax config::syntax_of(std::string_view name, std::string_view plain) {
@@ -131,10 +80,7 @@ void config::read_files(Reading& reading, const std::vector<ConfigFile>& files) 
     reading.diagnostics.enter("file");
     if (!reading.diagnostics.check({}, check_is_text(file))) continue;
     std::string text = plain_text(file.text);
-    if (trim(text).empty()) {
-      reading.diagnostics.warn(file.name, "the file is empty");
-      reading.config.empty_files.push_back(file.name);
-    }
+    if (trim(text).empty()) reading.diagnostics.warn(file.name, "the file is empty");
     const auto syntax = syntax_of(file.name, text);
     if (syntax == Syntax::yaml) {
       yaml_files.emplace_back(file.name, std::move(text));

@@ -107,16 +107,18 @@ void Reading::add_policy(PolicyRequest request) {
   config.policies.push_back(std::move(request));
 }
 
-void Reading::check_partitions(const Place& place, std::string_view text) {
+void Reading::add_partitions(InterfaceRequest& request, const Place& place, std::string_view text) {
   text = trim(text);
-  if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
-  const auto items = split(text, ", ");
-  if (items.empty() || (items.size() == 1 && items[0] == "0")) return;
-  if (NumberSet::parse(fmt::format("[{}]", fmt::join(items, ",")), UINT16_MAX)) {
-    return diagnostics.no_effect("CPT");
+  const bool bracketed = text.starts_with('[') && text.ends_with(']');
+  const auto items = split(bracketed ? text.substr(1, text.size() - 2) : text, ", ");
+  const std::string list = fmt::format("[{}]", fmt::join(items, ","));
+  if (items.empty() || !NumberSet::parse(list, UINT16_MAX)) {
+    return diagnostics.error(place,
+                             fail(Errc::invalid_argument,
+                                  "invalid value '{}' for CPT: expected a list like [0,1]", text));
   }
-  diagnostics.error(place, fail(Errc::invalid_argument,
-                                "invalid value '{}' for CPT: expected a list like [0,1]", text));
+  if (list != "[0]") diagnostics.no_effect(partitions_key);
+  request.tunables[partitions_key] = list;
 }
 
 Result<int> parse_hops(std::string_view text) {

@@ -19,6 +19,9 @@ namespace ulnet::config {
 using TunableValues = std::map<std::string, std::string>;
 using DriverOptions = std::map<NetType, TunableValues>;
 
+// Where TunableValues hold an interface's CPU partitions.
+inline constexpr const char* partitions_key = "CPT";
+
 // "site.yaml:6"; empty for a command.
 using Place = std::string;
 
@@ -68,12 +71,14 @@ struct Config {
   std::size_t peer_nid_count = 0;
   std::vector<PolicyRequest> policies;
   std::map<std::string, SettingRequest, std::less<>> settings;
+  std::map<std::string, std::uint32_t, std::less<>> idle_settings;  // Those without effect.
   DriverOptions driver_options;                 // Defaults for every interface of a type.
   std::multimap<NetType, Error> driver_errors;  // They count if a net uses that driver.
   std::vector<Action> actions;
   std::set<std::string> sections;           // The top-level keys that were seen.
   std::vector<std::size_t> modprobe_files;  // Indexes into the files that were read.
-  std::vector<Place> empty_files;
+  // "net" and "route", if a file says in so many words that there is none: `route: []`.
+  std::set<std::string> emptied_sections;
   // Module options that name no net ask for the default one, unless there is another.
   std::optional<Place> default_net;
 };
@@ -130,8 +135,8 @@ struct Reading {
                   const std::vector<Nid>& gateways);
   void add_peer(PeerRequest request);
   void add_policy(PolicyRequest request);
-  // The partitions of `CPT` or of `networks=`. A node has one.
-  void check_partitions(const Place& place, std::string_view text);
+  // The partitions of `CPT` or of `networks=`. A node has one, so they are only kept for backups.
+  void add_partitions(InterfaceRequest& request, const Place& place, std::string_view text);
 };
 
 inline constexpr std::int64_t max_priority = UINT32_MAX;

@@ -127,16 +127,19 @@ void read_lnet_option(Reading& reading, const ModuleOption& option) {
   const std::string key = key_form(option.key);
   auto& driver_options = reading.config.driver_options;
   if (key == "networks") {
-    read_networks(reading, {option.place, {}}, option.value);
+    read_networks(reading, {option.place, {}}, plain_syntax(option.value));
   } else if (key == "ip2nets") {
-    read_ip2nets(reading, {option.place, {}}, option.value);
+    read_ip2nets(reading, {option.place, {}}, plain_syntax(option.value));
   } else if (key == "routes") {
-    read_routes(reading, option.place, option.value);
+    if (trim(option.value).empty()) reading.config.emptied_sections.insert("route");
+    read_routes(reading, option.place, plain_syntax(option.value));
   } else if (key == "forwarding") {
     read_forwarding(reading, option);
   } else if (is_one_of(key, acceptor_options)) {
     request_tunable(reading, option.place, NetType::tcp, key, option.value,
                     driver_options[NetType::tcp]);
+    // To a kernel, a high port does not end the need for privilege.
+    if (key == "accept_port") driver_options[NetType::tcp].emplace("privileged_ports", "1");
   } else if (key == "peer_buffer_credits") {
     for (const auto& driver : reading.environment.drivers) {
       TunableValues fallback;  // A driver's own option of this name wins.

@@ -37,7 +37,11 @@ class Planner {
     for (const auto& [type, options] : config_.driver_options) {
       for (const auto& [name, value] : options) state_.driver_options[type][name] = value;
     }
-    for (const auto& request : config_.interfaces) add_interface(request);
+    const auto running = state_.interfaces;
+    for (const auto& each : running) protect(each);
+    for (const auto& request : config_.interfaces) {
+      if (!protect_whole_net(request, running)) add_interface(request);
+    }
     if (config_.default_net && config_.interfaces.empty() && state_.interfaces.empty()) {
       add_interface({*config_.default_net, address_net});
     }
@@ -111,10 +115,12 @@ class Planner {
     Place place;
     for (const auto& [name, request] : config_.settings) {
       settings.*find_setting(name)->member = request.value;
+      state_.stated.settings[name] = request.value;
       if (place.empty() || is_one_of(name, "retry_count transaction_timeout")) {
         place = request.place;
       }
     }
+    for (const auto& [name, value] : config_.idle_settings) state_.stated.settings[name] = value;
     const bool retries_given = config_.settings.contains("retry_count");
     if (settings.health_sensitivity == 0 && config_.settings.contains("health_sensitivity")) {
       if (retries_given && settings.retry_count != 0) {
@@ -155,7 +161,7 @@ class Planner {
                                 [&](const auto& each) { return each.nid == located->nid; });
     const NetType type = request.net.type;
     if (present == interfaces.end()) {
-      located->tunables = options_for(state_.driver_options, type);
+      state_.stated.tunables[located->nid] = options_for(state_.driver_options, type);
       // The node keeps the interfaces of one net together.
       const auto last = std::find_if(interfaces.rbegin(), interfaces.rend(), [&](const auto& each) {
         return each.nid.net() == request.net;
@@ -163,16 +169,62 @@ class Planner {
       present = interfaces.insert(last == interfaces.rend() ? interfaces.end() : last.base(),
                                   std::move(*located));
     }
+    TunableValues given = request.tunables;
+    given.insert(options_for(config_.driver_options, type).begin(),
+                 options_for(config_.driver_options, type).end());
+    tune(*present, given, request.place);
+  }
+
+  void tune(InterfaceConfig& interface, const TunableValues& given, const Place& place) {
+    const NetType type = interface.nid.net().type;
     const auto& declared = environment_.drivers.at(type);
-    TunableValues given = present->tunables;
-    for (const auto* layer : {&options_for(config_.driver_options, type), &request.tunables,
-                              &options_for(environment_.forced, type)}) {
-      for (const auto& [name, value] : *layer) given[name] = value;
+    auto& stated = state_.stated.tunables[interface.nid];
+    for (const auto& [name, value] : given) stated[name] = value;
+    for (const auto& [name, value] : options_for(environment_.forced, type)) {
+      const auto* tunable = declared_tunable(declared, name);
+      if (tunable != nullptr && tunable->default_value == value) {
+        stated.erase(name);
+      } else {
+        stated[name] = value;
+      }
     }
-    if (declared_tunable(declared, "ipif_name") == nullptr) given.erase("ipif_name");
-    const auto tunables = lnd::Tunables::resolve(declared, given);
-    if (diagnostics_.check(request.place, tunables)) present->tunables = tunables->all();
-    state_.places[present->nid] = request.place;
+    TunableValues effective = options_for(environment_.forced, type);
+    for (const auto& entry : stated) {
+      if (declared_tunable(declared, entry.first) != nullptr) effective.insert(entry);
+    }
+    const auto tunables = lnd::Tunables::resolve(declared, effective);
+    if (diagnostics_.check(place, tunables)) interface.tunables = tunables->all();
+    state_.places[interface.nid] = place;
+  }
+
+  // A driver's other module options are only defaults for new interfaces.
+  void protect(const InterfaceConfig& running) {
+    auto protections = options_for(config_.driver_options, running.nid.net().type);
+    std::erase_if(protections, [](const auto& entry) { return !is_protection(entry.first); });
+    if (!protections.empty()) tune(running_interface(running.nid), protections, {});
+  }
+
+  // An entry that protects a running net, and names no interface, means all of that net's. Returns
+  // whether the request is such an entry.
+  bool protect_whole_net(const InterfaceRequest& request,
+                         const std::vector<InterfaceConfig>& running) {
+    if (!request.device.empty() || request.nid ||
+        std::none_of(request.tunables.begin(), request.tunables.end(),
+                     [](const auto& entry) { return is_protection(entry.first); })) {
+      return false;
+    }
+    bool any = false;
+    for (const auto& each : running) {
+      if (each.nid.net() != request.net) continue;
+      tune(running_interface(each.nid), request.tunables, request.place);
+      any = true;
+    }
+    return any;
+  }
+
+  InterfaceConfig& running_interface(const Nid& nid) {
+    return *std::find_if(state_.interfaces.begin(), state_.interfaces.end(),
+                         [&](const InterfaceConfig& each) { return each.nid == nid; });
   }
 
   // A rail that was left open would undo the rest, and nothing else would show it.
@@ -194,12 +246,6 @@ class Planner {
                                 previous->nid, each.nid));
       }
       previous = &each;
-      for (const auto& [name, value] : options_for(config_.driver_options, each.nid.net().type)) {
-        if (named || !is_protection(name) || each.tunables.at(name) == value) continue;
-        diagnostics_.warn({}, fmt::format("{} is only the default for new interfaces; 'net set' "
-                                          "would give it to {}",
-                                          name, each.nid));
-      }
     }
   }
 
@@ -279,6 +325,12 @@ void remove_peers(State& state, const Config& config, Diagnostics& diagnostics) 
 }
 
 }  // namespace
+
+const TunableValues& Stated::tunables_of(const Nid& nid) const {
+  static const TunableValues none;
+  const auto found = tunables.find(nid);
+  return found == tunables.end() ? none : found->second;
+}
 
 const InterfaceConfig* State::find_interface(const Nid& nid) const {
   for (const auto& each : interfaces) {
@@ -396,7 +448,9 @@ State with_removed(State state, const Config& config, Diagnostics& diagnostics) 
   for (const auto& entry : config.settings) {
     const auto member = find_setting(entry.first)->member;
     settings.*member = control::Settings{}.*member;
+    state.stated.settings.erase(entry.first);
   }
+  for (const auto& entry : config.idle_settings) state.stated.settings.erase(entry.first);
   diagnostics.enter("global");
   if (diagnostics.check({}, control::check(settings))) state.settings = settings;
   return state;

@@ -10,6 +10,15 @@ namespace ulnet::config {
 
 using RouteKey = std::pair<Net, Nid>;
 
+// What the site has set, as against defaults. It includes values that equal a default, and those
+// that only kernel LNet has a use for.
+struct Stated {
+  std::map<Nid, TunableValues> tunables;
+  std::map<std::string, std::uint32_t, std::less<>> settings;
+
+  const TunableValues& tunables_of(const Nid& nid) const;
+};
+
 // All that can be configured in a node.
 struct State {
   std::vector<InterfaceConfig> interfaces;  // Without 0@lo, and with every tunable filled in.
@@ -18,6 +27,7 @@ struct State {
   std::vector<control::Policy> policies;
   control::Settings settings;
   DriverOptions driver_options;
+  Stated stated{};
   std::map<Nid, Place> places{};  // Of the interfaces that with_added() was asked for.
 
   const InterfaceConfig* find_interface(const Nid& nid) const;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lnet/config/model.hpp"
+#include "lnet/config/typography.hpp"
 
 namespace ulnet::config {
 
@@ -10,8 +11,8 @@ enum class Syntax : std::uint8_t { yaml, modprobe, route_table };
 // Refuses a file that is too large, or binary.
 Result<void> check_is_text(const ConfigFile& file);
 
-// UTF-8 with plain line ends, spaces and quotes, from a file as an editor may have saved it.
-std::string plain_text(std::string_view bytes);
+// The first line that is neither blank nor a comment, or nothing.
+std::string_view first_statement(std::string_view plain);
 
 // Lustre's own YAML file is named lnet.conf, so the first line counts for more than the name.
 Syntax syntax_of(std::string_view name, std::string_view plain);

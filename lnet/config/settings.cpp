@@ -76,6 +76,7 @@ void request_setting(Reading& reading, const Place& place, const SettingKey& key
   if (!reading.diagnostics.check(place, number)) return;
   if (key.member == nullptr) {
     if (key.name == "recovery_interval" && *number != 1) reading.diagnostics.no_effect(key.name);
+    reading.config.idle_settings[std::string{key.name}] = *number;
     return;
   }
   auto value = static_cast<std::uint32_t>(std::max<std::int64_t>(*number, 0));

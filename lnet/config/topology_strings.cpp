@@ -10,10 +10,11 @@
 namespace ulnet::config {
 namespace {
 
-// Cuts "NAME[0,1]" down to NAME.
-std::string_view without_partitions(Reading& reading, const Place& place, std::string_view text) {
+// Cuts "NAME[0,1]" down to NAME, and gives the partitions to the request.
+std::string_view without_partitions(Reading& reading, InterfaceRequest& request,
+                                    std::string_view text) {
   const auto bracket = text.find('[');
-  if (bracket != text.npos) reading.check_partitions(place, text.substr(bracket));
+  if (bracket != text.npos) reading.add_partitions(request, request.place, text.substr(bracket));
   return trim(text.substr(0, bracket));
 }
 
@@ -22,10 +23,10 @@ std::vector<InterfaceRequest> parse_networks(Reading& reading, const InterfaceRe
   std::vector<InterfaceRequest> requests;
   for (const auto item : split(text, ",")) {
     const auto open = item.find('('), close = item.find(')');
+    InterfaceRequest of_net = shape;
     const bool has_devices = open != item.npos || close != item.npos;
-    if (has_devices &&
-        (close == item.npos || close < open ||
-         !without_partitions(reading, shape.place, item.substr(close + 1)).empty())) {
+    if (has_devices && (close == item.npos || close < open ||
+                        !without_partitions(reading, of_net, item.substr(close + 1)).empty())) {
       reading.diagnostics.error(
           shape.place, fail(Errc::invalid_argument,
                             "invalid value '{}': expected NET(INTERFACE,...), with commas between "
@@ -33,14 +34,14 @@ std::vector<InterfaceRequest> parse_networks(Reading& reading, const InterfaceRe
                             item));
       continue;
     }
-    const auto net = Net::parse(without_partitions(reading, shape.place, item.substr(0, open)));
+    const auto net = Net::parse(without_partitions(reading, of_net, item.substr(0, open)));
     if (!reading.diagnostics.check(shape.place, net)) continue;
     auto devices = split(has_devices ? item.substr(open + 1, close - open - 1) : "", ", \t");
     if (devices.empty()) devices.emplace_back();
     for (const auto device : devices) {
-      auto& request = requests.emplace_back(shape);
+      auto& request = requests.emplace_back(of_net);
       request.net = *net;
-      request.device = without_partitions(reading, shape.place, device);
+      request.device = without_partitions(reading, request, device);
     }
   }
   return requests;

@@ -13,6 +13,15 @@ namespace {
 
 constexpr std::string_view ignored_ni_keys = "status dev_cpt tcp_bonding seq_no";
 
+void read_partitions(const YamlFile& file, const YamlNode& node, InterfaceRequest& request) {
+  if (node.is_null()) return;
+  std::vector<std::string_view> items;
+  for (const auto* each : file.values(node)) items.push_back(each->text);
+  file.reading.add_partitions(
+      request, file.place(node),
+      node.kind == YamlNode::Kind::scalar ? node.text : fmt::format("[{}]", fmt::join(items, ",")));
+}
+
 // Reads `tunables`, `lnd tunables` and `CPT` into the request.
 void read_tuning(const YamlFile& file, const Fields& fields, InterfaceRequest& request) {
   if (request.net.type == NetType::lo) return;
@@ -27,7 +36,7 @@ void read_tuning(const YamlFile& file, const Fields& fields, InterfaceRequest& r
       }
       // Up to 2.9, the partitions were listed among the tunables.
       if (key == "cpt") {
-        file.reading.check_partitions(file.place(entry), entry.text);
+        read_partitions(file, entry, request);
       } else if (is_other_drivers_tunable(file.reading.environment, request.net.type, entry.key)) {
         file.reading.diagnostics.warn(
             file.place(entry), fmt::format("{} has no effect on {}", entry.key, request.net));
@@ -42,11 +51,7 @@ void read_tuning(const YamlFile& file, const Fields& fields, InterfaceRequest& r
       }
     }
   }
-  if (const auto* partitions = fields["cpt"]) {
-    for (const auto* each : file.values(*partitions)) {
-      file.reading.check_partitions(file.place(*each), each->text);
-    }
-  }
+  if (const auto* partitions = fields["cpt"]) read_partitions(file, *partitions, request);
 }
 
 std::vector<InterfaceRequest> named_devices(const YamlFile& file, const YamlNode* interfaces,
@@ -60,7 +65,7 @@ std::vector<InterfaceRequest> named_devices(const YamlFile& file, const YamlNode
       request.place = file.place(*entry);
       request.device = device.substr(0, bracket);
       if (bracket != device.npos) {
-        file.reading.check_partitions(request.place, device.substr(bracket));
+        file.reading.add_partitions(request, request.place, device.substr(bracket));
       }
     }
   }
@@ -170,7 +175,7 @@ std::vector<NidPattern> read_ip_ranges(const YamlFile& file, const YamlNode* ran
   if (ranges->is_null()) file.error(*ranges, {Errc::invalid_argument, "no value for ip-range"});
   for (const auto* entry : file.values(*ranges)) {
     for (const auto text : split(entry->text, ", ")) {
-      const auto pattern = NidPattern::parse(fmt::format("{}@tcp", text.substr(0, text.find('@'))));
+      const auto pattern = NidPattern::parse(plain_syntax(text.substr(0, text.find('@'))) + "@tcp");
       if (file.check(*entry, pattern)) patterns.push_back(*pattern);
     }
   }

@@ -37,8 +37,8 @@ void read_route(const YamlFile& file, const YamlNode& item) {
   }
   shape.route.priority =
       std::max<std::int64_t>(0, file.integer(fields["priority"], -1, max_priority).value_or(0));
-  const auto nets = expand_nets(*net_text);
-  const auto gateways = expand_nids(*gateway_text);
+  const auto nets = expand_nets(plain_syntax(*net_text));
+  const auto gateways = expand_nids(plain_syntax(*gateway_text));
   if (!file.check(*fields["net"], nets) || !file.check(*fields["gateway"], gateways)) return;
   if (*gateway_text != to_string(gateways->front())) shape.written = gateway_text->substr(0, 80);
   file.reading.add_routes(shape, *nets, *gateways);
@@ -47,7 +47,7 @@ void read_route(const YamlFile& file, const YamlNode& item) {
 void read_peer_nids(const YamlFile& file, const YamlNode& list, std::vector<Nid>& nids) {
   const auto add = [&](const YamlNode& node) {
     if (nids.size() > 2 * max_peer_nids || !file.text(node)) return;
-    const auto more = expand_nids(node.text, max_peer_nids);
+    const auto more = expand_nids(plain_syntax(node.text), max_peer_nids);
     if (file.check(node, more)) nids.insert(nids.end(), more->begin(), more->end());
   };
   const auto add_entry = [&](const YamlNode& entry) {
@@ -86,7 +86,7 @@ void read_policy(const YamlFile& file, const YamlNode& item) {
   const auto read_selector = [&](const YamlNode* node, control::Selector& selector) {
     if (node == nullptr || node->is_null() || !file.text(*node)) return true;
     if (to_lower(node->text) == "na") return true;
-    auto parsed = parse_selector(node->text);
+    auto parsed = parse_selector(plain_syntax(node->text));
     if (file.check(*node, parsed)) selector = std::move(*parsed);
     return static_cast<bool>(selector);
   };
@@ -213,14 +213,17 @@ std::vector<DriverModule> read_driver_modules(const std::vector<ConfigFile>& fil
     const auto documents = parse_yaml(text, counter_blocks);
     if (!documents) continue;
     const YamlFile file{reading, source.name};
-    const auto folder = std::filesystem::path{source.name}.parent_path();
+    std::error_code ignored;
+    const auto folder = std::filesystem::absolute(source.name, ignored).parent_path();
     for (const auto& document : *documents) {
       for (const auto& section : document.children) {
         if (key_form(section.key) != "drivers") continue;
         for (const auto* entry : file.values(section)) {
           const bool is_path = entry->text.find('/') != std::string::npos;
           modules.push_back(
-              {file.place(*entry), is_path ? (folder / entry->text).string() : entry->text});
+              {file.place(*entry),
+               is_path ? std::filesystem::weakly_canonical(folder / entry->text, ignored).string()
+                       : entry->text});
         }
       }
     }
@@ -244,6 +247,9 @@ void read_yaml(Reading& reading, const std::string& name, std::string_view text)
       const std::string key = key_form(section.key);
       reading.diagnostics.enter(key);
       reading.config.sections.insert(key);
+      if (section.kind == YamlNode::Kind::list && section.children.empty()) {
+        reading.config.emptied_sections.insert(key);
+      }
       if (key == "ip2nets") {
         for (const auto* rule : file.items(section)) ip2nets_rules.push_back(rule);
       } else {

@@ -1,4 +1,4 @@
-foreach(script commands doctor manuals permissions scale service site_files)
+foreach(script backup commands doctor frozen manuals permissions scale service site_files)
   add_test(NAME admin_${script} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script}.sh
                                         $<TARGET_FILE_DIR:lnetd>)
   set_tests_properties(admin_${script} PROPERTIES LABELS admin SKIP_RETURN_CODE 77 TIMEOUT 600)

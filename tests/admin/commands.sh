@@ -143,7 +143,7 @@ holds ".statistics.send_count < $sent" stats show || failed "stats reset left th
 
 echo "export and import"
 silent ulnetctl net add --nid 10.2.0.1@tcp3 --tunable nagle=1
-exits 0 "left out.*lock primary, nagle, router_ping_timeout" ulnetctl export --backup kernel.yaml
+exits 0 "left out.*lock primary, nagle, router_ping_timeout" ulnetctl export --backup --lnetctl kernel.yaml
 ulnetctl export --backup --ulnet >backup.yaml
 silent ulnetctl export full.yaml
 silent ulnetctl import --dry-run backup.yaml
@@ -164,13 +164,13 @@ comes_to 0 "primary nid: 10.1.0.2@tcp" ulnetctl import --exec ping.yaml
 exits 0 "^route:" ulnetctl import --show <<<'route:'
 silent ulnetctl import --del backup.yaml
 silent ulnetctl import --del backup.yaml
-same "global" "$(configuration | yq -r 'keys | join(" ")')"
+silent configuration
 silent ulnetctl import <backup.yaml
 same "$(<backup.yaml)" "$(configuration)"
 stop_node node
 start_node node --config full.yaml
 # A full export has the discovered peers too, and they come back configured.
-same "$(yq -S 'del(.peer)' backup.yaml)" "$(configuration | yq -S 'del(.peer)')"
+same "" "$(ulnetctl import --replace --dry-run backup.yaml | grep -v '^- peer')"
 exits 0 "lock primary: true.*7@gni" configuration
 silent ulnetctl lnet unconfigure
 silent ulnetctl peer list

@@ -65,13 +65,21 @@ echo 'global: {discovery: 0, nonsense: 1}' >>site.yaml
 reload "the old configuration stays"
 same "o2ib 1" "$(query '.route[].net' route show) $(query .global.discovery global show)"
 cp plain.yaml site.yaml
+reload "site.yaml: all routes would go"
+exits 1 "all routes would go" lnetd --check -c site.yaml --admin node.sock
+same o2ib "$(query '.route[].net' route show)"
+echo 'route: []' >>site.yaml
+silent lnetd --check -c site.yaml --admin node.sock
 reload "- route o2ib"
 silent ulnetctl route show
 : >site.yaml
-reload "site.yaml: an empty file may not take 10.1.0.1@tcp away"
-exits 1 "an empty file may not take" ulnetctl import --replace site.yaml
+reload "site.yaml: the file is empty, and the node would change (- net 10.1.0.1@tcp"
+exits 1 "the file is empty, and" ulnetctl import --replace site.yaml
 exits 0 "the file is empty" ulnetctl import --replace site.yaml plain.yaml
-exits 0 "- .*10.1.0.1@tcp" ulnetctl import --replace --dry-run <<<'# no nets'
+exits 1 "nothing but comments" ulnetctl import --replace <<<'# no nets'
+exits 1 "the last net, tcp, would go" ulnetctl import --replace <<<'net:'
+exits 0 "- .*10.1.0.1@tcp" ulnetctl import --replace --dry-run <<<'net: []'
+exits 0 "- .*10.1.0.1@tcp" ulnetctl import --replace --force --dry-run <<<'# no nets'
 cp plain.yaml site.yaml
 same "" "$(comm -23 <(echo "$before") <(connections))"
 
@@ -106,6 +114,10 @@ echo "stopping"
 stop_node node
 [[ ! -e node.sock ]] || failed "the socket is left"
 eventually grep -q STOPPING=1 notified.log
+# Its pings to a gateway that does not answer are no reason to stay.
+start_with node 'networks=tcp(eth0) routes="o2ib 10.1.0.9"' --drain 30
+stop_node node
+[[ $(<node.log) != *"in progress"* ]] || failed "an idle node waited for its own pings"
 start_node node
 kill -KILL "${node_pid[node]}"
 wait "${node_pid[node]}" 2>/dev/null

@@ -76,6 +76,10 @@ compare() {
       exits 1 "errno: -[0-9]+.*descr: " at "$1" "${words[@]:2}"
     elif [[ ${words[2]} == debug ]]; then
       exits 0 '' at "$1" "${words[@]:2}"
+    elif [[ ${words[2]} == export ]]; then
+      # These nodes were given a timeout, which lnetctl's backup drops and ours keeps.
+      same "$(tail -n +2 "$block" | shape)" \
+        "$(at "$1" "${words[@]:2}" | shape | grep -v 'lnd tunables/timeout$')"
     else
       same "$(tail -n +2 "$block" | shape)" "$(at "$1" "${words[@]:2}" | shape)"
     fi

@@ -5,6 +5,7 @@
 
 #include <catch2/catch.hpp>
 #include <filesystem>
+#include <future>
 
 #include "lnet/admin/socket.hpp"
 #include "lnet/base/format.hpp"
@@ -68,6 +69,34 @@ TEST_CASE("running out of memory costs only that admin client its answer") {
   const ServedSocket served{10min};
   CHECK(exchange(served.connect(), "exhaust").code() == Errc::network_down);
   CHECK(exchange(served.connect(), "much")->size() == ServedSocket::much_bytes);
+}
+
+TEST_CASE("a command may outlast a client's patience with silence, but not its time limit") {
+  const std::string path =
+      std::filesystem::temp_directory_path() / fmt::format("ulnet-{}", ::getpid());
+  std::promise<void> release;
+  const auto slow = [released = release.get_future().share()](const Result<std::string>& request,
+                                                              Access /*access*/) {
+    released.wait_for(*request == "stuck" ? 60s : 1500ms);
+    return std::string{"done"};
+  };
+  const auto server = SocketServer::open(path, {}, slow, 1min, 20ms);
+  REQUIRE(server);
+  const auto reply = exchange(*connect_to_node(path), "slow", {.silence = 1s});
+  const auto stuck = exchange(*connect_to_node(path), "stuck", {.total = 100ms});
+  release.set_value();
+  REQUIRE(reply);
+  CHECK(*reply == "done");
+  CHECK_THAT(stuck.error().message(), Catch::Contains("has not finished"));
+}
+
+TEST_CASE("a client gives up on a node that neither reads nor answers") {
+  std::array<int, 2> ends{};
+  REQUIRE(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0);
+  const UniqueFd client{ends[0]}, frozen{ends[1]};
+  const std::string request(GENERATE(1, ServedSocket::much_bytes), 'x');
+  CHECK_THAT(exchange(client, request, {.silence = 50ms}).error().message(),
+             Catch::Contains("stopped or frozen"));
 }
 
 }  // namespace

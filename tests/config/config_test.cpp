@@ -2,34 +2,16 @@
 #include <catch2/catch.hpp>
 #include <random>
 
-#include <ulnet/lnd/driver.hpp>
-
 #include "lnet/base/format.hpp"
 #include "lnet/config/apply.hpp"
 #include "lnet/config/pattern.hpp"
 #include "lnet/config/readers.hpp"
+#include "tests/config/made_up_host.hpp"
 
 namespace ulnet::config {
 namespace {
 
 using Catch::Contains;
-
-Nid nid(std::string_view text) { return *Nid::parse(text); }
-
-Environment made_up_host() {
-  Environment environment;
-  environment.host.interfaces = {
-      {"lo", true, true, true, {{nid("127.0.0.1"), 8}}},
-      {"spare", true, true, false, {}},
-      {"eth0",
-       true,
-       true,
-       false,
-       {{nid("10.1.0.1"), 24}, {nid("10.1.0.2"), 24}, {nid("fd00::1"), 64}}},
-      {"eth1", true, true, false, {{nid("10.2.0.1"), 24}}}};
-  environment.drivers[NetType::tcp] = lnd::tunables_of(*tcp_driver());
-  return environment;
-}
 
 struct Loaded {
   State state;
@@ -207,6 +189,8 @@ TEST_CASE("an error names the file, the line, the word and the cure") {
        ":2: invalid key 'netwroks' in options lnet; did you mean 'networks'?"},
       {"options lnet networks=tcp\noptions lnet ip2nets=\"tcp *.*.*.*\"",
        ":2: ip2nets cannot be given together"},
+      {one_net + "    CPT: \"[]\"\n", ":4: invalid value '[]' for CPT"},
+      {one_net + "    CPT: []\n", ":4: invalid value '[]' for CPT"},
       {"options lnet forwarding=yes", ":1: invalid value 'yes' for forwarding"},
       {"options lnet networks=\"tcp", ":1: the quote in"},
       {"options lnet networks=tcp\n routes=x\n", ":2: invalid key 'routes=x'"},
@@ -370,8 +354,62 @@ TEST_CASE("no interface is left unprotected in silence") {
   CHECK_THAT(load({{"f.yaml", "net: [{net type: tcp, interfaces: eth1}]"}}, node).errors,
              Contains("f.yaml:1: only one of 10.1.0.1@tcp and 10.2.0.1@tcp has a tls_certificate"));
   CHECK(load({{"f.yaml", "net: [{net type: tcp1, interfaces: eth1}]"}}, node).errors.empty());
-  CHECK_THAT(load({{"f.conf", "options ksocklnd allow_nids=tcp"}}, node).warnings,
-             Contains("allow_nids is only the default for new interfaces"));
+}
+
+TEST_CASE("an imported protection reaches the interfaces that are running") {
+  const State node = conf("options lnet networks=tcp(eth1),tcp1(eth0)").state;
+  const auto values = [&](const std::string& text, const std::string& name) {
+    const auto loaded = load({{"f.conf", text}}, node);
+    std::string all = loaded.errors;
+    for (const auto& each : loaded.state.interfaces) all += each.tunables.at(name) + '|';
+    return all;
+  };
+  CHECK(values("options ksocklnd allow_nids=tcp", "allow_nids") == "tcp|tcp|");
+  CHECK(values("options ksocklnd tls_certificate=a tls_key=b tls_ca=c", "tls_key") == "b|b|");
+  CHECK(values("options lnet accept=none", "accept") == "none|none|");
+  CHECK(values("net: [{net type: tcp, tunables: {allow_nids: tcp}}]", "allow_nids") == "tcp|*|");
+  CHECK(values("options ksocklnd nagle=1", "nagle") == "0|0|");
+}
+
+TEST_CASE("the module option accept_port keeps the kernel's rules on a high port") {
+  const auto rule = [](const std::string& text) {
+    return conf(text).state.interfaces.at(0).tunables.at("privileged_ports");
+  };
+  const std::string port = "options lnet accept_port=6988\n";
+  const std::string way_out = "options ksocklnd privileged_ports=0\n";
+  CHECK(rule(port) == "1");
+  CHECK(rule(port + way_out) == "0");
+  CHECK(rule(way_out + port) == "0");
+}
+
+TEST_CASE("a path keeps its dashes, quotes and spaces") {
+  const std::string odd = "/k/2025\u20132026/o\u2019neil \u201cold\u201d\u00a0.pem";
+  const std::string bare = "/k/a\u2013b/o\u2019neil.pem";
+  const std::string in_yaml = one_net + "    tunables:\n      tls_key: ";
+  const std::string in_conf = "# it\u2019s 'ours\noptions ksocklnd tls_key=";
+  for (const auto& [text, path] : std::vector<std::pair<std::string, std::string>>{
+           {in_yaml + '"' + odd + "\"\r\n", odd},
+           {in_yaml + "'" + odd + "'", odd},
+           {in_yaml + bare, bare},
+           {in_yaml + "\u2018" + bare + "\u2019", bare},
+           {in_conf + '"' + odd + "\" nagle=\u201c1\u201d", odd},
+           {in_conf + "\u201c" + bare + "\u201d", bare},
+           {in_conf + bare, bare}}) {
+    CAPTURE(text);
+    const auto loaded = conf(text);
+    REQUIRE(loaded.errors.empty());
+    CHECK(loaded.state.interfaces.at(0).tunables.at("tls_key") == path);
+  }
+}
+
+TEST_CASE("typography that stands for syntax is still understood") {
+  const std::string text =
+      GENERATE(as<std::string>{}, "options lnet routes=\"o2ib\u00a010.1.0.[8\u20139]\u201d",
+               "net:\n\u2013 net\u2013type: tcp\nroute:\n\u2013 net: \u201co2ib\u201d\n  gateway: "
+               "10.1.0.[8\u20139]",
+               one_net + "route: {net: o2ib, gateway: '10.1.0.[8\u20139]'}");
+  CAPTURE(text);
+  CHECK(conf(text).state.routes.size() == 2);
 }
 
 }  // namespace

@@ -10,6 +10,8 @@
 
 #include <ulnet/lnd/driver.hpp>
 
+#include "lnet/admin/protocol.hpp"
+#include "lnet/admin/socket.hpp"
 #include "lnet/base/format.hpp"
 #include "lnet/base/no_memory.hpp"
 #include "lnet/config/readers.hpp"
@@ -95,7 +97,9 @@ class Daemon {
   Daemon(const DaemonOptions& options, Node& node)
       : options_(options), node_(node), admin_(node, options.admin) {}
 
-  bool check(const Files& files) { return report(import_files(files, true)); }
+  bool check(const Files& files) {
+    return report(import_files(files, true)) && running_node_would_take(files);
+  }
 
   bool run(const Files& files) {
     if (!start_services()) return false;
@@ -134,6 +138,25 @@ class Daemon {
   ImportReport import_files(const Files& files, bool dry_run) {
     if (!files.unreadable) return files.unreadable;
     return admin_.import_config(files.read, {ImportMode::replace, dry_run, options_.lenient});
+  }
+
+  // Only the running node knows what a reload would take away from it.
+  bool running_node_would_take(const Files& files) const {
+    if (options_.admin_socket.empty()) return true;
+    const auto socket = admin::connect_to_node(options_.admin_socket);
+    if (socket.code() == Errc::network_down) return true;
+    admin::Request request{"import", {{"replace", ""}, {"dry-run", ""}}};
+    if (options_.lenient) request.options["lenient"];
+    for (const auto& file : files.read) {
+      request.files.push_back({file.name, config::utf8_text(file.text)});
+    }
+    const auto bytes =
+        socket ? admin::exchange(*socket, encode(request), {.total = admin::time_limit(request)})
+               : socket.error();
+    const auto reply = bytes ? admin::decode_reply(*bytes) : bytes.error();
+    if (!succeeded(reply)) return false;
+    for (const auto& failure : reply->failures) log(LogLevel::error, failure.error.message());
+    return reply->failures.empty();
   }
 
   // Other errors may follow from a missing interface, as a gateway on no local net does.
@@ -207,8 +230,20 @@ class Daemon {
     announce_ready();
   }
 
+  // The node's own pings are no reason to stay: to a dead peer, they last for minutes.
+  std::int64_t messages_being_forwarded() const {
+    std::int64_t count = 0;
+    for (const auto& pool : control::Control::of(node_).router_pools()) {
+      count += pool.credits.max - pool.credits.available;
+    }
+    return count;
+  }
+
   // A router first tells its peers to go elsewhere, and forwards until they have.
   void drain() {
+    // Neither a stuck thread nor a ping with a long timeout may hold up the exit.
+    std::signal(SIGALRM, [](int) { std::_Exit(EXIT_SUCCESS); });
+    ::alarm(options_.drain_limit.count() + exit_patience_seconds);
     notify_systemd("STOPPING=1");
     const auto deadline = SteadyClock::now() + options_.drain_limit;
     selftest_.reset();
@@ -224,15 +259,13 @@ class Daemon {
       const auto now = SteadyClock::now();
       if (counters["route_count"] != forwarded) last_forward = now;
       forwarded = counters["route_count"];
-      if (counters["msgs_alloc"] == 0 && now - last_forward >= quiet_time) break;
+      const auto in_progress = messages_being_forwarded();
+      if (in_progress <= 0 && now - last_forward >= quiet_time) break;
       if (now >= deadline || stop_arrives_within(20ms)) {
-        log(LogLevel::warning,
-            fmt::format("stopping with {} messages in progress", counters["msgs_alloc"]));
+        log(LogLevel::warning, fmt::format("stopping with {} messages in progress", in_progress));
         break;
       }
     }
-    // A ping with a long timeout must not hold up the exit.
-    std::signal(SIGALRM, [](int) { std::_Exit(EXIT_SUCCESS); });
     ::alarm(exit_patience_seconds);
   }
 

@@ -62,10 +62,12 @@ Result<DaemonOptions> daemon_options(const cli::Arguments& arguments) {
   admin::OptionValues given{{"wait", "0"}, {"drain", "10"}, {"workers", "1"}};
   given["selftest-memory"] = std::to_string(selftest::half_of_physical_memory() >> 20);
   const std::filesystem::path default_socket{admin::default_socket_path};
-  if (::access(default_socket.parent_path().c_str(), W_OK) == 0) given["admin"] = default_socket;
   for (const auto& [name, value] : arguments.options) {
     if (name == "config") options.config_paths.push_back(value);
     given[name] = value;
+  }
+  if (!given.contains("check") && ::access(default_socket.parent_path().c_str(), W_OK) == 0) {
+    given.emplace("admin", default_socket);
   }
   const auto wait = config::parse_integer("--wait", given["wait"], 0, 86400);
   const auto drain = config::parse_integer("--drain", given["drain"], 0, 86400);

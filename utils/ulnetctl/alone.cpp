@@ -64,6 +64,9 @@ Result<void> open_interface(admin::Service& service, const Nid& source,
       config::request_tunable(reading, {}, type, key, value, interface.tunables);
     }
     if (diagnostics.failed()) return diagnostics.report().errors[0].error;
+    std::erase_if(interface.tunables, [&](const auto& entry) {
+      return config::declared_tunable(environment.drivers.at(type), entry.first) == nullptr;
+    });
   }
   interface.tunables["accept"] = "none";
   const bool low_port = !interface.tunables.contains("accept_port") ||

@@ -1,12 +1,10 @@
 #include "utils/ulnetctl/client.hpp"
 
-#include <sys/stat.h>
-
 #include <cstdio>
-#include <filesystem>
 
 #include "lnet/admin/socket.hpp"
 #include "lnet/base/format.hpp"
+#include "lnet/base/save_file.hpp"
 #include "lnet/config/readers.hpp"
 #include "lnet/config/words.hpp"
 #include "utils/ulnetctl/alone.hpp"
@@ -35,7 +33,8 @@ Result<Reply> ask_node(const Request& request, const Context& context) {
     return execute_alone(request);
   }
   if (!socket) return socket.error();
-  const auto bytes = admin::exchange(*socket, encode(request));
+  const auto bytes =
+      admin::exchange(*socket, encode(request), {.total = admin::time_limit(request)});
   auto reply = bytes ? admin::decode_reply(*bytes) : bytes.error();
   if (reply && (has("port") || has("rdma-port") || has("tunable")) && works_alone) {
     reply->warnings.emplace_back(
@@ -51,7 +50,7 @@ Result<void> attach_files(Request& request) {
     const auto file = ConfigFile::read(path);
     if (!file) return file.error();
     if (auto text = config::check_is_text(*file); !text) return text;
-    request.files.push_back({file->name, config::plain_text(file->text)});
+    request.files.push_back({file->name, config::utf8_text(file->text)});
   }
   return {};
 }
@@ -59,28 +58,6 @@ Result<void> attach_files(Request& request) {
 bool write_all(std::FILE* stream, std::string_view text) {
   return std::fwrite(text.data(), 1, text.size(), stream) == text.size() &&
          std::fflush(stream) == 0;
-}
-
-// A saved configuration is replaced whole, or not at all.
-Result<void> save(const std::string& name, std::string_view text) {
-  namespace fs = std::filesystem;
-  std::error_code ignored;
-  const auto status = fs::status(name, ignored);
-  const bool in_place = fs::exists(status) && !fs::is_regular_file(status);
-  const std::string path =
-      fs::is_regular_file(status) ? fs::canonical(name, ignored).string() : name;
-  const std::string draft = in_place ? path : fmt::format("{}.{}~", path, ::getpid());
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream{
-      std::fopen(draft.c_str(), in_place ? "w" : "wx"), std::fclose};
-  if (!stream) return fail_errno(errno, "cannot write {}", name);
-  if (fs::is_regular_file(status)) fs::permissions(draft, status.permissions(), ignored);
-  if (write_all(stream.get(), text) && (in_place || (::fsync(::fileno(stream.get())) == 0 &&
-                                                     ::rename(draft.c_str(), path.c_str()) == 0))) {
-    return {};
-  }
-  const auto error = fail_errno(errno, "cannot write {}", name);
-  if (!in_place) fs::remove(draft, ignored);
-  return error;
 }
 
 std::string render(const admin::json::object& tree, const Context& context) {
@@ -112,7 +89,7 @@ cli::ExitStatus run_once(const Request& request, const Context& context,
       add_failure(fail_errno(errno, "cannot write the output"));
     }
   } else if (reply.failures.empty()) {
-    if (const auto saved = save(output_path, text); !saved) add_failure(saved.error());
+    if (const auto saved = save_file(output_path, text); !saved) add_failure(saved.error());
   }
   auto problems = admin::failures_as_tree(reply.failures);
   for (const auto& warning : reply.warnings) {
@@ -123,7 +100,7 @@ cli::ExitStatus run_once(const Request& request, const Context& context,
     }
     auto& list = problems["warnings"];
     (list.is_array() ? list.as_array() : list.emplace_array())
-        .emplace_back(config::plain_text(warning));
+        .emplace_back(config::utf8_text(warning));
   }
   write_all(stderr, render(problems, context));
   return reply.failures.empty() ? cli::success : cli::failure;

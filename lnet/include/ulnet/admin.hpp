@@ -27,9 +27,12 @@ struct ConfigFile {
 };
 
 enum class ImportMode : std::uint8_t {
-  add,      // What the files name is added or updated.
-  remove,   // What they name is removed.
-  replace,  // The node comes to match them; what is the same is left alone.
+  add,     // What the files name is added or updated.
+  remove,  // What they name is removed.
+  // The node comes to match them; what is the same is left alone. It is refused if the last net,
+  // all routes or a protection would go by omission, as after a file was cut short.
+  replace,
+  force_replace,  // The same, and nothing is refused for what it takes away.
 };
 
 struct ImportOptions {
@@ -52,7 +55,7 @@ struct ImportReport {
 
 enum class ExportForm : std::uint8_t {
   full,    // With states and counters.
-  backup,  // Settings that kernel Lustre can import too, and those of TLS and allow_nids.
+  backup,  // All that was set, and no default.
 };
 
 struct AdminOptions {
