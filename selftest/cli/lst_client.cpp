@@ -24,12 +24,19 @@ std::string environment(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+Error console_is_frozen() {
+  return fail(Errc::timed_out,
+              "the session's console, a process of lnet-selftest, has not answered for {} s; is it "
+              "stopped or frozen?",
+              channel_patience.count());
+}
+
 // Returns the command's exit status.
 Result<int> relay(std::string_view key, const std::vector<std::string>& line,
                   bool quietly = false) {
   const auto socket = connect_to_console(environment("ULNET_CONSOLE_NAME"));
   if (socket.code() == Errc::connection_refused) return fail(Errc::not_found, "no session exists");
-  if (!socket) return socket.error();
+  if (!socket) return socket.code() == Errc::timed_out ? console_is_frozen() : socket.error();
   std::string request = std::string{key} + '\0';
   for (const std::string& word : line) request += word + '\0';
   if (request.size() > max_packet_bytes) {
@@ -37,7 +44,10 @@ Result<int> relay(std::string_view key, const std::vector<std::string>& line,
                 max_packet_bytes);
   }
   send_packet(*socket, request);
-  while (const auto packet = receive_packet(*socket)) {
+  while (true) {
+    const auto packet = receive_packet(*socket);
+    if (packet.code() == Errc::timed_out) return console_is_frozen();
+    if (!packet) return fail(Errc::connection_lost, "the session has ended");
     const auto kind = static_cast<PacketKind>(packet->front());
     if (kind == PacketKind::exit_status)
       return parse_number<int>(packet->substr(1)).value_or(exit_failure);
@@ -46,7 +56,6 @@ Result<int> relay(std::string_view key, const std::vector<std::string>& line,
     std::fwrite(packet->data() + 1, 1, packet->size() - 1, stream);
     std::fflush(stream);
   }
-  return fail(Errc::connection_lost, "the session has ended");
 }
 
 Result<SessionTerms> terms_of(std::int64_t key, const LstArguments& arguments) {
@@ -93,7 +102,9 @@ Result<SessionTerms> terms_of(std::int64_t key, const LstArguments& arguments) {
 Result<void> start_console(std::int64_t key, const LstArguments& arguments) {
   auto terms = terms_of(key, arguments);
   if (!terms) return terms.error();
-  if (terms->force) static_cast<void>(relay(force_key, {"end_session"}, true));
+  if (terms->force && relay(force_key, {"end_session"}, true).code() == Errc::timed_out) {
+    return console_is_frozen();
+  }
   auto listener = listen_as_console(environment("ULNET_CONSOLE_NAME"));
   if (listener.code() == Errc::address_in_use) {
     return fail(Errc::exists, "a session exists already: end it, or use --force");

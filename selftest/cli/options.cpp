@@ -203,6 +203,8 @@ class FlagReader {
     serve.add_option("--cpu", options_.node.cpu, "Pin the first worker")
         ->check(CLI::Range(0, 1023));
     serve.add_flag("--until-eof", options_.until_eof, "End when the standard input does");
+    serve.add_flag("--private", options_.is_private,
+                   "Serve only the console whose key is the first line of the input");
     serve.add_option_function<unsigned>(
         "--session-timeout",
         [this](unsigned seconds) {

@@ -45,6 +45,7 @@ struct Options {
 
   // serve
   bool until_eof = false;
+  bool is_private = false;
 
   std::optional<unsigned> server_cpu() const {
     return cpus.empty() ? std::nullopt : std::optional{cpus[1]};

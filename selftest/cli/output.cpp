@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
-#include <fstream>
 
 #include "lnet/base/format.hpp"
+#include "lnet/base/save_file.hpp"
 #include "lnet/base/text.hpp"
 #include "selftest/report/csv.hpp"
 #include "selftest/report/html.hpp"
@@ -49,8 +49,13 @@ Result<void> check_outputs(const Options& options) {
       return fail(Errc::invalid_argument, "--output {}: a JSON file holds one result", name);
     }
     const std::filesystem::path folder = std::filesystem::path{name}.parent_path() / ".";
-    if (::access(name.c_str(), W_OK) != 0 &&
-        (errno != ENOENT || ::access(folder.c_str(), W_OK) != 0)) {
+    // A file is replaced by a draft beside it, so its folder must be writable too.
+    std::error_code ignored;
+    const auto found = std::filesystem::symlink_status(name, ignored);
+    const bool is_new = !std::filesystem::exists(found);
+    if ((::access(name.c_str(), W_OK) != 0 && errno != ENOENT) ||
+        ((is_new || std::filesystem::is_regular_file(found)) &&
+         ::access(folder.c_str(), W_OK) != 0)) {
       return fail(Errc::io_error, "cannot write {}: {}", name, errno_text(errno));
     }
   }
@@ -59,15 +64,15 @@ Result<void> check_outputs(const Options& options) {
 
 int publish(const Options& options, std::span<const Results> all) {
   int status = exit_success;
-  const auto note_failure = [&](const std::string& name) {
-    status = complain(fail(Errc::io_error, "cannot write {}: {}", name, errno_text(errno)));
-  };
   for (const std::string& name : options.outputs) {
-    std::ofstream file{name};
-    if (!(file << render(all, extension_of(name)) << std::flush)) note_failure(name);
+    if (const auto saved = save_file(name, render(all, extension_of(name))); !saved) {
+      status = complain({Errc::io_error, saved.error().message()});
+    }
   }
   const std::string text = render(all, options.json ? ".json" : options.csv ? ".csv" : "");
-  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) note_failure("the results");
+  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
+    status = complain(fail(Errc::io_error, "cannot write the results: {}", errno_text(errno)));
+  }
   return status;
 }
 

@@ -1,6 +1,7 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <iostream>
 #include <thread>
 
 #include "lnet/base/format.hpp"
@@ -30,9 +31,15 @@ int serve_command(const Options& options) {
   const auto nid = settings.interface.empty() ? default_nid(settings.net)
                                               : nid_of_interface(settings.interface, settings.net);
   if (!nid) return complain(nid.error());
+  std::string key;
+  if (options.is_private && !(std::cin >> key)) {
+    return complain(
+        fail(Errc::io_error, "no key came on the standard input; the launcher must pass that on"));
+  }
   const auto node = LocalNode::start(settings, *nid);
   if (!node) return complain(node.error());
   Agent& agent = (*node)->agent();
+  agent.context().gate = Gate{key};
   if (auto opened = agent.open(); !opened) return complain(opened.error());
 
   fmt::print("{}{}\n", agent_greeting, *nid);

@@ -43,6 +43,7 @@ Result<std::unique_ptr<Testbed>> Testbed::set_up(const Options& options, bool se
   if (testbed->clients_.empty()) testbed->clients_ = {console.id()};
   std::vector<ProcessId> all = testbed->servers_;
   if (std::find(all.begin(), all.end(), console.id()) != all.end()) {
+    console.agent().context().gate = Gate{random_key()};
     if (auto opened = console.agent().open(); !opened) return opened.error();
   }
   all.insert(all.end(), testbed->clients_.begin(), testbed->clients_.end());
@@ -98,6 +99,9 @@ Result<void> Testbed::find_nodes(const Options& options, bool servers_are_client
                                   : LocalNode::start_among(settings, all);
   if (!console) return console.error();
   console_ = *std::move(console);
+  for (const auto& [host, process] : processes_) {
+    if (process.node) console_->agent_keys[*process.node] = process.key;
+  }
   return {};
 }
 
@@ -109,9 +113,10 @@ Result<void> Testbed::launch_agents(const Options& options, const NodeSettings& 
   for (const std::string& host : hosts) {
     if (processes_.contains(host)) continue;
     const auto words = options.launcher.words_for(host, agent_arguments(agent));
-    auto child = words ? Child::spawn(*words) : words.error();
+    const std::string key = random_key();
+    auto child = words ? Child::spawn(*words, Child::Stderr::inherit, key + '\n') : words.error();
     if (!child) return child.error();
-    processes_[host] = {"the agent on " + host, *std::move(child)};
+    processes_[host] = {"the agent on " + host, *std::move(child), {}, key};
   }
   const TimePoint deadline = Clock::now() + agent_start_timeout;
   for (auto& [host, process] : processes_) {

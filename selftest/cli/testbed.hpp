@@ -26,6 +26,7 @@ class Testbed {
     std::string description;
     std::unique_ptr<Child> child;
     std::optional<ProcessId> node{};  // Once it serves.
+    std::string key{};
   };
 
   Result<void> start_own_server(const Options& options);

@@ -57,6 +57,31 @@ void Cluster::enrol(std::span<const ProcessId> nodes, bool force) {
     }
   }
   if (!kernels.empty()) join_session(kernels, force);
+  introduce_members();
+}
+
+// Launched agents serve only the nodes that their console names, and so does the console.
+void Cluster::introduce_members() {
+  std::vector<std::string> lists(1);
+  for (const auto& [node, member] : members_) {
+    for (const Nid& nid : console_.nids_of_peer(node.nid)) {
+      const std::string word = to_string(nid) + ' ';
+      if (lists.back().size() > control::max_request_bytes / 2) lists.emplace_back();
+      lists.back() += word;
+    }
+  }
+  for (const std::string& list : lists) {
+    std::vector<ControlRequest> requests;
+    for (const auto& [node, member] : members_) {
+      if (member.failure.empty() && (node == console_.id() || console_.agent_keys.contains(node))) {
+        requests.push_back({node, {control::Verb::admit, 0, list}});
+      }
+    }
+    const auto answers = ask_control(console_, requests, timeout_);
+    for (std::size_t index = 0; index < requests.size(); ++index) {
+      if (!answers[index]) mark_failed(requests[index].node, answers[index].error().message());
+    }
+  }
 }
 
 void Cluster::join_session(std::span<const ProcessId> kernels, bool force) {

@@ -46,6 +46,7 @@ class Cluster {
  private:
   friend class Trial;
 
+  void introduce_members();
   void join_session(std::span<const ProcessId> kernels, bool force);
   Result<void> check_fit(const Workload& workload, std::span<const Assignment> assignments) const;
   void keep_session_alive();

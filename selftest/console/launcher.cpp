@@ -28,10 +28,12 @@ Result<LocalPair> start_local_pair(const NodeSettings& settings, const Nid& serv
   server_settings.cpu = server_cpu;
   std::vector<std::string> command = agent_arguments(server_settings);
   command.insert(command.begin(), own_program());
-  auto server = Child::spawn(command);
+  const std::string key = random_key();
+  auto server = Child::spawn(command, Child::Stderr::inherit, key + '\n');
   if (!server) return server.error();
   const auto serving = await_agent(**server, Clock::now() + std::chrono::seconds{60});
   if (!serving) return fail(Errc::unreachable, "the server process {}", serving.error().message());
+  (*client)->agent_keys[{*serving}] = key;
   return LocalPair{*std::move(server), {*serving}, *std::move(client)};
 }
 
@@ -63,10 +65,16 @@ std::string random_high_port() {
   return std::to_string(std::uniform_int_distribution{15000, 32000}(random));
 }
 
+std::string random_key() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+}
+
 std::vector<std::string> agent_arguments(const NodeSettings& settings) {
   std::vector<std::string> words{
       "serve",
       "--until-eof",
+      "--private",
       fmt::format("--net={}", settings.net),
       fmt::format("--wait={}", wait_name(settings.wait)),
       fmt::format("--workers={}", settings.workers),

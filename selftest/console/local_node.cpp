@@ -11,6 +11,7 @@
 #include "lnet/base/format.hpp"
 #include "lnet/base/text.hpp"
 #include "lnet/config/words.hpp"
+#include "lnet/control/control.hpp"
 #include "selftest/system/addresses.hpp"
 
 namespace ulnet::selftest {
@@ -151,6 +152,16 @@ Result<std::unique_ptr<LocalNode>> LocalNode::start_among(const NodeSettings& se
               "{} is one of the nodes, so the console needs another address: give one to --if, or "
               "run it on another host",
               (*node)->nid_);
+}
+
+std::vector<Nid> LocalNode::nids_of_peer(const Nid& nid) const {
+  std::vector<Nid> nids{nid};
+  if (const auto peer = ulnet::control::Control::of(*node_).peer(nid)) {
+    for (const auto& ni : peer->nis) {
+      if (ni.nid != nid) nids.push_back(ni.nid);
+    }
+  }
+  return nids;
 }
 
 LocalNode::~LocalNode() {

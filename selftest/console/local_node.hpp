@@ -49,6 +49,8 @@ class LocalNode {
   ProcessId id() const { return {nid_}; }
   Agent& agent() { return *agent_; }
   const NodeSettings& settings() const { return settings_; }
+  // The NID, and any others that discovery has found on its node.
+  std::vector<Nid> nids_of_peer(const Nid& nid) const;
 
   // Turns the worker until `done` is true, which it returns, or until the deadline.
   bool run_until(auto done, TimePoint deadline = TimePoint::max()) {
@@ -66,6 +68,9 @@ class LocalNode {
     }
     return true;
   }
+
+  // The keys of the agents that this console has launched.
+  std::map<ProcessId, std::string> agent_keys;
 
   // For a call that its maker has given up on.
   void retire(std::unique_ptr<OwnedCall> call) { retired_calls_.add(std::move(call)); }

@@ -37,7 +37,12 @@ std::vector<Result<std::string>> ask_control(LocalNode& console,
     if (node == console.id()) {
       answers[index] = console.agent().control().serve(request);
     } else {
-      calls[index] = std::make_unique<OwnedCall>(console.agent().context(), node, request);
+      control::Request keyed = request;
+      const auto key = console.agent_keys.find(node);
+      if (key != console.agent_keys.end() && control::takes_key(request.verb)) {
+        keyed.argument.insert(0, key->second);
+      }
+      calls[index] = std::make_unique<OwnedCall>(console.agent().context(), node, keyed);
     }
   }
   await_calls(console, calls, timeout);

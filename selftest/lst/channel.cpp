@@ -8,6 +8,14 @@
 namespace ulnet::selftest {
 namespace {
 
+// An end that is stopped must not stop the other.
+void limit_waits(const UniqueFd& socket) {
+  const timeval patience{channel_patience.count(), 0};
+  for (const int direction : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+    ::setsockopt(socket.get(), SOL_SOCKET, direction, &patience, sizeof patience);
+  }
+}
+
 Result<UniqueFd> open_console_socket(const std::string& name, decltype(::connect) attach,
                                      int flags) {
   const std::string path = fmt::format("lnet-selftest/1/{}/{}", ::geteuid(), name);
@@ -16,8 +24,10 @@ Result<UniqueFd> open_console_socket(const std::string& name, decltype(::connect
     return fail(Errc::invalid_argument, "the console's name is too long");
   path.copy(address.sun_path + 1, path.size());
   UniqueFd socket{::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0)};
+  limit_waits(socket);
   if (attach(socket.get(), reinterpret_cast<const sockaddr*>(&address),
              offsetof(sockaddr_un, sun_path) + 1 + path.size()) != 0) {
+    if (errno == EAGAIN) return Errc::timed_out;
     return fail_errno(errno, "cannot use the socket @{}", path);
   }
   return socket;
@@ -50,11 +60,7 @@ Result<UniqueFd> connect_to_console(const std::string& name) {
 UniqueFd accept_command(const UniqueFd& listener) {
   UniqueFd socket{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)};
   if (!socket || !is_own_user(socket)) return UniqueFd{};
-  // A command that is stopped must not stop the console.
-  const timeval patience{5, 0};
-  for (const int direction : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    ::setsockopt(socket.get(), SOL_SOCKET, direction, &patience, sizeof patience);
-  }
+  limit_waits(socket);
   return socket;
 }
 
@@ -62,10 +68,10 @@ bool send_packet(const UniqueFd& socket, std::string_view bytes) {
   return ::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) >= 0;
 }
 
-std::optional<std::string> receive_packet(const UniqueFd& socket) {
+Result<std::string> receive_packet(const UniqueFd& socket) {
   std::string bytes(max_packet_bytes, '\0');
-  const ssize_t size = ::recv(socket.get(), bytes.data(), bytes.size(), 0);
-  if (size <= 0) return std::nullopt;
+  const ssize_t size = TEMP_FAILURE_RETRY(::recv(socket.get(), bytes.data(), bytes.size(), 0));
+  if (size <= 0) return size < 0 && errno == EAGAIN ? Errc::timed_out : Errc::connection_lost;
   bytes.resize(size);
   return bytes;
 }

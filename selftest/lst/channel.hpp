@@ -2,10 +2,10 @@
 // one for each user and network namespace, and a killed console leaves nothing behind.
 //
 // A command sends one packet: its session key and its words, each ended by a NUL. Each packet that
-// it gets back is a PacketKind and text.
+// it gets back is a PacketKind and text. Packets with no text show that the console lives.
 #pragma once
 
-#include <optional>
+#include <chrono>
 #include <string>
 
 #include <ulnet/result.hpp>
@@ -17,6 +17,8 @@ namespace ulnet::selftest {
 enum class PacketKind : char { out = 'o', err = 'e', exit_status = 'x' };
 
 inline constexpr std::size_t max_packet_bytes = 128 << 10;
+// How long either end waits for the other.
+inline constexpr std::chrono::seconds channel_patience{5};
 
 // `name` tells apart several consoles of one user.
 Result<UniqueFd> listen_as_console(const std::string& name);
@@ -25,6 +27,7 @@ Result<UniqueFd> connect_to_console(const std::string& name);
 UniqueFd accept_command(const UniqueFd& listener);
 
 bool send_packet(const UniqueFd& socket, std::string_view bytes);
-std::optional<std::string> receive_packet(const UniqueFd& socket);
+// Fails with `timed_out` after `channel_patience`, and with `connection_lost` at the end.
+Result<std::string> receive_packet(const UniqueFd& socket);
 
 }  // namespace ulnet::selftest

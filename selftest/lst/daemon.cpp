@@ -6,6 +6,7 @@
 #include "lnet/base/format.hpp"
 #include "selftest/lst/channel.hpp"
 #include "selftest/lst/commands.hpp"
+#include "selftest/lst/reception.hpp"
 #include "selftest/system/exit_status.hpp"
 #include "selftest/system/signals.hpp"
 
@@ -15,19 +16,19 @@ namespace {
 class ConsoleDaemon {
  public:
   ConsoleDaemon(UniqueFd listener, SessionTerms terms)
-      : listener_(std::move(listener)), session_(std::move(terms)) {}
+      : reception_(std::move(listener)), session_(std::move(terms)) {}
 
   void run() {
     const std::chrono::seconds timeout{session_.terms().timeout_s};
-    while (listener_ && !stop_requested() && Clock::now() - last_step_ < timeout) {
-      if (UniqueFd socket = accept_command(listener_)) {
+    while (!ended_ && !stop_requested() && Clock::now() - last_step_ < timeout) {
+      if (auto socket = reception_.next_command()) {
         begin(std::move(socket));
       } else {
         // Looking for commands between naps keeps system calls out of the node's own loop.
         session_.idle_until(Clock::now() + std::chrono::milliseconds{20});
       }
       commands_.remove_if([&](Command& command) {
-        return listener_ && Clock::now() >= command.call.next_time && !step(command);
+        return !ended_ && Clock::now() >= command.call.next_time && !step(command);
       });
     }
     static_cast<void>(session_.end());
@@ -35,13 +36,13 @@ class ConsoleDaemon {
 
  private:
   struct Command {
-    UniqueFd socket;
+    std::shared_ptr<UniqueFd> socket;
     std::string name;
     Invocation call;
   };
 
-  void begin(UniqueFd socket) {
-    const auto packet = receive_packet(socket);
+  void begin(std::shared_ptr<UniqueFd> socket) {
+    const auto packet = receive_packet(*socket);
     std::vector<std::string> words;
     if (packet) boost::split(words, *packet, [](char letter) { return letter == '\0'; });
     if (words.size() < 3) return;
@@ -67,11 +68,13 @@ class ConsoleDaemon {
   // Returns whether the command goes on.
   bool step(Command& command) {
     // An empty packet shows whether it was killed, as scripts do with `stat`.
-    if (!send_packet(command.socket, std::string{static_cast<char>(PacketKind::out)})) return false;
+    if (!send_packet(*command.socket, std::string{static_cast<char>(PacketKind::out)}))
+      return false;
     const Result<void> outcome = std::exchange(command.call.next, {})(command.call);
     last_step_ = Clock::now();
     // The next session may begin as soon as the answer is out.
-    if (command.name == "end_session") listener_.reset();
+    ended_ = command.name == "end_session";
+    if (ended_) reception_.close();
     if (outcome && command.call.next) return flush(command);
     conclude(command, outcome);
     return false;
@@ -93,13 +96,14 @@ class ConsoleDaemon {
   static bool send_text(const Command& command, PacketKind kind, const std::string& text) {
     constexpr std::size_t piece_bytes = 16384;
     for (std::size_t at = 0; at < text.size(); at += piece_bytes) {
-      if (!send_packet(command.socket, static_cast<char>(kind) + text.substr(at, piece_bytes)))
+      if (!send_packet(*command.socket, static_cast<char>(kind) + text.substr(at, piece_bytes)))
         return false;
     }
     return true;
   }
 
-  UniqueFd listener_;
+  Reception reception_;
+  bool ended_ = false;
   LstSession session_;
   std::list<Command> commands_;
   TimePoint last_step_ = Clock::now();

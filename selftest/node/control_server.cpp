@@ -1,5 +1,7 @@
 #include "selftest/node/control_server.hpp"
 
+#include <sstream>
+
 #include "lnet/base/format.hpp"
 #include "selftest/measure/platform.hpp"
 
@@ -27,17 +29,40 @@ bool ControlServer::idle() const {
 
 void ControlServer::on_request(const Event& event, std::span<const std::byte> bytes) {
   const auto reply =
-      serve({static_cast<Verb>(event.match_bits & 0xff), event.match_bits >> 8,
-             std::string{reinterpret_cast<const char*>(bytes.data()), bytes.size()}});
+      serve_remote(event, {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   const std::string text = reply ? *reply : reply.error().message();
   outbox_.reply(ReturnAddress::of(event), event.header_data, std::as_bytes(std::span{text}),
                 static_cast<std::uint64_t>(reply.code()));
+}
+
+Result<std::string> ControlServer::serve_remote(const Event& event, std::string_view argument) {
+  const auto verb = static_cast<Verb>(event.match_bits & 0xff);
+  Gate& gate = context_.gate;
+  if (control::takes_key(verb) ? !gate.take_key(argument)
+                               : verb != Verb::describe && !gate.admits(event)) {
+    return fail(Errc::permission_denied, "it serves only the console that launched it");
+  }
+  if (verb == Verb::admit && !gate.is_open()) gate.admit(event.initiator.nid);
+  return serve({verb, event.match_bits >> 8, std::string{argument}});
+}
+
+Result<std::string> ControlServer::admit(const control::Request& request) {
+  if (context_.gate.is_open()) return "";
+  std::istringstream words{request.argument};
+  for (std::string word; words >> word;) {
+    const auto nid = Nid::parse(word);
+    if (!nid) return nid.error();
+    context_.gate.admit(*nid);
+  }
+  return "";
 }
 
 Result<std::string> ControlServer::serve(const control::Request& request) {
   switch (request.verb) {
     case Verb::describe:
       return control::encode(describe());
+    case Verb::admit:
+      return admit(request);
     case Verb::prepare:
       return prepare(request);
     case Verb::start_meter:

@@ -45,6 +45,8 @@ class ControlServer final : RequestHandler {
   };
 
   void on_request(const Event& event, std::span<const std::byte> bytes) override;
+  Result<std::string> serve_remote(const Event& event, std::string_view argument);
+  Result<std::string> admit(const control::Request& request);
   control::NodeInfo describe() const;
   Result<std::string> prepare(const control::Request& request);
   Result<std::string> serve_job(const control::Request& request);

@@ -73,7 +73,10 @@ void SessionServer::on_request(const Event& event, std::span<const std::byte> by
       const bool features_fit = needs_no_session
                                     ? (message->features & ~lst::known_features) == 0
                                     : !session_ || session_->features == message->features;
-      if (message->version == lst::protocol_version && features_fit) {
+      // The console of a launched agent makes no session with it.
+      if (!context_.gate.is_open() && Request::service_id != lst::ServiceId::debug) {
+        answer(envelope, typename Request::Reply{.status = EPERM});
+      } else if (message->version == lst::protocol_version && features_fit) {
         serve(envelope, request);
       } else {
         answer(envelope, typename Request::Reply{.status = EPROTO});

@@ -22,7 +22,7 @@ void TestServer::on_request(const Event& event, std::span<const std::byte> bytes
   const auto* ping = std::get_if<lst::PingRequest>(addressed_to(lst::ServiceId::ping));
   const auto* brw = std::get_if<lst::BrwRequest>(addressed_to(lst::ServiceId::brw));
   const bool understood = brw != nullptr || (ping != nullptr && ping->magic == lst::ping_magic);
-  Exchange* const exchange = understood ? take_exchange() : nullptr;
+  Exchange* const exchange = understood && context_.gate.admits(event) ? take_exchange() : nullptr;
   if (exchange == nullptr) {
     ++context_.counters.dropped;
     return;

@@ -5,6 +5,7 @@
 
 #include <ulnet/node.hpp>
 
+#include "selftest/rpc/gate.hpp"
 #include "selftest/rpc/memory_budget.hpp"
 #include "selftest/rpc/timers.hpp"
 #include "selftest/wire/lst.hpp"
@@ -28,6 +29,7 @@ class Context {
   Timers& timers;
   MemoryBudget memory;
   lst::RpcCounters counters;
+  Gate gate;
 
  private:
   std::uint64_t last_id_ = std::uint64_t{std::random_device{}()} << 16;

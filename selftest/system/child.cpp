@@ -29,13 +29,16 @@ struct Pipe {
 }  // namespace
 
 Result<std::unique_ptr<Child>> Child::spawn(const std::vector<std::string>& arguments,
-                                            Stderr errors) {
+                                            Stderr errors, std::string_view first_input) {
   std::vector<char*> words(arguments.size() + 1);
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     words[index] = const_cast<char*>(arguments[index].c_str());
   }
   Pipe input, output, failure;
-  const pid_t pid = input.reader && output.reader && failure.reader ? ::fork() : -1;
+  const bool ready = input.reader && output.reader && failure.reader &&
+                     (first_input.empty() ||
+                      ::write(input.writer.get(), first_input.data(), first_input.size()) > 0);
+  const pid_t pid = ready ? ::fork() : -1;
   if (pid < 0) return fail_errno(errno, "cannot start {}", arguments[0]);
   if (pid == 0) {
     ::setpgid(0, 0);

@@ -18,8 +18,10 @@ class Child {
  public:
   enum class Stderr : std::uint8_t { inherit, capture };
 
+  // `first_input` must fit a pipe.
   static Result<std::unique_ptr<Child>> spawn(const std::vector<std::string>& arguments,
-                                              Stderr errors = Stderr::inherit);
+                                              Stderr errors = Stderr::inherit,
+                                              std::string_view first_input = {});
   // Gives the process a moment to end by itself.
   ~Child();
 

@@ -34,7 +34,11 @@ enum class Verb : std::uint8_t {
   open_target = 8,  // TargetPlan ->. Makes the buffers that a client's PUTs and GETs use.
   tally = 9,        // -> Tally
   close_target = 10,
+  admit = 11,  // NIDs, with spaces between ->. A launched agent then serves those nodes too.
 };
+
+// To an agent that it has launched, a console starts the argument of these with the agent's key.
+inline bool takes_key(Verb verb) { return verb == Verb::prepare || verb == Verb::admit; }
 
 struct Request {
   Verb verb{};

@@ -39,6 +39,11 @@ complains 'directory'
 refuses 'no workload in common' diff "$work/a.json" "$work/survey.json"
 refuses 'must end in' run --output "$work/results.txt"
 exits 1 run --output "$work/absent/results.json"
+cp "$work/survey.json" "$work/kept.json"
+(trap '' XFSZ && ulimit -f 1 && exec "$selftest" report "$work/a.json" --output "$work/kept.json") \
+  >/dev/null 2>"$work/err" && fail "a file that did not fit was saved"
+complains 'cannot write .*kept.json'
+cmp "$work/survey.json" "$work/kept.json" || fail "a full disk destroyed the old results"
 refuses 'own server' run --port "$port" --from "$subnet.1" --to "$subnet.1"
 refuses 'at most 4096' run --to 'h[1-99999999]'
 refuses 'requires --to' run --from "$subnet.1"
@@ -53,6 +58,21 @@ launch=(--launch "$work/launch {host}" "${quiet[@]}")
 exits 1 run "${launch[@]}" --from 'agent[10-11]' --to 'agent[12-13]' --seconds 0.1 --json
 holds '(.flows | length) == 2 and .ops > 0 and .problems == ["the agent on agent13 exited with status 1"]'
 refuses '\{host\}' run --launch rsh --to agent1
+
+echo "Launched agents serve their console alone."
+background owner run "${launch[@]}" --port "$port" --from agent10 --to agent11 --seconds 600 --json
+owner=$pid
+is_listening() { [[ -n $(ss -Htln src "$1:$port") ]]; }
+eventually is_listening "$subnet.10"
+eventually is_listening "$subnet.11"
+exits 1 run "${quiet[@]}" --port "$port" --from "$subnet.10" --to "$subnet.3" --seconds 0.1
+complains 'serves only the console that launched it'
+exits 1 run "${quiet[@]}" --port "$port" --to "$subnet.11" --seconds 0.1
+complains 'serves only the console that launched it'
+await_load_on "$(pgrep -n -P "$owner")"
+kill -INT "$owner"
+ends 0 owner "$owner"
+holds '.errors == 0 and .ops > 0'
 
 echo "A node that is killed is named, and the rest are reported."
 background run run "${group[@]}" "${quiet[@]}" --distribute 1:1 --seconds 600 --warmup 0 --json

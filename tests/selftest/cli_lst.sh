@@ -30,6 +30,15 @@ complains 'another key'
 
 says "$subnet.[1-2]@tcp are added to session" add_group clients "$subnet.[1-2]@tcp"
 exits 0 add_group servers "$subnet.3@tcp"
+
+echo "A command gives up on a console that is frozen, and waits for one that works."
+console=$(ss -Hxlp | sed -n "s|.*/$ULNET_CONSOLE_NAME .*pid=\([0-9]*\),.*|\1|p")
+started+=("$console")
+kill -STOP "$console"
+exits 1 add_batch never
+complains 'stopped or frozen'
+kill -CONT "$console"
+exits 0 stat --delay 6 --count 1 servers
 exits 0 show_session
 prints "^site ID: [0-9]+@127\..*@tcp, KEY: $$ FEATURES: 1 NODES: 3$"
 says '1) clients\n2) servers\nTotal 2 groups' list_group
