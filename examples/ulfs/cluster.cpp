@@ -1,7 +1,5 @@
 #include "cluster.hpp"
 
-#include <sys/random.h>
-
 #include <deque>
 
 #include "startup.hpp"
@@ -32,10 +30,12 @@ int status_of(const ulnet::Result<Reply>& reply) {
 
 }  // namespace
 
-FileId Cluster::new_file() const {
-  std::uint64_t random = 0;
-  if (::getrandom(&random, sizeof random, 0) != sizeof random) give_up("no random numbers");
-  return {random << 8 | servers_.size()};
+FileId Cluster::new_file() const { return {random_number() << 8 | servers_.size()}; }
+
+// The server checks the seat on each request: it may have restarted on another disk.
+Arguments Cluster::for_server(std::size_t index, Arguments arguments) const {
+  arguments.seat = {filesystem_, index};
+  return arguments;
 }
 
 bool Cluster::reaches(FileId file) const {
@@ -48,7 +48,8 @@ int Cluster::ask(NameOp op, const char* path, const Arguments& arguments, std::s
                  std::string* answer) {
   const std::string_view relative = path[1] == '\0' ? "." : path + 1;
   if (std::max(relative.size(), other.size()) >= max_path_bytes) return -ENAMETOOLONG;
-  const std::string request = encode(arguments).append(relative).append(1, '\0').append(other);
+  const std::string request =
+      encode(for_server(0, arguments)).append(relative).append(1, '\0').append(other);
   char room[listing_bytes];
 
   Call call = patient_call(servers_[0], names_portal, op);
@@ -69,13 +70,14 @@ int Cluster::look_up(const char* path, Attributes& attributes) {
 
 int Cluster::tell_objects(ObjectOp op, const Arguments& arguments) {
   if (!reaches(arguments.file)) return -EIO;
+  std::deque<Arguments> requests;
   std::vector<ulnet::Pending<Reply>> calls;
   for (std::size_t index = 0; index < arguments.file.stripe_count(); ++index) {
     Call call = patient_call(servers_[index], objects_portal, op);
-    call.request = bytes_of(arguments);
+    call.request = bytes_of(requests.emplace_back(for_server(index, arguments)));
     calls.push_back(client_.call(call));
   }
-  // Wait for all, even after a failure: they use `arguments`.
+  // Wait for all, even after a failure: they use `requests`.
   int status = 0;
   for (auto& call : calls) status = std::min(status, status_of(call.get()));
   return status;
@@ -94,8 +96,10 @@ int Cluster::transfer(ObjectOp op, FileId file, std::uint64_t offset, std::span<
 
   while (!data.empty()) {
     const std::size_t size = std::min(data.size(), stripe_bytes - offset % stripe_bytes);
-    Piece& piece = pieces.emplace_back(Piece{{.file = file, .offset = offset}, data.first(size)});
-    Call call = patient_call(servers_[file.server_of(offset)], objects_portal, op);
+    const std::size_t index = file.server_of(offset);
+    Piece& piece = pieces.emplace_back(
+        Piece{for_server(index, {.file = file, .offset = offset}), data.first(size)});
+    Call call = patient_call(servers_[index], objects_portal, op);
     call.request = bytes_of(piece.arguments);
     if (op == ObjectOp::write) {
       call.bulk_source = piece.data;

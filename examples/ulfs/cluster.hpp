@@ -7,14 +7,14 @@
 #include <ulnet/rpc.hpp>
 
 #include "protocol.hpp"
+#include "seating.hpp"
 
 namespace ulfs {
 
 class Cluster {
  public:
-  // Every mount must list the servers in the same order. More may be appended at any time.
-  Cluster(ulnet::rpc::Client& client, std::vector<ulnet::Nid> servers)
-      : client_(client), servers_(std::move(servers)) {}
+  Cluster(ulnet::rpc::Client& client, Seating seating)
+      : client_(client), filesystem_(seating.filesystem), servers_(std::move(seating.servers)) {}
 
   FileId new_file() const;
 
@@ -31,8 +31,10 @@ class Cluster {
 
  private:
   bool reaches(FileId file) const;
+  Arguments for_server(std::size_t index, Arguments arguments) const;
 
   ulnet::rpc::Client& client_;
+  std::uint64_t filesystem_;
   std::vector<ulnet::Nid> servers_;
 };
 

@@ -178,7 +178,7 @@ int main(int argc, char** argv) {
     if (!answer) give_up("cannot reach " + to_string(nid) + ": " + answer.error().message());
   }
   const auto client = or_exit(ulnet::rpc::Client::create(*network.node));
-  Cluster servers{*client, nids};
+  Cluster servers{*client, seat_servers(*client, nids)};
 
   // In the foreground, because the node's threads would not survive a fork.
   // libfuse 3.14 complains about its own default for max_idle_threads.

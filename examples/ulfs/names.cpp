@@ -228,6 +228,13 @@ bool shows_earlier_success(NameOp op, int error) {
 
 }  // namespace
 
+FileId file_of_stub(const std::string& path) {
+  const File file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
+  StubHeader header;
+  const bool whole = ::pread(file.fd(), &header, sizeof header, 0) == sizeof header;
+  return whole && header.format == StubHeader::version_1 ? header.file : FileId{};
+}
+
 void Names::run(const std::stop_token& stop) {
   std::unique_lock lock{mutex_};
   while (filled_.wait(lock, stop, [this] { return !queue_.empty(); })) {

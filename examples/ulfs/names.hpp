@@ -9,8 +9,12 @@
 #include <ulnet/rpc.hpp>
 
 #include "files.hpp"
+#include "protocol.hpp"
 
 namespace ulfs {
+
+// The file that a stub stands for, or none.
+FileId file_of_stub(const std::string& path);
 
 // Its system calls block, so it has a thread of its own, and takes one request at a time.
 class Names {

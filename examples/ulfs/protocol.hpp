@@ -15,6 +15,7 @@ static_assert(std::endian::native == std::endian::little, "structs travel as the
 
 inline constexpr std::uint32_t names_portal = 10;    // On the first server.
 inline constexpr std::uint32_t objects_portal = 11;  // On every server.
+inline constexpr std::uint32_t labels_portal = 12;   // On every server.
 inline constexpr std::uint64_t stripe_bytes = 256 << 10;
 inline constexpr std::uint64_t max_file_bytes = std::uint64_t{1} << 40;
 inline constexpr std::size_t max_servers = 255;
@@ -47,6 +48,30 @@ enum class ObjectOp : std::uint32_t {
   remove,    // file
 };
 
+enum class LabelOp : std::uint32_t {
+  read,   // -> Label
+  write,  // Label. It fails with EEXIST if the directory has another seat.
+};
+
+// A directory's place in a filesystem. It belongs to the directory, whichever NID serves that.
+struct Seat {
+  std::uint64_t filesystem = 0;  // Random; 0 while the directory is in none.
+  std::uint64_t index = 0;
+  friend bool operator==(Seat, Seat) = default;
+};
+
+struct Label {
+  // In place of the index of a directory that is in no filesystem, and whose data shows none.
+  static constexpr std::uint64_t blank = ~0ULL;  // No server had used it.
+  static constexpr std::uint64_t unused =
+      ~0ULL - 1;  // A server without labels stored nothing in it.
+
+  Seat seat{0, blank};
+  std::uint32_t seated = 0;  // How many directories the filesystem has given a seat.
+  std::uint32_t needed = 0;  // Over how many the files from before there were labels are spread.
+  friend bool operator==(const Label&, const Label&) = default;
+};
+
 // Names a regular file's objects, and never changes. The low byte says over how many servers they
 // are spread; the rest is random.
 struct FileId {
@@ -65,15 +90,16 @@ struct Time {
   std::int64_t seconds = 0, nanoseconds = 0;  // UTIME_NOW and UTIME_OMIT work as usual.
 };
 
-// Starts every request. A NameOp's path, a NUL and its other text follow. A path is relative, and
-// the root is ".".
+// Starts every NameOp and ObjectOp. A NameOp's path, a NUL and its other text follow. A path is
+// relative, and the root is ".".
 struct Arguments {
   FileId file{};
   std::uint64_t offset = 0, size = 0;
   std::uint32_t mode = 0, flags = 0;
   Time accessed{}, modified{};
+  Seat seat{};  // That the client expects. A server with another answers EIO.
 };
-static_assert(sizeof(Arguments) == 64);
+static_assert(sizeof(Arguments) == 80);
 
 struct Attributes {
   FileId file{};

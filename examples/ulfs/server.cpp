@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/stat.h>
 
+#include "label.hpp"
 #include "names.hpp"
 #include "objects.hpp"
 
@@ -18,7 +19,6 @@ constexpr unsigned max_requests = 256;
 
 File open_part(const std::string& directory, const char* name) {
   const std::string path = directory + "/" + name;
-  ::mkdir(path.c_str(), 0755);
   const int fd = ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (fd < 0) give_up("cannot open " + path + ": " + std::strerror(errno));
   return File{fd};
@@ -37,15 +37,21 @@ int main(int argc, char** argv) {
   Network network{argv[1], false};
   ulnet::Node& node = *network.node;
   Ring ring{max_requests};
+  LabelFile label{argv[2]};
   Objects objects{node, ring, open_part(argv[2], "objects")};
   Names names{open_part(argv[2], "names")};
 
-  const auto objects_service =
-      or_exit(Service::create(node, {.portal = objects_portal, .max_requests = max_requests},
-                              [&](Request request) { objects.serve(std::move(request)); }));
+  const auto objects_service = or_exit(Service::create(
+      node, {.portal = objects_portal, .max_requests = max_requests}, [&](Request request) {
+        if (label.admits(request)) objects.serve(std::move(request));
+      }));
   const auto names_service = or_exit(Service::create(
       node, {.portal = names_portal, .max_request_bytes = sizeof(Arguments) + 2 * max_path_bytes},
-      [&](Request request) { names.enqueue(std::move(request)); }));
+      [&](Request request) {
+        if (label.admits(request)) names.enqueue(std::move(request));
+      }));
+  const auto labels_service = or_exit(Service::create(
+      node, {.portal = labels_portal}, [&](Request request) { label.serve(std::move(request)); }));
   std::printf("serving %s at %s\n", argv[2], to_string(node.nids().at(0)).c_str());
   std::fflush(stdout);
 

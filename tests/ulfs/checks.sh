@@ -137,3 +137,97 @@ check_resend() {
   wait "${pid_of[forger]}" || fail "a resent request failed"
   echo "a request that was resent to a restarted server succeeded"
 }
+
+# mount_is_refused MESSAGE SERVER...
+mount_is_refused() {
+  : >"$scratch/client.log"
+  launch_mount "${@:2}"
+  await "the mount is refused or made" mount_has_settled
+  ! mountpoint -q "$mount" || fail "${*:2} were mounted"
+  ! wait "${pid_of[client]}" || fail "a refused mount ended with status 0"
+  grep -q "$1" "$scratch/client.log" || fail "the mount did not say: $1"
+}
+
+mount_has_settled() { mountpoint -q "$mount" || ! kill -0 "${pid_of[client]}" 2>/dev/null; }
+
+# replace_disk SERVER DIRECTORY_FOR_THE_OLD_ONE [NEW_ONE]
+replace_disk() {
+  stop_server "$1"
+  mv "$scratch/$1" "$scratch/$2"
+  [[ -z ${3-} ]] || mv "$scratch/$3" "$scratch/$1"
+  start_server "$1"
+}
+
+check_labels() {
+  local rail
+  for rail in 0 1; do inside client tc qdisc del dev "eth$rail" root; done
+  seq 200000 >"$scratch/numbers"
+  start_mount
+  cp "$scratch/numbers" "$mount/numbers"
+  stop_mount
+  start_server server2
+  start_mount server2 server1 server0
+  cmp "$scratch/numbers" "$mount/numbers" || fail "a file differs in another order of the servers"
+  cp "$scratch/numbers" "$mount/wider"
+  [[ -n $(ls "$scratch/server2/objects") ]] || fail "the added server got no stripe"
+
+  replace_disk server2 real
+  dd if="$mount/wider" of=/dev/null bs=1M iflag=direct 2>"$scratch/dd.log" &&
+    fail "a server on an empty disk was read"
+  grep -q 'Input/output error' "$scratch/dd.log" || fail "an empty disk gave another error"
+  stop_mount
+  mount_is_refused "server 3, and that of $(nid_of server2) is empty" server0 server1 server2
+  start_mount server2
+  stop_mount
+  mount_is_refused "different filesystems" server0 server1 server2
+  replace_disk server2 foreign real
+  mount_is_refused "directory of server 2; name them all" server0 server2
+  start_mount server1 server2 server0
+  cmp "$scratch/numbers" "$mount/wider" || fail "a file differs once the disk is back"
+  stop_mount
+  echo "servers may come in any order, and one on an empty disk is an error"
+}
+
+# unlabelled_file NAME FIRST_SERVER: stores $scratch/NAME over three servers, byte for byte as ulfs
+# did before it had labels.
+unlabelled_file() {
+  local size stripe
+  size=$(stat -c %s "$scratch/$1")
+  printf 'ulf1\xa4\x01\0\0\x03%b\0\0\0\0\0\0' "\\x0$2" >"$scratch/server0/names/$1"
+  truncate -s $((16 + size)) "$scratch/server0/names/$1"
+  for ((stripe = 0; stripe << 18 < size; ++stripe)); do
+    dd if="$scratch/$1" of="$scratch/server$((($2 + stripe) % 3))/objects/$(($2 << 8 | 3))" \
+      bs=256K skip=$stripe seek=$stripe count=1 conv=notrunc status=none
+  done
+}
+
+# lay_out_unlabelled NAME FIRST_SERVER
+lay_out_unlabelled() {
+  local server
+  for server in server0 server1 server2; do
+    stop_server $server
+    rm -rf "${scratch:?}/$server"
+    mkdir -p "$scratch/$server"/{names,objects}
+  done
+  unlabelled_file "$@"
+  for server in server0 server1 server2; do start_server $server; done
+}
+
+check_unlabelled() {
+  lay_out_unlabelled numbers 1
+  replace_disk server1 real
+  mount_is_refused "server 2, and that of $(nid_of server1) is empty" server0 server1 server2
+  replace_disk server1 blank real
+  mount_is_refused "directory of server 3" server0 server1
+  start_mount server2 server0 server1
+  cmp "$scratch/numbers" "$mount/numbers" || fail "a file from before labels differs"
+  stop_mount
+
+  # The second server has nothing, and rightly so.
+  echo small >"$scratch/small"
+  lay_out_unlabelled small 2
+  start_mount server2 server1 server0
+  cmp "$scratch/small" "$mount/small" || fail "a small file from before labels differs"
+  stop_mount
+  echo "directories without labels open whole, in any order"
+}

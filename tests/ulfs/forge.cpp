@@ -20,10 +20,18 @@ struct Forger {
   std::unique_ptr<ulnet::rpc::Client> client = or_exit(ulnet::rpc::Client::create(node));
   std::string answer{};
   unsigned refusals = 0;
+  Seat seat{};
+
+  void learn_seat() {
+    send(labels_portal, LabelOp::read, "");
+    seat = decode<Label>(answer)->seat;
+  }
 
   // A call that fails is an error of the test: the server must answer each.
   template <class Op>
-  int send(std::uint32_t portal, Op op, const std::string& body, std::string bulk = {}) {
+  int send(std::uint32_t portal, Op op, std::string body, std::string bulk = {}) {
+    if (body.size() >= sizeof(Arguments))
+      body.replace(offsetof(Arguments, seat), sizeof seat, encode(seat));
     answer.resize(listing_bytes);
     const auto reply = or_exit(client
                                    ->call({.server = server,
@@ -110,6 +118,9 @@ void try_malformed(Forger& forger) {
     forger.refused(forger.send(portal, 0, plain.substr(1)), "a short request");
     forger.refused(forger.send(portal, 99, plain + "bait" + '\0'), "an unknown operation");
   }
+  forger.refused(
+      forger.send(labels_portal, LabelOp::write, encode(Label{{forger.seat.filesystem, 1}, 2})),
+      "another seat");
   forger.refused(forger.send(names_portal, NameOp::look_up, plain + "bait"), "a path with no end");
   forger.refused(forger.ask(NameOp::create, "zero", {}, {}), "a file on no server");
   forger.refused(forger.ask(NameOp::set_size, "bait", {}, {.file = {1}, .size = ~0ULL}), "a size");
@@ -133,7 +144,7 @@ void try_resend(Forger& forger) {
 
   const auto sends = [&] { return forger.node.statistics().counters.at("send_count"); };
   const auto before = sends();
-  const std::string body = encode(Arguments{}) + "made" + '\0';
+  const std::string body = encode(Arguments{.seat = forger.seat}) + "made" + '\0';
   auto call = forger.client->call({.server = forger.server,
                                    .portal = names_portal,
                                    .opcode = static_cast<std::uint32_t>(NameOp::make_dir),
@@ -151,6 +162,7 @@ int main(int argc, char** argv) {
   if (argc < 4) return 2;
   Network network{argv[1], true};
   Forger forger{*network.node, or_exit(ulnet::Nid::parse(argv[2]))};
+  forger.learn_seat();
   if (argv[3] == "resend"s) {
     try_resend(forger);
   } else if (argc == 5) {
