@@ -50,8 +50,7 @@ mkdir small
 echo precious >small/saved.yaml
 chmod 640 small/saved.yaml
 ln -s small/saved.yaml link.yaml
-with_room_for_1k() (trap '' XFSZ && ulimit -f 1 && "$@")
-exits 1 "cannot write link.yaml" with_room_for_1k ulnetctl export link.yaml
+exits 1 "cannot write link.yaml" env --ignore-signal=XFSZ prlimit --fsize=1024 ulnetctl export link.yaml
 same "precious saved.yaml" "$(<small/saved.yaml) $(ls -A small)"
 silent ulnetctl export link.yaml
 same "640 net:" "$(stat -c %a small/saved.yaml) $(head -n 1 small/saved.yaml)"
