@@ -1,9 +1,13 @@
 add_executable(rdma-native-bench loop.cpp main.cpp)
-target_link_libraries(rdma-native-bench PRIVATE ulnet_rdma_objects verbs_double ulnet_core)
-set_target_properties(rdma-native-bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_link_libraries(rdma-native-bench PRIVATE fmt::fmt ulnet ulnet_rig)
+add_dependencies(rdma-native-bench ulnet_o2ib)
 
-# Checks that it runs and that each message arrives, not how fast.
-add_test(NAME rdma_native_bench_runs COMMAND rdma-native-bench --samples 1 --cold-mib 1)
+# These check that it runs and that each message arrives, not how fast.
+ulnet_rig_test(rig_native_bench_on_mlx5 mlx5 $<TARGET_FILE:rdma-native-bench> --samples 1
+               --cold-mib 1)
+add_test(NAME rig_send_paths_on_mlx5 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/paths ${PROJECT_BINARY_DIR}
+                                             --samples 1 --cold-mib 1)
+set_tests_properties(rig_send_paths_on_mlx5 PROPERTIES LABELS rig TIMEOUT 120)
 
 # Only the comparison needs the other libraries, and ./run says so if this was left out.
 pkg_check_modules(rdma_rivals QUIET IMPORTED_TARGET ucx libfabric)

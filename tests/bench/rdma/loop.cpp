@@ -4,7 +4,6 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "lnd_rdma/driver.hpp"
 #include "lnet/control/control.hpp"
 
 namespace rdma_bench {
@@ -12,8 +11,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr const char* sender_address = "192.0.2.1";
-constexpr const char* receiver_address = "192.0.2.2";
+constexpr const char* sender_address = "198.18.0.1";
+constexpr const char* receiver_address = "198.18.1.1";
 constexpr std::uint32_t portal = 9;
 constexpr std::uint64_t keep_nothing = 0;  // Match bits.
 constexpr std::uint64_t keep_payload = 1;
@@ -28,7 +27,7 @@ T must(ulnet::Result<T> result) {
 
 std::unique_ptr<ulnet::Node> make_node(const std::string& address, Tunables tunables) {
   auto node =
-      must(ulnet::Node::create({.drivers = {ulnet::rdma::make_driver()}, .own_threads = false}));
+      must(ulnet::Node::create({.drivers = {must(ulnet::rdma_driver())}, .own_threads = false}));
   must(node->add_interface(
       {.nid = must(ulnet::Nid::parse(address + "@o2ib")), .tunables = std::move(tunables)}));
   return node;
@@ -36,9 +35,8 @@ std::unique_ptr<ulnet::Node> make_node(const std::string& address, Tunables tuna
 
 }  // namespace
 
-Loop::Loop(const verbs_double::Profile& profile, const Tunables& tunables, std::size_t cold_bytes)
-    : sender_device_(fabric_.add_device(profile, sender_address)),
-      receiver_device_(fabric_.add_device(profile, receiver_address)),
+Loop::Loop(const Tunables& tunables, std::size_t cold_bytes)
+    : sender_device_(rig::Device::at(sender_address)),
       sender_(make_node(sender_address, tunables)),
       receiver_(make_node(receiver_address, tunables)),
       sending_worker_(&sender_->worker()),
@@ -57,18 +55,16 @@ Loop::Loop(const verbs_double::Profile& profile, const Tunables& tunables, std::
   }
   request_ = {.target = {receiver_->nids().front()}, .portal = portal, .handler = &sent_};
   connect();
-  sender_device_.set_paused(true);
-  receiver_device_.set_paused(true);
-  fabric_.set_instant(true);
+  rig::set_automatic(false);
 }
 
 Loop::~Loop() {
-  fabric_.set_instant(false);
+  rig::set_automatic(true);
   source_ = {};
   sink_ = {};
 }
 
-// Also lets discovery finish, since no connection may be made in instant mode.
+// Also lets discovery finish.
 void Loop::connect() {
   must(sending_worker_->put(request_));
   const auto deadline = Clock::now() + std::chrono::minutes{1};
@@ -88,13 +84,14 @@ void Loop::set_path(const std::string& path) {
   sender_turn();
 }
 
+std::uint64_t Loop::sender_count(const std::string& name) const {
+  return sender_->statistics().interfaces.at(1).counters.at(name);
+}
+
 bool Loop::takes_path(const Workload& workload, const std::string& path) {
-  const auto count = [&] {
-    return sender_->statistics().interfaces.at(1).counters.at("sends_" + path);
-  };
-  const std::uint64_t before = count();
+  const std::uint64_t before = sender_count("sends_" + path);
   run(workload, 1);
-  return count() - before == batch;
+  return sender_count("sends_" + path) - before == batch;
 }
 
 void Loop::choose_payloads(const Workload& workload) {
@@ -126,11 +123,6 @@ void Loop::sender_turn() {
   asm volatile("");  // No tail call: callgrind must see this function return.
 }
 
-void Loop::receiver_turn() {
-  receiving_worker_->progress();
-  asm volatile("");
-}
-
 Cost Loop::run(const Workload& workload, unsigned batches) {
   constexpr unsigned most_turns = 1000;
   const auto timed = [](Clock::duration& total, auto&& work) {
@@ -147,9 +139,9 @@ Cost Loop::run(const Workload& workload, unsigned batches) {
     timed(sending[i], [&] { sender_posts(workload); });
     for (unsigned turns = 0; sent_.events < goal || received_.events < goal; ++turns) {
       if (turns == most_turns) throw std::runtime_error("a batch of PUTs did not complete");
-      sender_device_.step();
-      timed(delivering[i], [&] { receiver_turn(); });
-      receiver_device_.step();
+      rig::step();
+      timed(delivering[i], [&] { receiving_worker_->progress(); });
+      rig::step();
       timed(sending[i], [&] { sender_turn(); });
     }
   }
@@ -162,7 +154,7 @@ Cost Loop::run(const Workload& workload, unsigned batches) {
 
 void Loop::verify() {
   if (sent_.failures + received_.failures != 0) throw std::runtime_error("a PUT failed");
-  const auto violations = fabric_.take_violations();
+  const auto violations = rig::take_violations();
   if (!violations.empty()) throw std::runtime_error("misuse of verbs: " + violations.front());
 }
 

@@ -1,4 +1,4 @@
-// Two real nodes on one thread, over the verbs double in its instant mode.
+// Two real nodes on one thread, on the first two devices of the provider rig.
 #pragma once
 
 #include <map>
@@ -7,7 +7,7 @@
 
 #include <ulnet/ulnet.hpp>
 
-#include "verbs_double.hpp"
+#include "tests/rig/rig.hpp"
 
 namespace rdma_bench {
 
@@ -32,7 +32,7 @@ class Loop {
   static constexpr unsigned batch = 32;
 
   // Without `cold_bytes`, only hot workloads can run.
-  Loop(const verbs_double::Profile& profile, const Tunables& tunables, std::size_t cold_bytes);
+  Loop(const Tunables& tunables, std::size_t cold_bytes);
   ~Loop();
 
   // "auto", "inline", "chain" or "copy".
@@ -43,8 +43,10 @@ class Loop {
   // Gives the median batch, which leaves out the time that other processes had the core.
   Cost run(const Workload& workload, unsigned batches);
 
-  verbs_double::Counters sender_device() const { return sender_device_.counters(); }
-  // Throws if a message failed or the double saw a misuse.
+  const rig::Device& sender_device() const { return sender_device_; }
+  // One of the counters of the sender's driver.
+  std::uint64_t sender_count(const std::string& name) const;
+  // Throws if a message failed or the rig saw a misuse.
   void verify();
 
  private:
@@ -59,14 +61,11 @@ class Loop {
 
   void connect();
   void choose_payloads(const Workload& workload);
-  // The instruction counts find these three by name.
+  // The instruction counts find these two by name.
   [[gnu::noinline]] void sender_posts(const Workload& workload);
   [[gnu::noinline]] void sender_turn();
-  [[gnu::noinline]] void receiver_turn();
 
-  verbs_double::Fabric fabric_;
-  verbs_double::Device sender_device_;
-  verbs_double::Device receiver_device_;
+  rig::Device sender_device_;
   Tally sent_;
   Tally received_;
   std::unique_ptr<ulnet::Node> sender_;

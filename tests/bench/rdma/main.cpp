@@ -1,4 +1,4 @@
-// rdma-native-bench: the CPU that the core and the RDMA driver spend on a message.
+// rdma-native-bench: the CPU that the core, the RDMA driver and a real provider spend on a message.
 #include <fmt/core.h>
 #include <getopt.h>
 
@@ -11,25 +11,22 @@
 namespace rdma_bench {
 namespace {
 
-constexpr const char* usage = R"(Usage: rdma-native-bench [OPTION]...
-Measures the real core and RDMA driver over a verbs double that completes at once.
+constexpr const char* usage = R"(Usage: with-rig MODEL rdma-native-bench [OPTION]...
+Measures the CPU of the core, the RDMA driver and the model's real provider. There is no card.
 
-  --profile NAME      mlx5 (the default), rxe, three_sge, no_inline or no_windows
   --set NAME=VALUE    a tunable of both interfaces; extensions=0 behaves as towards a kernel
   --samples N         samples of each figure (31)
   --cold-mib N        the memory that cold payloads come from; keep it above the caches (256)
-  --messages N        no tables: send N hot PUTs, for a profiler, with
-    --size BYTES        1 to 3976 (8)
-    --fragments N       1 to 32 (1)
+  --summary           only a few shapes, as rows for tests/bench/rdma/paths
+  --count N           no tables: send N PUTs for each of those rows, for callgrind
 )";
 
 struct Options {
-  verbs_double::Profile profile = verbs_double::Profile::mlx5();
   Tunables tunables;
   unsigned samples = 31;
   unsigned cold_mib = 256;
-  unsigned messages = 0;
-  Workload single{.delivers = true};
+  unsigned counted_messages = 0;
+  bool summary = false;
   bool help = false;
 };
 
@@ -43,18 +40,18 @@ unsigned number(std::string_view text, unsigned most) {
 }
 
 Options parse(int argc, char** argv) {
-  constexpr option known[] = {
-      {"profile", 1, nullptr, 'p'},   {"set", 1, nullptr, 't'},      {"samples", 1, nullptr, 'n'},
-      {"cold-mib", 1, nullptr, 'c'},  {"messages", 1, nullptr, 'm'}, {"size", 1, nullptr, 's'},
-      {"fragments", 1, nullptr, 'f'}, {"help", 0, nullptr, 'h'},     {}};
+  constexpr option known[] = {{"set", 1, nullptr, 't'},
+                              {"samples", 1, nullptr, 'n'},
+                              {"cold-mib", 1, nullptr, 'c'},
+                              {"summary", 0, nullptr, 's'},
+                              {"count", 1, nullptr, 'm'},
+                              {"help", 0, nullptr, 'h'},
+                              {}};
   Options options;
   for (int flag = 0; (flag = getopt_long(argc, argv, "h", known, nullptr)) != -1;) {
     const std::string value = optarg != nullptr ? optarg : "";
     const std::size_t equals = value.find('=');
     switch (flag) {
-      case 'p':
-        options.profile = verbs_double::Profile::named(value);
-        break;
       case 't':
         if (equals == std::string::npos) throw std::invalid_argument("--set takes NAME=VALUE");
         options.tunables[value.substr(0, equals)] = value.substr(equals + 1);
@@ -66,13 +63,10 @@ Options parse(int argc, char** argv) {
         options.cold_mib = number(value, 1024);
         break;
       case 'm':
-        options.messages = number(value, 1000000000);
+        options.counted_messages = number(value, 1000000000);
         break;
       case 's':
-        options.single.size_bytes = number(value, 3976);
-        break;
-      case 'f':
-        options.single.fragments = number(value, 32);
+        options.summary = true;
         break;
       case 'h':
         options.help = true;
@@ -111,16 +105,27 @@ std::string against_copy(const std::vector<double>& samples, const std::vector<d
     changes.push_back(100 * (samples[i] / of_copy.at(i) - 1));
   }
   const Spread spread(changes);
-  if (spread.lower <= 0 && spread.upper >= 0) return "no difference";
+  if (spread.lower <= 0 && spread.upper >= 0) {
+    constexpr double negligible_percent = 5;
+    const bool narrow = -spread.lower <= negligible_percent && spread.upper <= negligible_percent;
+    return narrow ? "no difference" : "inconclusive";
+  }
   return fmt::format("{:+.0f}% ({:+.0f} to {:+.0f})", spread.median, spread.lower, spread.upper);
 }
 
-void print_path_row(Loop& loop, const Workload& workload, unsigned samples) {
+std::vector<std::string> paths_for(Loop& loop, const Workload& workload) {
   std::vector<std::string> paths;
   for (const char* path : {"copy", "chain", "inline"}) {
     loop.set_path(path);
     if (loop.takes_path(workload, path)) paths.emplace_back(path);
   }
+  return paths;
+}
+
+// The sender's nanoseconds by each path that can carry the workload, taken in turns.
+std::map<std::string, std::vector<double>> sample_paths(Loop& loop, const Workload& workload,
+                                                        unsigned samples) {
+  std::vector<std::string> paths = paths_for(loop, workload);
   std::map<std::string, std::vector<double>> costs;
   for (unsigned sample = 0; sample < samples; ++sample) {
     for (const std::string& path : paths) {
@@ -130,6 +135,11 @@ void print_path_row(Loop& loop, const Workload& workload, unsigned samples) {
     }
     std::rotate(paths.begin(), paths.begin() + 1, paths.end());
   }
+  return costs;
+}
+
+void print_path_row(Loop& loop, const Workload& workload, unsigned samples) {
+  auto costs = sample_paths(loop, workload, samples);
   fmt::print("{:>5} {:>5}  {:<16} {:<16} {:<14} {:<20} {}\n", workload.size_bytes,
              workload.fragments, nanoseconds(costs["copy"]), nanoseconds(costs["chain"]),
              nanoseconds(costs["inline"]), against_copy(costs["chain"], costs["copy"]),
@@ -152,7 +162,6 @@ void print_paths(Loop& loop, bool cold, unsigned samples) {
 void print_small_put(Loop& loop, unsigned samples) {
   const Workload workload{.size_bytes = 8, .delivers = true};
   loop.run(workload, batches_per_sample);
-  const auto before = loop.sender_device();
   std::vector<double> sending;
   std::vector<double> delivering;
   for (unsigned sample = 0; sample < samples; ++sample) {
@@ -160,43 +169,74 @@ void print_small_put(Loop& loop, unsigned samples) {
     sending.push_back(cost.send);
     delivering.push_back(cost.deliver);
   }
-  const auto used = loop.sender_device() - before;
-  const auto sends_per = [&](std::uint64_t count) {
-    return static_cast<double>(used.sends) / static_cast<double>(count);
-  };
   fmt::print("\nAn 8-byte PUT\n  send     {} ns\n  deliver  {} ns\n", nanoseconds(sending),
              nanoseconds(delivering));
-  fmt::print("  one send in {:.1f} is signalled, and one in {:.1f} rings the doorbell\n",
-             sends_per(used.signalled), sends_per(used.doorbells));
 }
 
-// The instruction counts start here.
-[[gnu::noinline]] void warm_up_is_over() { asm volatile(""); }
+constexpr Workload summary_workloads[] = {{8, 1}, {200, 4}, {1024, 4}, {3976, 4}};
 
-void send_messages(const Options& options) {
-  Loop loop(options.profile, options.tunables, 0);
-  const auto path = options.tunables.find("send_path");
-  if (path != options.tunables.end() && path->second != "auto" &&
-      !loop.takes_path(options.single, path->second)) {
-    throw std::runtime_error(fmt::format("the {} path cannot carry this payload", path->second));
+// For each message: by the driver into a frame, and by the provider into its ring.
+std::size_t payload_bytes_copied(Loop& loop, const Workload& workload) {
+  const std::uint64_t by_driver = loop.sender_count("payload_bytes_copied");
+  const std::uint64_t in_ring = loop.sender_device().counters().inline_bytes;
+  loop.run(workload, 1);
+  const std::size_t with_header =
+      (loop.sender_device().counters().inline_bytes - in_ring) / Loop::batch;
+  return (loop.sender_count("payload_bytes_copied") - by_driver) / Loop::batch +
+         std::min(with_header, workload.size_bytes);
+}
+
+// A row for each shape and path: bytes, fragments, the path, bytes copied, and the nanoseconds with
+// the payload in the cache and out of it.
+void print_summary(Loop& loop, unsigned samples) {
+  for (Workload workload : summary_workloads) {
+    const auto hot = sample_paths(loop, workload, samples);
+    workload.cold = true;
+    const auto cold = sample_paths(loop, workload, samples);
+    for (const std::string& path : paths_for(loop, workload)) {
+      loop.set_path(path);
+      const std::size_t copied = payload_bytes_copied(loop, workload);
+      fmt::print("{}\t{}\t{}\t{}\t{}\t{}\n", workload.size_bytes, workload.fragments, path, copied,
+                 nanoseconds(hot.at(path)), nanoseconds(cold.at(path)));
+    }
   }
-  loop.run(options.single, batches_per_sample);
-  warm_up_is_over();
-  const unsigned batches = (options.messages + Loop::batch - 1) / Loop::batch;
-  const Cost cost = loop.run(options.single, batches);
-  loop.verify();
-  fmt::print("{} PUTs: {:.0f} ns to send, {:.0f} ns to deliver\n", batches * Loop::batch, cost.send,
-             cost.deliver);
 }
 
-void print_tables(const Options& options) {
-  Loop loop(options.profile, options.tunables, std::size_t{options.cold_mib} << 20);
+// Callgrind finds these two by name.
+[[gnu::noinline]] void row_begins() { asm volatile("# begins"); }
+[[gnu::noinline]] void row_ends() { asm volatile("# ends"); }
+
+void count_summary(Loop& loop, unsigned messages) {
+  for (const Workload& workload : summary_workloads) {
+    for (const std::string& path : paths_for(loop, workload)) {
+      loop.set_path(path);
+      loop.run(workload, 4);
+      row_begins();
+      loop.run(workload, (messages + Loop::batch - 1) / Loop::batch);
+      row_ends();
+    }
+  }
+}
+
+void print_tables(Loop& loop, unsigned samples) {
   fmt::print(
-      "The real core and RDMA driver over the verbs double ({}), {} PUTs in a turn.\n"
-      "CPU only: no device, no PCIe. Medians of {} interleaved samples, quartiles in brackets.\n",
-      options.profile.name, Loop::batch, options.samples);
-  print_small_put(loop, options.samples);
-  for (const bool cold : {false, true}) print_paths(loop, cold, options.samples);
+      "The core and the RDMA driver on the real provider for {}, {} PUTs in a turn.\n"
+      "CPU only: no card, no PCIe. Medians of {} interleaved samples, quartiles in brackets.\n",
+      loop.sender_device().model(), Loop::batch, samples);
+  print_small_put(loop, samples);
+  for (const bool cold : {false, true}) print_paths(loop, cold, samples);
+}
+
+void run(const Options& options) {
+  const bool counts = options.counted_messages != 0;
+  Loop loop(options.tunables, counts ? 0 : std::size_t{options.cold_mib} << 20);
+  if (counts) {
+    count_summary(loop, options.counted_messages);
+  } else if (options.summary) {
+    print_summary(loop, options.samples);
+  } else {
+    print_tables(loop, options.samples);
+  }
   loop.verify();
 }
 
@@ -209,10 +249,8 @@ int main(int argc, char** argv) {
     const Options options = parse(argc, argv);
     if (options.help) {
       fmt::print("{}", usage);
-    } else if (options.messages != 0) {
-      send_messages(options);
     } else {
-      print_tables(options);
+      run(options);
     }
     return 0;
   } catch (const std::exception& error) {
