@@ -45,6 +45,9 @@ class Doctor {
       if (!route.up) return explain_gateway(route) && route_is_down(route);
     }
     fine("route", "no route is down");
+    if (const auto conflicts = call_.control.address_conflicts(); !conflicts.empty()) {
+      return address_conflict(conflicts.front());
+    }
     if (!call_.control.fault_rules().empty()) {
       return wrong("fault rules", fail(Errc::cancelled,
                                        "fault rules drop or delay messages; "
@@ -90,10 +93,22 @@ class Doctor {
     return step(check, false, cause.detail);
   }
 
+  bool address_conflict(const std::string& conflict) {
+    return wrong("discovery",
+                 fail(Errc::address_in_use,
+                      "address conflict: {}; give each node addresses of its own", conflict));
+  }
+
   Result<PingReply> ping(const Nid& target) {
     auto reply = call_.node.ping({target}, {timeout_});
     if (reply) answer_ = *reply;
     return reply;
+  }
+
+  bool has_route_to(Net net) const {
+    const auto routes = call_.control.routes();
+    return std::any_of(routes.begin(), routes.end(),
+                       [&](const auto& route) { return route.net == net && route.up; });
   }
 
   // The one that is likeliest to work.
@@ -339,6 +354,7 @@ class Doctor {
     if (!check_credits(target)) return false;
     fine("queue depth", "no message waits for credits");
     const auto listed = answer_.interfaces;
+    const Nid primary = answer_.primary_nid;
     const auto peer = call_.control.peer(target);
     if (peer && peer->configured && answer_.multi_rail) {
       for (const auto& ni : peer->nis) {
@@ -354,12 +370,19 @@ class Doctor {
     }
     if (call_.control.settings().discovery == 0) return fine("discovery", "is off on this node");
     for (const auto& ni : answer_.multi_rail ? listed : decltype(listed){}) {
-      if (ni.nid == target || !ni.up || local_ni_for(ni.nid) == nullptr || ping(ni.nid)) continue;
-      return wrong("discovery",
-                   fail(Errc::unreachable,
-                        "the peer also announces {}, which does not answer, so a "
-                        "share of the messages will stall; mend that rail, or remove it there",
-                        ni.nid));
+      const bool is_near = local_ni_for(ni.nid) != nullptr;
+      if (ni.nid == target || !ni.up || !(is_near || has_route_to(ni.nid.net()))) continue;
+      if (ping(ni.nid)) {
+        if (answer_.primary_nid == primary) continue;
+        return address_conflict(
+            fmt::format("node {} lists {} as its own, but node {} answers there", target, ni.nid,
+                        answer_.primary_nid));
+      }
+      if (!is_near) continue;
+      return wrong("discovery", fail(Errc::unreachable,
+                                     "the peer also announces {}, which does not answer, so that "
+                                     "rail carries nothing; mend it, or remove it there",
+                                     ni.nid));
     }
     return fine("discovery", "each NID that the peer announces on our nets answers");
   }

@@ -43,6 +43,8 @@ class Control {
   virtual std::vector<PeerState> peers() const = 0;
   // By any of its NIDs.
   virtual std::optional<PeerState> peer(const Nid& nid) const = 0;
+  // One sentence for each NID that answers as another node than one that lists it.
+  virtual std::vector<std::string> address_conflicts() const = 0;
   // Blocks, as Node::ping() does. Without `force`, a peer that is up to date is not asked again.
   virtual Result<PeerState> discover(const Nid& nid, bool force, Duration timeout) = 0;
   // Blocks. Every path that is open to this destination.

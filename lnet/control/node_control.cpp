@@ -149,7 +149,7 @@ Result<void> NodeControl::remove_route(Net net, const Nid& gateway) {
 Result<void> NodeControl::add_peer(const control::PeerConfig& peer) {
   const std::lock_guard lock{node_.network.mutex};
   if (auto configured = node_.network.peers.configure(peer); !configured) return configured;
-  node_.discovery.take_over_waiters(node_.network.peers.find(peer.primary_nid)->peer);
+  node_.discovery.step(node_.network.peers.find(peer.primary_nid)->peer);
   return {};
 }
 
@@ -157,6 +157,11 @@ Result<void> NodeControl::remove_peer(const Nid& primary_nid, const std::vector<
                                       bool force) {
   const std::lock_guard lock{node_.network.mutex};
   return node_.network.peers.remove(primary_nid, nids, force);
+}
+
+std::vector<std::string> NodeControl::address_conflicts() const {
+  const std::lock_guard lock{node_.network.mutex};
+  return node_.membership.conflicts();
 }
 
 Result<control::PeerState> NodeControl::discover(const Nid& nid, bool force, Duration timeout) {
@@ -171,7 +176,7 @@ Result<control::PeerState> NodeControl::discover(const Nid& nid, bool force, Dur
     PeerNi* ni = network.peers.find_or_add(nid);
     if (ni == nullptr) return Errc::limit_reached;
     node_.discovery.request(*ni, force, [result, &network](Errc status) {
-      *result = status;
+      *result = status == Discovery::unanswered ? Errc::timed_out : status;
       network.changed.notify_all();
     });
   }

@@ -28,6 +28,7 @@ class NodeControl final : public control::Control {
                            bool force) override;
   std::vector<control::PeerState> peers() const override;
   std::optional<control::PeerState> peer(const Nid& nid) const override;
+  std::vector<std::string> address_conflicts() const override;
   Result<control::PeerState> discover(const Nid& nid, bool force, Duration timeout) override;
   Result<std::vector<control::PathState>> trace(const Nid& destination) override;
   Result<void> set_policies(std::vector<control::Policy> policies) override;

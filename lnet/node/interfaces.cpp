@@ -34,7 +34,8 @@ LocalNi& record_for(Node& node, const Nid& nid) {
 
 }  // namespace
 
-LocalNi::LocalNi(Node& node, const Nid& nid) : node(node), nid(nid) {
+LocalNi::LocalNi(Node& node, const Nid& nid)
+    : node(node), nid(nid), addressee_tag(wire::addressee_tag(nid)) {
   for (const auto& worker : node.workers) ports.push_back(std::make_unique<Port>(*worker, *this));
 }
 
@@ -83,6 +84,7 @@ Result<void> Node::add_interface(const InterfaceConfig& config) {
   auto opened = driver->open({nid, config.device, *tunables, local});
   if (!opened) return opened.error();
   local.carries_device_memory.set((*opened)->carries_device_memory());
+  local.is_protected.set((*opened)->is_protected());
   local.numa_node.set((*opened)->numa_node());
   set_credit_limits(local, *tunables);
   if (auto connected = memory.connect(**opened); !connected) return connected;
@@ -94,6 +96,7 @@ Result<void> Node::add_interface(const InterfaceConfig& config) {
   }
   lock.lock();
   local.active = true;
+  local.listens = local.driver->listens();
   local.config = std::move(kept_config);
   local.tunables = std::move(*tunables);
   local.health.set(HealthValue::best);

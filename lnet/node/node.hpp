@@ -15,9 +15,12 @@
 #include "lnet/peer/announcer.hpp"
 #include "lnet/peer/discovery.hpp"
 #include "lnet/peer/forgetting.hpp"
+#include "lnet/peer/membership.hpp"
 #include "lnet/peer/network.hpp"
 #include "lnet/peer/recovery.hpp"
 #include "lnet/route/gateway_checks.hpp"
+#include "lnet/route/route_trials.hpp"
+#include "lnet/worker/put_ledger.hpp"
 #include "lnet/worker/worker.hpp"
 
 namespace ulnet::core {
@@ -42,8 +45,8 @@ class Node {
   }
   bool is_stopping() const { return stopping_.load(std::memory_order_relaxed); }
   std::uint64_t draw_secret();
-  // For handles. It is never all ones, which asks for no ACK.
-  std::uint64_t draw_cookie() { return draw_secret() >> 1; }
+  // The secret part of a handle.
+  std::uint64_t draw_cookie() { return draw_secret() >> 25; }
   // Neither throws: a line is left out if there is no memory for it.
   void log(LogLevel level, std::string_view text);
   template <class First, class... Rest>
@@ -77,15 +80,22 @@ class Node {
   // Destroyed bottom up: the workers' buffers and queues point into the parts above them.
   const NodeOptions options;
   const Environment environment;
+  // Tells this run of the node from any other, and is never 0.
+  const std::uint64_t instance =
+      (environment.secrets ? environment.secrets() : environment.seed) | 1;
+  const TimePoint started = now();
   Memory memory;
   Portals portals;
   Network network{*this};
   Announcer announcer{*this};
+  Membership membership{*this};
   Discovery discovery{*this};
   Recovery recovery{*this};
   Forgetting forgetting{*this};
   GatewayChecks gateway_checks{*this};
+  RouteTrials route_trials{*this};
   NodeControl control{*this};
+  PutLedger ledger;
   std::vector<std::unique_ptr<Worker>> workers;
 
  private:

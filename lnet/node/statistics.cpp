@@ -20,6 +20,7 @@ constexpr std::pair<const char*, CounterMember> resettable_counters[] = {
     {"recv_length", &WorkerCounters::received_bytes},
     {"route_length", &WorkerCounters::forwarded_bytes},
     {"drop_length", &WorkerCounters::dropped_bytes},
+    {"recognised_copies", &WorkerCounters::copies},
     {"idle_poll_ns", &WorkerCounters::idle_poll_ns},
 };
 

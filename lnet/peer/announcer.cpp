@@ -63,8 +63,18 @@ bool Announcer::rebuild() {
   if (buffer == buffer_) return false;
   ++buffer.sequence;
   bytes_ = std::make_shared<std::vector<std::byte>>(wire::encode_ping_buffer(buffer));
+  wire::PingBuffer with_trailer = buffer;
+  with_trailer.instance = node_.instance;
+  bytes_with_trailer_ =
+      std::make_shared<std::vector<std::byte>>(wire::encode_ping_buffer(with_trailer));
   buffer_ = std::move(buffer);
   return true;
+}
+
+SharedBytes Announcer::full_size_bytes(bool for_ulnet) const {
+  auto padded = std::make_shared<std::vector<std::byte>>(*bytes(for_ulnet));
+  padded->resize(std::max(padded->size(), wire::full_size_probe_bytes));
+  return padded;
 }
 
 void Announcer::start_watching_nets() {
@@ -89,10 +99,16 @@ void Announcer::expect(unsigned worker, const wire::Header& header, LocalNi& loc
       local.last_pinged = node_.now();
       if (was_quiet) review();
       if (header.offset > bytes_->size()) return;
-      bytes = bytes_;
+      const bool from_ulnet = wire::is_from_ulnet(header.handle);
+      bytes = from_ulnet && header.length_bytes == wire::full_size_probe_bytes
+                  ? full_size_bytes(true)
+                  : this->bytes(from_ulnet);
     } else {
-      bytes = std::make_shared<std::vector<std::byte>>(std::min<std::size_t>(
-          header.payload_bytes, wire::ping_buffer_capacity(node_.network.settings.max_interfaces)));
+      const std::size_t room =
+          std::max(wire::full_size_probe_bytes,
+                   wire::ping_buffer_capacity(node_.network.settings.max_interfaces));
+      bytes = std::make_shared<std::vector<std::byte>>(
+          std::min<std::size_t>(header.payload_bytes, room));
     }
   }
   const Fragment fragment{bytes->data(), bytes->size()};

@@ -18,7 +18,11 @@ class Announcer {
   void note_added_interface() { ++additions_; }
   void start_watching_nets();
   bool is_announced_up(const LocalNi& local) const;
-  const SharedBytes& bytes() const { return bytes_; }
+  // A kernel never gets the trailer.
+  const SharedBytes& bytes(bool for_ulnet) const {
+    return for_ulnet ? bytes_with_trailer_ : bytes_;
+  }
+  SharedBytes full_size_bytes(bool for_ulnet) const;
   std::uint32_t sequence() const { return buffer_.sequence; }
   std::uint32_t additions() const { return additions_; }
 
@@ -33,7 +37,7 @@ class Announcer {
 
   Node& node_;
   wire::PingBuffer buffer_{.sequence = 0};
-  SharedBytes bytes_;
+  SharedBytes bytes_, bytes_with_trailer_;
   std::uint32_t additions_ = 1;
   bool watching_ = false;
 };

@@ -1,213 +1,326 @@
 #include "lnet/peer/discovery.hpp"
 
+#include <algorithm>
+
 #include "lnet/node/node.hpp"
 
 namespace ulnet::core {
 namespace {
 
-bool offers_discovery(const wire::PingBuffer& buffer) {
-  return buffer.has(wire::ping_feature::multi_rail) && buffer.has(wire::ping_feature::discovery);
+// For a ping that nothing waits for, or for which a wait ends in another choice.
+constexpr std::chrono::seconds rail_check_timeout{10}, stand_in_check_timeout{2};
+constexpr std::chrono::seconds former_name_period{1};
+constexpr std::chrono::milliseconds roll_call_time{50};
+
+// An NI whose answer is current, and so proves the peer's.
+const PeerNi* witness_of(const Peer& peer) {
+  const auto found = std::find_if(peer.nis.begin(), peer.nis.end(),
+                                  [](const PeerNi* ni) { return ni->confirmed; });
+  return found != peer.nis.end() ? *found : nullptr;
 }
 
-bool lists_nid(const wire::PingBuffer& buffer, const Nid& nid) {
-  return std::any_of(buffer.entries.begin(), buffer.entries.end(),
-                     [&](const auto& entry) { return entry.nid == nid; });
+std::vector<PeerNi*> names_of(const Peer& peer) {
+  return await_memory([&] {
+    std::vector<PeerNi*> names = peer.nis;
+    names.insert(names.end(), peer.former_nis.begin(), peer.former_nis.end());
+    return names;
+  });
+}
+
+bool is_awaited(const Peer& peer) {
+  const auto has_waiters = [](const PeerNi* ni) { return !ni->waiters.empty(); };
+  return std::any_of(peer.nis.begin(), peer.nis.end(), has_waiters) ||
+         std::any_of(peer.former_nis.begin(), peer.former_nis.end(), has_waiters);
 }
 
 }  // namespace
 
 bool Discovery::takes_pushes(const Peer& peer) const {
-  return peer.multi_rail && peer.has_answered && offers_discovery(peer.answer) &&
+  return peer.multi_rail && peer.has_answered && peer.answer.offers_discovery() &&
          node_.network.settings.discovery != 0;
 }
 
-// A push that is owed for any other change than a new NID does not hold traffic.
-bool Discovery::is_ready(const Peer& peer) const {
-  return peer.discovered && !peer.must_ping &&
-         (!takes_pushes(peer) || peer.acked_additions == node_.announcer.additions());
+bool Discovery::owes_push(const Peer& peer) const {
+  return peer.must_push ||
+         (takes_pushes(peer) && (peer.acked_sequence != node_.announcer.sequence() ||
+                                 peer.acked_additions != node_.announcer.additions()));
 }
 
-void Discovery::request(PeerNi& ni, bool force, Callback<void(Errc)> waiter) {
-  const auto peer = await_memory([&] { return node_.network.peers.find_or_add(ni.nid); })->peer;
-  if (!force && is_ready(*peer)) return waiter(Errc::ok);
+// A push that is owed for any other change than a new NID does not hold traffic.
+bool Discovery::is_ready(const PeerNi& name) const {
+  const Peer& peer = *name.peer;
+  // A configured NID that belongs to another node can still be named, and is then alone.
+  if (peer.configured && !name.rival.is_any()) return true;
+  const bool is_known = name.confirmed || (peer.multi_rail && witness_of(peer) != nullptr &&
+                                           node_.membership.may_name_peer(name));
+  return is_known && (!takes_pushes(peer) || peer.acked_additions == node_.announcer.additions());
+}
+
+void Discovery::request(PeerNi& name, bool force, Callback<void(Errc)> waiter) {
+  const auto peer = await_memory([&] { return node_.network.peers.find_or_add(name.nid); })->peer;
+  if (!force && is_ready(name)) return waiter(Errc::ok);
   if (force) {
-    peer->must_ping = true;
-    peer->acked_sequence = 0;
+    for (PeerNi* ni : peer->nis) doubt(*ni);
   }
-  await_memory([&] { peer->waiters.push_back(waiter.release()); });
+  // An NI that has failed before is waited for only if there is no better hope.
+  const bool all_failed = std::all_of(peer->nis.begin(), peer->nis.end(), [&](const PeerNi* ni) {
+    return ni->check_failed || !node_.network.has_way_to(ni->nid.net());
+  });
+  for (PeerNi* ni : peer->nis) {
+    if (all_failed) ni->check_failed = false;
+  }
+  if (!peer->multi_rail || !node_.membership.may_name_peer(name)) name.check_failed = false;
+  await_memory([&] { name.waiters.push_back(waiter.release()); });
   step(peer);
+}
+
+void Discovery::request_evidence(PeerNi& ni, Callback<void(Errc)> waiter) {
+  await_memory([&] { ni.evidence_waiters.push_back(waiter.release()); });
+  check(ni);
+}
+
+void Discovery::confirm_rails(const Peer& peer) {
+  const PeerNi* witness = witness_of(peer);
+  if (!peer.multi_rail || witness == nullptr || !is_ready(*witness)) return;
+  for (PeerNi* ni : peer.nis) {
+    // Recovery pings an NI whose links have all failed.
+    const bool has_sound_link =
+        std::any_of(ni->links.begin(), ni->links.end(), [](const auto& link) {
+          return link->local.active && !link->suspect.get() && link->next_hop.pid == lustre_pid;
+        });
+    if (!ni->confirmed && !ni->check_failed && has_sound_link) check(*ni);
+  }
 }
 
 void Discovery::step(const PeerRef& peer, const Event* answer) {
-  if (peer->exchange != Peer::Exchange::none || peer->nis.empty()) return;
-  if (peer->must_ping) return send_ping(peer);
-  if (peer->must_push ||
-      (takes_pushes(*peer) && (peer->acked_sequence != node_.announcer.sequence() ||
-                               peer->acked_additions != node_.announcer.additions()))) {
-    return send_push(peer, answer);
+  if (const PeerNi* witness = witness_of(*peer); witness != nullptr && !peer->pushing) {
+    if (owes_push(*peer)) send_push(peer, *witness, answer);
+  } else if (witness == nullptr && peer->must_push) {
+    find_witness(*peer);
   }
-  finish(*peer, Errc::ok);
+  for (PeerNi* name : names_of(*peer)) {
+    if (!name->waiters.empty()) serve(*name);
+  }
 }
 
-void Discovery::finish(Peer& peer, Errc status) {
-  peer.discovered = status == Errc::ok;
-  peer.must_ping = !peer.discovered;
-  PeerTable::touch(peer);
-  for (const auto& waiter : std::exchange(peer.waiters, {})) waiter(status);
+void Discovery::serve(PeerNi& name) {
+  const Peer& peer = *name.peer;
+  if (is_ready(name)) {
+    if (!awaits_rails(name.peer)) finish(name.waiters, Errc::ok);
+    return;
+  }
+  if (!peer.multi_rail || !node_.membership.may_name_peer(name)) {
+    if (name.confirmed) return;  // Only the push is missing.
+    return name.check_failed ? finish(name.waiters, peer.last_error) : check(name);
+  }
+  if (witness_of(peer) == nullptr && !find_witness(peer)) finish(name.waiters, peer.last_error);
 }
 
-void Discovery::send_ping(const PeerRef& peer) {
-  peer->exchange = Peer::Exchange::ping;
-  ask(node_, {.target = {peer->primary}},
-      [this, weak = std::weak_ptr{peer}, round = ++peer->round](
-          const Result<wire::PingBuffer>& answer, const Event& event) {
-        const auto peer = weak.lock();
-        if (!peer || peer->round != round || peer->nis.empty()) return;
-        peer->exchange = Peer::Exchange::none;
-        if (!answer) return finish(*peer, answer.code());
-        PeerNi* asked = node_.network.peers.find(event.target.nid);
-        const auto merged =
-            merge(asked != nullptr && asked->peer == peer ? *asked : *peer->nis.front(), *answer,
-                  event.target.nid);
-        merged->must_ping = false;
-        step(merged, &event);
-        if (merged != peer) step(peer);
+bool Discovery::awaits_rails(const PeerRef& peer) {
+  if (peer->roll == Peer::Roll::not_called && peer->multi_rail) {
+    peer->roll = Peer::Roll::calling;
+    for (PeerNi* ni : peer->nis) {
+      if (!ni->confirmed && ni->up.get() && node_.network.is_local(ni->nid.net())) check(*ni);
+    }
+    node_.network.schedule(roll_call_time, [this, weak = std::weak_ptr{peer}] {
+      const auto peer = weak.lock();
+      if (!peer) return;
+      peer->roll = Peer::Roll::called;
+      step(peer);
+    });
+  }
+  return peer->roll == Peer::Roll::calling &&
+         std::any_of(peer->nis.begin(), peer->nis.end(),
+                     [](const PeerNi* ni) { return ni->asking; });
+}
+
+// Returns whether an answer is worth waiting for.
+bool Discovery::find_witness(const Peer& peer) {
+  bool hopeful = false;
+  for (PeerNi* ni : peer.nis) {
+    if (ni->check_failed) continue;
+    if (peer.nis.size() > 1 && !node_.network.has_way_to(ni->nid.net())) continue;
+    check(*ni);
+    hopeful = true;
+  }
+  return hopeful;
+}
+
+void Discovery::finish(std::vector<PeerNi::Waiter>& waiters, Errc status) {
+  for (const auto& waiter : std::exchange(waiters, {})) waiter(status);
+}
+
+void Discovery::check(PeerNi& ni) {
+  if (std::exchange(ni.asking, true)) return;
+  Duration timeout = rail_check_timeout;
+  if (ni.former) {
+    timeout = former_name_period;
+  } else if (!ni.evidence_waiters.empty()) {
+    timeout = stand_in_check_timeout;
+  } else if (ni.peer && is_awaited(*ni.peer)) {
+    timeout = std::chrono::seconds{node_.network.settings.transaction_timeout};
+  }
+  ni.check_deadline = node_.workers.front()->now() + timeout;
+  ask(node_,
+      {.target = {ni.nid}, .reach = Operation::Reach::same_nid, .timeout = timeout, .repeat = true},
+      [this, held = ni.shared_from_this(), round = ++ni.check_round](const auto& answer,
+                                                                     const Event& event) {
+        if (held->check_round == round) checked(*held, answer, event);
       });
 }
 
-void Discovery::send_push(const PeerRef& peer, const Event* answer) {
-  const Announcer& announcer = node_.announcer;
-  peer->exchange = Peer::Exchange::push;
-  peer->must_push = false;
-  // The pair of NIDs that has just worked is one that the peer knows.
-  const Question question =
-      answer != nullptr ? Question{answer->target, answer->source.nid} : Question{{peer->primary}};
-  push(node_, question, announcer.bytes(),
-       [this, weak = std::weak_ptr{peer}, round = ++peer->round, pinned = answer != nullptr,
-        sequence = announcer.sequence(), additions = announcer.additions()](Errc status) {
-         const auto peer = weak.lock();
-         if (!peer || peer->round != round) return;
-         peer->exchange = Peer::Exchange::none;
-         if (status != Errc::ok) return pinned ? step(peer) : finish(*peer, status);
-         peer->acked_sequence = sequence;
-         peer->acked_additions = additions;
-         step(peer);
-       });
+void Discovery::checked(PeerNi& ni, const Result<wire::PingBuffer>& answer, const Event& event) {
+  if (ni.peer && answer && answer->lists(ni.nid)) return take(ni, *answer, &event);
+  ni.asking = false;
+  ni.checked_at.set(node_.now());
+  // An answer that does not list the NID came from a node that a router took for its owner.
+  Errc status = answer ? Errc::unreachable : answer.code();
+  if (status == Errc::timed_out && node_.now() >= ni.check_deadline) status = unanswered;
+  finish(ni.evidence_waiters, status);
+  const auto peer = ni.peer;
+  if (!peer) return;
+  ni.confirmed = false;
+  if (ni.former) {
+    watch_former_name(ni);
+  } else {
+    ni.check_failed = true;
+    peer->last_error = status;
+  }
+  PeerTable::touch(*peer);
+  step(peer);
 }
 
-void Discovery::learn(PeerNi& ni, const wire::PingBuffer& buffer, const Nid& messenger) {
-  // A lower number is a restart, or a buffer that another has overtaken. A ping settles which.
-  const bool went_back = ni.peer->has_answered && buffer.sequence < ni.peer->answer.sequence;
-  const auto peer = merge(ni, buffer, messenger);
-  if (peer->exchange == Peer::Exchange::ping) {
-    peer->exchange = Peer::Exchange::none;
-    ++peer->round;
+void Discovery::learn(PeerNi& ni, const wire::PingBuffer& buffer) {
+  if (ni.peer && buffer.lists(ni.nid)) take(ni, buffer, nullptr);
+}
+
+void Discovery::take(PeerNi& ni, const wire::PingBuffer& buffer, const Event* answer) {
+  const auto before = ni.peer;
+  const auto contested = node_.membership.take_evidence(ni, buffer);
+  const auto peer = ni.peer;
+  ni.asking = false;
+  ++ni.check_round;
+  ni.check_failed = !ni.confirmed;
+  ni.checked_at.set(node_.now());
+  for (const auto& entry : peer->answer.entries) {
+    PeerNi* listed = node_.network.peers.find(entry.nid);
+    if (listed != nullptr && listed->peer == peer) {
+      node_.recovery.reported(*listed, entry.status != wire::NiStatus::down, ni.nid);
+    }
   }
-  peer->must_ping = went_back;
-  if (went_back) peer->acked_sequence = 0;
-  step(peer);
+  for (PeerNi* other : contested) {
+    if (!other->peer || other->peer == peer || !node_.network.has_way_to(other->nid.net()))
+      continue;
+    doubt(*other);
+    check(*other);
+  }
+  // Who a message is from must not rest on a claim for long where the sender is certified.
+  if (node_.network.is_protected(ni.nid.net())) {
+    for (PeerNi* each : peer->nis) {
+      if (!each->vouched && !each->check_failed && node_.network.is_local(each->nid.net())) {
+        check(*each);
+      }
+    }
+  }
+  PeerTable::touch(*peer);
+  node_.gateway_checks.review(*peer);
+  finish(ni.evidence_waiters, Errc::ok);
+  step(peer, answer);
+  if (before == peer || before->nis.empty()) return;
+  node_.gateway_checks.review(*before);
+  step(before);
+}
+
+void Discovery::send_push(const PeerRef& peer, const PeerNi& to, const Event* answer) {
+  const Announcer& announcer = node_.announcer;
+  peer->pushing = true;
+  peer->must_push = false;
+  // The pair of NIDs that has just worked is one that the peer knows.
+  const bool pinned = answer != nullptr;
+  const Question question{.target = pinned ? answer->target : ProcessId{to.nid},
+                          .source = pinned ? answer->source.nid : Nid{},
+                          .repeat = true};
+  push(node_, question, announcer.bytes(peer->answer.instance != 0),
+       [this, weak = std::weak_ptr{peer}, pinned, instance = peer->answer.instance,
+        sequence = announcer.sequence(), additions = announcer.additions()](Errc status) {
+         const auto peer = weak.lock();
+         if (!peer) return;
+         peer->pushing = false;
+         PeerTable::touch(*peer);
+         if (status == Errc::ok && instance == peer->answer.instance) {
+           peer->acked_sequence = sequence;
+           peer->acked_additions = additions;
+         } else if (status != Errc::ok && !pinned) {
+           for (PeerNi* name : names_of(*peer)) {
+             doubt(*name);
+             finish(name->waiters, status);
+           }
+         }
+         step(peer);
+       });
 }
 
 void Discovery::pushed(const ProcessId& source, std::span<const std::byte> bytes) {
   PeerNi* ni = source.pid == lustre_pid ? node_.network.peers.find(source.nid) : nullptr;
   if (ni == nullptr) return;
   const auto buffer = wire::decode_ping_buffer(bytes, node_.network.settings.max_interfaces);
-  if (!buffer) return doubt(*ni->peer);
-  // A node speaks only for itself.
-  if (buffer->has(wire::ping_feature::multi_rail) && lists_nid(*buffer, source.nid)) {
-    learn(*ni, *buffer, source.nid);
-  }
+  if (!buffer) return doubt(*ni);
+  if (!buffer->has(wire::ping_feature::multi_rail)) return;
+  // From a kernel, a lower number is a restart or a buffer that was overtaken. A ping settles
+  // which.
+  const bool went_back = buffer->instance == 0 && buffer->sequence < ni->peer->answer.sequence &&
+                         ni->peer->has_answered;
+  learn(*ni, *buffer);
+  if (!went_back) return;
+  doubt(*ni);
+  check(*ni);
 }
 
-Discovery::PeerRef Discovery::merge(PeerNi& ni, const wire::PingBuffer& buffer,
-                                    const Nid& messenger) {
-  Network& network = node_.network;
-  const bool multi_rail = offers_discovery(buffer) && network.settings.discovery != 0;
-  auto peer = ni.peer;
-  if (!peer->configured) {
-    if (multi_rail && lists_nid(buffer, ni.nid)) {
-      adopt_nids(peer, buffer);
-    } else if (!multi_rail) {
-      // Without discovery at both ends, each of its NIDs is a peer of its own again.
-      PeerTable::move_to(peer, ni);
-      for (const auto& others : {peer->nis, peer->former_nis}) {
-        for (PeerNi* other : others) {
-          if (other != &ni) PeerTable::detach(*other);
-        }
-      }
-    }
-    peer->multi_rail = multi_rail;
-  }
-  peer->has_answered = true;
-  peer->answer = buffer;
-  for (const auto& entry : buffer.entries) {
-    PeerNi* listed = network.peers.find(entry.nid);
-    if (listed != nullptr && listed->peer == peer) {
-      node_.recovery.reported(*listed, entry.status != wire::NiStatus::down, messenger);
-    }
-  }
-  PeerTable::touch(*peer);
-  node_.gateway_checks.review(*peer);
-  return peer;
-}
-
-void Discovery::adopt_nids(const PeerRef& peer, const wire::PingBuffer& buffer) {
-  Network& network = node_.network;
-  std::vector<PeerNi*> listed;
-  for (const auto& entry : buffer.entries) {
-    if (entry.nid.is_any() || entry.nid.net().type == NetType::lo ||
-        network.names_this_node(entry.nid)) {
-      continue;
-    }
-    if (network.peers.find(entry.nid) == nullptr) node_.forgetting.note_growth();
-    PeerNi* ni = network.peers.find_or_add(entry.nid);
-    if (ni == nullptr || ni->peer->configured) continue;
-    // What it leaves behind may be a node that has lost this NID, or part of this same node.
-    if (ni->peer != peer) doubt(*ni->peer);
-    PeerTable::move_to(peer, *ni);
-    if (std::find(listed.begin(), listed.end(), ni) == listed.end()) listed.push_back(ni);
-  }
-  if (listed.empty()) return;
-  for (PeerNi* ni : std::vector{peer->nis}) {
-    if (std::find(listed.begin(), listed.end(), ni) != listed.end()) continue;
-    // Applications and routes go on naming the peer as they did, until another node has the NID.
-    if (ni->addressed || ni->routes != 0 || ni->nid == peer->primary) {
-      await_memory([&] { peer->former_nis.push_back(ni); });
-    } else {
-      PeerTable::detach(*ni);
-    }
-  }
-  peer->nis = std::move(listed);
-  peer->primary = peer->nis.front()->nid;
-  for (PeerNi* oldest : std::vector{peer->former_nis}) {
-    if (peer->former_nis.size() <= PeerTable::max_former_nids_per_peer) break;
-    if (oldest->routes == 0) PeerTable::detach(*oldest);
-  }
-}
-
-void Discovery::take_over_waiters(const PeerRef& peer) {
-  if (!peer->waiters.empty()) step(peer);
+void Discovery::heard(PeerNi& ni) {
+  if (ni.confirmed || !ni.peer->has_answered || !ni.rival.is_any()) return;
+  ni.check_failed = false;
+  PeerTable::touch(*ni.peer);
+  // What came from a NID that was only claimed may be a stranger's.
+  if (!ni.vouched) check(ni);
 }
 
 void Discovery::push_to_all() {
   node_.network.peers.for_each_peer([&](const PeerRef& peer) {
+    if (witness_of(*peer) != nullptr) return step(peer);
     // A node that only answers or forwards has no other occasion to rediscover a peer in doubt.
-    if (peer->must_ping ? takes_pushes(*peer) && PeerTable::is_in_touch(*peer) : peer->discovered)
-      step(peer);
+    if (takes_pushes(*peer) && PeerTable::is_in_touch(*peer)) find_witness(*peer);
   });
 }
 
-void Discovery::doubt(Peer& peer) {
-  peer.must_ping = true;
-  peer.acked_sequence = 0;
+void Discovery::doubt(PeerNi& ni) {
+  if (!ni.peer || !std::exchange(ni.confirmed, false)) return;
+  Peer& peer = *ni.peer;
+  // A node that has restarted needs our NIDs again, and only a ulnet node shows that it has.
+  if (witness_of(peer) == nullptr || peer.answer.instance == 0) peer.acked_sequence = 0;
+  if (witness_of(peer) == nullptr) peer.acked_additions = 0;
   PeerTable::touch(peer);
+}
+
+void Discovery::watch_former_name(PeerNi& name) {
+  name.name_is_vacant = true;
+  name.addressed = false;
+  ++name.version;  // A worker that uses the name sets `addressed` again.
+  node_.network.schedule(former_name_period,
+                         [this, weak = name.weak_from_this(), round = ++name.watch_round] {
+                           const auto name = weak.lock();
+                           if (!name || !name->former || name->watch_round != round) return;
+                           if (name->addressed || name->routes != 0) return check(*name);
+                           name->name_is_vacant = false;
+                           ++name->version;
+                         });
 }
 
 void Discovery::switched() {
   node_.network.peers.for_each_peer([&](const PeerRef& peer) {
     // One more push tells those who would otherwise go on expecting them, or not.
-    const bool tell = peer->discovered && peer->answer.has(wire::ping_feature::multi_rail);
-    doubt(*peer);
+    const bool tell =
+        witness_of(*peer) != nullptr && peer->answer.has(wire::ping_feature::multi_rail);
+    for (PeerNi* ni : peer->nis) doubt(*ni);
     peer->must_push = tell;
     if (tell) step(peer);
   });
@@ -216,15 +329,15 @@ void Discovery::switched() {
 std::uint32_t Discovery::state_bits(const Peer& peer) const {
   const auto bit = [](bool set, unsigned place) { return set ? 1U << place : 0U; };
   const auto says = [&](std::uint32_t feature) { return peer.answer.has(feature); };
+  const bool current = witness_of(peer) != nullptr;
+  const bool pinging = !current && std::any_of(peer.nis.begin(), peer.nis.end(),
+                                               [](const PeerNi* ni) { return ni->asking; });
   return bit(peer.multi_rail, 0) |
          bit(peer.has_answered && !says(wire::ping_feature::discovery), 1) |
          bit(peer.has_answered && !says(wire::ping_feature::routing_disabled), 2) |
-         bit(peer.configured, 3) | bit(peer.discovered, 4) |
-         bit(peer.has_answered && peer.must_ping, 5) |
-         bit(peer.exchange != Peer::Exchange::none, 6) |
-         bit(peer.has_answered && !peer.must_ping, 8) |
-         bit(peer.exchange == Peer::Exchange::ping, 9) |
-         bit(peer.exchange == Peer::Exchange::push, 10) | bit(peer.lock_primary, 20);
+         bit(peer.configured, 3) | bit(current, 4) | bit(peer.has_answered && !current, 5) |
+         bit(pinging || peer.pushing, 6) | bit(current, 8) | bit(pinging, 9) |
+         bit(peer.pushing, 10) | bit(peer.lock_primary, 20);
 }
 
 }  // namespace ulnet::core

@@ -19,6 +19,11 @@ struct Question {
   Nid source{};
   Operation::Reach reach = Operation::Reach::any_nid;
   Duration timeout{};
+  // Send it again while no answer comes: a router may have dropped it. The first answer counts.
+  bool repeat = false;
+  // A ping asks a ulnet node to pad its answer to wire::full_size_probe_bytes.
+  bool full_size = false;
+  Steering steering{};
 };
 
 using OnAnswer = Callback<void(const Result<wire::PingBuffer>&, const Event&)>;

@@ -8,7 +8,7 @@ namespace {
 
 // The table has one reference to each record.
 bool is_held(const PeerNi& ni) {
-  return ni.was_gateway || ni.weak_from_this().use_count() > 1 ||
+  return ni.was_gateway || !ni.waiters.empty() || ni.weak_from_this().use_count() > 1 ||
          std::any_of(ni.links.begin(), ni.links.end(),
                      [](const auto& link) { return link.use_count() > 1; });
 }
@@ -42,7 +42,7 @@ std::size_t Paths::forget_idle(Deadlines& operations) {
     PeerView& view = *entry.second;
     if (view.is_gateway || is_forwarding_to(view)) return false;
     const bool needed =
-        std::exchange(view.used, false) || view.discovery_asked ||
+        std::exchange(view.used, false) || view.discovery_asked || view.unanswered != 0 ||
         std::any_of(view.arrivals.begin(), view.arrivals.end(),
                     [](const Link* link) { return link->arrivals_in_progress != 0; });
     if (needed) keep_only_current(view);
@@ -67,10 +67,7 @@ void Forgetting::note_growth() {
 }
 
 bool Forgetting::may_go(const Peer& peer, std::size_t nids) const {
-  if (peer.configured || !peer.waiters.empty() || peer.exchange != Peer::Exchange::none ||
-      PeerTable::is_in_touch(peer)) {
-    return false;
-  }
+  if (peer.configured || peer.pushing || PeerTable::is_in_touch(peer)) return false;
   bool direct = false;
   for (const auto* nis : {&peer.nis, &peer.former_nis}) {
     for (const PeerNi* ni : *nis) {

@@ -14,12 +14,23 @@ LocalNi* Network::find_interface(const Nid& nid) const {
 
 bool Network::names_this_node(const Nid& nid) const {
   const LocalNi* local = find_interface(nid);
-  return local != nullptr && local->driver->listens();
+  return local != nullptr && local->listens;
 }
 
 bool Network::is_local(Net net) const {
   return std::any_of(interfaces.begin(), interfaces.end(),
                      [&](const LocalNi* local) { return local->nid.net() == net; });
+}
+
+bool Network::is_protected(Net net) const {
+  const auto through = routes.to(net);
+  return std::any_of(interfaces.begin(), interfaces.end(), [&](const LocalNi* local) {
+    const Net own = local->nid.net();
+    return local->is_protected.get() &&
+           (own == net || std::any_of(through.begin(), through.end(), [&](const auto& route) {
+              return route->config.gateway.net() == own;
+            }));
+  });
 }
 
 void Network::publish() {

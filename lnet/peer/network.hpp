@@ -39,6 +39,9 @@ class Network {
   // of this host that does.
   bool names_this_node(const Nid& nid) const;
   bool is_local(Net net) const;
+  bool has_way_to(Net net) const { return is_local(net) || !routes.to(net).empty(); }
+  // Whether this node reaches the net by TLS, directly or as far as a gateway.
+  bool is_protected(Net net) const;
   void publish();
   // The task runs on worker 0, with the lock held.
   void schedule(Duration delay, Callback<void()> task);

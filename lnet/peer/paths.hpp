@@ -21,7 +21,10 @@ struct PeerView {
   struct Member {
     PeerNi* ni;
     Priorities priorities;
-    bool former = false;    // Used only by a message that insists on it.
+    bool former = false;  // Used only by a message that insists on it.
+    // It is the NID that was named, or its own answer lets it stand in for that.
+    bool usable = false;
+    bool hopeful = false;   // It is not usable, but may be once it has been asked.
     std::uint32_t net = 0;  // Index into `nets`.
     std::uint64_t last_used = 0;
     NidList preferred_gateways{};
@@ -29,7 +32,9 @@ struct PeerView {
   struct PeerNet {
     Net net;
     std::uint64_t last_used = 0;
-    int health = 0, local_health = 0;  // Scratch for one choice.
+    // Scratch for one choice.
+    int health = 0, local_health = 0;
+    std::int64_t delay = 0;
   };
   // A member on a local net, and a local NI there.
   struct Path {
@@ -37,7 +42,22 @@ struct PeerView {
     std::uint32_t member;
     Priorities local_priorities;
     bool preferred;
+    std::int64_t delay = 0;  // Scratch for one choice.
   };
+
+  // When a response last came through a gateway.
+  TimePoint last_answer(const Nid& gateway) const {
+    for (const auto& [through, time] : answers) {
+      if (through == gateway) return time;
+    }
+    return TimePoint::min();
+  }
+  void note_answer(const Nid& gateway, TimePoint now) {
+    for (auto& [through, time] : answers) {
+      if (through == gateway) return void(time = now);
+    }
+    if_memory_allows([&] { answers.emplace_back(gateway, now); });
+  }
 
   ProcessId id;
   PeerNi* ni = nullptr;  // Null: the NID is this node's own.
@@ -45,10 +65,16 @@ struct PeerView {
   std::uint64_t generation = 0;
   bool multi_rail = false;
   bool discovered = false;
+  bool has_one_path = false;  // Straight to the NID that is named, which is all that it has.
+  bool is_former_name = false;
   bool has_paths = false;  // Built by the first send.
   Nid primary;
+  std::uint64_t instance = 0;  // 0 unless it is a ulnet node.
+  std::uint64_t addressee_tag = 0;
+  // Both start at random, so that handles are hard to guess, and no two views' numbers overlap.
+  std::uint64_t salt = 0, next_put_number = 0;
   std::shared_ptr<const NidList> nids;
-  std::vector<std::uint64_t> cookies;  // One for each of those.
+  std::vector<std::uint64_t> cookies;  // One for each NID of its peer.
   std::vector<Link*> arrivals;
   std::vector<Path> paths;
   std::vector<Member> members;
@@ -56,6 +82,9 @@ struct PeerView {
 
   WaitList held;  // Operations that wait for discovery.
   bool discovery_asked = false;
+  std::uint32_t unanswered = 0;  // Operations that have a place in its window.
+  WaitList backlog;              // Those that wait for one.
+  std::vector<std::pair<Nid, TimePoint>> answers;
   std::unique_ptr<ForwardShare> forward_share;
 
   // Every record that it has pointed at since the last sweep, for messages may still do so.
@@ -69,14 +98,20 @@ struct Wish {
   Operation::Reach reach = Operation::Reach::any_nid;
   bool any_source = false;  // Exempt from the fixed source of a peer without Multi-Rail.
   bool on_device = false;
+  std::uint32_t size_bytes = 0;
+  const Steering* steering = nullptr;
+  bool takes_unconfirmed = false;  // A ping does no harm at another node.
 };
 
 struct Choice {
   Link* link = nullptr;  // Null: see `error`.
   const Nid* destination = nullptr;
-  std::uint64_t cookie = 0;  // The destination's.
+  std::uint64_t cookie = 0;  // That of the process that was named.
   Errc error = Errc::ok;
   bool has_others = false;
+  const Nid* gateway = nullptr;  // Of the route, if it takes one.
+  // With no link: this NID may stand in once it has answered anew.
+  PeerNi* unconfirmed = nullptr;
 
   bool is_sound() const {
     return link != nullptr && !link->suspect.get() && link->local.link_up.get();
@@ -113,14 +148,24 @@ class Paths {
 
   // For a view of a remote NID.
   Choice choose(PeerView& view, const Wish& wish) {
-    if (view.paths.size() == 1 && wish.source == nullptr && !wish.on_device && view.multi_rail &&
-        view.members.size() == 1) [[likely]] {
+    if (view.has_one_path && wish.source == nullptr && !wish.on_device && wish.steering == nullptr)
+        [[likely]] {
       Link* link = view.paths.front().link;
       return {link, &link->next_hop.nid, link->cookie};
     }
     return choose_among(view, wish, nullptr);
   }
 
+  // A NID on a local net that has a sound link, and lacks only its own answer. Null if none has.
+  PeerNi* unconfirmed_rail(PeerView& view);
+  bool is_neighbour(PeerView& view) {
+    if (!view.has_paths) await_memory([&] { build_paths(view); });
+    return !view.paths.empty();
+  }
+  // Every link by which messages for this destination may have left.
+  void for_each_next_hop(PeerView& view, const std::function<void(Link&)>& visit);
+  // True about once a second for each route.
+  bool is_trial_due(const Choice& choice);
   // Whether traffic that uses this link has somewhere sound to go instead.
   bool has_alternative(const Link& link);
   // Whether the route to `net` over this link is down, while another is up.
@@ -134,7 +179,15 @@ class Paths {
   struct RouteEntry {
     std::shared_ptr<const Route> route;
     PeerView* gateway;
+    NidList unreached;
+    TimePoint last_trial;
     std::uint64_t last_used = 0;
+
+    // 2 if the route has failed for this NID, 1 if only for others.
+    int doubt(const Nid& destination) const {
+      if (unreached.empty()) return 0;
+      return std::find(unreached.begin(), unreached.end(), destination) != unreached.end() ? 2 : 1;
+    }
   };
   class Trace;
 
@@ -146,6 +199,10 @@ class Paths {
   [[gnu::noinline]] bool refresh(PeerView& view);
   [[gnu::noinline]] Link& add_arrival(PeerView& view, LocalNi& local);
   bool read_peer(PeerView& view);
+  void read_identity(PeerView& view, const PeerNi& ni, NidList& nids);
+  TimePoint now() const;
+  void estimate_delays(PeerView& view, const Wish& wish);
+  static bool is_open(const RouteEntry& entry, const Wish& wish);
   void build_paths(PeerView& view);
   std::vector<RouteEntry>& routes_to(Net net);
 

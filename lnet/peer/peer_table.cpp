@@ -9,20 +9,34 @@
 namespace ulnet::core {
 namespace {
 
-// Returns the waiters of a peer that this leaves with no NI.
-std::vector<std::function<void(Errc)>> leave_peer(PeerNi& ni) {
-  const auto peer = std::move(ni.peer);
+void forget_evidence(PeerNi& ni) {
   ++ni.version;
-  if (!peer) return {};
+  ni.vouched = ni.confirmed = ni.former = ni.name_is_vacant = ni.check_failed = false;
+}
+
+// Success makes a waiter look again, and ask for the discovery that it now needs.
+void send_waiters_back(PeerNi& ni) {
+  for (const auto& waiter : std::exchange(ni.waiters, {})) waiter(Errc::ok);
+}
+
+void leave_peer(PeerNi& ni) {
+  const auto peer = std::move(ni.peer);
+  forget_evidence(ni);
+  if (!peer) return;
   PeerTable::touch(*peer);
   std::erase(peer->nis, &ni);
   std::erase(peer->former_nis, &ni);
   if (!peer->nis.empty()) {
     if (peer->primary == ni.nid) peer->primary = peer->nis.front()->nid;
-    return {};
+    for (PeerNi* other : peer->nis) send_waiters_back(*other);
+    for (PeerNi* other : peer->former_nis) send_waiters_back(*other);
+    return;
   }
-  for (PeerNi* former : std::exchange(peer->former_nis, {})) former->peer.reset();
-  return std::exchange(peer->waiters, {});
+  for (PeerNi* former : std::exchange(peer->former_nis, {})) {
+    former->peer.reset();
+    forget_evidence(*former);
+    send_waiters_back(*former);
+  }
 }
 
 }  // namespace
@@ -78,18 +92,20 @@ Link& PeerTable::link(LocalNi& local, PeerNi& remote, std::uint32_t pid) {
 void PeerTable::move_to(const std::shared_ptr<Peer>& peer, PeerNi& ni) {
   if (ni.peer == peer) {
     if (std::erase(peer->former_nis, &ni) == 0) return;
+    ni.former = false;
   } else {
-    for (auto& waiter : leave_peer(ni))
-      await_memory([&] { peer->waiters.push_back(std::move(waiter)); });
+    leave_peer(ni);
     ni.peer = peer;
   }
+  if (peer->nis.empty()) peer->primary = ni.nid;
   await_memory([&] { peer->nis.push_back(&ni); });
   touch(*peer);
 }
 
 void PeerTable::detach(PeerNi& ni) {
-  // Success makes a waiter look again, and ask for the discovery that it now needs.
-  for (const auto& waiter : leave_peer(ni)) waiter(Errc::ok);
+  leave_peer(ni);
+  send_waiters_back(ni);
+  ni.rival = {};
   ni.health.set(HealthValue::best);
   ni.up.set(true);
   ni.fixed_source = nullptr;
@@ -149,7 +165,12 @@ Result<void> PeerTable::configure(const control::PeerConfig& config) {
   }
 
   const auto peer = find_or_add(config.primary_nid)->peer;
-  for (const Nid& nid : nids) move_to(peer, *find_or_add(nid));
+  for (const Nid& nid : nids) {
+    PeerNi& ni = *find_or_add(nid);
+    move_to(peer, ni);
+    ni.rival = {};
+    ni.check_failed = false;
+  }
   for (const auto& discovered : {peer->nis, peer->former_nis}) {
     for (PeerNi* ni : discovered) {
       if (std::find(nids.begin(), nids.end(), ni->nid) == nids.end()) detach(*ni);

@@ -21,8 +21,8 @@ class PeerTable {
   PeerNi* find_or_add(const Nid& nid);
   Link& link(LocalNi& local, PeerNi& remote, std::uint32_t pid);
 
-  // Takes the NI from the peer that has it. A peer left with none is gone, and those who waited
-  // for its discovery wait for the new owner's.
+  // Takes the NI from the peer that has it. The NI has then vouched for nothing. A peer left
+  // with no NI is gone.
   static void move_to(const std::shared_ptr<Peer>& peer, PeerNi& ni);
   // The NI belongs to no peer until it is used again.
   static void detach(PeerNi& ni);

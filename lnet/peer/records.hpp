@@ -14,6 +14,7 @@
 
 #include <ulnet/lnd/driver.hpp>
 
+#include "lnet/peer/link_load.hpp"
 #include "lnet/wire/ping_buffer.hpp"
 #include "lnet/worker/credits.hpp"
 
@@ -64,10 +65,12 @@ struct LocalNi final : lnd::InterfaceHost {
 
   Node& node;
   const Nid nid;
+  const std::uint64_t addressee_tag;
   std::vector<std::unique_ptr<Port>> ports;  // One for each worker.
   HealthValue health;
   Published<bool> link_up{true};
   Published<bool> carries_device_memory;
+  Published<bool> is_protected;
   Published<bool> drops_for_dead_peers;  // As a router.
   Published<int> numa_node{-1};
   Published<int> peer_credits, router_credits, credits_per_worker;
@@ -79,6 +82,7 @@ struct LocalNi final : lnd::InterfaceHost {
   // Locked.
   unsigned open_ports = 0;
   bool active = false;
+  bool listens = true;
   InterfaceConfig config;
   lnd::Tunables tunables;
   std::vector<Link*> links;
@@ -101,14 +105,29 @@ struct Link : std::enable_shared_from_this<Link> {
   const std::uint64_t cookie;
 
   Published<bool> suspect;  // It failed, and nothing has come by it since.
+  // It lost its connections, and has not carried a full-size message both ways since.
+  Published<bool> unproven;
+  Published<bool> used_while_unproven;  // For more than portal 0.
   Published<bool> report_next_arrival{true};
   Published<std::uint32_t> epoch;  // Grows when its connections are lost.
   Published<std::int64_t> queued_bytes;
   Credits credits;
   Credits router_credits;
+  LinkLoad load;
+  TimePoint last_sent;  // When a message last left by it.
+
   std::uint32_t arrivals_in_progress = 0;
+  // Requests beyond the peer's share, which wait unread until earlier ones are done.
+  std::uint32_t held_back_count = 0;
+  WaitList held_back;
+  TimePoint last_relief;
+  bool overruns = false;  // The peer takes no responses, so its excess is dropped.
+
   Published<TimePoint> last_probe;  // Any worker may set it.
   Traffic traffic;
+  // When a connection that had worked was last lost, and when the driver last reported a stall.
+  Published<TimePoint> last_loss{TimePoint::min()}, last_stall{TimePoint::min()};
+
   // For a router's HopChecks. Any worker may set them.
   Published<TimePoint> last_sign_of_life;
   Published<std::uint64_t> losses_at_check;
@@ -139,17 +158,18 @@ struct Peer {
   wire::PingBuffer answer;
 
   // Discovery.
-  bool discovered = false;
-  bool must_ping = true;
   bool must_push = false;
-  enum class Exchange : std::uint8_t { none, ping, push } exchange = Exchange::none;
-  std::uint64_t round = 0;  // Answers from an earlier round are ignored.
+  bool pushing = false;
+  // The first requests wait a moment for the other rails to answer, so that they can use them.
+  enum class Roll : std::uint8_t { not_called, calling, called } roll = Roll::not_called;
   std::uint32_t acked_sequence = 0;
   std::uint32_t acked_additions = 0;
-  std::vector<std::function<void(Errc)>> waiters;  // Called with the lock held.
+  Errc last_error = Errc::no_route;  // Of a ping to any of its NIDs.
 };
 
 struct PeerNi : std::enable_shared_from_this<PeerNi> {
+  using Waiter = std::function<void(Errc)>;  // Called with the lock held.
+
   PeerNi(const Nid& nid, std::uint64_t cookie) : nid(nid), cookie(cookie) {}
 
   // The NI of first contact becomes the fixed source.
@@ -162,6 +182,7 @@ struct PeerNi : std::enable_shared_from_this<PeerNi> {
   const std::uint64_t cookie;  // A secret that only those learn who see a request for this NID.
   Published<std::uint32_t> version;  // Grows when workers must look at its peer again.
   Published<bool> up{true};
+  Published<TimePoint> checked_at{TimePoint::min()};  // Its latest answer, or failure to give one.
   HealthValue health;
   // The one local NI that a peer without Multi-Rail ever sees.
   std::atomic<LocalNi*> fixed_source{nullptr};
@@ -171,6 +192,23 @@ struct PeerNi : std::enable_shared_from_this<PeerNi> {
   std::vector<std::shared_ptr<Link>> links;
   bool addressed = false;  // This node has sent to the peer under this NID.
   bool heard = false;
+  // It has itself said that it belongs to this peer, so as a name it means the peer.
+  bool vouched = false;
+  // That still holds, as far as this node can see, so it may carry traffic for the other NIDs.
+  bool confirmed = false;
+  bool former = false;          // It is among its peer's former_nis.
+  bool name_is_vacant = false;  // Of a former NID: no other node has lately answered there.
+  Nid rival;                    // A NID of another node that lists it too.
+  bool conflict_reported = false;
+
+  // Discovery's pings to it. Answers and timers of an earlier round are ignored.
+  bool asking = false;
+  bool check_failed = false;
+  TimePoint check_deadline;
+  std::uint64_t check_round = 0, watch_round = 0;
+  std::vector<Waiter> waiters;           // For requests under this name to become possible.
+  std::vector<Waiter> evidence_waiters;  // For the end of the ping.
+
   std::optional<std::uint32_t> called_down_in;  // The sequence number of that ping buffer.
   TimePoint silent_since;
   unsigned routes = 0;       // That have it as their gateway.

@@ -12,6 +12,8 @@ using lnd::Health;
 // After a failure, and after each answer while health climbs back.
 constexpr std::chrono::milliseconds prompt_ping_delay{100};
 constexpr std::chrono::seconds recovery_ping_timeout{10};
+// A probe that runs out of time costs its connection, so a rail that stays bad is left to hold one.
+constexpr std::chrono::seconds full_size_probe_timeout{30};
 constexpr std::chrono::seconds local_mend_period{1};
 constexpr std::uint32_t pings_for_a_stranger = 3;
 
@@ -75,11 +77,23 @@ void Recovery::connection_lost(Link& link, Errc status, std::string_view why) {
   node_.log(routine ? LogLevel::debug : LogLevel::warning, "{}: lost {}: {}", link.local.nid,
             link.next_hop, why);
   if_memory_allows([&] { link.last_failure = why; });
+  if (!link.suspect.get() && !link.report_next_arrival.get()) {
+    link.last_loss.set(node_.now());
+    // After a reset the peer may well be there, so a router asks before it drops anything.
+    if (status == Errc::connection_lost) link.in_doubt.set(true);
+  }
   suspect(link);
   watch(link);
   PeerNi& ni = *link.remote;
   if (!ni.peer || link.next_hop.pid != lustre_pid) return;
-  if (peer_answered(status) && ni.peer->discovered) Discovery::doubt(*ni.peer);
+  Discovery::doubt(ni);  // The next connection may reach another node.
+  const bool has_choice =
+      ni.peer->nis.size() > 1 || ni.links.size() > 1 || PeerTable::is_gateway(*ni.peer);
+  if (has_choice && link.recovering && step() != 0) {
+    link.unproven.set(true);
+    link.used_while_unproven.set(false);
+  }
+
   const bool has_other_link = std::any_of(ni.links.begin(), ni.links.end(), [](const auto& other) {
     return other->local.active && other->next_hop.pid == lustre_pid && !other->suspect.get();
   });
@@ -108,7 +122,8 @@ void Recovery::reported(PeerNi& ni, bool up, const Nid& messenger) {
     bool suspected = false;
     for (const auto& link : ni.links) {
       suspected = suspected || (link->suspect.get() && link->local.active);
-      if (link->suspect.get() || !ni.health.is_best()) watch(*link);  // It may be listed anew.
+      // It may be listed anew.
+      if (link->suspect.get() || link->unproven.get() || !ni.health.is_best()) watch(*link);
     }
     if (suspected) return;
     if (ni.links.empty()) ni.health.set(HealthValue::best);
@@ -138,6 +153,8 @@ void Recovery::heard(Link& link) {
   ni.heard = true;
   ni.reached(link.local);
   if (!ni.peer) return;
+  node_.discovery.heard(ni);
+  if (link.unproven.get()) watch(link);
   const bool gateway = PeerTable::is_gateway(*ni.peer);
   if (gateway || node_.network.settings.routing != 0) ni.health.set(HealthValue::best);
   if (ni.up.get()) return;
@@ -185,7 +202,8 @@ void Recovery::ping(Link& link) {
     return ni.up.set(true);
   }
   const std::chrono::seconds limit{node_.network.settings.recovery_limit};
-  const bool well = !link.suspect.get() && ni.up.get() && ni.health.is_best();
+  const bool well = !link.suspect.get() && !link.unproven.get() && ni.up.get() &&
+                    ni.health.is_best() && (ni.confirmed || !ni.rival.is_any());
   const bool listed =
       ni.peer && std::find(ni.peer->nis.begin(), ni.peer->nis.end(), &ni) != ni.peer->nis.end();
   const bool given_up =
@@ -196,11 +214,12 @@ void Recovery::ping(Link& link) {
   }
   const Question question{link.next_hop, link.local.nid, Operation::Reach::same_nid,
                           recovery_ping_timeout};
-  // The answer does its work as it arrives, like any other message.
+
   ask(node_, question,
-      [this, held = link.shared_from_this(), round = link.recovery_round](auto&,
+      [this, held = link.shared_from_this(), round = link.recovery_round](const auto& answer,
                                                                           const Event& event) {
         Link& link = *held;
+        if (answer) node_.discovery.learn(*link.remote, *answer);
         if (link.recovery_round != round) return;
         if (event.status != Errc::ok) {
           ++link.unanswered_pings;
@@ -208,8 +227,32 @@ void Recovery::ping(Link& link) {
         } else if (step() == 0) {
           link.remote->health.set(HealthValue::best);
         }
-        schedule_ping(link);
+        event.status == Errc::ok&& link.unproven.get() ? prove(link) : schedule_ping(link);
       });
+}
+
+// Small pings pass where large frames are dropped, so a link must carry a large message each way.
+void Recovery::prove(Link& link) {
+  const Question question{.target = link.next_hop,
+                          .source = link.local.nid,
+                          .reach = Operation::Reach::same_nid,
+                          .timeout = full_size_probe_timeout,
+                          .full_size = true};
+  const auto end = [this, held = link.shared_from_this(), round = link.recovery_round,
+                    epoch = link.epoch.get()](Errc status) {
+    Link& link = *held;
+    if (status == Errc::ok && link.epoch.get() == epoch) link.unproven.set(false);
+    if (link.recovery_round != round) return;
+    if (status != Errc::ok) ++link.unanswered_pings;
+    schedule_ping(link);
+  };
+  ask(node_, question, [this, question, end](auto&, const Event& event) {
+    const PeerNi* ni = node_.network.peers.find(question.target.nid);
+    if (event.status != Errc::ok || ni == nullptr || !node_.discovery.takes_pushes(*ni->peer)) {
+      return end(event.status);
+    }
+    push(node_, question, node_.announcer.full_size_bytes(ni->peer->answer.instance != 0), end);
+  });
 }
 
 void Recovery::link_changed(LocalNi& local, bool up) {

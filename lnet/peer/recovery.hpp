@@ -35,6 +35,7 @@ class Recovery {
   void watch(Link& link);
   void schedule_ping(Link& link);
   void ping(Link& link);
+  void prove(Link& link);
   void mend(LocalNi& local);
 
   Node& node_;

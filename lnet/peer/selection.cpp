@@ -1,5 +1,7 @@
 // Chooses a path. Each candidate gets a list of numbers, lower being better, and the first
 // position at which two lists differ decides.
+#include <limits>
+
 #include "lnet/base/format.hpp"
 #include "lnet/node/node.hpp"
 #include "lnet/peer/paths.hpp"
@@ -8,34 +10,44 @@ namespace ulnet::core {
 namespace {
 
 using Reach = Operation::Reach;
-using Rank = std::array<std::int64_t, 17>;
-using Criteria = std::array<std::string_view, 17>;
+using Rank = std::array<std::int64_t, 20>;
+using Criteria = std::array<std::string_view, 20>;
 
 constexpr std::string_view its_turn = "it is another's turn";
 
 constexpr Criteria path_criteria{"the local link is down",
                                  "it failed and has not answered since",
+                                 "it failed and has not carried a full-size message since",
                                  "the peer's net is less healthy",
                                  "a policy ranks the peer's net lower",
                                  "the local net is less healthy",
                                  "a policy ranks the local net lower",
+                                 "the net is slower or busier",
                                  its_turn,
                                  "the local NI is less healthy",
                                  "a policy ranks the local NI lower",
                                  "the local NI is on a farther NUMA node",
+                                 "the local NI is slower or busier",
                                  "the local NI has fewer free credits",
                                  its_turn,
                                  "the peer NI is less healthy",
                                  "a policy ranks the peer NI lower",
                                  "a policy pairs the peer NI with another local NI",
-                                 "the peer NI has fewer free credits",
+                                 "the peer NI is slower or busier",
                                  its_turn};
 
 constexpr Criteria route_criteria{
-    "the path to the gateway is failing", "a policy prefers another gateway",
-    "the route has a worse priority",     "the route has more hops",
-    "the gateway is less healthy",        "the gateway has more bytes queued",
-    "the gateway has fewer free credits", its_turn};
+    "the path to the gateway is failing",
+    "pings through it fail beyond the gateway",
+    "the path to the gateway has not carried a full-size message since it failed",
+    "a policy prefers another gateway",
+    "the route has a worse priority",
+    "the route has more hops",
+    "the gateway is less healthy",
+    "the gateway has more bytes unanswered",
+    "the gateway has more bytes queued",
+    "the gateway has fewer free credits",
+    its_turn};
 
 bool is_failing(const Link& link) { return link.suspect.get() || !link.remote->up.get(); }
 
@@ -46,9 +58,17 @@ bool within_reach(const PeerView& view, const PeerView::Member& member, Reach re
 
 bool suits(const PeerView& view, const PeerView::Path& path, const Wish& wish) {
   const LocalNi& local = path.link->local;
-  return within_reach(view, view.members[path.member], wish.reach) &&
+  const auto& member = view.members[path.member];
+
+  return within_reach(view, member, wish.reach) &&
+         (member.usable || (wish.takes_unconfirmed && wish.steering != nullptr)) &&
+         (wish.steering == nullptr || wish.steering->through.is_any()) &&
          (wish.source == nullptr || wish.source == &local) &&
          (!wish.on_device || local.carries_device_memory.get());
+}
+
+bool is_freshly_checked(const PeerNi& ni, TimePoint now) {
+  return ni.checked_at.get() > now - Discovery::routed_evidence_life;
 }
 
 std::int64_t age(std::uint64_t last_used) { return static_cast<std::int64_t>(last_used); }
@@ -84,6 +104,31 @@ class Paths::Trace {
   const Criteria* criteria_ = nullptr;
 };
 
+// How long a message would take on each path and net, in bytes of the fastest link's time.
+void Paths::estimate_delays(PeerView& view, const Wish& wish) {
+  constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
+  std::int64_t fastest = never;
+  for (const auto& path : view.paths) {
+    if (const auto pace = path.link->load.ns_per_kib(); pace != 0 && !is_failing(*path.link)) {
+      fastest = std::min(fastest, pace);
+    }
+  }
+  for (auto& net : view.nets) net.delay = never;
+  const TimePoint time = now();
+  for (auto& path : view.paths) {
+    const Link& link = *path.link;
+    const bool counts = suits(view, path, wish) && !is_failing(link) && !link.unproven.get();
+    const std::int64_t queued =
+        link.queued_bytes.get() + link.credits.demand() * LinkLoad::bytes_per_message;
+    const std::int64_t bytes = std::max(link.load.unfinished_bytes(), queued) + wish.size_bytes;
+    path.delay = counts
+                     ? (bytes / LinkLoad::bytes_per_message + 1) * link.load.slowness(fastest, time)
+                     : never;
+    auto& net = view.nets[view.members[path.member].net];
+    net.delay = std::min(net.delay, path.delay);
+  }
+}
+
 const PeerView::Path* Paths::best_path(PeerView& view, const Wish& wish, Trace* trace) {
   if (!view.has_paths) await_memory([&] { build_paths(view); });
   if (view.paths.size() == 1 && trace == nullptr) {
@@ -97,31 +142,46 @@ const PeerView::Path* Paths::best_path(PeerView& view, const Wish& wish, Trace* 
       net.local_health = std::max(net.local_health, path.link->local.health.get());
     }
   }
+  estimate_delays(view, wish);
+  const auto least_delay_from = [&](const LocalNi& local) {
+    std::int64_t least = std::numeric_limits<std::int64_t>::max();
+    for (const auto& path : view.paths) {
+      if (&path.link->local == &local) least = std::min(least, path.delay);
+    }
+    return least;
+  };
   const PeerView::Path* best = nullptr;
   Rank best_rank{};
+  const LocalNi* last_local = nullptr;
+  std::int64_t local_delay = 0;
   for (const auto& path : view.paths) {
     if (!suits(view, path, wish)) continue;
     const Link& link = *path.link;
     const auto& member = view.members[path.member];
     const auto& net = view.nets[member.net];
     const Port& own_port = *link.local.ports[worker_];
+    if (std::exchange(last_local, &link.local) != &link.local)
+      local_delay = least_delay_from(link.local);
     const Rank rank{
         !link.local.link_up.get(),
         is_failing(link),
+        link.unproven.get(),
         -net.health,
         member.priorities.net,
         -net.local_health,
         path.local_priorities.net,
+        net.delay,
         age(net.last_used),
         -link.local.health.get(),
         path.local_priorities.nid,
         own_port.numa_distance,
+        local_delay,
         link.local.ports[link.worker]->credits.demand() - link.local.credits_per_worker.get(),
         age(own_port.last_used),
         -link.remote->health.get(),
         member.priorities.nid,
         !path.preferred,
-        link.credits.demand(),
+        path.delay,
         age(member.last_used)};
     if (trace != nullptr) trace->add(link, link.next_hop.nid, rank, path_criteria);
     if (best == nullptr || rank < best_rank) {
@@ -147,13 +207,16 @@ Choice Paths::choose_among(PeerView& view, Wish wish, Trace* trace) {
   Choice choice;
   if (const auto* path = best_path(view, wish, trace)) {
     if (trace == nullptr) mark_used(view, *path);
-    choice = {path->link, &path->link->next_hop.nid, path->link->cookie, Errc::ok,
-              view.paths.size() > 1};
+    const std::uint64_t cookie = view.id.pid == lustre_pid ? view.ni->cookie : path->link->cookie;
+    choice = {path->link, &path->link->next_hop.nid, cookie, Errc::ok, view.paths.size() > 1};
   } else {
     choice = choose_route(view, wish, trace);
   }
   if (choice.link == nullptr) {
     if (wish.on_device && !view.paths.empty()) choice.error = Errc::not_supported;
+    if (choice.unconfirmed == nullptr && wish.reach == Reach::any_nid && !wish.takes_unconfirmed) {
+      choice.unconfirmed = unconfirmed_rail(view);
+    }
     return choice;
   }
   if (fixes_source && wish.source == nullptr && trace == nullptr) {
@@ -167,23 +230,34 @@ Choice Paths::choose_among(PeerView& view, Wish wish, Trace* trace) {
   return choice;
 }
 
+bool Paths::is_open(const RouteEntry& entry, const Wish& wish) {
+  if (!entry.route->alive.get()) return false;
+  if (wish.steering == nullptr) return true;
+  const Nid& gateway = entry.gateway->id.nid;
+  return gateway != wish.steering->avoid &&
+         (wish.steering->through.is_any() || gateway == wish.steering->through);
+}
+
+// The NID that was named, while there is a way to it: the last hop knows the rails better. Another
+// is a candidate unless it has just failed to answer.
 PeerView::Member* Paths::best_routed_member(PeerView& view, const Wish& wish) {
   PeerView::Member* best = nullptr;
   Rank best_rank{};
   for (auto& member : view.members) {
-    if (!within_reach(view, member, wish.reach)) continue;
-    const auto& routes = routes_to(member.ni->nid.net());
+    const PeerNi& ni = *member.ni;
+    const bool named = &ni == view.ni;
+    if (!within_reach(view, member, wish.reach) ||
+        (!named && !member.usable && !member.hopeful && is_freshly_checked(ni, now()))) {
+      continue;
+    }
+    const auto& routes = routes_to(ni.nid.net());
     if (routes.empty()) continue;
-    const bool reachable = std::any_of(routes.begin(), routes.end(), [](const RouteEntry& entry) {
-      return entry.route->alive.get();
-    });
-    const Rank rank{!reachable,
-                    !member.ni->up.get(),
-                    -member.ni->health.get(),
-                    member.priorities.net,
-                    age(view.nets[member.net].last_used),
-                    member.priorities.nid,
-                    age(member.last_used)};
+    int doubt = 3;  // No route is open.
+    for (const RouteEntry& entry : routes) {
+      if (is_open(entry, wish)) doubt = std::min(doubt, entry.doubt(ni.nid));
+    }
+    const Rank rank{doubt < 2 ? 0 : doubt, !ni.up.get(), member.priorities.net,
+                    member.priorities.nid, !named,       !member.usable};
     if (best == nullptr || rank < best_rank) {
       best = &member;
       best_rank = rank;
@@ -195,16 +269,20 @@ PeerView::Member* Paths::best_routed_member(PeerView& view, const Wish& wish) {
 Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
   PeerView::Member* member = best_routed_member(view, wish);
   if (member == nullptr) return {.error = Errc::no_route};
+  if (member->ni != view.ni && !wish.takes_unconfirmed &&
+      !(member->usable && is_freshly_checked(*member->ni, now()))) {
+    return {.error = Errc::unreachable, .unconfirmed = member->ni};
+  }
   auto& routes = routes_to(member->ni->nid.net());
   const NidList& preferred = member->preferred_gateways;
-  const Wish first_hop{wish.source, Reach::same_net, true, wish.on_device};
+  const Wish first_hop{wish.source, Reach::same_net, true, wish.on_device, wish.size_bytes};
 
   RouteEntry* best = nullptr;
   const PeerView::Path* best_hop = nullptr;
   Rank best_rank{};
   for (RouteEntry& entry : routes) {
     PeerView& gateway = *entry.gateway;
-    if (!entry.route->alive.get() ||
+    if (!is_open(entry, wish) ||
         !(is_current(gateway) || await_memory([&] { return refresh(gateway); })))
       continue;
     const auto* hop = gateway.ni != nullptr ? best_path(gateway, first_hop, nullptr) : nullptr;
@@ -213,10 +291,13 @@ Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
     const auto& config = entry.route->config;
     const Rank rank{
         is_failing(link) || !link.local.link_up.get(),
+        entry.doubt(member->ni->nid),
+        link.unproven.get(),
         std::find(preferred.begin(), preferred.end(), config.gateway) == preferred.end(),
         config.priority,
         std::max(config.hops, 1),
         -link.remote->health.get(),
+        link.load.unfinished_bytes(),
         link.queued_bytes.get(),
         link.credits.demand(),
         age(entry.last_used)};
@@ -232,8 +313,23 @@ Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
     mark_used(*best->gateway, *best_hop);
     best->last_used = member->last_used = view.nets[member->net].last_used = uses_;
   }
-  return {best_hop->link, &member->ni->nid, member->ni->cookie, Errc::ok,
-          routes.size() > 1 || best->gateway->paths.size() > 1 || view.nets.size() > 1};
+  return {best_hop->link,
+          &member->ni->nid,
+          view.ni->cookie,
+          Errc::ok,
+          routes.size() > 1 || best->gateway->paths.size() > 1 || view.nets.size() > 1,
+          &best->gateway->id.nid};
+}
+
+PeerNi* Paths::unconfirmed_rail(PeerView& view) {
+  if (!view.has_paths) await_memory([&] { build_paths(view); });
+  for (const auto& path : view.paths) {
+    const Link& link = *path.link;
+    if (view.members[path.member].hopeful && !link.suspect.get() && link.local.link_up.get()) {
+      return link.remote;
+    }
+  }
+  return nullptr;
 }
 
 bool Paths::has_alternative(const Link& link) {
@@ -241,7 +337,9 @@ bool Paths::has_alternative(const Link& link) {
   if (peer == nullptr || peer->ni == nullptr) return false;
   if (!peer->has_paths) await_memory([&] { build_paths(*peer); });
   const auto is_sound_other = [&](const PeerView::Path& path) {
-    return path.link != &link && !is_failing(*path.link) && path.link->local.link_up.get();
+    const auto& member = peer->members[path.member];
+    return path.link != &link && (member.usable || member.hopeful) && !is_failing(*path.link) &&
+           path.link->local.link_up.get();
   };
   if (peer->multi_rail && std::any_of(peer->paths.begin(), peer->paths.end(), is_sound_other)) {
     return true;

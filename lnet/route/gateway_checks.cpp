@@ -30,11 +30,16 @@ void GatewayChecks::check(PeerNi& gateway, std::uint64_t round) {
   }
   const Question question{.target = {gateway.nid},
                           .reach = Operation::Reach::same_net,
-                          .timeout = std::chrono::seconds{settings.router_ping_timeout}};
+                          .timeout = std::chrono::seconds{settings.router_ping_timeout},
+                          .repeat = true};
   ask(node_, question, [this, &gateway, round](const auto& answer, const Event& event) {
     if (gateway.routes == 0 || rounds_[gateway.nid] != round) return;
     const auto peer = node_.network.peers.find_or_add(gateway.nid)->peer;
-    if (answer) return node_.discovery.learn(gateway, *answer, event.target.nid);
+    if (answer) {
+      PeerNi* asked = node_.network.peers.find(event.target.nid);
+      if (asked != nullptr) node_.discovery.learn(*asked, *answer);
+      return;
+    }
     for (PeerNi* ni : peer->nis) {
       if (ni->nid.net() == gateway.nid.net()) node_.recovery.mark_down(*ni);
     }

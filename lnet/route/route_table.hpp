@@ -11,6 +11,8 @@ struct Route {
   control::RouteConfig config;
   PeerNi* gateway = nullptr;
   Published<bool> alive;
+  // Destinations that answer by another route, but not by this one.
+  std::vector<Nid> unreached;
 };
 
 // The routes, and whether each is alive. Every call is under Network::mutex.

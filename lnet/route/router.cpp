@@ -28,19 +28,25 @@ lnd::Verdict::Kind Router::admit(Message& message, PeerView& destination) {
     destination.forward_share = await_memory([] { return std::make_unique<ForwardShare>(); });
   ForwardShare& share = *destination.forward_share;
   const std::size_t pool = pool_of(message);
+  message.forward_to = &destination;
   if (share.overloaded && share.buffers[pool].demand() >= share_limit(pool)) {
-    return lnd::Verdict::drop;
+    return turn_away(message);
   }
   message.role = Role::forwarded;
-  message.forward_to = &destination;
   message.place = Place::share_queue;
   if (!share.buffers[pool].take(message, share_limit(pool))) {
-    waiting_.arm(message, worker_.now() + longest_wait);
+    waiting_.arm(message, share.stalled_at(worker_.now()));
   } else if (take_hop_credit(message)) {
     return lnd::Verdict::place;
   }
   message.held = true;
   return lnd::Verdict::hold;
+}
+
+lnd::Verdict::Kind Router::turn_away(Message& message) {
+  worker_.count_drop(message.header, *message.arrival, DropCause::destination_stalled);
+  if (!worker_.may_refuse(message)) return lnd::Verdict::drop;
+  return worker_.answer_only(message, static_cast<std::uint32_t>(wire::Refusal::busy));
 }
 
 bool Router::take_hop_credit(Message& message) {
@@ -95,7 +101,7 @@ void Router::give_share(Message& message) {
   const std::size_t pool = pool_of(message);
   ForwardShare& share = *message.forward_to->forward_share;
   share.buffers[pool].give();
-  if (share.buffers[pool].demand() <= share_limit(pool) / 2) share.overloaded = false;
+  if (share.buffers[pool].demand() == 0) share.overloaded = false;
   while (Message* next = share.buffers[pool].grant(share_limit(pool))) {
     waiting_.disarm(*next);
     if (take_hop_credit(*next)) resume(*next);
@@ -124,10 +130,15 @@ bool Router::stop_waiting(Message& message) {
 bool Router::drop_overdue(TimePoint now) {
   bool any = false;
   while (Message* message = waiting_.pop_due(now)) {
-    message->forward_to->forward_share->overloaded = true;
+    ForwardShare& share = *message->forward_to->forward_share;
+    if (const TimePoint due = share.stalled_at(now); due > now) {
+      waiting_.arm(*message, due);
+      continue;
+    }
+    share.overloaded = true;
     stop_waiting(*message);
-    message->role = Role::discarded;
-    message->incoming() = {};
+    if (turn_away(*message) == lnd::Verdict::drop)
+      worker_.answer_only(*message, Message::no_answer);
     resume(*message);
     any = true;
   }
@@ -136,57 +147,106 @@ bool Router::drop_overdue(TimePoint now) {
 
 void Router::forward(Message& message) {
   give_hop_credit(message);
+  if (message.outcome.status != Errc::ok) return finish(message, DropCause::broken_off);
   if (message.incoming().size() != message.header.payload_bytes) {
     message.outcome.status = Errc::no_memory;
+    return finish(message, DropCause::no_room);
   }
-  if (message.outcome.status != Errc::ok) return finish(message);
   message.outgoing() = message.incoming();
   send_on(message, false);
 }
 
-void Router::send_on(Message& message, bool is_resend) {
+// A ulnet sender names one NID and leaves the rails to the last hop. A kernel has chosen itself.
+Choice Router::choose_next_hop(const Message& message, PeerView& destination) {
+  using Reach = Operation::Reach;
   Paths& paths = worker_.paths();
-  Choice choice;
-  PeerView* destination = paths.view(message.forward_to->id);
-  if (destination != nullptr && destination->ni != nullptr) {
-    choice = paths.choose(*destination, {.reach = Operation::Reach::same_nid, .any_source = true});
-    // On the last hop, another NID of the same peer is better than a dead one.
-    if (destination->multi_rail && !destination->paths.empty() &&
-        (!choice.is_sound() || !destination->ni->up.get())) {
-      choice = paths.choose(*destination, {.any_source = true});
-    }
+  const wire::Header& header = message.header;
+  const bool request = header.type == MessageType::put || header.type == MessageType::get;
+  Wish wish{.reach = Reach::same_nid, .any_source = true, .size_bytes = header.payload_bytes};
+  if (request && header.portal != wire::ping_portal && wire::is_from_ulnet(header.handle) &&
+      !wire::has_any(header.handle, wire::handle_bit::pinned) && paths.is_neighbour(destination)) {
+    wish.reach = Reach::same_net;
   }
-  if (choice.link != nullptr && !is_resend &&
-      hop_checks_.holds(message, *choice.link, worker_.now())) {
-    return;
+  const Choice choice = paths.choose(destination, wish);
+  if (!destination.multi_rail || !paths.is_neighbour(destination) ||
+      (choice.is_sound() && choice.link->remote->up.get() && !choice.link->unproven.get())) {
+    return choice;
   }
+  // Any other NID of the same peer is better than a dead one.
+  wish.reach = Reach::any_nid;
+  const Choice other = paths.choose(destination, wish);
+  // Not one on the sender's own net, though: its answer could not come back through this router.
+  const bool is_better = other.link != nullptr && other.gateway == nullptr &&
+                         other.destination->net() != header.source.nid.net();
+  return is_better ? other : choice;
+}
+
+// Tells the sender of a route trial how its destination fares here. False: the next hop is stuck,
+// and the ping must fail, although it might pass where bulk does not.
+bool Router::answer_trial(const Message& ping, PeerView& destination, const Choice& choice) {
+  const TimePoint now = worker_.now();
+  TimePoint last_loss = TimePoint::min();
+  worker_.paths().for_each_next_hop(destination, [&](Link& link) {
+    last_loss = std::max(last_loss, link.last_loss.get());
+    worker_.probe_soon(link);  // The other end may have given the connection up unseen.
+  });
+  if (last_loss > now - PutLedger::memory) {
+    worker_.notify_sender(ping, wire::Refusal::recent_loss, now - last_loss);
+  }
+  const Link& link = *choice.link;
+  if (link.last_stall.get() > now - stall_report_life) return false;
+  if (choice.gateway == nullptr && !link.report_next_arrival.get()) {
+    worker_.notify_sender(ping, wire::Refusal::passed_on, {});
+  }
+  return true;
+}
+
+void Router::send_on(Message& message, bool is_resend) {
+  const TimePoint now = worker_.now();
+  PeerView* destination = worker_.paths().view(message.forward_to->id);
+  const bool is_known = destination != nullptr && destination->ni != nullptr;
+  const Choice choice = is_known ? choose_next_hop(message, *destination) : Choice{};
+  if (choice.link != nullptr && hop_checks_.holds(message, *choice.link, now)) return;
   const auto is_given_up = [](const Link& link) {
     return !link.remote->up.get() && link.local.drops_for_dead_peers.get();
   };
   if (choice.link == nullptr || is_given_up(*choice.link) || (is_resend && !choice.is_sound())) {
-    message.outcome.status = Errc::unreachable;
-    return finish(message);
+    message.outcome = {.status = Errc::unreachable, .never_left = true};
+    return finish(message, DropCause::no_way_on);
   }
-  if (is_resend) worker_.count_resend(message);
+  if (message.header.type == MessageType::get &&
+      wire::has_any(message.header.handle, wire::handle_bit::route_trial) &&
+      !answer_trial(message, *destination, choice)) {
+    message.outcome = {.status = Errc::unreachable, .never_left = true};
+    return finish(message, DropCause::destination_stalled);
+  }
   message.header.destination.nid = *choice.destination;
+  message.stands_in = *choice.destination != destination->id.nid;
+  message.link_epoch = choice.link->epoch.get();
+  message.forward_to->forward_share->begin_send(now);
   worker_.send_by(message, *choice.link);
 }
 
 void Router::left(Message& message) {
+  const bool ok = message.outcome.status == Errc::ok;
+  message.forward_to->forward_share->end_send(ok, worker_.now());
   // The sender cannot know of a duplicate that is made here, so none is risked.
-  if (message.outcome.status != Errc::ok && message.outcome.never_left &&
-      worker_.may_resend(message)) {
+  if (!ok && message.outcome.never_left && worker_.may_resend(message)) {
+    worker_.count_resend(message);
     return send_on(message, true);
   }
-  finish(message);
+  finish(message, DropCause::forwarding_failed);
 }
 
-void Router::finish(Message& message) {
-  if (message.outcome.status == Errc::ok) {
+// `cause` counts only if the outcome is a failure.
+void Router::finish(Message& message, DropCause cause) {
+  const bool ok = message.outcome.status == Errc::ok;
+  if (ok) {
     ++worker_.counters().forwarded;
     worker_.counters().forwarded_bytes += message.header.payload_bytes;
   } else {
-    worker_.count_drop(message.header, *message.arrival);
+    message.header.destination = message.forward_to->id;
+    worker_.count_drop(message.header, *message.arrival, cause);
   }
   Pool& pool = pools_[pool_of(message)];
   if (message.router_buffer.data != nullptr) {
@@ -198,7 +258,12 @@ void Router::finish(Message& message) {
     resume(*next);
   }
   give_share(message);
-  worker_.recycle(message);
+  if (ok || cause == DropCause::broken_off || !worker_.may_refuse(message)) {
+    return worker_.recycle(message);
+  }
+  worker_.refuse(message, cause == DropCause::no_room  ? wire::Refusal::busy
+                          : message.outcome.never_left ? wire::Refusal::unreachable
+                                                       : wire::Refusal::lost);
 }
 
 }  // namespace ulnet::core

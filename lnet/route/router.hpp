@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "lnet/peer/paths.hpp"
 #include "lnet/route/forward_share.hpp"
 #include "lnet/route/hop_checks.hpp"
 #include "lnet/worker/deadlines.hpp"
@@ -15,17 +16,20 @@ class Worker;
 // there. Before a payload is read it needs, in this order, a place in its destination's share of
 // the pool, a credit of the hop that it came from, and a buffer.
 //
-// The share is what keeps a slow destination from stalling the others. The hop's credit returns
-// once the payload is in, and not as in the kernel once it has left: otherwise messages for a
-// slow destination would use up the credits that the same sender needs for the others.
+// A message beyond the share waits, with all that is behind it, for as long as the destination
+// makes progress. The share is what keeps a slow destination from stalling the others. The hop's
+// credit returns once the payload is in, and not as in the kernel once it has left: otherwise
+// messages for a slow destination would use up the credits that the same sender needs for the
+// others.
 class Router {
  public:
   static constexpr std::array<std::size_t, 3> buffer_bytes{0, 4096, max_message_bytes};
   // A destination may take a buffer while so many are free for each that it holds. One alone gets a
   // quarter of the pool, and however many there are, some is left for the next.
   static constexpr int free_per_held = 3;
-  // A message waits this long for a place in the share, with all that is behind it.
-  static constexpr std::chrono::seconds longest_wait{1};
+
+  // A driver repeats its report of a stall about each second.
+  static constexpr std::chrono::milliseconds stall_report_life{1500};
 
   explicit Router(Worker& worker) : worker_(worker) {}
 
@@ -64,7 +68,10 @@ class Router {
   void resume(Message& message);
   void give_hop_credit(Message& message);
   void give_share(Message& message);
-  void finish(Message& message);
+  lnd::Verdict::Kind turn_away(Message& message);
+  bool answer_trial(const Message& ping, PeerView& destination, const Choice& choice);
+  Choice choose_next_hop(const Message& message, PeerView& destination);
+  void finish(Message& message, DropCause cause);
 
   Worker& worker_;
   std::array<Pool, 3> pools_;

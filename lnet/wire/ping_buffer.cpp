@@ -23,6 +23,12 @@ struct RawPingHead {
 };
 static_assert(sizeof(RawPingEntry) == 16 && sizeof(RawPingHead) == 32);
 
+constexpr std::uint64_t trailer_magic = 0x31'2e'76'74'65'6e'6c'75;  // "ulnetv.1"
+struct RawPingTrailer {
+  le64 magic, instance;
+};
+static_assert(sizeof(RawPingTrailer) == ping_trailer_bytes);
+
 constexpr std::size_t large_entry_bytes(std::size_t nid_size) { return (12 + nid_size + 3) & ~3U; }
 
 // Appends the entries with large NIDs. One too long for any NID that we know is skipped.
@@ -72,6 +78,10 @@ std::vector<std::byte> encode_ping_buffer(const PingBuffer& buffer) {
                            buffer.pid,
                            small_entries,
                            {Nid::loopback().nid4(), buffer.sequence, total}});
+  if (buffer.instance != 0) {
+    store(bytes, RawPingTrailer{trailer_magic, buffer.instance}, end);
+    end += ping_trailer_bytes;
+  }
   bytes.resize(end);
   return bytes;
 }
@@ -122,6 +132,10 @@ Result<PingBuffer> decode_ping_buffer(std::span<const std::byte> bytes, std::siz
   auto large = decode_large_entries(bytes.subspan(at, *length - at), swapped, entries);
   if (!large) return large.error();
   if (entries.size() > max_entries) return too_many();
+  if (bytes.size() - *length >= ping_trailer_bytes) {
+    const auto trailer = load<RawPingTrailer>(bytes, *length);
+    if (trailer.magic == trailer_magic) buffer.instance = trailer.instance;
+  }
   if (buffer.has(ping_feature::primary_is_large) && entries.size() > small_count) {
     const auto primary = entries.begin() + static_cast<std::ptrdiff_t>(small_count);
     std::rotate(entries.begin(), primary, primary + 1);

@@ -1,6 +1,7 @@
 // The ping buffer: the list of its interfaces that a node shows in a ping reply or a push.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -36,16 +37,34 @@ struct PingBuffer {
   std::uint32_t sequence = 1;
   std::vector<Entry> entries{};  // The primary NID first; without 0@lo.
 
+  // Drawn anew each time that a ulnet node starts, and told only to other ulnet nodes; else 0.
+  std::uint64_t instance = 0;
+
   bool has(std::uint32_t feature) const { return (features & feature) != 0; }
+  bool offers_discovery() const {
+    return has(ping_feature::multi_rail) && has(ping_feature::discovery);
+  }
+  bool lists(const Nid& nid) const {
+    return std::any_of(entries.begin(), entries.end(),
+                       [&](const Entry& entry) { return entry.nid == nid; });
+  }
+  Nid primary() const { return entries.empty() ? Nid{} : entries.front().nid; }
   friend bool operator==(const PingBuffer&, const PingBuffer&) = default;
 };
 
+// An instance follows the buffer proper, behind a magic number.
+inline constexpr std::size_t ping_trailer_bytes = 16;
+// A ping or push that is padded to this size shows that a path carries the largest frames.
+inline constexpr std::size_t full_size_probe_bytes = 64 << 10;
+
 // The most that a buffer of so many entries can take.
-constexpr std::size_t ping_buffer_capacity(std::size_t entries) { return 32 + 24 * entries; }
+constexpr std::size_t ping_buffer_capacity(std::size_t entries) {
+  return 32 + 24 * entries + ping_trailer_bytes;
+}
 
 std::vector<std::byte> encode_ping_buffer(const PingBuffer& buffer);
 
-// The length of the whole buffer, from its first 32 bytes.
+// The length of the buffer without its trailer, from its first 32 bytes.
 Result<std::size_t> ping_buffer_length(std::span<const std::byte> bytes);
 
 // Takes either byte order. Fails with `truncated` if the bytes are only the start of a buffer.

@@ -32,6 +32,7 @@ struct WorkerCounters {
   Counter messages, most_messages;  // In progress.
   Counter awaiting_responses;
   Counter errors, resends, failed_resends, successful_resends, response_timeouts;
+  Counter copies;  // Of PUTs that had been placed already.
   Counter idle_poll_ns;
   std::array<Counter, std::tuple_size_v<control::HealthCounts>> failures;
   LatencyCounts get_latency, put_latency;

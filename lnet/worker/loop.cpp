@@ -172,7 +172,13 @@ bool Worker::run_timers() {
     }
   }
   while (Message* due = send_deadlines_.pop_due(time)) {
-    abort_send(*due, true);
+    send_due(*due);
+    any = true;
+  }
+  // Once a stopping node has closed its ports, only parked PUTs are left, and no copy can come.
+  while (Message* due =
+             wait_deadlines_.pop_due(ports_.empty() ? time + std::chrono::hours{1} : time)) {
+    wait_due(*due);
     any = true;
   }
   if (time >= faults_.next_due()) [[unlikely]] {
@@ -198,8 +204,8 @@ bool Worker::run_timers() {
 lnd::Wait Worker::next_wait() {
   lnd::Wait wait{
       has_queued_work() || sleeper_.is_woken() || generation_ != node_.network.generation(),
-      std::min({operation_deadlines_.next(), send_deadlines_.next(), router_.next_due(),
-                faults_.next_due(), timers_.next(), next_probe_,
+      std::min({operation_deadlines_.next(), send_deadlines_.next(), wait_deadlines_.next(),
+                router_.next_due(), faults_.next_due(), timers_.next(), next_probe_,
                 index_ == 0 ? node_.network.next_task() : TimePoint::max()})};
   for (auto port = polled_ports_.begin(); port != polled_ports_.end() && !wait.busy; ++port) {
     lnd::Wait own;
@@ -317,6 +323,9 @@ void Worker::adopt_network() {
     }
   });
   paths_.invalidate();
+  has_protected_interface_ =
+      std::any_of(interfaces_.begin(), interfaces_.end(),
+                  [](const LocalNi* local) { return local->is_protected.get(); });
   router_.set_limits(Router::pool_limits(settings_, node_.options.workers));
   for (Port* port : were_open) {
     if (std::find(interfaces_.begin(), interfaces_.end(), &port->local) == interfaces_.end()) {

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <atomic>
+
 #include <boost/intrusive/set_hook.hpp>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include <ulnet/lnd/endpoint.hpp>
@@ -12,6 +14,9 @@
 #include "lnet/base/list.hpp"
 #include "lnet/base/queue.hpp"
 #include "lnet/memory/fragment_list.hpp"
+#include "lnet/peer/link_load.hpp"
+#include "lnet/wire/handle.hpp"
+#include "lnet/worker/drop_log.hpp"
 
 namespace ulnet::core {
 
@@ -19,6 +24,7 @@ struct Buffer;
 struct Link;
 struct Operation;
 struct PeerView;
+struct PutStream;
 
 using NidList = std::vector<Nid>;
 using wire::MessageType;
@@ -40,6 +46,10 @@ enum class Role : std::uint8_t {
   request,    // An incoming PUT or GET, which turns into its own ACK or REPLY.
   response,   // An incoming ACK or REPLY.
   forwarded,  // Passing through this router.
+  held_back,  // A request beyond its sender's share, which waits unread.
+  copy,       // A copy of a PUT, which waits unread until its original ends.
+  parked,     // A PUT that broke off, and keeps its place in the buffer for a copy.
+  answered,   // A request that is not placed, but turns into an ACK or a refusal.
   discarded,  // Held, and then dropped.
   unlink,     // Carries a buffer's last event.
 };
@@ -57,7 +67,14 @@ enum class Place : std::uint8_t {
 
 inline constexpr unsigned no_worker = 0xff;
 
+// Narrows the routes that an operation may take. The wildcard is no condition.
+struct Steering {
+  Nid through{}, avoid{};  // Gateways.
+};
+
 struct Message : lnd::Send, lnd::Receive {
+  static constexpr std::uint32_t no_answer = ~std::uint32_t{0};
+
   lnd::Payload& outgoing() { return Send::payload; }
   lnd::Payload& incoming() { return Receive::payload; }
 
@@ -71,11 +88,16 @@ struct Message : lnd::Send, lnd::Receive {
   bool held = false;        // The driver waits for resume().
   bool abandoned = false;   // The driver gave up on it meanwhile.
   bool direct_get = false;  // The driver answers it.
+  // It goes to another NID than its name, on evidence that lasts as long as `link_epoch`.
+  bool stands_in = false;
+  bool parked = false;                         // Under the lock of its stream.
+  bool extended = false;                       // Its send has outlived one deadline in the driver.
+  DropCause drop_cause = DropCause::no_match;  // With Role::discarded.
   // Another thread may ask for an abort, so these two say whether and whom to ask.
   std::atomic<bool> aborted{false};
   std::atomic<std::uint8_t> transmitter{no_worker};
   std::uint32_t slot = 0;
-  std::uint32_t link_epoch = 0;  // Of `link`, when the send completed.
+  std::uint32_t link_epoch = 0;  // Of `link`, when it was chosen, and then when the send completed.
   lnd::Outcome outcome;
   Link* link = nullptr;            // By which it leaves.
   Link* arrival = nullptr;         // By which it came.
@@ -92,7 +114,11 @@ struct Message : lnd::Send, lnd::Receive {
   Nid initiator;
   Operation* operation = nullptr;  // A response's.
 
+  PutStream* stream = nullptr;  // A numbered PUT's, while it is in the ledger.
+
   // The rest is seldom touched.
+  ListHook ledger_hook;
+  std::uint32_t answer = 0;  // With Role::answered: the ACK's length, or a wire::Refusal.
   boost::intrusive::set_member_hook<> deadline_tree_hook;
   std::shared_ptr<const NidList> sender_nids;  // While it waits on a lazy portal.
   Fragment router_buffer;
@@ -107,11 +133,15 @@ struct Operation : Message {
     return progress.response_open && !progress.sending && !progress.has_result;
   }
 
+  std::int64_t weight_bytes() const {
+    return static_cast<std::int64_t>(fragments.size_bytes()) + LinkLoad::bytes_per_message;
+  }
+
   // Not 0 while a response is welcome. The worker that receives one takes it, with the
   // right to fill the sink; the home worker takes it to shut responses out.
   std::atomic<std::uint64_t> response_ticket{0};
-  std::atomic<Link*> response_link{nullptr};  // By which the response that took it is coming.
-  std::atomic<std::uint64_t> id{0};           // 0 while the slot is free.
+
+  std::atomic<std::uint64_t> id{0};  // 0 while the slot is free.
   std::uint64_t generation = 0;
 
   ProcessId target;
@@ -127,7 +157,8 @@ struct Operation : Message {
   enum class Reach : std::uint8_t { any_nid, same_net, same_nid };
   Reach reach = Reach::any_nid;
   bool wants_response = false;
-  bool at_most_once = false;
+  bool allow_repeats = false;
+  PeerView* view = nullptr;  // While the operation has a place in that view's window.
 
   struct Progress {
     bool sending = false;        // From choosing a path to Stage::left.
@@ -136,14 +167,39 @@ struct Operation : Message {
     bool has_result = false;
     bool abort_asked = false;
     bool reported = false;
+    bool in_window = false;
+    bool may_have_arrived = false;  // By an earlier attempt.
+    bool numbered = false;
+    bool routed = false;
+    bool steered = false;
+    bool loads_link = false;
+    std::uint8_t detours = 0;
   } progress;
 
   // Equal to `id` once a response that is under way has to give the sink back, by `force_at`.
   std::atomic<std::uint64_t> recalled_id{0};
   std::atomic<TimePoint> force_at{};
 
+  std::optional<wire::Refusal> refusal;  // Of the current attempt.
+  std::chrono::milliseconds refuser_uptime{};
+  std::uint64_t instance = 0;  // Of the node that may have it.
+
+  // Only for an operation that has several paths, or is routed.
+  std::uint64_t number = 0;
+  TimePoint first_launched, launched;
+  std::int64_t bytes_ahead = 0;  // On its link when it was launched, its own among them.
+  Nid gateway;
+  Steering steering;
+
   FragmentList fragments;
 };
+
+// A peer can guess much of an operation's handle, but no other peer's secret. It is never 0, and is
+// the same for each attempt.
+inline std::uint64_t ticket_for(const wire::Handle& handle) {
+  const std::uint64_t secret = handle.node_cookie & wire::handle_bit::secret;
+  return (handle.object_cookie ^ secret * 0x9e3779b97f4a7c15U) | 4;
+}
 
 using ReadyQueue = Queue<Message, &Message::next_ready>;
 using WaitList = List<Message, &Message::wait_hook>;

@@ -9,26 +9,18 @@ namespace {
 // The low bits of an operation's id.
 constexpr unsigned get_tag = 1, foreign_tag = 2;
 
-// A peer can guess an operation's id, but knows no cookie other than its own. Never 0.
-std::uint64_t ticket_for(const wire::Handle& handle) {
-  return (handle.node_cookie ^ handle.object_cookie) | std::uint64_t{1} << 63;
-}
-
-// A response is welcome only from the process that was asked, under any of its NIDs.
-bool is_senders_cookie(std::uint64_t cookie, const PeerView& source, const Link& arrival) {
-  if (arrival.remote == nullptr) return true;  // It is this node's own.
-  if (source.id == arrival.next_hop) [[likely]] {
-    if (cookie == arrival.cookie) return true;
-  } else if (cookie == source.ni->cookie) {
-    return true;
-  }
-  return std::find(source.cookies.begin(), source.cookies.end(), cookie) != source.cookies.end();
+// A response is welcome only from the process that was asked, under any of its NIDs. Through a
+// router the source is only a claim, and the router may have chosen a NID that we do not know.
+bool is_senders_cookie(const wire::Handle& handle, const PeerView& source, const Link& arrival) {
+  const std::uint64_t cookie = handle.node_cookie & wire::handle_bit::secret;
+  return cookie == arrival.cookie || arrival.remote == nullptr || source.id != arrival.next_hop ||
+         std::find(source.cookies.begin(), source.cookies.end(), cookie) != source.cookies.end();
 }
 
 }  // namespace
 
 Result<OperationId> Worker::submit(MessageType type, const PutRequest& request, bool exact_size,
-                                   Operation::Reach reach) {
+                                   Operation::Reach reach, const Steering* steering) {
   if (request.portal >= portal_count || request.handler == nullptr || request.target.nid.is_any() ||
       request.target.pid == any_pid || request.timeout < Duration{}) {
     return Errc::invalid_argument;
@@ -69,8 +61,14 @@ Result<OperationId> Worker::submit(MessageType type, const PutRequest& request, 
   operation.user_data = request.user_data;
   operation.reach = request.source.is_any() ? reach : Operation::Reach::same_nid;
   operation.wants_response = get || request.ack;
-  operation.at_most_once = request.at_most_once;
+  operation.allow_repeats = (get || request.allow_repeats) && !request.at_most_once;
   operation.progress = {};
+  if (steering != nullptr && !(steering->through.is_any() && steering->avoid.is_any())) {
+    operation.steering = *steering;
+    operation.progress.steered = true;
+  }
+  operation.refusal.reset();
+  operation.view = nullptr;
   operation.result_bytes = 0;
   operation.resends = 0;
   operation.link = nullptr;
@@ -105,6 +103,13 @@ void Worker::free_operation(Operation& operation) {
   operation.id.store(0, std::memory_order_relaxed);
   --counters_.messages;
   if (operation.wants_response) --counters_.awaiting_responses;
+  unload_link(operation);
+  if (PeerView* view = operation.view) {
+    --view->unanswered;
+    if (!view->backlog.empty()) [[unlikely]] {
+      advance_backlog(*view);
+    }
+  }
   if ((SlotId::tag(id) & foreign_tag) == 0) return operations_.give(operation);
   const std::lock_guard lock{foreign_mutex_};
   foreign_operations_.give(operation);
@@ -128,93 +133,6 @@ void Worker::start(Operation& operation) {
   dispatch(operation);
 }
 
-// Through the queue, so that no handler runs inside flush().
-void Worker::fail_soon(Operation& operation, Errc status) {
-  operation.link = nullptr;
-  operation.outcome = {status};
-  operation.progress.sending = true;
-  enqueue(operation, Stage::left);
-}
-
-void Worker::dispatch(Operation& operation) {
-  if (operation.progress.has_result) return fail_soon(operation, operation.result);
-  if (node_.is_stopping()) return fail_soon(operation, Errc::shut_down);
-  PeerView* view = paths_.view(operation.target);
-  if (view == nullptr) return fail_soon(operation, Errc::limit_reached);
-  if (!view->discovered && operation.header.portal != wire::ping_portal) [[unlikely]] {
-    return hold(operation, *view);
-  }
-  const Choice choice = choose_path(operation, *view);
-  if (choice.link == nullptr) return fail_soon(operation, choice.error);
-  launch(operation, choice);
-}
-
-Choice Worker::choose_path(Operation& operation, PeerView& view) {
-  Wish wish{nullptr, operation.reach, operation.header.portal == wire::ping_portal,
-            operation.fragments.on_device()};
-  if (!operation.source.is_any()) {
-    for (const LocalNi* local : interfaces_) {
-      if (local->nid == operation.source) wish.source = local;
-    }
-    if (wish.source == nullptr) return {.error = Errc::invalid_argument};
-  }
-  if (view.ni != nullptr) [[likely]] {
-    return paths_.choose(view, wish);
-  }
-  if (wish.on_device) return {.error = Errc::not_supported};
-  Link& loopback = *interfaces_.front()->ports[index_]->loopback;
-  return {&loopback, &view.id.nid, loopback.cookie};
-}
-
-void Worker::launch(Operation& operation, const Choice& choice) {
-  Link& link = *choice.link;
-  wire::Header& header = operation.header;
-  header.destination.nid = *choice.destination;
-  if (link.remote != nullptr) [[likely]] {
-    header.source.nid = link.local.nid;
-  } else if (operation.source.is_any()) {
-    header.source.nid = header.destination.nid;
-  }
-  const bool carries_memory = header.type == MessageType::put ||
-                              (link.remote != nullptr && link.next_hop.nid == *choice.destination);
-  operation.outgoing() = carries_memory ? operation.fragments.all() : lnd::Payload{};
-  header.handle = {};
-  if (operation.wants_response) {
-    header.handle = {choice.cookie, operation.id.load(std::memory_order_relaxed)};
-    operation.response_link.store(nullptr, std::memory_order_relaxed);
-    operation.response_ticket.store(ticket_for(header.handle), std::memory_order_release);
-    operation.progress.response_open = true;
-    if (choice.has_others && next_probe_ == TimePoint::max()) next_probe_ = now() + probe_period;
-  }
-  operation.progress.has_other_paths = choice.has_others;
-  operation.progress.sending = true;
-  send_by(operation, link);
-}
-
-void Worker::hold(Operation& operation, PeerView& view) {
-  view.held.push_back(operation);
-  if (std::exchange(view.discovery_asked, true)) return;
-  const std::lock_guard lock{node_.network.mutex};
-  node_.discovery.request(*view.ni, false, [this, &view](Errc status) {
-    post_task([this, &view, status] { release_held(view, status); });
-  });
-}
-
-void Worker::release_held(PeerView& view, Errc status) {
-  view.discovery_asked = false;
-  WaitList held;
-  held.swap(view.held);
-  while (!held.empty()) {
-    auto& operation = static_cast<Operation&>(held.front());
-    held.pop_front();
-    if (status == Errc::ok) {
-      dispatch(operation);
-    } else {
-      fail_soon(operation, status);
-    }
-  }
-}
-
 void Worker::operation_left(Operation& operation) {
   operation.progress.sending = false;
   const lnd::Outcome& outcome = operation.outcome;
@@ -223,10 +141,12 @@ void Worker::operation_left(Operation& operation) {
   if (outcome.replied) {
     ++counters_.received;
     counters_.received_bytes += operation.result_bytes = outcome.reply_bytes;
+    note_success(operation);
     return settle(operation, Errc::ok);
   }
   if (!operation.wants_response) {
     operation.result_bytes = operation.header.payload_bytes;
+    note_success(operation);
     return settle(operation, Errc::ok);
   }
   if (!operation.progress.response_open || operation.link_epoch != operation.link->epoch.get()) {
@@ -234,31 +154,13 @@ void Worker::operation_left(Operation& operation) {
   }
 }
 
-void Worker::attempt_failed(Operation& operation, const lnd::Outcome& outcome) {
-  operation.close_response();
-  if (operation.progress.has_result) return finish_if_done(operation);
-  if (operation.progress.response_open) return;  // It got there after all.
-  if (node_.is_stopping()) return settle(operation, Errc::shut_down);
-  if (operation.link != nullptr && is_path_failure(outcome) && may_resend(operation) &&
-      (outcome.never_left || !operation.at_most_once)) {
-    keep_current();
-    PeerView* view = paths_.view(operation.target);
-    const Choice choice = view != nullptr ? choose_path(operation, *view) : Choice{};
-    if (choice.is_sound() && choice.link->remote != nullptr) {
-      count_resend(operation);
-      return launch(operation, choice);
-    }
-  }
-  settle(operation, outcome.status);
-}
-
 Operation* Worker::claim_response(const wire::Header& header, const PeerView& source,
                                   const Link& arrival) {
-  if (!is_senders_cookie(header.handle.node_cookie, source, arrival)) return nullptr;
+  if (!is_senders_cookie(header.handle, source, arrival)) return nullptr;
   const std::uint64_t id = header.handle.object_cookie;
   const bool answers_get = (SlotId::tag(id) & get_tag) != 0;
-  if (id == 0 || SlotId::worker(id) >= outboxes_.size() ||
-      answers_get != (header.type == MessageType::reply)) {
+  if (SlotId::worker(id) >= outboxes_.size() ||
+      (answers_get != (header.type == MessageType::reply) && !wire::refusal_in(header))) {
     return nullptr;
   }
   Operation* operation = node_.workers[SlotId::worker(id)]->find_operation(id);
@@ -274,17 +176,31 @@ void Worker::response_arrived(Message& response) {
   const Errc status = response.outcome.status;
   const std::uint32_t size =
       header.type == MessageType::reply ? header.payload_bytes : header.length_bytes;
+  if (status == Errc::ok && (operation.refusal = wire::refusal_in(header))) [[unlikely]] {
+    operation.refuser_uptime = wire::time_in_refusal(header);
+  }
   pass_to<Stage::recycle>(response.home, response);
-
   operation.progress.response_open = false;
-  if (status != Errc::ok) {
+  if (status != Errc::ok || operation.refusal) {
     // While it is sending, operation_left() finds the response closed.
     if (!operation.progress.sending) attempt_failed(operation, {status, answer_lost.health});
     return;
   }
   if (size > operation.fragments.size_bytes()) return settle(operation, Errc::protocol_error);
   if (!operation.progress.has_result) operation.result_bytes = size;
+  note_success(operation);
   settle(operation, Errc::ok);
+}
+
+void Worker::note_success(Operation& operation) {
+  if (!operation.progress.loads_link) return;
+  if (operation.progress.routed && operation.view != nullptr) {
+    operation.view->note_answer(operation.gateway, now());
+  }
+  // The time of a small message says nothing of a link's rate.
+  if (operation.weight_bytes() >= 2 * LinkLoad::bytes_per_message) {
+    operation.link->load.add_sample(operation.bytes_ahead, now() - operation.launched, now());
+  }
 }
 
 void Worker::settle(Operation& operation, Errc status) {

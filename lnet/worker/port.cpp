@@ -45,7 +45,11 @@ void Port::peer_lost(const ProcessId& peer, Errc status, std::string_view why) {
 }
 
 void Port::peer_stalled(const ProcessId& peer) {
-  if (Link* link = link_to(peer)) worker.fail_over_soon(*link);
+  Link* link = link_to(peer);
+  if (link == nullptr) return;
+  link->last_stall.set(worker.now());
+  // A full-size probe that is stuck does no harm, and gets through when the fault is mended.
+  if (!link->unproven.get() || link->used_while_unproven.get()) worker.fail_over_soon(*link);
 }
 
 }  // namespace ulnet::core

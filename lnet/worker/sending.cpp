@@ -27,8 +27,12 @@ void Worker::transmit(Message& message) {
       return driver_sent(message, {Errc::io_error, *health, true});
     }
   }
+  if (link.unproven.get() && message.header.portal != wire::ping_portal) [[unlikely]] {
+    link.used_while_unproven.set(true);
+  }
   message.transmitter.store(static_cast<std::uint8_t>(index_), std::memory_order_relaxed);
   if (message.role != Role::operation) {
+    message.extended = false;
     send_deadlines_.arm(message, now() + std::chrono::seconds{settings_.transaction_timeout});
   }
   message.place = Place::link_queue;
@@ -44,6 +48,9 @@ void Worker::take_port_credit(Message& message, Port& port) {
 
 void Worker::hand_to_driver(Message& message, Port& port) {
   message.place = Place::driver;
+  if (message.stands_in && message.link_epoch != message.link->epoch.get()) [[unlikely]] {
+    return driver_sent(message, stale_choice);
+  }
   if (!port.is_open()) [[unlikely]] {
     keep_current();  // The path may have been chosen from news that this worker has not had.
     if (!port.is_open()) {
@@ -84,6 +91,15 @@ void Worker::abort_send(Message& message, bool expired) {
   driver_sent(message, {Errc::cancelled, lnd::Health::ok, true});
 }
 
+// Time in the queue of a link that makes progress does not count against a message.
+void Worker::send_due(Message& message) {
+  const TimePoint due =
+      message.link->last_sent + std::chrono::seconds{settings_.transaction_timeout};
+  if (due <= now() || message.extended) return abort_send(message, true);
+  message.extended = message.place == Place::driver;
+  send_deadlines_.arm(message, due);
+}
+
 void Worker::return_credits(Message& message, Port& port) {
   const Place place = std::exchange(message.place, Place::elsewhere);
   if (place == Place::elsewhere) return;
@@ -111,6 +127,7 @@ void Worker::send_completed(Message& message) {
   if (message.outcome.status == Errc::ok) [[likely]] {
     ++link.traffic.sent[type];
     ++port.traffic.sent[type];
+    link.last_sent = now();
     if (message.role != Role::forwarded) {
       ++counters_.sent;
       counters_.sent_bytes += message.header.payload_bytes;

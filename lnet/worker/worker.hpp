@@ -76,7 +76,8 @@ class Worker final : public ulnet::Worker {
   [[gnu::flatten, gnu::noinline]] Result<OperationId> submit(MessageType type,
                                                              const PutRequest& request,
                                                              bool exact_size,
-                                                             Operation::Reach reach);
+                                                             Operation::Reach reach,
+                                                             const Steering* steering = nullptr);
 
   // expiry.cpp: operations that end early.
   void cancel_operation(std::uint64_t id);
@@ -90,10 +91,12 @@ class Worker final : public ulnet::Worker {
   // its release comes within a second. Only on the worker.
   void recall(BufferId id);
 
-  // probing.cpp: links that may be dead. Any thread may call these two.
+  // probing.cpp: links that may be dead. Any thread may call the last two.
+  // Makes the driver test the link.
+  void probe_soon(Link& link);
   // Drops the link's connections.
   void disconnect_soon(Link& link);
-  // The same, but only if its traffic can go another way.
+  // Drops them only if its traffic can go another way.
   void fail_over_soon(Link& link);
 
   // sending.cpp: credits, and the way into and out of a driver.
@@ -107,13 +110,27 @@ class Worker final : public ulnet::Worker {
                                                        const ProcessId& last_hop, bool direct_get);
   void driver_received(Message& message, Errc status);
   void announce_unlink(Buffer& buffer);
-  [[gnu::noinline]] void count_drop(const wire::Header& header, Link& arrival);
+  [[gnu::noinline]] void count_drop(const wire::Header& header, Link& arrival, DropCause cause);
+  // Turns a request that a router does not pass on into a refusal, and sends that back.
+  void refuse(Message& request, wire::Refusal refusal);
+  // Whether the sender of this request would understand a refusal, and has room for one.
+  bool may_refuse(const Message& request) const;
+  // A message of its own for a refusal that goes beside the request; it leaves after this stage.
+  void notify_sender(const Message& request, wire::Refusal refusal, Duration time);
+  // The payload is read and thrown away. The verdict is `drop` only for a direct GET.
+  lnd::Verdict::Kind answer_only(Message& request, std::uint32_t answer);
+  static void discard(Message& message, DropCause cause);
   void recycle(Message& message);
 
  private:
   // A response that takes longer makes the driver test the path, if there is another to move to.
   static constexpr std::chrono::milliseconds probe_period{250};
   static constexpr lnd::Outcome answer_lost{Errc::connection_lost, lnd::Health::remote_dropped};
+
+  // The link's connection was lost between the choice of a NID that stands in, and the send.
+  static constexpr lnd::Outcome stale_choice{Errc::connection_lost, lnd::Health::ok, true};
+  // After a router has refused a request for lack of room.
+  static constexpr std::chrono::seconds busy_pause{1};
 
   // Cheaper than std::this_thread::get_id(), which is a call into the C library.
   static const void* this_thread() { return __builtin_thread_pointer(); }
@@ -174,20 +191,44 @@ class Worker final : public ulnet::Worker {
   Operation* find_operation(std::uint64_t id);
   void free_operation(Operation& operation);
   [[gnu::flatten, gnu::noinline]] void start(Operation& operation);
-  void dispatch(Operation& operation);
-  Choice choose_path(Operation& operation, PeerView& view);
-  void launch(Operation& operation, const Choice& choice);
-  [[gnu::noinline]] void hold(Operation& operation, PeerView& view);
-  void release_held(PeerView& view, Errc status);
-  [[gnu::noinline]] void fail_soon(Operation& operation, Errc status);
+
   void operation_left(Operation& operation);
-  [[gnu::noinline]] void attempt_failed(Operation& operation, const lnd::Outcome& outcome);
+  void note_success(Operation& operation);
   Operation* claim_response(const wire::Header& header, const PeerView& source,
                             const Link& arrival);
   void response_arrived(Message& response);
   void settle(Operation& operation, Errc status);
   void finish_if_done(Operation& operation);
   void report(Operation& operation, bool released);
+
+  // attempts.cpp
+  struct Unpauser final : Timer {
+    explicit Unpauser(Worker& owner) : worker(owner) {}
+    void expire() override { worker.unpause(); }
+
+    Worker& worker;
+  };
+  [[gnu::noinline]] void fail_soon(Operation& operation, Errc status);
+  void dispatch(Operation& operation);
+  bool enter_window(Operation& operation, PeerView& view);
+  bool has_place_in_window(const Operation& operation, const PeerView& view) const;
+  static void take_place_in_window(Operation& operation, PeerView& view);
+  [[gnu::noinline]] void advance_backlog(PeerView& view);
+  bool may_send_to(const Operation& operation, const PeerView& view) const;
+  Choice choose_path(Operation& operation, PeerView& view);
+  static wire::Handle make_handle(Operation& operation, PeerView& view, const Choice& choice);
+  void launch(Operation& operation, PeerView& view, const Choice& choice);
+  [[gnu::noinline]] void watch_attempt(Operation& operation, PeerView& view, const Choice& choice);
+  static void unload_link(Operation& operation);
+  [[gnu::noinline]] void hold(Operation& operation, PeerView& view, PeerNi* unconfirmed);
+  void release_held(PeerView& view, Errc status);
+  [[gnu::noinline]] void attempt_failed(Operation& operation, const lnd::Outcome& outcome);
+  bool resend(Operation& operation);
+  void detour(Operation& operation, Errc status);
+  void attempt_refused(Operation& operation, wire::Refusal refusal);
+  bool leave_route(Operation& operation);
+  [[gnu::noinline]] void doubt(const Nid& nid);
+  void unpause();
 
   // expiry.cpp
   [[gnu::cold, gnu::noinline]] void operation_due(Operation& operation);
@@ -211,6 +252,7 @@ class Worker final : public ulnet::Worker {
 
   // probing.cpp
   [[gnu::cold, gnu::noinline]] void probe_silent_links();
+  bool is_lost_beyond_gateway(Operation& operation);
   [[gnu::cold, gnu::noinline]] void end_lost_operations();
   void disconnect(Link& link);
 
@@ -221,6 +263,7 @@ class Worker final : public ulnet::Worker {
   [[gnu::flatten, gnu::noinline]] void send_completed(Message& message);
   void return_credits(Message& message, Port& port);
   void abort_send(Message& message, bool expired);
+  [[gnu::cold, gnu::noinline]] void send_due(Message& message);
   [[gnu::noinline]] void blame(Link& link, const lnd::Outcome& outcome);
 
   // receiving.cpp
@@ -228,7 +271,15 @@ class Worker final : public ulnet::Worker {
   bool is_addressed_here(const wire::Header& header, const LocalNi& receiver) const;
   [[gnu::noinline]] lnd::Verdict arrived_for_another(const wire::Header& header, Link& arrival,
                                                      bool direct_get);
-  lnd::Verdict drop(const wire::Header& header, Link& arrival);
+  lnd::Verdict drop(const wire::Header& header, Link& arrival, DropCause cause);
+  [[gnu::noinline]] std::optional<DropCause> check_routed_source(const wire::Header& header,
+                                                                 const PeerView& last_hop,
+                                                                 const Link& arrival);
+  bool is_forged(const wire::Header& header, const Link& arrival) const;
+  lnd::Verdict::Kind take_request(Message& request, const PeerView& source);
+  lnd::Verdict take_response(Message& response, const PeerView& source);
+  [[gnu::noinline]] bool take_notice(const wire::Header& header, const Link& arrival);
+  [[gnu::noinline]] void receive_ended_early(Message& message);
   Message* admit(const wire::Header& header, Link& arrival);
   void note_arrival(Link& arrival, MessageType type);
   [[gnu::noinline]] void resume_receive(Message& message);
@@ -236,6 +287,19 @@ class Worker final : public ulnet::Worker {
   void respond(Message& request, MessageType type);
   [[gnu::noinline]] void response_left(Message& message);
   void deliver(Message& request);
+
+  // screening.cpp
+  bool has_room_for_more(const Link& arrival) const;
+  [[gnu::noinline]] lnd::Verdict::Kind hold_back(Message& request);
+  void end_hold_back(Message& request);
+  [[gnu::noinline]] void relieve(Link& arrival);
+  bool is_addressee(const wire::Handle& handle) const;
+  [[gnu::noinline]] std::optional<lnd::Verdict::Kind> screen(Message& request);
+  void leave_ledger(Message& put, std::optional<std::uint32_t> kept);
+  [[gnu::noinline]] bool parks(Message& put);
+  void hurry_original_of(Message& copy);
+  [[gnu::cold, gnu::noinline]] void wait_due(Message& message);
+  [[gnu::noinline]] bool stop_waiting(Message& message);
 
   Node& node_;
   const unsigned index_;
@@ -261,7 +325,12 @@ class Worker final : public ulnet::Worker {
   Slab<Operation> operations_;
   Deadlines operation_deadlines_;  // Every running operation.
   Deadlines send_deadlines_;       // Responses and forwarded messages on this worker's links.
+  Deadlines wait_deadlines_;       // Requests that are held back, copies and parked PUTs.
   Timers timers_;
+  WaitList paused_;  // Operations that a router has refused for now.
+  Unpauser unpauser_{*this};
+  DropLog drop_log_{node_};
+  bool has_protected_interface_ = false;
   TimePoint next_probe_ = TimePoint::max();
   std::uint64_t lost_links_seen_ = 0;
   std::vector<Message*> due_;  // Scratch.

@@ -120,7 +120,7 @@ TEST_CASE_METHOD(Distrustful, "a peer that lists new NIDs in each push cannot fi
   CHECK(known_nids() < 2100);
   const core::Peer& peer = *core().network.peers.find(liar.nid)->peer;
   CHECK(peer.nis.size() == 51);
-  CHECK(peer.former_nis.size() == core::PeerTable::max_former_nids_per_peer);
+  CHECK(peer.former_nis.empty());
 }
 
 TEST_CASE_METHOD(Distrustful, "peers that never read their ACKs get less and less room") {
@@ -130,7 +130,8 @@ TEST_CASE_METHOD(Distrustful, "peers that never read their ACKs get less and les
     const ProcessId each{liar.nid, user_pid_flag | port};
     for (taken.push_back(0); put_from(each, each, true);) ++taken.back();
   }
-  CHECK(taken == std::vector<std::size_t>{32768, 16384, 10848});
+  CHECK(taken == std::vector<std::size_t>{32768, 16384, 10845});
+  CHECK(wire->held.size() == 3);
   CHECK(put_from(honest, honest, true));
   CHECK(wire->sent.back().destination == honest);
 }

@@ -99,16 +99,6 @@ TEST_CASE_METHOD(Rails, "a cut rail is left quickly, loses nothing, and is used 
   CHECK(peer_ni(a, b.nid(0)).health == 1000);
 }
 
-TEST_CASE_METHOD(Rails, "a PUT whose ACK is lost arrives twice, unless it is sent at most once") {
-  const bool at_most_once = GENERATE(false, true);
-  const Transfer& put = traffic.start(a, b, {.at_most_once = at_most_once});
-  REQUIRE(world.run_until([&] { return !put.arrivals.empty(); }, 1s));
-  fabric.set_cable(put.arrivals[0].target.nid, Cable::silent);
-  world.run_for(3s);
-  CHECK(put.arrivals.size() == (at_most_once ? 1 : 2));
-  CHECK(put.status() == (at_most_once ? Errc::connection_lost : Errc::ok));
-}
-
 TEST_CASE_METHOD(Rails, "a peer that is only slow keeps its rails and their health") {
   const Transfer& slow = traffic.run(a, b, {.attach_after = 20s});
   CHECK(slow.status() == Errc::ok);

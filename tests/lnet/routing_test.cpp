@@ -1,33 +1,7 @@
-#include "tests/lnet/scenario.hpp"
+#include "tests/lnet/routed.hpp"
 
 namespace ulnet::sim {
 namespace {
-
-struct Routed : Scenario {
-  Routed() {
-    for (Host* router : {&first, &second}) {
-      route(client, "o2ib", router->nid(0));
-      route(server, "tcp", router->nid(1));
-    }
-    world.run_for(100ms);
-  }
-
-  static void route(Host& host, const char* net, const Nid& gateway, int hops = -1,
-                    std::uint32_t priority = 0) {
-    (void)host.control().remove_route(net_of(net), gateway);
-    expect(host.control().add_route({net_of(net), gateway, hops, priority}));
-  }
-  std::string why_down(std::size_t index) { return client.control().routes().at(index).why_down; }
-
-  const HostConfig router_config{.nids = {}, .settings = {.routing = 1, .small_buffers = 16}};
-  Host& first = add({"10.0.0.1@tcp", "10.0.1.1@o2ib"}, router_config);
-  Host& second = add({"10.0.0.2@tcp", "10.0.1.2@o2ib"}, router_config);
-  Host& client = add({"10.0.0.10@tcp"});
-  Host& server = add({"10.0.1.20@o2ib"});
-};
-
-const Spread both_routers{{"10.0.1.1@o2ib", 5}, {"10.0.1.2@o2ib", 5}};
-const Spread second_router{{"10.0.1.2@o2ib", 10}};
 
 TEST_CASE_METHOD(Routed, "data of every pool's size crosses a router both ways") {
   for (const std::size_t size : {0, 1, 4096, 4097, 1 << 20}) {
@@ -174,7 +148,7 @@ TEST_CASE_METHOD(Routed, "a message that comes by a stranger is dropped, if so c
   CHECK(send(client, server, 4) == 4);
   change(server, &control::Settings::drop_asym_route, 1);
   CHECK(send(client, server, 1, {.timeout = 1s}) + send(client, server, 1, {.timeout = 1s}) == 1);
-  CHECK(server.counter("drop_count") == 1);
+  CHECK(peer_ni(server, first.nid(1)).dropped[1] == 1);
 }
 
 TEST_CASE_METHOD(Routed, "a destination that stops reading does not stall the others") {
@@ -187,15 +161,16 @@ TEST_CASE_METHOD(Routed, "a destination that stops reading does not stall the ot
   TimePoint before = world.now();
   CHECK(send(client, server, 10) == 10);
   CHECK(world.now() - before < 200ms);
-  // Beyond it, one wait; then its excess is dropped.
+  // Beyond it, one wait of 3 s; then its excess is refused, and its sender tries again.
   before = world.now();
   for (int i = 0; i < 50; ++i) {
     traffic.start(client, stuck, {.attach_after = 30s});
     CHECK(send(client, server, 1) == 1);
   }
-  CHECK(world.now() - before < 1500ms);
-  CHECK(first.counter("drop_count") == 50);
+  CHECK(world.now() - before < 3500ms);
+  CHECK(first.counter("drop_count") >= 50);
   world.run_for(40s);
+  for (const Transfer& transfer : traffic.transfers) REQUIRE(transfer.status() == Errc::ok);
   CHECK(send(client, stuck, 10) == 10);
 }
 
@@ -205,7 +180,7 @@ TEST_CASE_METHOD(Routed, "many stuck destinations still leave buffers for anothe
     Host& stuck = cluster.add({{{net_of("o2ib"), 100 + i}}, {}, {{net_of("tcp"), first.nid(1)}}});
     send(client, stuck, 1);
     for (int n = 0; n < 8; ++n) traffic.start(client, stuck, {.attach_after = 60s});
-    world.run_for(2s);
+    world.run_for(4s);
   }
   CHECK(send(client, server, 10, {.timeout = 100ms}) == 10);
 }

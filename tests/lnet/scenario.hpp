@@ -50,6 +50,21 @@ struct Scenario {
     expect(host.control().set_settings(host.config.settings));
   }
 
+  // Counts the lines of all hosts' logs that contain the text.
+  long logged(std::string_view text) const {
+    return std::count_if(log_lines.begin(), log_lines.end(),
+                         [&](const std::string& line) { return line.find(text) != line.npos; });
+  }
+
+  Scenario() {
+    cluster.log = [this](const Host& host, std::string_view text) {
+      log_lines.emplace_back(text);
+      UNSCOPED_INFO(world.now().time_since_epoch() / 1ms << " " << to_string(host.nid()) << ": "
+                                                         << text);
+    };
+  }
+
+  std::vector<std::string> log_lines;
   Cluster cluster{7};
   World& world = cluster.world;
   Fabric& fabric = *cluster.fabric;

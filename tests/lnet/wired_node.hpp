@@ -13,6 +13,7 @@ struct Wire {
   lnd::Host* host = nullptr;
   std::vector<wire::Header> sent;
   std::vector<lnd::Send*> stuck;
+  std::vector<lnd::Receive*> held;
   Nid deaf;  // Sends to this NID never complete.
 };
 
@@ -26,9 +27,13 @@ class WireEndpoint final : public lnd::Endpoint {
     wire_.host->sent(send, {});
   }
   void close() override {
+    for (lnd::Receive* receive : wire_.held) wire_.host->received(*receive, Errc::network_down);
     for (lnd::Send* send : wire_.stuck) wire_.host->sent(*send, {Errc::network_down});
   }
-  void resume(lnd::Receive& receive) override { wire_.host->received(receive, Errc::ok); }
+  void resume(lnd::Receive& receive) override {
+    std::erase(wire_.held, &receive);
+    wire_.host->received(receive, Errc::ok);
+  }
   void flush(TimePoint /*now*/) override {}
   bool poll(TimePoint /*now*/) override { return false; }
   void abort(lnd::Send& /*send*/, bool /*expired*/) override {}
@@ -71,6 +76,7 @@ struct WiredNode {
     header.destination = {own};
     header.payload_bytes = static_cast<std::uint32_t>(payload.size());
     const lnd::Verdict verdict = wire->host->arrived(header, last_hop);
+    if (verdict.kind == lnd::Verdict::hold) wire->held.push_back(verdict.receive);
     if (verdict.kind != lnd::Verdict::place) return false;
     verdict.receive->payload.copy_from(payload.data());
     wire->host->received(*verdict.receive, Errc::ok);

@@ -110,13 +110,15 @@ struct PutRequest {
   std::uint32_t offset = 0;               // In the target's buffer, if that allows it.
   std::uint64_t header_data = 0;
   bool ack = false;
-  // A message whose path fails is sent again on another, and may then arrive twice. With this
-  // set, one that may have arrived fails instead.
+  // Overrides `allow_repeats`. Without either, a PUT is placed at most once too.
   bool at_most_once = false;
   Nid source{};        // A local NID fixes both ends; the wildcard lets the node choose a path.
   Duration timeout{};  // 0 is the node's transaction timeout; Duration::max() is none.
   EventHandler* handler = nullptr;
   std::uint64_t user_data = 0;
+  // A PUT whose path fails is sent again on another, and a ulnet target knows the copy. A kernel
+  // target would not, so there a PUT that may have arrived fails, unless this is set.
+  bool allow_repeats = false;
 };
 
 struct GetRequest {
@@ -128,6 +130,8 @@ struct GetRequest {
   // A promise that the reply fills the sink. It saves a round trip on RDMA towards a kernel peer,
   // which can lose the end of a shorter reply.
   bool exact_size = false;
+  // A GET whose path fails is sent again on another. With this set, one that may have arrived
+  // fails.
   bool at_most_once = false;
   Nid source{};
   Duration timeout{};

@@ -1,0 +1,116 @@
+#include "lnet/route/route_trials.hpp"
+
+#include "lnet/node/node.hpp"
+
+namespace ulnet::core {
+namespace {
+
+constexpr std::chrono::milliseconds same_loss{100};
+
+}  // namespace
+
+template <class Step>
+auto RouteTrials::in_round(const Key& key, Step step) {
+  return [this, key, step, round = trials_.at(key).round](const auto&... arguments) {
+    const auto found = trials_.find(key);
+    if (found != trials_.end() && found->second.round == round) step(found->second, arguments...);
+  };
+}
+
+Route* RouteTrials::route_of(const Key& key) const {
+  for (const auto& route : node_.network.routes.to(key.first.net())) {
+    if (route->config.gateway == key.second) return route.get();
+  }
+  return nullptr;
+}
+
+RouteTrials::Findings RouteTrials::examine(const Nid& gateway, const Nid& destination) {
+  const Key key{destination, gateway};
+  if (trials_.size() >= max_trials && !trials_.contains(key)) return {};
+  const auto [entry, is_new] = await_memory([&] { return trials_.try_emplace(key); });
+  Trial& trial = entry->second;
+  trial.wanted = true;
+  if (is_new) start(key, trial);
+  return trial.findings;
+}
+
+void RouteTrials::take_report(const PeerNi& gateway, const wire::Header& report) {
+  const Nid& destination = report.source.nid;
+  for (auto& [key, trial] : trials_) {
+    if (key.first != destination) continue;
+    const PeerNi* own = node_.network.peers.find(key.second);
+    if (own == nullptr || own->peer != gateway.peer) continue;
+    if (wire::refusal_in(report) == wire::Refusal::passed_on) {
+      trial.only_queued = true;
+      continue;
+    }
+    // Each report of one loss gives a slightly different time, and must not count as another.
+    const TimePoint lost_at = node_.now() - wire::time_in_refusal(report);
+    if (lost_at - same_loss > trial.findings.lost_at) trial.findings.lost_at = lost_at;
+  }
+}
+
+void RouteTrials::start(const Key& key, Trial& trial) {
+  trial = {.findings = trial.findings, .running = true, .round = ++rounds_};
+  ask(node_,
+      {.target = {key.first},
+       .reach = Operation::Reach::same_nid,
+       .timeout = ping_timeout,
+       .steering = {.through = key.second}},
+      in_round(key, [this, key](Trial& trial, const auto& answer, const Event& /*event*/) {
+        trial.passed = static_cast<bool>(answer);
+        if (answer.code() != Errc::timed_out) trial.only_queued = false;
+        if (!answer) ask_elsewhere(key, trial);
+        judge(key, trial);
+      }));
+  node_.network.schedule(overdue, in_round(key, [this, key](Trial& trial) {
+                           if (!trial.passed) ask_elsewhere(key, trial);
+                         }));
+}
+
+void RouteTrials::ask_elsewhere(const Key& key, Trial& trial) {
+  if (std::exchange(trial.asked_elsewhere, true)) return;
+  ask(node_, {.target = {key.first}, .timeout = ping_timeout, .steering = {.avoid = key.second}},
+      in_round(key, [this, key](Trial& trial, const auto& answer, const Event& /*event*/) {
+        trial.passed_elsewhere = answer && answer->lists(key.first);
+        judge(key, trial);
+      }));
+}
+
+void RouteTrials::judge(const Key& key, Trial& trial) {
+  if (!trial.running || !trial.passed || (!*trial.passed && !trial.passed_elsewhere)) return;
+  trial.running = false;
+  // A destination that answers by no route is down or frozen, which is no route's fault.
+  const bool was_failing = trial.findings.failing_since != TimePoint::min();
+  const bool failing =
+      !*trial.passed && *trial.passed_elsewhere && (was_failing || !trial.only_queued);
+  set_failing(key, trial, failing);
+  node_.network.schedule(overdue, in_round(key, [this, key, failing](Trial& trial) {
+                           if (route_of(key) != nullptr && (failing || trial.wanted)) {
+                             start(key, trial);
+                           } else {
+                             trials_.erase(key);
+                           }
+                         }));
+}
+
+void RouteTrials::set_failing(const Key& key, Trial& trial, bool failing) {
+  Route* route = route_of(key);
+  if (route == nullptr) return;
+  const bool was_failing = std::find(route->unreached.begin(), route->unreached.end(), key.first) !=
+                           route->unreached.end();
+  if (failing == was_failing) return;
+  trial.findings.failing_since = failing ? node_.now() : TimePoint::min();
+  if (failing) {
+    await_memory([&] { route->unreached.push_back(key.first); });
+    node_.log(LogLevel::warning, "{} does not answer through {}, but does by another way",
+              key.first, key.second);
+  } else {
+    std::erase(route->unreached, key.first);
+    node_.log(LogLevel::info, "the route to {} through {} is no longer avoided", key.first,
+              key.second);
+  }
+  node_.network.publish();
+}
+
+}  // namespace ulnet::core

@@ -1,0 +1,91 @@
+// What is lost beyond a router, where the sender cannot see it.
+#include "tests/lnet/routed.hpp"
+
+namespace ulnet::sim {
+namespace {
+
+TEST_CASE_METHOD(Routed, "traffic leaves a router whose far side falls silent, and returns") {
+  const bool only_to_server = GENERATE(false, true);
+  const auto set_silence = [&](bool silent) {
+    only_to_server ? fabric.set_partition(first.nid(1), server.nid(), silent)
+                   : fabric.set_cable(first.nid(1), silent ? Cable::silent : Cable::whole);
+  };
+  send(client, server, 2);
+  set_silence(true);
+  for (int i = 0; i < 20; ++i) traffic.start(client, server, {.get = i % 4 < 2});
+  world.run_for(4s);
+  for (const Transfer& transfer : traffic.transfers) {
+    REQUIRE(transfer.is_done());
+    CHECK(transfer.status() == Errc::ok);
+  }
+  const TimePoint before = world.now();
+  CHECK(spread(client, server, 10, sender) == second_router);
+  CHECK(world.now() - before < 100ms);
+  CHECK(logged("does not answer through 10.0.0.1@tcp") == 1);
+
+  set_silence(false);
+  world.run_for(20s);
+  CHECK(spread(client, server, 10, sender) == both_routers);
+  for (const Transfer& transfer : traffic.transfers) {
+    if (!transfer.order.get) CHECK(transfer.arrivals.size() == 1);
+  }
+}
+
+TEST_CASE_METHOD(Routed, "PUTs without ACK leave a silent far side too") {
+  send(client, server, 2);
+  fabric.set_cable(first.nid(1), Cable::silent);
+  for (int i = 0; i < 100; ++i) {
+    traffic.start(client, server, {.ack = false});
+    world.run_for(100ms);
+  }
+  for (std::size_t i = 52; i < 102; ++i) CHECK(traffic.transfers[i].arrivals.size() == 1);
+}
+
+TEST_CASE_METHOD(Routed, "what the only router loses with a connection is sent again") {
+  expect(client.control().remove_route(net_of("o2ib"), second.nid(0)));
+  send(client, server, 2);
+  for (int i = 0; i < 20; ++i) traffic.start(client, server, {.get = i % 4 < 2});
+  world.run_for(GENERATE(50us, 100us, 150us, 200us, 300us));
+  fabric.reset(server.nid());
+  world.run_for(3s);
+  for (const Transfer& transfer : traffic.transfers) {
+    REQUIRE(transfer.is_done());
+    CHECK(transfer.status() == Errc::ok);
+    if (!transfer.order.get) CHECK(transfer.arrivals.size() == 1);
+  }
+}
+
+TEST_CASE_METHOD(Routed, "a slow server behind routers causes no resend") {
+  CHECK(traffic.run(client, server, {.attach_after = 20s}).status() == Errc::ok);
+  CHECK(client.counter("resend_count") == 0);
+}
+
+TEST_CASE_METHOD(Routed,
+                 "a router says at once that a server is down, and serves it once it is up") {
+  server.stop();
+  test::Events results;
+  expect(client.node().worker().put(
+      {.target = {server.nid()}, .portal = 9, .ack = true, .handler = &results}));
+  world.run_for(500ms);
+  CHECK(results.count(Errc::unreachable) == 1);
+  server.config.routes = {{net_of("tcp"), first.nid(1)}, {net_of("tcp"), second.nid(1)}};
+  server.start();
+  world.run_for(100ms);
+  CHECK(send(client, server, 2, {.timeout = 1s}) == 2);
+}
+
+TEST_CASE_METHOD(Routed, "a lost discovery ping or push is repeated") {
+  const unsigned type = GENERATE(1, 2);
+  expect(server.control().add_fault_rule(
+      {.source = only("10.0.0.10@tcp"), .message_mask = 1U << type, .portal_mask = 1, .rate = 1}));
+  const Transfer& put = traffic.start(client, server);
+  world.run_for(2500ms);
+  REQUIRE_FALSE(put.is_done());
+  server.control().remove_fault_rules([](const auto&) { return true; });
+  world.run_for(1100ms);
+  REQUIRE(put.is_done());
+  CHECK(put.status() == Errc::ok);
+}
+
+}  // namespace
+}  // namespace ulnet::sim

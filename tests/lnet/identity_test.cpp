@@ -1,0 +1,130 @@
+// A message reaches the node that was named, or none.
+#include "tests/lnet/routed.hpp"
+
+namespace ulnet::sim {
+namespace {
+
+// Takes every PUT on a portal of its own, and counts them.
+struct Inbox final : EventHandler {
+  static constexpr std::uint32_t portal = 21;
+
+  void open_at(Host& host) {
+    expect(host.node().worker().attach({.portal = portal}, {.accept_put = true, .handler = this}));
+  }
+  void on_event(const Event& event) override {
+    if (event.type == EventType::put) ++count;
+  }
+
+  int count = 0;
+};
+
+struct Inboxes {
+  static void put(Host& from, const Nid& to, int count, bool ack, test::Events& results) {
+    while (count-- > 0) {
+      expect(from.node().worker().put({.target = {to},
+                                       .portal = Inbox::portal,
+                                       .ack = ack,
+                                       .timeout = 3s,
+                                       .handler = &results}));
+    }
+  }
+
+  Inbox named, stranger;
+  test::Events results;
+};
+
+struct Neighbours : Inboxes, Scenario {
+  Host& a = add({"10.0.0.1@tcp", "10.0.1.1@tcp1"});
+  Host& b = add({"10.0.0.2@tcp", "10.0.1.2@tcp1"});
+  Host& d = add({"10.0.0.3@tcp", "10.0.1.3@tcp1"});
+};
+
+TEST_CASE_METHOD(Neighbours, "servers that swap their second rails keep their own traffic") {
+  const bool ack = GENERATE(false, true);
+  const Duration pause = GENERATE(Duration{0s}, Duration{5s});
+  CHECK(send(a, b, 4) + send(a, d, 4) == 8);
+  b.stop();
+  d.stop();
+  std::swap(b.config.nids[1], d.config.nids[1]);
+  b.start();
+  d.start();
+  named.open_at(b);
+  stranger.open_at(d);
+  world.run_for(pause + 30ms);
+  put(a, b.nid(), 20, ack, results);
+  world.run_for(15s);
+  CHECK(named.count == 20);
+  CHECK(stranger.count == 0);
+  CHECK(spread(a, b, 10, target) == Spread{{"10.0.0.2@tcp", 5}, {"10.0.1.3@tcp1", 5}});
+  CHECK(a.control().address_conflicts().empty());
+}
+
+TEST_CASE_METHOD(Neighbours, "a NID that a running peer drops is its name until another has it") {
+  const Duration idle = GENERATE(Duration{0s}, Duration{1min});
+  send(a, b, 4);
+  named.open_at(b);
+  stranger.open_at(d);
+  const Nid floating = b.nid(0);
+  expect(b.node().remove_interface(floating));
+  world.run_for(idle + 100ms);
+  put(a, floating, 5, true, results);
+  world.run_for(500ms);
+  CHECK(named.count == 5);
+
+  d.add_interface(floating);
+  world.run_for(idle + 2s);
+  put(a, floating, 5, true, results);
+  world.run_for(1s);
+  CHECK(named.count == 5);
+  CHECK(stranger.count == 5);
+}
+
+struct BehindRouters : Inboxes, Routed {
+  const std::vector<control::RouteConfig> back{{net_of("tcp"), first.nid(1)},
+                                               {net_of("tcp"), second.nid(1)}};
+  Host& wide = add({"10.0.1.30@o2ib", "10.0.1.31@o2ib"}, {{}, {}, back});
+};
+
+TEST_CASE_METHOD(BehindRouters, "a stranger that inherits a server's second NID gets nothing") {
+  const bool ack = GENERATE(false, true);
+  world.run_for(100ms);
+  CHECK(spread(client, wide, 20, target).size() == 2);
+  wide.stop();
+  wide.config.nids.pop_back();
+  wide.start();
+  named.open_at(wide);
+  stranger.open_at(add({"10.0.1.31@o2ib"}, {{}, {}, back}));
+  world.run_for(1s);
+  put(client, wide.nid(), 20, ack, results);
+  world.run_for(5s);
+  CHECK(named.count == 20);
+  CHECK(stranger.count == 0);
+}
+
+TEST_CASE_METHOD(BehindRouters, "a server that has restarted unseen fails no PUT") {
+  CHECK(send(client, wide, 2) == 2);
+  wide.stop();
+  wide.start();
+  world.run_for(1s);
+  CHECK(send(client, wide, 4) == 4);
+  CHECK(logged("before it restarted") == 1);
+}
+
+TEST_CASE_METHOD(Scenario, "a routed name that cannot be reached gives way to a NID that can") {
+  const HostConfig router{{}, {.routing = 1}};
+  Host& one = add({"10.0.0.1@tcp", "10.0.1.1@tcp1"}, router);
+  Host& two = add({"10.0.0.2@tcp", "10.0.2.2@tcp2"}, router);
+  Host& client = add({"10.0.0.10@tcp"},
+                     {{}, {}, {{net_of("tcp1"), one.nid(0)}, {net_of("tcp2"), two.nid(0)}}});
+  Host& server = add({"10.0.1.20@tcp1", "10.0.2.20@tcp2"},
+                     {{}, {}, {{net_of("tcp"), one.nid(1)}, {net_of("tcp"), two.nid(1)}}});
+  CHECK(spread(client, server, 4, target) == Spread{{"10.0.1.20@tcp1", 4}});
+  const bool silent = GENERATE(false, true);
+  silent ? fabric.set_cable(one.nid(1), Cable::silent) : one.stop();
+  const TimePoint before = world.now();
+  CHECK(spread(client, server, 4, target) == Spread{{"10.0.2.20@tcp2", 4}});
+  CHECK(world.now() - before < 5s);
+}
+
+}  // namespace
+}  // namespace ulnet::sim
