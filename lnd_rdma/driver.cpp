@@ -49,6 +49,7 @@ class RdmaInterface final : public lnd::Interface {
     return shared_.device.add_region(region);
   }
   void remove_region(const lnd::Region& region) override { shared_.device.remove_region(region); }
+  bool listens() const override { return shared_.settings.listen; }
   bool carries_device_memory() const override { return shared_.device.capabilities().dmabuf; }
   int numa_node() const override { return shared_.device.capabilities().numa_node; }
   void retune(const lnd::Tunables& tunables) override { shared_.live.update(tunables); }

@@ -19,7 +19,7 @@ constexpr lnd::Tunable rdma_tunables[] = {
     {"address", "", 0, 0, "*", false, "bind and dial from this IPv4 address, not the NID's"},
     {"accept", "all", 0, 0, "all|none", false, "none does not listen"},
     {"use_privileged_port", "1", 0, 1, {}, false, "dial from a port below 1024 if allowed"},
-    {"require_privileged_port", "0", 0, 1, {}, false, "reject requests from other ports"},
+    {"require_privileged_port", "auto", 0, 1, "auto", false, "1 rejects callers from other ports, and 0 believes them"},
     {"anonymous", "0", 0, 1, {}, false, "do not listen, and be a user process to ulnet peers"},
     {"check_address", "1", 0, 1, "auto", false, "a caller's NID must be its address"},
     {"allow_nids", "*", 0, 0, "*", false, "NID ranges of the peers that the interface talks to"},
@@ -46,7 +46,7 @@ constexpr lnd::Tunable rdma_tunables[] = {
     {"send_sge", "16", 1, max_gather_entries, {}, false, "the gather entries to ask for"},
     {"sink_key", "window", 0, 0, "window|transfer|plain", false, "how a bulk sink is exposed"},
     {"expose_gaps", "auto", 0, 1, "auto", false, "a sink's key may cover the gaps between its fragments"},
-    {"clear_sinks", "auto", 0, 1, "auto", false, "zero a PUT's sink before the peer writes it"},
+    {"clear_sinks", "auto", 0, 1, "auto", false, "1 zeroes every bulk sink; 0 takes a peer's word that it wrote"},
     {"staging_memory", "auto", 1, 65536, "auto", false, "MiB pinned for transfers, per worker"},
     {"extensions", "1", 0, 1, {}, false, "offer and answer the ulnet extension"},
     {"remote_invalidation", "auto", 0, 1, "auto", false, "the peer's last message revokes a window"},
@@ -108,7 +108,7 @@ const char* contradiction(const TunableReader& given, const Settings& settings) 
        "repost_batch must not exceed half of srq_depth"},
       {settings.peer_credits_hiw >= settings.peer_credits,
        "peer_credits_hiw must be below peer_credits"},
-      {settings.require_privileged_port && !settings.listen,
+      {settings.high_ports == HighPorts::rejected && !settings.listen,
        "require_privileged_port=1 needs accept=all"},
   };
   for (const auto& [broken, rule] : rules) {
@@ -145,7 +145,11 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid,
   settings.anonymous = given.enabled("anonymous");
   settings.listen = given.is("accept", "all") && !settings.anonymous;
   settings.use_privileged_port = given.enabled("use_privileged_port");
-  settings.require_privileged_port = given.enabled("require_privileged_port");
+  // Where any user could listen on the service port, a low source port would prove nothing more.
+  if (given.is("require_privileged_port", "1")) settings.high_ports = HighPorts::rejected;
+  if (given.is("require_privileged_port", "auto") && settings.service < IPPORT_RESERVED) {
+    settings.high_ports = HighPorts::user_processes;
+  }
   settings.check_address = given.enabled("check_address");
   auto allowed = config::NidRanges::parse("allow_nids", tunables.text("allow_nids"));
   if (!allowed) return allowed.error();

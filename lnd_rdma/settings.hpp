@@ -21,6 +21,8 @@ inline constexpr unsigned max_gather_entries = 32;
 
 enum class SendPath : std::uint8_t { automatic, inlined, chain, copy };
 enum class SinkKey : std::uint8_t { window, transfer, plain };
+// What a caller is that dials from a port which any user of its host can bind.
+enum class HighPorts : std::uint8_t { believed, user_processes, rejected };
 enum class Scope : std::uint8_t { none, where_needed, all };
 
 std::span<const lnd::Tunable> declared_tunables();
@@ -31,7 +33,8 @@ struct Settings {
 
   in_addr address{};
   std::uint16_t service = 0;
-  bool listen = false, use_privileged_port = false, require_privileged_port = false;
+  bool listen = false, use_privileged_port = false;
+  HighPorts high_ports = HighPorts::believed;
   bool anonymous = false, check_address = false;
   config::NidRanges allowed_nids;
   unsigned max_connections = 0, max_connections_per_address = 0, max_handshakes = 0;
@@ -42,7 +45,7 @@ struct Settings {
   unsigned send_sge = 0;
   SinkKey sink_key = SinkKey::window;
   Scope expose_gaps = Scope::none;  // Needed by device memory; moot under a plain key.
-  Scope clear_sinks = Scope::none;  // Needed by a router, which sends on what the sink holds.
+  Scope clear_sinks = Scope::none;  // Needed by a router. With `none`, no canaries either.
   std::size_t staging_bytes = 0;
   bool extensions = false, remote_invalidation = false, compact_frames = false;
   bool scatter_to_cqe = false, scatter_unsignalled = false;

@@ -38,18 +38,27 @@ void Connector::answer_request(Owned<rdma_cm_id> cm_id, Bytes private_data) {
   }
   auto& terms = std::get<Terms>(verdict);
   if (is_user_process(*peer)) terms.alias = *peer;
+  if (terms.alias && request.role == Role::node) {
+    shared_.host.log(LogLevel::warning,
+                     fmt::format("{} takes the caller from {} for the user process {}: only a "
+                                 "port below 1024 speaks for a NID (require_privileged_port)",
+                                 shared_.nid, to_text(origin), *peer));
+  }
   accept(std::move(cm_id), *peer, terms);
 }
 
 // Who the caller is to this node, or why it may not connect.
 Result<ProcessId> Connector::identify(const Hello& request, const sockaddr_in& origin) const {
-  if (settings_.require_privileged_port && ntohs(origin.sin_port) >= IPPORT_RESERVED) {
+  const bool any_user = ntohs(origin.sin_port) >= IPPORT_RESERVED;
+  if (any_user && settings_.high_ports == HighPorts::rejected) {
     return fail(Errc::permission_denied, "it did not use a privileged port");
   }
   const Nid claimed = Nid::from_nid4(request.envelope.source_nid);
-  const Nid nid =
-      settings_.check_address ? Nid{shared_.nid.net(), ntohl(origin.sin_addr.s_addr)} : claimed;
-  if (nid != claimed && request.role == Role::node) {
+  const bool believed = !any_user || settings_.high_ports == HighPorts::believed;
+  const Nid nid = settings_.check_address || !believed
+                      ? Nid{shared_.nid.net(), ntohl(origin.sin_addr.s_addr)}
+                      : claimed;
+  if (settings_.check_address && nid != claimed && request.role == Role::node) {
     return fail(
         Errc::permission_denied,
         "it claims to be {}, which is not its address on {}; behind NAT, set check_address=0",
@@ -58,7 +67,7 @@ Result<ProcessId> Connector::identify(const Hello& request, const sockaddr_in& o
   if (!settings_.allowed_nids.contains(nid)) {
     return fail(Errc::permission_denied, "{} is not in allow_nids", nid);
   }
-  if (request.role == Role::node) return ProcessId{nid};
+  if (request.role == Role::node && believed) return ProcessId{nid};
 
   const std::uint64_t incarnation = request.envelope.source_stamp;
   const ProcessId alias = alias_of(nid, incarnation);
@@ -67,9 +76,10 @@ Result<ProcessId> Connector::identify(const Hello& request, const sockaddr_in& o
   if (alias_holder.value_or(incarnation) != incarnation) {
     return fail(Errc::permission_denied, "another process is {}", alias);
   }
-  const bool nid_is_taken = describe({nid}).incarnation.value_or(incarnation) != incarnation;
-  const bool needs_alias =
-      request.role == Role::anonymous || nid != claimed || nid_is_taken || alias_holder;
+  const bool nid_is_taken =
+      nid == shared_.nid || describe({nid}).incarnation.value_or(incarnation) != incarnation;
+  const bool needs_alias = !believed || request.role == Role::anonymous || nid != claimed ||
+                           nid_is_taken || alias_holder;
   return needs_alias ? alias : ProcessId{nid};
 }
 

@@ -1,24 +1,12 @@
 // The connector's loop, and what dialled and accepted connections have in common.
 #include "lnd_rdma/connect/connector.hpp"
 
-#include <arpa/inet.h>
-
 #include <algorithm>
 #include <cerrno>
 
 #include "lnet/base/format.hpp"
 
 namespace ulnet::rdma {
-
-sockaddr_in socket_address(in_addr address, std::uint16_t port) {
-  return {AF_INET, htons(port), address, {}};
-}
-
-std::string to_text(const sockaddr_in& address) {
-  char text[INET_ADDRSTRLEN];
-  ::inet_ntop(AF_INET, &address.sin_addr, text, sizeof text);
-  return address.sin_port == 0 ? text : fmt::format("{}:{}", text, ntohs(address.sin_port));
-}
 
 Connector::Connector(Shared& shared, std::uint64_t incarnation)
     : shared_(shared),

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lnd_rdma/connect/admission.hpp"
+#include "lnd_rdma/connect/anchor.hpp"
 #include "lnd_rdma/shared.hpp"
 
 namespace ulnet::rdma {
@@ -107,7 +108,6 @@ class Connector {
 
   // device_life.cpp
   Result<void> open_device();
-  Result<Owned<rdma_cm_id>> bind_anchor() const;
   void take_device_events();
   void handle(ibv_event_type type, int port, const void* queue_pair_context);
   void set_link(bool up);
@@ -136,8 +136,5 @@ class Connector {
   std::set<std::pair<TimePoint, std::uint32_t>> deadlines_;
   std::vector<Owned<rdma_cm_id>> awaiting_link_;  // Ended; destroying one tells its peer.
 };
-
-sockaddr_in socket_address(in_addr address, std::uint16_t port);
-std::string to_text(const sockaddr_in& address);
 
 }  // namespace ulnet::rdma

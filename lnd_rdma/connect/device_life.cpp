@@ -12,44 +12,8 @@ constexpr int listen_backlog = 1024;
 
 }  // namespace
 
-Result<Owned<rdma_cm_id>> Connector::bind_anchor() const {
-  rdma_cm_id* made = nullptr;
-  if (::rdma_create_id(channel_.get(), &made, nullptr, RDMA_PS_TCP) != 0) {
-    return fail_errno(errno, "cannot make an rdma_cm id");
-  }
-  Owned<rdma_cm_id> anchor{made};
-  if (settings_.tos) {  // Accepted connections inherit it.
-    auto tos = static_cast<std::uint8_t>(*settings_.tos);
-    if (::rdma_set_option(made, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof tos) != 0) {
-      return fail_errno(errno, "cannot set the type of service");
-    }
-  }
-
-  sockaddr_in address = socket_address(settings_.address, settings_.listen ? settings_.service : 0);
-  const int cause = ::rdma_bind_addr(made, reinterpret_cast<sockaddr*>(&address)) == 0 ? 0 : errno;
-  if (cause == EACCES) {
-    return fail(Errc::permission_denied,
-                "cannot listen on {} for RDMA: ports below 1024 need CAP_NET_BIND_SERVICE; or set "
-                "another `service` on every node, or accept=none",
-                to_text(address));
-  }
-  if (cause == ENODEV || cause == EADDRNOTAVAIL || (cause == 0 && made->verbs == nullptr)) {
-    return fail(Errc::no_device, "no RDMA device has the address {}",
-                to_text(socket_address(settings_.address, 0)));
-  }
-  if (cause == EADDRINUSE) {
-    return fail(Errc::address_in_use,
-                "{} cannot listen on {} for RDMA: another interface or process does. One address "
-                "and port serve one o2ib net; give each net its own address, or its own `service` "
-                "on every node",
-                shared_.nid, to_text(address));
-  }
-  if (cause != 0) return fail_errno(cause, "cannot bind to {} for RDMA", to_text(address));
-  return anchor;
-}
-
 Result<void> Connector::open_device() {
-  auto anchor = bind_anchor();
+  auto anchor = bind_anchor(*channel_, shared_);
   if (!anchor) return anchor.error();
   auto device = Device::open(**anchor, settings_);
   if (!device) return device.error();

@@ -19,11 +19,6 @@ sockaddr_in address_of_peer(const ProcessId& peer, std::uint16_t port) {
   return socket_address({htonl(static_cast<std::uint32_t>(peer.nid.nid4()))}, port);
 }
 
-int bind_to(rdma_cm_id& cm_id, in_addr address, std::uint16_t port) {
-  sockaddr_in source = socket_address(address, port);
-  return ::rdma_bind_addr(&cm_id, reinterpret_cast<sockaddr*>(&source)) == 0 ? 0 : errno;
-}
-
 }  // namespace
 
 void Connector::dial(const request::Dial& request) {

@@ -1,6 +1,11 @@
 #include "lnd_rdma/data/bulk_memory.hpp"
 
+#include <sys/random.h>
+
 #include <algorithm>
+#include <cstring>
+
+#include "lnd_rdma/data/guarded_copy.hpp"
 
 namespace ulnet::rdma {
 namespace {
@@ -8,6 +13,13 @@ namespace {
 constexpr unsigned transfer_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
 constexpr std::uint64_t max_window_bytes = 1U << 31;  // mlx5 refuses to post a longer bind.
 constexpr std::size_t min_idle_windows = 8;  // So that even a lone transfer's key recurs seldom.
+
+// No peer is shown a secret, so a generator that is only hard to guess will do.
+std::uint64_t random_seed() {
+  auto seed = static_cast<std::uint64_t>(TimePoint::clock::now().time_since_epoch().count());
+  (void)!::getrandom(&seed, sizeof seed, GRND_NONBLOCK);
+  return seed;
+}
 
 }  // namespace
 
@@ -18,6 +30,7 @@ BulkMemory::BulkMemory(const Device& device, RegionView& regions, Shared& shared
       tally_(tally),
       sources_(device, IBV_ACCESS_LOCAL_WRITE),
       sinks_(device, device.sink_access()),
+      secrets_(random_seed()),
       windows_(64) {}
 
 // When the system refuses to pin more, first wait for our own transfers, then unpin what is idle.
@@ -65,8 +78,8 @@ BulkMemory::Survey BulkMemory::survey(const lnd::Payload& sink) {
   return where;
 }
 
-Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, Exposure& exposure,
-                        Offer& offer) {
+Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, bool forwarded,
+                        Exposure& exposure, Offer& offer) {
   const Survey where = survey(sink);
   const bool describable =
       where.fragments <= std::min<std::size_t>(max_fragments, fragments_.size());
@@ -95,6 +108,10 @@ Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, Exposu
     in_place = gapless && sink.size() >= shared_.live.register_threshold.get();
   }
 
+  if (!exposure.canaries.reserve(sink.size(), in_place ? where.fragments : 1)) {
+    return Errc::no_memory;
+  }
+  exposure.unregistered = where.unregistered;
   const Errc status = in_place ? expose_in_place(where, sink.size(), exposure, offer)
                                : expose_bounce(sink.size(), exposure, offer);
   if (status != Errc::ok) return status;
@@ -108,7 +125,22 @@ Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, Exposu
   offer.descriptor = {exposure.rkey,
                       {fragments_.data(), exposure.lease.has_bounce() ? 1 : where.fragments},
                       exposure.window != nullptr};
+  if (!sink.on_device()) guard(offer.descriptor, forwarded, exposure);
   return Errc::ok;
+}
+
+// Canaries miss a hole that lies between two of them. What a router's buffer holds there is another
+// peer's message, so it is zeroed too. A bounce buffer never holds another's bytes.
+void BulkMemory::guard(const Descriptor& sink, bool forwarded, Exposure& exposure) {
+  const Scope clearing = device_.settings().clear_sinks;
+  if (clearing == Scope::none) return;
+  if (clearing == Scope::all || (forwarded && !exposure.lease.has_bounce())) {
+    for (const RemoteFragment& fragment : sink.fragments) {
+      std::memset(reinterpret_cast<void*>(fragment.address), 0, fragment.size);
+      tally_.sink_bytes_cleared += fragment.size;
+    }
+  }
+  exposure.canaries.plant(sink.fragments, secrets_());
 }
 
 Errc BulkMemory::expose_in_place(const Survey& where, std::size_t size, Exposure& exposure,
@@ -117,6 +149,12 @@ Errc BulkMemory::expose_in_place(const Survey& where, std::size_t size, Exposure
   const bool dmabuf = where.region != nullptr && where.region->dmabuf_fd >= 0;
   const bool has_key =
       where.region != nullptr && (!dmabuf || device_.capabilities().sink_key == SinkKey::plain);
+  // Soft-RoCE lets a peer write all of a window's region, so each window gets a region of its own.
+  const Capabilities& can = device_.capabilities();
+  if (has_key && can.soft_roce && can.sink_key == SinkKey::window) {
+    return stage(sinks_, exposure.lease, size,
+                 [&] { return register_under_window(where, exposure, offer); });
+  }
   if (has_key && use_lasting_key(*where.region->region, where.begin, where.end, exposure, offer)) {
     return Errc::ok;
   }
@@ -172,6 +210,18 @@ Result<void> BulkMemory::register_sink(const Survey& where, Exposure& exposure) 
   return {};
 }
 
+Result<void> BulkMemory::register_under_window(const Survey& where, Exposure& exposure,
+                                               Offer& offer) {
+  auto registration = device_.register_memory(reinterpret_cast<void*>(where.begin),
+                                              where.end - where.begin, device_.sink_access());
+  if (!registration) return registration.error();
+  if (!use_lasting_key(**registration, where.begin, where.end, exposure, offer)) {
+    return register_sink(where, exposure);
+  }
+  exposure.lease.registration = std::move(*registration);
+  return {};
+}
+
 Owned<ibv_mw> BulkMemory::take_window() {
   if (windows_.size() < min_idle_windows) {
     if (Owned<ibv_mw> made{::ibv_alloc_mw(device_.domain(), IBV_MW_TYPE_2)}) return made;
@@ -182,7 +232,7 @@ Owned<ibv_mw> BulkMemory::take_window() {
   return window;
 }
 
-void BulkMemory::conceal(Exposure& exposure, const lnd::Payload& filled) {
+Errc BulkMemory::conceal(Exposure& exposure, const lnd::Payload& filled) {
   if (exposure.window) {
     // If it stays full, the new one replaces the oldest.
     if (windows_.full())
@@ -190,11 +240,21 @@ void BulkMemory::conceal(Exposure& exposure, const lnd::Payload& filled) {
     windows_.push_back(std::move(exposure.window));
   }
   exposure.lease.registration.reset();
-  if (exposure.lease.has_bounce()) {
-    filled.copy_from(exposure.lease.bounce.pages.data());
+  Errc status = Errc::ok;
+  if (!exposure.canaries.harvest(filled.size())) {
+    ++tally_.sinks_unwritten;
+    status = Errc::protocol_error;
+  } else if (exposure.lease.has_bounce()) {
+    const std::byte* const bounce = exposure.lease.bounce.pages.data();
+    if (exposure.unregistered) {
+      status = guarded_copy(bounce, filled);
+    } else {
+      filled.copy_from(bounce);
+    }
     tally_.sink_bytes_copied += filled.size();
   }
   sinks_.release(exposure.lease);
+  return status;
 }
 
 Errc BulkMemory::prepare(Source& source) {
@@ -231,11 +291,9 @@ Errc BulkMemory::prepare(Source& source) {
   source.staged = {lease.has_bounce() ? lease.bounce.pages.data() : first, data.size()};
   source.rest = {&source.staged, 0, data.size()};
   ++(lease.has_bounce() ? tally_.source_bounces : tally_.source_registrations);
-  if (lease.has_bounce()) {
-    data.copy_to(lease.bounce.pages.data());
-    tally_.payload_bytes_copied += data.size();
-  }
-  return Errc::ok;
+  if (!lease.has_bounce()) return Errc::ok;
+  tally_.payload_bytes_copied += data.size();
+  return guarded_copy(data, lease.bounce.pages.data());
 }
 
 }  // namespace ulnet::rdma

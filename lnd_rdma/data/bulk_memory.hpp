@@ -5,9 +5,11 @@
 
 #include <array>
 #include <cstdint>
+#include <random>
 
 #include <ulnet/lnd/payload.hpp>
 
+#include "lnd_rdma/data/canaries.hpp"
 #include "lnd_rdma/data/staging.hpp"
 #include "lnd_rdma/shared.hpp"
 #include "lnd_rdma/wire/codec.hpp"
@@ -18,6 +20,8 @@ struct Exposure {
   Lease lease;
   Owned<ibv_mw> window;
   std::uint32_t rkey = 0;
+  Canaries canaries;
+  bool unregistered = false;  // The sink itself, if it is bounced.
 };
 
 // What to tell the peer of a sink, valid until the next is exposed, and the window's range.
@@ -43,10 +47,11 @@ class BulkMemory {
   BulkMemory(const Device& device, RegionView& regions, Shared& shared, Tally& tally);
 
   // If it leaves a window in the exposure, the caller must bind that with `rkey`.
-  Errc expose(const lnd::Payload& sink, unsigned max_fragments, Exposure& exposure, Offer& offer);
+  Errc expose(const lnd::Payload& sink, unsigned max_fragments, bool forwarded, Exposure& exposure,
+              Offer& offer);
   // The window, if there still is one, must be invalid. `filled` is the part of the sink that the
-  // peer has written.
-  void conceal(Exposure& exposure, const lnd::Payload& filled);
+  // peer says it has written. Errc::protocol_error: it has not.
+  Errc conceal(Exposure& exposure, const lnd::Payload& filled);
 
   Errc prepare(Source& source);
   void release(Source& source) { sources_.release(source.lease); }
@@ -63,9 +68,11 @@ class BulkMemory {
   Survey survey(const lnd::Payload& sink);
   Errc expose_in_place(const Survey& where, std::size_t size, Exposure& exposure, Offer& offer);
   Errc expose_bounce(std::size_t size, Exposure& exposure, Offer& offer);
+  void guard(const Descriptor& sink, bool forwarded, Exposure& exposure);
   bool use_lasting_key(ibv_mr& region, std::uint64_t begin, std::uint64_t end, Exposure& exposure,
                        Offer& offer);
   Result<void> register_sink(const Survey& where, Exposure& exposure);
+  Result<void> register_under_window(const Survey& where, Exposure& exposure, Offer& offer);
   Owned<ibv_mw> take_window();
   template <class Acquire>
   Errc stage(Staging& staging, Lease& lease, std::size_t size, Acquire acquire);
@@ -75,6 +82,7 @@ class BulkMemory {
   Shared& shared_;
   Tally& tally_;
   Staging sources_, sinks_;
+  std::mt19937_64 secrets_;
   // First in, first out, since a window's key recurs after 256 binds.
   boost::circular_buffer<Owned<ibv_mw>> windows_;
   // A kernel source has room for 256 writes and the DONE.

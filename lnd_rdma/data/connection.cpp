@@ -5,11 +5,18 @@
 namespace ulnet::rdma {
 namespace {
 
+// A drain's marker may never come. With nothing to poll, waiting only delays the release of memory.
+constexpr std::chrono::milliseconds idle_drain_time{150};
 constexpr std::chrono::seconds drain_time{1};
 constexpr std::chrono::seconds sink_patience{1};  // Then a probe shows whether the source is dead.
 
 unsigned high_water(const Settings& settings, unsigned queue_depth) {
   return queue_depth * settings.peer_credits_hiw / settings.peer_credits;
+}
+
+// The core limits the time of sends, and nobody else that of these.
+bool is_timed(const Transfer& transfer) {
+  return transfer.abandoned || transfer.state == Transfer::State::awaiting_put_done;
 }
 
 }  // namespace
@@ -24,6 +31,7 @@ Connection::Connection(WorkerState& worker, std::unique_ptr<Link> link, const Te
       send_queue_(*link_, worker.batch, worker.shared.live, tally_),
       max_inline_(link_->queue_pair().max_inline()),
       max_gather_(link_->queue_pair().max_gather()),
+      gathers_inline_(worker.device->can.gathers_inline),
       terms_(terms),
       // Soft-RoCE never reports it, and leaves a destroyed queue pair's completions in place.
       awaits_last_receive_(link_->receives() == nullptr && !worker.device->can.soft_roce) {
@@ -52,9 +60,8 @@ TimePoint Connection::tick() {
     time_out(lnd::Health::remote_timeout, "it did not send a message");
   }
   if (state_ != State::open) return TimePoint::max();
-  bool busy = !send_queue_.empty();
 
-  if (busy) {
+  if (!send_queue_.empty()) {
     if (stalled_ticks_++ * tick_interval > settings.timeout) {
       time_out(lnd::Health::network_timeout, "it has acknowledged nothing");
       return TimePoint::max();
@@ -65,16 +72,13 @@ TimePoint Connection::tick() {
       mark_dirty();
     }
   }
-  // The core limits the time of sends, and nobody else that of a receive.
-  for (const Transfer& transfer : transfers_) {
-    if (transfer.state != Transfer::State::awaiting_put_done) continue;
-    busy = true;
-    if (now >= transfer.deadline - settings.timeout + sink_patience) probe();
-    if (now < transfer.deadline) continue;
-    time_out(lnd::Health::remote_timeout, "it has not finished a PUT");
+  if (transfers_are_overdue()) {
+    time_out(lnd::Health::remote_timeout, "it has not finished a transfer");
     return TimePoint::max();
   }
-  if (busy) return now;
+  if (!send_queue_.empty() || std::any_of(transfers_.begin(), transfers_.end(), is_timed)) {
+    return now;
+  }
 
   if (settings.keepalive == Duration::zero()) return TimePoint::max();
   if (now - last_sent_ >= settings.keepalive) {
@@ -84,6 +88,25 @@ TimePoint Connection::tick() {
     mark_dirty();
   }
   return last_sent_ + settings.keepalive;
+}
+
+// A source serves sinks in the order in which it got them, so a sink's time starts again whenever
+// an earlier one ends. An abandoned transfer holds none of the application's memory, and may wait
+// for as long as the peer shows any life.
+bool Connection::transfers_are_overdue() {
+  const Duration timeout = worker_.shared.settings.timeout;
+  const std::uint64_t earliest_done = std::exchange(earliest_sink_done_, UINT64_MAX);
+  for (Transfer& transfer : transfers_) {
+    if (!is_timed(transfer)) continue;
+    if (transfer.abandoned) {
+      transfer.deadline = std::max(transfer.deadline, last_heard_ + timeout);
+    } else if (earliest_done < transfer.sink_number) {
+      transfer.deadline = worker_.now + timeout;
+    }
+    if (worker_.now >= transfer.deadline) return true;
+    if (worker_.now >= transfer.deadline - timeout + sink_patience) probe();
+  }
+  return false;
 }
 
 void Connection::probe() {
@@ -98,10 +121,43 @@ void Connection::abort(lnd::Send& send, bool expired) {
     mark_dirty();  // What waited behind it may be able to go.
     return worker_.host.sent(send, {Errc::cancelled, lnd::Health::local_aborted, true});
   }
-  // Nothing less than closing stops a late write.
+  const auto transfer = std::find_if(transfers_.begin(), transfers_.end(),
+                                     [&](const Transfer& each) { return each.send == &send; });
+  if (transfer != transfers_.end() && detach(*transfer)) {
+    transfer->send = nullptr;
+    return worker_.host.sent(send, {Errc::cancelled, lnd::Health::ok});
+  }
   if (!expired) return;
+  // Nothing less than closing stops a late read or write.
   time_out(send_queue_.settled() ? lnd::Health::remote_timeout : lnd::Health::network_timeout,
            "a message did not finish");
+}
+
+void Connection::abort_receive(Transfer& transfer) {
+  if (transfer.state == Transfer::State::exposing) {
+    put_acks_.remove(transfer);
+    mark_dirty();
+    return refuse_put(transfer, Errc::cancelled);
+  }
+  if (detach(transfer)) {
+    worker_.host.received(*std::exchange(transfer.receive, nullptr), Errc::cancelled);
+  }
+}
+
+// Lets a transfer run on without the application's memory. False if a device may still touch that.
+bool Connection::detach(Transfer& transfer) {
+  if (transfer.state == Transfer::State::preparing) {
+    fail_writing(transfer, Errc::cancelled, lnd::Health::ok);
+    mark_dirty();
+  } else if (transfer.state != Transfer::State::awaiting_put_ack &&
+             !transfer.source.lease.has_bounce() && !transfer.exposure.lease.has_bounce()) {
+    return false;
+  }
+  transfer.abandoned = true;
+  transfer.deadline = worker_.now + worker_.shared.settings.timeout;
+  worker_.tick_soon();
+  ++tally_.transfers_abandoned;
+  return true;
 }
 
 void Connection::time_out(lnd::Health health, const char* what) {
@@ -162,9 +218,15 @@ void Connection::last_receive_reached() {
 // bnxt_re before rdma-core 47 takes no post in the error state.
 void Connection::start_drain() { marker_refused_ = !send_queue_.post_drain_marker(); }
 
+void Connection::completions_ran_out() {
+  if (marker_refused_ || (drain_start_ && worker_.now >= *drain_start_ + idle_drain_time)) {
+    state_ = State::drained;
+  }
+}
+
 bool Connection::may_tear_down() {
-  if (!drain_deadline_) drain_deadline_ = worker_.now + drain_time;
-  return state_ == State::drained || worker_.now >= *drain_deadline_;
+  if (!drain_start_) drain_start_ = worker_.now;
+  return state_ == State::drained || worker_.now >= *drain_start_ + drain_time;
 }
 
 void Connection::tear_down() {
@@ -203,7 +265,9 @@ lnd::Outcome Connection::outcome_of_status(std::int32_t negative_status) {
   constexpr std::int32_t max_errno = 4095;
   const Errc status =
       negative_status < -max_errno ? Errc::protocol_error : errc_from_errno(-negative_status);
-  return {status, lnd::Health::remote_error};
+  // The peer's application has given up, which says nothing of the path.
+  const bool path_is_sound = negative_status == -ECANCELED;
+  return {status, path_is_sound ? lnd::Health::ok : lnd::Health::remote_error};
 }
 
 Transfer& Connection::start_transfer(Transfer::State state) {
@@ -216,7 +280,7 @@ Transfer& Connection::start_transfer(Transfer::State state) {
 
 // No device may be able to touch the transfer's memory any more.
 void Connection::finish(Transfer& transfer) {
-  const lnd::Outcome outcome = transfer.outcome;
+  lnd::Outcome outcome = transfer.outcome;
   lnd::Send* const send = transfer.send;
   lnd::Receive* const receive = transfer.receive;
   const bool frees_staging =
@@ -225,7 +289,17 @@ void Connection::finish(Transfer& transfer) {
   if (transfer.exposure.lease.charged_bytes != 0) --staged_sinks_;
   if (transfer.source.lease.charged_bytes != 0) --staged_sources_;
   BulkMemory& bulk = worker_.device->bulk;
-  bulk.conceal(transfer.exposure, outcome.status == Errc::ok ? transfer.sink : lnd::Payload{});
+  const bool filled = outcome.status == Errc::ok && !transfer.abandoned;
+  const Errc delivery = bulk.conceal(transfer.exposure, filled ? transfer.sink : lnd::Payload{});
+  if (delivery == Errc::protocol_error) [[unlikely]] {
+    outcome = {delivery, lnd::Health::remote_error};
+    worker_.shared.log(LogLevel::warning, [&] {
+      return fmt::format("{} said that it had written {} bytes, and had left some out", peer().nid,
+                         transfer.sink.size());
+    });
+  } else if (delivery != Errc::ok) [[unlikely]] {
+    outcome = {delivery, lnd::Health::local_error};
+  }
   bulk.release(transfer.source);
   transfers_.erase(TransferList::s_iterator_to(transfer));
   worker_.transfers.give(transfer);

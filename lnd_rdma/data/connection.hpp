@@ -48,15 +48,15 @@ class Connection {
   void probe();
   // Completes the send, or closes the connection if that is the only way.
   void abort(lnd::Send& send, bool expired);
+  // Completes the receive, unless a device may still touch its memory.
+  void abort_receive(Transfer& transfer);
   void close(Cause cause);
   // The same, for a device that may never complete anything again.
   void abandon(Cause cause);
   void last_receive_reached();
   void marker_completed() { state_ = State::drained; }
   // A poll found nothing, which ends the drain on a device that took no marker.
-  void completions_ran_out() {
-    if (marker_refused_) state_ = State::drained;
-  }
+  void completions_ran_out();
   [[gnu::cold]] void completion_failed(ibv_wc_status status);
   // For a closing connection: whether it is drained, or has had long enough.
   bool may_tear_down();
@@ -90,6 +90,8 @@ class Connection {
 
   // connection.cpp
   static lnd::Outcome outcome_of_status(std::int32_t negative_status);
+  bool detach(Transfer& transfer);
+  bool transfers_are_overdue();
   void start_drain();
   [[gnu::cold]] void refuse_message(Fault fault);
   void time_out(lnd::Health health, const char* what);
@@ -153,6 +155,7 @@ class Connection {
   Codec codec_;
   SendQueue send_queue_;
   const unsigned max_inline_, max_gather_;
+  const bool gathers_inline_;
   SendPath send_path_{};  // This and the next are read once for each pump().
   unsigned inline_limit_ = 0;
 
@@ -168,8 +171,10 @@ class Connection {
   bool awaits_last_receive_ = false, marker_refused_ = false;
   unsigned stalled_ticks_ = 0, staged_sinks_ = 0, staged_sources_ = 0;
   std::size_t unsignalled_bytes_ = 0;
+  // Sinks are numbered as they are offered. The lowest number that has ended since the last tick.
+  std::uint64_t sinks_offered_ = 0, earliest_sink_done_ = UINT64_MAX;
   TimePoint last_sent_{}, last_heard_{};
-  std::optional<TimePoint> drain_deadline_;
+  std::optional<TimePoint> drain_start_;
   Cause cause_;
 };
 

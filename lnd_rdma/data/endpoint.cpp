@@ -13,7 +13,7 @@ namespace {
 
 // Soft-RoCE passes on the kernel's flag for an invalidation, which is another bit than verbs'.
 constexpr unsigned soft_roce_with_invalidate = 1U << 2;
-constexpr std::chrono::milliseconds drain_check_interval{100};
+constexpr std::chrono::milliseconds drain_check_interval{50};
 
 }  // namespace
 
@@ -178,6 +178,11 @@ void RdmaEndpoint::tick() {
 void RdmaEndpoint::resume(lnd::Receive& receive) {
   auto& transfer = *reinterpret_cast<Transfer*>(receive.scratch[0]);
   transfer.connection->resume(transfer);
+}
+
+void RdmaEndpoint::abort_receive(lnd::Receive& receive) {
+  auto& transfer = *reinterpret_cast<Transfer*>(receive.scratch[0]);
+  transfer.connection->abort_receive(transfer);
 }
 
 lnd::Wait RdmaEndpoint::prepare_wait(TimePoint now) {

@@ -23,6 +23,7 @@ class RdmaEndpoint final : public lnd::Endpoint {
   bool poll(TimePoint now) override;
   void resume(lnd::Receive& receive) override;
   void abort(lnd::Send& send, bool expired) override;
+  void abort_receive(lnd::Receive& receive) override;
   void probe(const ProcessId& peer) override;
   void disconnect(const ProcessId& peer) override;
   lnd::Wait prepare_wait(TimePoint now) override;

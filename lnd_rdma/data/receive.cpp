@@ -94,8 +94,7 @@ Fault Connection::take_confirmation(Features features) {
 
 Transfer& Connection::hold(lnd::Receive& receive, Transfer::State state) {
   Transfer& transfer = start_transfer(state);
-  transfer.receive = &receive;
-  receive.scratch[0] = address_of(&transfer);
+  transfer.serve(receive);
   ++tally_.messages_held;
   return transfer;
 }

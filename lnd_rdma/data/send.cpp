@@ -109,13 +109,12 @@ void Connection::post_messages() {
 void Connection::post_upkeep() {
   // A write of no bytes is acknowledged without the peer's software or buffers, so a peer that is
   // merely slow passes. Not every iWARP adapter takes one.
-  if (probe_due_ && send_queue_.settled()) {
+  if (probe_due_ && send_queue_.settled() && send_queue_.room() != 0) {
     ++tally_.probes_sent;
     if (worker_.device->can.transport == Transport::iwarp) {
       noop_due_ = true;
     } else {
-      send_queue_.next_entries();
-      send_queue_.add(IBV_WR_RDMA_WRITE, 0, 0, {}).wr.rdma = {};
+      send_queue_.add_empty_write();
     }
   }
   probe_due_ = false;
@@ -182,13 +181,16 @@ ibv_send_wr& Connection::post_frame(SendSlot& slot, std::uint32_t size_bytes, Po
 [[gnu::always_inline]] inline unsigned Connection::add_payload(const lnd::Payload& payload,
                                                                SendSlot& slot, ibv_sge* entries,
                                                                bool& inlined) {
-  const auto copy = [&](Counter& reason) {
+  const auto append_to_header = [&] {
     payload.copy_to(slot.data + entries[0].length);
     entries[0].length += payload.size();
-    ++reason;
-    ++tally_.sends_copy;
     tally_.payload_bytes_copied += payload.size();
     return 1U;
+  };
+  const auto copy = [&](Counter& reason) {
+    ++reason;
+    ++tally_.sends_copy;
+    return append_to_header();
   };
   const LiveSettings& live = worker_.shared.live;
   const SendPath path = payload.on_device() ? SendPath::chain : send_path_;
@@ -197,7 +199,7 @@ ibv_send_wr& Connection::post_frame(SendSlot& slot, std::uint32_t size_bytes, Po
   if (path != SendPath::chain) {
     inlined = entries[0].length + payload.size() <= inline_limit_;
     if (inlined) {
-      const unsigned count = gather_inline(payload, entries);
+      const unsigned count = gathers_inline_ ? gather_inline(payload, entries) : append_to_header();
       if (count == 0) return copy(tally_.copies_too_many_fragments);
       ++tally_.sends_inline;
       return count;

@@ -17,9 +17,14 @@ SendQueue::SendQueue(Link& link, SendBatch& batch, const LiveSettings& live, Tal
       live_(live),
       tally_(tally) {}
 
+// bnxt_re in rdma-core 47 to 49 gives it the length of the request before it in the same post.
+void SendQueue::add_empty_write() {
+  if (count_ != 0) ring_doorbell();
+  add_bare(IBV_WR_RDMA_WRITE, {}).wr.rdma = {};
+}
+
 void SendQueue::add_bind(ibv_mw& window, std::uint32_t rkey, const ibv_mw_bind_info& range) {
-  next_entries();
-  add(IBV_WR_BIND_MW, 0, 0, {}).bind_mw = {&window, rkey, range};
+  add_bare(IBV_WR_BIND_MW, {}).bind_mw = {&window, rkey, range};
   expect_answer();
   has_binds_ = true;
 }

@@ -67,6 +67,14 @@ class SendQueue {
     if (++unsignalled_ >= signal_interval_) signal(request);
     return request;
   }
+  // A request without data. irdma reads the first entry of any list, even one of no entries.
+  ibv_send_wr& add_bare(ibv_wr_opcode opcode, const Posted& posted) {
+    next_entries();
+    ibv_send_wr& request = add(opcode, 0, 0, posted);
+    request.sg_list = nullptr;
+    return request;
+  }
+  void add_empty_write();
   void add_bind(ibv_mw& window, std::uint32_t rkey, const ibv_mw_bind_info& range);
   // Nothing waits for the last request's completion, since the peer will answer it.
   void expect_answer() {

@@ -1,6 +1,4 @@
 // The receiving end of a bulk transfer: expose the memory, wait for DONE, revoke the key.
-#include <cstring>
-
 #include "lnd_rdma/data/worker_state.hpp"
 
 namespace ulnet::rdma {
@@ -13,14 +11,12 @@ Fault Connection::take_put_request(const Frame& frame) {
   Transfer& transfer = held ? hold(*verdict.receive, Transfer::State::held_request)
                             : start_transfer(Transfer::State::exposing);
   transfer.peer_cookie = frame.peer_cookie;
-  const Scope clearing = worker_.shared.settings.clear_sinks;
-  const bool routed = frame.header.destination.nid != codec_.self().nid;
-  transfer.clears_sink = clearing == Scope::all || (clearing == Scope::where_needed && routed);
+  transfer.forwarded = frame.header.destination.nid != codec_.self().nid;
   if (held) return nullptr;
   if (verdict.kind == lnd::Verdict::drop) {
     refuse_put(transfer, Errc::ok);
   } else {
-    transfer.receive = verdict.receive;
+    transfer.serve(*verdict.receive);
     accept_put(transfer);
   }
   return nullptr;
@@ -29,11 +25,6 @@ Fault Connection::take_put_request(const Frame& frame) {
 void Connection::accept_put(Transfer& transfer) {
   transfer.sink = transfer.receive->payload;
   if (transfer.sink.empty()) return refuse_put(transfer, Errc::ok);
-  // Nothing shows whether a peer wrote before its DONE. If not, the old contents pass for its data.
-  if (transfer.clears_sink && !transfer.sink.on_device()) {
-    for (const auto piece : transfer.sink) std::memset(piece.data(), 0, piece.size());
-    tally_.sink_bytes_cleared += transfer.sink.size();
-  }
   transfer.state = Transfer::State::exposing;
   put_acks_.push_back(transfer);
 }
@@ -55,8 +46,9 @@ Errc Connection::expose(Transfer& transfer, Offer& offer) {
   // A sink is held until its peer acts, so a silent peer must not keep the others from theirs.
   exposure.lease.may_exceed_budget = staged_sinks_ == 0;
   exposure.lease.writer = link_->id();
-  const Errc status =
-      worker_.device->bulk.expose(transfer.sink, terms_.limits.max_fragments, exposure, offer);
+  transfer.sink_number = sinks_offered_++;
+  const Errc status = worker_.device->bulk.expose(transfer.sink, terms_.limits.max_fragments,
+                                                  transfer.forwarded, exposure, offer);
   if (status == Errc::busy) starve();
   if (exposure.lease.charged_bytes != 0) ++staged_sinks_;
   if (exposure.window) send_queue_.add_bind(*exposure.window, exposure.rkey, offer.bind);
@@ -126,6 +118,7 @@ Fault Connection::take_done(const Frame& frame, const std::uint32_t* invalidated
     transfer->outcome = {.replied = true, .reply_bytes = written};
   }
   if (put) credits_.release();
+  earliest_sink_done_ = std::min(earliest_sink_done_, transfer->sink_number);
 
   if (windowed && !invalidated_key) {
     transfer->state = Transfer::State::revoking;
@@ -140,8 +133,7 @@ Fault Connection::take_done(const Frame& frame, const std::uint32_t* invalidated
 void Connection::post_revocations() {
   while (!revocations_.empty() && send_queue_.room() != 0) {
     Transfer& transfer = *revocations_.pop_front();
-    send_queue_.next_entries();
-    ibv_send_wr& request = send_queue_.add(IBV_WR_LOCAL_INV, 0, 0, {.transfer = &transfer});
+    ibv_send_wr& request = send_queue_.add_bare(IBV_WR_LOCAL_INV, {.transfer = &transfer});
     request.invalidate_rkey = transfer.exposure.rkey;
     // The event waits for this, and need not wait for the writes behind it.
     if (revocations_.empty() && !writes_.empty()) send_queue_.signal(request);

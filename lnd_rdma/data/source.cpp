@@ -43,10 +43,16 @@ Fault Connection::take_put_answer(const Frame& frame) {
 
   if (!keep_descriptor(*transfer, frame.sink)) return out_of_memory;
 
+  transfer->last_message = FrameType::put_done;
+  if (transfer->abandoned) {
+    start_writing(*transfer, frame, {});
+    fail_writing(*transfer, Errc::cancelled, lnd::Health::ok);
+    return nullptr;
+  }
+
   // The sink's length is the amount to write: it may truncate.
   const lnd::Payload& data = transfer->send->payload;
   const std::uint64_t wanted = frame.sink.total_bytes();
-  transfer->last_message = FrameType::put_done;
   start_writing(*transfer, frame, data.slice(0, std::min<std::uint64_t>(wanted, data.size())));
   if (wanted > data.size())
     fail_writing(*transfer, Errc::protocol_error, lnd::Health::remote_error);
@@ -64,7 +70,7 @@ Fault Connection::take_get_request(const Frame& frame) {
   const bool matched = verdict.kind == lnd::Verdict::place;
   const lnd::Payload data = matched ? verdict.receive->payload : lnd::Payload{};
   Transfer& transfer = start_transfer(Transfer::State::preparing);
-  transfer.receive = matched ? verdict.receive : nullptr;
+  if (matched) transfer.serve(*verdict.receive);
   transfer.last_message = FrameType::get_done;
   start_writing(transfer, frame, data);
   if (!matched) {

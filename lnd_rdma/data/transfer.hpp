@@ -33,6 +33,11 @@ struct Transfer : boost::intrusive::list_base_hook<> {
     writing,  // Then the last message goes, and its completion ends the transfer.
   };
 
+  void serve(lnd::Receive& arrived) {
+    receive = &arrived;
+    arrived.scratch[0] = address_of(this);
+  }
+
   State state = State::free;
   Connection* connection = nullptr;
   Transfer* next = nullptr;
@@ -44,7 +49,11 @@ struct Transfer : boost::intrusive::list_base_hook<> {
 
   lnd::Payload sink;  // Cut to what was written, once that is known.
   Exposure exposure;
-  bool clears_sink = false;
+  bool forwarded = false;  // A router sends on what the sink holds.
+  std::uint64_t sink_number = 0;
+  // Its send or receive has been given back, and only the peer's part of the protocol is still to
+  // come.
+  bool abandoned = false;
   TimePoint deadline{};
 
   Source source;
@@ -83,7 +92,7 @@ class TransferPool {
     transfer.receive = nullptr;
     transfer.outcome = {};
     transfer.sink = transfer.source.rest = {};
-    transfer.invalidate_remote_key = false;
+    transfer.invalidate_remote_key = transfer.forwarded = transfer.abandoned = false;
     free_.push_front(transfer);
   }
   Transfer* find(std::uint64_t cookie) {

@@ -21,6 +21,7 @@ struct Capabilities {
   Transport transport = Transport::infiniband;
   bool mlx5 = false;
   bool soft_roce = false;
+  bool gathers_inline = false;  // An inline send may have several entries.
   int numa_node = -1;
   unsigned max_completions = 0, max_work_requests = 0;
   unsigned max_inline = 0, send_sge = 0;

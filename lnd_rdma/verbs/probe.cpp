@@ -49,6 +49,9 @@ Result<void> Device::probe() {
                                                                 : Transport::infiniband;
   can.mlx5 = ::mlx5dv_is_supported(device);
   can.soft_roce = limits.vendor_id == soft_roce_vendor;
+  // Other providers take such a list without complaint, and some send other bytes: bnxt_re before
+  // rdma-core 47 overlaps the entries, and irdma before 44 sends only the first.
+  can.gathers_inline = can.mlx5 || can.soft_roce;
   can.numa_node = numa_node_of(*device);
   can.max_completions = limits.max_cqe;
   can.max_work_requests = limits.max_qp_wr;

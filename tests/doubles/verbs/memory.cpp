@@ -168,7 +168,10 @@ std::byte* translate_remote_write(const Qp& target, uint32_t key, uint64_t addre
     return nullptr;
   }
   if ((window->access & IBV_ACCESS_ZERO_BASED) != 0) address += window->address;
-  if (!covers(window->address, window->length, address, size)) return nullptr;
+  const bool inside = target.adapter->profile.soft_roce_quirks
+                          ? covers(window->region->iova, window->region->length, address, size)
+                          : covers(window->address, window->length, address, size);
+  if (!inside) return nullptr;
   return window->region->bytes + (address - window->region->iova);
 }
 

@@ -42,6 +42,7 @@ Profile Profile::three_sge() {
           .max_inline_bytes = 48,
           .advertises_windows = false,
           .shared_receive_queue = false,
+          .gathers_inline = false,
           .extended_polling = Support::sound};
 }
 
@@ -63,7 +64,8 @@ Profile Profile::no_windows() {
           .max_sge = 6,
           .max_inline_bytes = 96,
           .windows = false,
-          .send_with_invalidate = false};
+          .send_with_invalidate = false,
+          .gathers_inline = false};
 }
 
 std::vector<Profile> Profile::all() {

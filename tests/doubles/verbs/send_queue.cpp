@@ -102,6 +102,9 @@ int set_entries(Qp& qp, Wqe& wqe, std::span<const ibv_sge> entries) {
     return refuse(overflow_error(qp), "more gather entries than were granted");
   }
   if (wqe.is_inline()) {
+    if (entries.size() > 1 && !qp.adapter->profile.gathers_inline) {
+      return refuse(EINVAL, "the provider garbles an inline list");
+    }
     for (const ibv_sge& entry : entries) {
       const int error = append_inline(qp, wqe, reinterpret_cast<void*>(entry.addr), entry.length);
       if (error != 0) return error;
@@ -149,6 +152,10 @@ int post_send(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** refused) {
     error = refuses ? EINVAL : injected_error();
   }
   while (request != nullptr && error == 0) {
+    if (request->opcode == IBV_WR_RDMA_WRITE && request->num_sge == 0) {
+      if (request->sg_list != nullptr) violation("irdma reads the list of an empty write");
+      if (qp.staged != 0) violation("bnxt_re gives an empty write the length of the one before");
+    }
     if (Wqe* wqe = begin_request(qp, *request, error)) {
       error = set_entries(qp, *wqe, {request->sg_list, static_cast<size_t>(request->num_sge)});
     }

@@ -34,8 +34,10 @@ struct Profile {
   bool advertises_windows = true;
   bool send_with_invalidate = true;
   bool shared_receive_queue = true;
+  bool gathers_inline = true;  // If not, an inline request with several entries is a violation.
   // As Soft-RoCE in Linux 6.1: no event for a queue pair's error or its last request, no flush of a
-  // receive posted after the error, and the kernel's bit in place of IBV_WC_WITH_INV.
+  // receive posted after the error, the kernel's bit in place of IBV_WC_WITH_INV, and a window
+  // that opens its whole region.
   bool soft_roce_quirks = false;
   bool thread_domains = false;
   bool dmabuf = false;

@@ -94,6 +94,24 @@ TEST_CASE("a second net on one address and port is refused, with the remedy") {
   CHECK(add_net(service_port + 1).code() == Errc::ok);
 }
 
+TEST_CASE("a client with its server's own NID reaches the server, and is served bulk") {
+  Rig rig(Testbed::profiles().front());
+  Station& server = rig.add();
+  Station& client = rig.add_at(0, {{"anonymous", "1"}});
+  const Tracker& at_client = rig.attach(client, 1, {});
+  Tracker& request = rig.attach(server, 1, {});
+  REQUIRE(rig.finish(rig.put(client, server.nid(), 1, {})) == Errc::ok);
+  REQUIRE(rig.finish(request) == Errc::ok);
+  CHECK(at_client.results == 0);
+
+  const Fragments data = whole(server.pool_memory(20000));
+  const Fragments room = whole(client.pool_memory(20000));
+  fill(data, 1);
+  rig.attach(client, 2, room);
+  REQUIRE(rig.finish(rig.put(server, request.result.source, 2, data)) == Errc::ok);
+  CHECK((contents(room) == contents(data)));
+}
+
 TEST_CASE("client processes with one NID and one setting are told apart, and served bulk") {
   const Tunables tunables =
       GENERATE(Tunables{{"accept", "none"}}, Tunables{{"anonymous", "1"}, {"conns_per_peer", "2"}},

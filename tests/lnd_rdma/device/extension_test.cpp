@@ -128,9 +128,6 @@ TEST_CASE("a key reaches no byte beyond its transfer") {
   const auto profile = GENERATE(from_range(Testbed::profiles()));
   const std::string key = GENERATE("window", "transfer");
   WireRig rig(profile, {{"sink_key", key}});
-  // Soft-RoCE checks a write against the window's region, and not against its range.
-  if (key == "window" && profile == "device" && rig.station.property("device").starts_with("rxe"))
-    return;
   rig.peer.open();
   const Exposed put(rig, 1);
   put.memory.back() = std::byte{0x11};
@@ -164,6 +161,7 @@ TEST_CASE("a sink is invalidated locally when a peer that may invalidate does no
   WireRig rig(GENERATE(from_range(Testbed::profiles_with_windows())));
   rig.peer.open(WirePeer::remote_invalidation);
   const Exposed put(rig, 1);
+  REQUIRE(rig.peer.write(put.sink, pattern(bulk_bytes, 1)) == IBV_WC_SUCCESS);
   REQUIRE(rig.peer.send(put.done) == IBV_WC_SUCCESS);
   CHECK(rig.finish(put.buffer) == Errc::ok);
   CHECK(rig.station.counted("invalidations_local") == 1);

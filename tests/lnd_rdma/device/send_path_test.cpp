@@ -1,6 +1,7 @@
 // The paths of a payload: inline, chain, copy and RDMA write, from any memory.
 #include <sys/mman.h>
 
+#include "lnet/base/unique_fd.hpp"
 #include "rig.hpp"
 
 namespace verbs_test {
@@ -109,8 +110,46 @@ TEST_CASE("an inline message with more fragments than gather entries is copied f
   Duo duo(GENERATE(from_range(Testbed::profiles())), {{"send_path", "inline"}});
   duo.move(Verb::put, duo.a, scatter(duo.a.unregistered_memory(page), 50, 50), duo.b,
            whole(duo.b.pool_memory(50)));
-  CHECK(duo.a.counted("sends_copy") == 1);
-  CHECK(duo.a.counted("copies_too_many_fragments") == (duo.a.number("max_inline") >= 90 ? 1 : 0));
+  CHECK(duo.a.counted("payload_bytes_copied") == 50);
+  CHECK(duo.a.counted("inline_too_large") == (duo.a.number("max_inline") >= 90 ? 0 : 1));
+}
+
+TEST_CASE("a small message arrives whole, however the provider treats an inline list") {
+  Duo duo(GENERATE(from_range(Testbed::profiles())));
+  for (const size_t size : {1, 8, 17, 40, 56}) {
+    for (const size_t count : {size_t{1}, std::min<size_t>(size, 2)}) {
+      for (const Verb verb : {Verb::put, Verb::get}) {
+        CAPTURE(size, count, verb);
+        duo.move(verb, duo.a, scatter(duo.a.unregistered_memory(100), size, count), duo.b,
+                 whole(duo.b.pool_memory(size)));
+      }
+    }
+  }
+  CHECK((duo.a.counted("sends_inline") != 0) == (duo.a.number("max_inline") != 0));
+  CHECK(duo.a.counted("connections_closed") == 0);
+}
+
+TEST_CASE("memory that can be neither pinned nor copied fails its own operation alone") {
+  Duo duo(GENERATE(from_range(Testbed::profiles())));
+  const size_t size = GENERATE(2 * page, mebibyte / 4);
+  const Verb verb = GENERATE(Verb::put, Verb::get);
+  CAPTURE(size, verb);
+  const ulnet::UniqueFd empty_file{memfd_create("truncated", MFD_CLOEXEC)};
+  void* const bad = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, empty_file.get(), 0);
+  REQUIRE(bad != MAP_FAILED);
+  const auto start = [&](uint64_t bits, const Fragments& memory) -> Tracker& {
+    duo.attach(duo.b, bits, whole(duo.b.pool_memory(size)));
+    return verb == Verb::put ? duo.put(duo.a, duo.b.nid(), bits, memory)
+                             : duo.get(duo.a, duo.b.nid(), bits, memory);
+  };
+  Tracker& before = start(1, whole(duo.a.unregistered_memory(size)));
+  Tracker& doomed = start(2, {{bad, size}});
+  Tracker& after = start(3, whole(duo.a.unregistered_memory(size)));
+  CHECK(duo.finish(doomed) == ulnet::errc_from_errno(EFAULT));
+  CHECK(duo.finish(before) == Errc::ok);
+  CHECK(duo.finish(after) == Errc::ok);
+  CHECK(duo.a.counted("connections_closed") == 0);
+  munmap(bad, size);
 }
 
 TEST_CASE("registered bulk moves without a copy, up to 1 MiB over 257 pages") {

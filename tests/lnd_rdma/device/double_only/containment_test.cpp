@@ -131,35 +131,44 @@ TEST_CASE("a sink's key covers no byte between its fragments, unless the admin a
   CHECK(rig.bed.device(0).usage().remotely_writable_bytes == (allowed ? 9000 : 8000));
 }
 
-TEST_CASE("a peer that says DONE without writing does not get another's bytes delivered") {
-  WireRig rig("mlx5");
-  Station& other = rig.add_at(2);
-  rig.move(Verb::put, other, whole(other.pool_memory(8000)), rig.station,
-           whole(rig.station.unregistered_memory(8000)));
-  rig.peer.open();
-  // The second is longer than the first, in the same bounce buffer.
-  for (const int size : {5000, 8000}) {
-    const Fragments room = whole(rig.station.unregistered_memory(size));
-    Tracker& buffer = rig.attach(rig.station, size, room);
-    say_done(rig.peer, ask_to_put(rig.peer, size, size), size);
-    REQUIRE(rig.finish(buffer) == Errc::ok);
-    CHECK((contents(room) == Bytes(size)));
-  }
-  CHECK(rig.station.counted("sink_bounces_unregistered") == 3);
+// Fills the sink but for a few bytes in front of its last eight, and says DONE. Returns the data
+// with zeros in the hole. No canary lies there, unless the sink's size is a multiple of eight.
+Bytes write_around_hole(WirePeer& peer, const Message& answer, size_t hole_bytes) {
+  Sink sink = Sink::in(answer);
+  Bytes data = pattern(sink.size, 1);
+  const auto tail = data.end() - 8;
+  const auto hole = tail - static_cast<long>(hole_bytes);
+  std::fill(hole, tail, std::byte{});
+  peer.write(sink, {data.begin(), hole});
+  sink.address += sink.size - 8;
+  peer.write(sink, {tail, data.end()});
+  say_done(peer, answer, static_cast<int32_t>(data.size()));
+  return data;
 }
 
-TEST_CASE("clear_sinks keeps a buffer's old contents from passing for a peer's data") {
-  const bool cleared = GENERATE(false, true);
-  WireRig rig("mlx5", cleared ? Tunables{{"clear_sinks", "1"}} : Tunables{});
+TEST_CASE("a hole that a peer leaves does not deliver another's bytes from a bounce buffer") {
+  WireRig rig("mlx5");
+  Station& other = rig.add_at(2);
+  rig.move(Verb::put, other, whole(other.pool_memory(8007)), rig.station,
+           whole(rig.station.unregistered_memory(8007)));
   rig.peer.open();
-  const auto memory = rig.station.pool_memory(6000);
-  fill(whole(memory), 1);
-  Tracker& buffer = rig.attach(rig.station, 1, whole(memory));
-  say_done(rig.peer, ask_to_put(rig.peer, 1, 5000), 5000);
+  const Fragments room = whole(rig.station.unregistered_memory(8007));
+  Tracker& buffer = rig.attach(rig.station, 1, room);
+  const Bytes sent = write_around_hole(rig.peer, ask_to_put(rig.peer, 1, 8007), 7);
   REQUIRE(rig.finish(buffer) == Errc::ok);
-  Bytes expected = pattern(6000, 1);
-  if (cleared) std::fill_n(expected.begin(), 5000, std::byte{});
-  CHECK((contents(whole(memory)) == expected));
+  CHECK((contents(room) == sent));
+  CHECK(rig.station.counted("sink_bounces_unregistered") == 2);
+}
+
+TEST_CASE("with clear_sinks=1 a hole between two canaries holds zeros") {
+  WireRig rig("mlx5", {{"clear_sinks", "1"}});
+  rig.peer.open();
+  const Fragments room = whole(rig.station.pool_memory(5007));
+  fill(room, 2);
+  Tracker& buffer = rig.attach(rig.station, 1, room);
+  const Bytes sent = write_around_hole(rig.peer, ask_to_put(rig.peer, 1, 5007), 7);
+  REQUIRE(rig.finish(buffer) == Errc::ok);
+  CHECK((contents(room) == sent));
 }
 
 TEST_CASE("a router does not forward what an earlier message left in its buffer") {
@@ -178,15 +187,14 @@ TEST_CASE("a router does not forward what an earlier message left in its buffer"
   ulnet::test::must(control.set_settings(settings));
   rig.peer.open();
 
-  for (const bool writes : {true, false}) {
-    const Fragments room = whole(beyond.pool_memory(4000));
+  for (const bool leaves_hole : {false, true}) {
+    const Fragments room = whole(beyond.pool_memory(4007));
     Tracker& buffer = rig.attach(beyond, 1, room);
-    rig.peer.send(rig.peer.put_request(1, 4000).set(Field<uint64_t>{48}, destination.nid4()));
+    rig.peer.send(rig.peer.put_request(1, 4007).set(Field<uint64_t>{48}, destination.nid4()));
     const Message answer = rig.peer.receive(Kind::put_ack);
-    if (writes) rig.peer.write(Sink::in(answer), pattern(4000, 1));
-    say_done(rig.peer, answer, 4000);
+    const Bytes sent = write_around_hole(rig.peer, answer, leaves_hole ? 7 : 0);
     REQUIRE(rig.finish(buffer) == Errc::ok);
-    CHECK((contents(room) == (writes ? pattern(4000, 1) : Bytes(4000))));
+    CHECK((contents(room) == sent));
   }
 }
 
@@ -215,7 +223,7 @@ TEST_CASE("a sink that cannot be pinned is bounced") {
 }
 
 TEST_CASE("at the locked-memory limit a sink waits for a source to end") {
-  Duo duo("rxe");
+  Duo duo("mlx5");
   const auto at_b = [&] { return whole(duo.b.pool_memory(largest_transfer)); };
   const auto at_a = [&] { return whole(duo.a.unregistered_memory(largest_transfer)); };
   duo.attach(duo.b, 1, at_b());

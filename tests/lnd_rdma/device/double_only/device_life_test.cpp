@@ -153,6 +153,7 @@ TEST_CASE("without privilege a node dials from a high port, and says why it cann
   const auto refused = a.start({{"service", "987"}});
   CHECK(refused.code() == Errc::permission_denied);
   CHECK_THAT(refused.error().message(), Catch::Contains("CAP_NET_BIND_SERVICE"));
+  CHECK_THAT(refused.error().message(), !Catch::Contains("accept=none"));
   REQUIRE(a.start({{"accept", "none"}}).code() == Errc::ok);
   rig.connect(a, rig.add());
 }
