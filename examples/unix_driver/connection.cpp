@@ -7,8 +7,26 @@
 
 namespace unix_driver {
 
+std::size_t Connection::send_pieces(std::span<iovec> pieces) {
+  msghdr message{};
+  message.msg_iov = pieces.data();
+  message.msg_iovlen = pieces.size();
+  const auto count = ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+  if (count >= 0) return count;
+  // After EPIPE, read() delivers what the peer has left us, and then sees the end.
+  if (errno != EAGAIN && (errno != EPIPE || held_)) failure_ = Errc::connection_lost;
+  return 0;
+}
+
 bool Connection::write() {
   bool moved = false;
+  while (!rest_.empty()) {
+    iovec piece{rest_.data(), rest_.size()};
+    const auto count = static_cast<std::ptrdiff_t>(send_pieces({&piece, 1}));
+    if (count == 0) return moved;
+    moved = true;
+    rest_.erase(rest_.begin(), rest_.begin() + count);
+  }
   while (!queue_.empty() && failure_ == Errc::ok) {
     lnd::Send& send = *queue_.front();
     std::array<std::byte, wire::header16_bytes> header;
@@ -17,19 +35,14 @@ bool Connection::write() {
     const lnd::Payload payload = send.payload.slice(0, send.header.payload_bytes);
 
     std::array<iovec, 1 + max_fragments> pieces;
-    msghdr message{};
-    message.msg_iov = pieces.data();
+    std::size_t used = 0;
     const std::size_t of_header = std::min(written_, header.size());
-    pieces[message.msg_iovlen++] = {header.data() + of_header, header.size() - of_header};
+    pieces[used++] = {header.data() + of_header, header.size() - of_header};
     for (const auto piece : payload.from(written_ - of_header)) {
-      pieces[message.msg_iovlen++] = {piece.data(), piece.size()};
+      pieces[used++] = {piece.data(), piece.size()};
     }
-    const auto count = ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
-    if (count < 0) {
-      // After EPIPE, read() delivers what the peer has left us, and then sees the end.
-      if (errno != EAGAIN && (errno != EPIPE || held_)) failure_ = Errc::connection_lost;
-      break;
-    }
+    const std::size_t count = send_pieces(std::span{pieces}.first(used));
+    if (count == 0) break;
     moved = true;
     written_ += count;
     if (written_ < header.size() + payload.size()) continue;
@@ -99,9 +112,30 @@ void Connection::abort(lnd::Send& send, bool expired) {
   if (found != queue_.begin() || written_ == 0) {
     queue_.erase(found);
     host_.sent(send, {Errc::cancelled, lnd::Health::local_aborted, true});
+  } else if (copy_rest(send)) {
+    queue_.pop_front();
+    host_.sent(send, {Errc::cancelled});
   } else if (expired) {
-    failure_ = Errc::timed_out;  // A stream cannot take back half a message.
+    failure_ = Errc::timed_out;
   }
+}
+
+// A stream cannot take back half a message, so it finishes the message from a copy.
+bool Connection::copy_rest(const lnd::Send& send) {
+  try {
+    rest_.resize(wire::header16_bytes + send.header.payload_bytes);
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  wire::encode_header(send.header, std::span{rest_}.first<wire::header16_bytes>());
+  send.payload.slice(0, send.header.payload_bytes).copy_to(rest_.data() + wire::header16_bytes);
+  rest_.erase(rest_.begin(), rest_.begin() + static_cast<std::ptrdiff_t>(written_));
+  written_ = 0;
+  return true;
+}
+
+void Connection::abort_receive(const lnd::Receive& receive) {
+  if (&receive == receive_) host_.received(*std::exchange(receive_, nullptr), Errc::cancelled);
 }
 
 void Connection::end(Errc status, lnd::Health health) {

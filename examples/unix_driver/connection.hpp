@@ -1,11 +1,13 @@
 // One stream socket, which carries headers and payloads both ways.
 #pragma once
 
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <array>
 #include <deque>
 #include <utility>
+#include <vector>
 
 #include <ulnet/lnd/endpoint.hpp>
 
@@ -43,11 +45,14 @@ class Connection {
   // These ignore what belongs to another connection.
   void resume(const lnd::Receive& receive);
   void abort(lnd::Send& send, bool expired);
+  void abort_receive(const lnd::Receive& receive);
 
   // Gives every send and receive back to the core.
   void end(Errc status, lnd::Health health);
 
  private:
+  bool copy_rest(const lnd::Send& send);
+  std::size_t send_pieces(std::span<iovec> pieces);
   std::size_t read_into(std::span<std::byte> room);
   bool read_header();
   bool read_payload();
@@ -58,7 +63,8 @@ class Connection {
   Errc failure_ = Errc::ok;
 
   std::deque<lnd::Send*> queue_;
-  std::size_t written_ = 0;  // Of the first in the queue, with its header.
+  std::size_t written_ = 0;      // Of the first in the queue, with its header.
+  std::vector<std::byte> rest_;  // The end of a message that was given back half sent.
 
   std::array<std::byte, wire::header16_bytes> header_{};
   std::size_t header_read_ = 0, payload_read_ = 0, payload_bytes_ = 0;

@@ -122,6 +122,10 @@ class UnixEndpoint final : public lnd::Endpoint {
     for (auto& connection : connections_) connection.abort(send, expired);
   }
 
+  void abort_receive(lnd::Receive& receive) override {
+    for (auto& connection : connections_) connection.abort_receive(receive);
+  }
+
   // The kernel tells at once when the other end of a Unix socket dies.
   void probe(const ProcessId& /*peer*/) override {}
 
