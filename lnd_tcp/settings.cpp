@@ -41,7 +41,7 @@ constexpr lnd::Tunable tcp_tunables[] = {
     {"bulk_slice", "262144", 0, 1 << 20, {}, false, "bytes of bulk that a turn moves each way while small messages flow: 32768 or more, or 0 for no limit"},
     {"enable_csum", "0", 0, 1, {}, false, "send checksums, which only version 2 has"},
     {"sock_timeout", "50", 0, 86400, {}, false, "seconds without progress that end a connection; 0 is 49"},
-    {"frame_timeout", "120", 1, 86400, {}, false, "seconds for a frame that has begun to arrive in full"},
+    {"frame_timeout", "120", 1, 86400, {}, false, "seconds for a frame that has begun to end, or to grow by 64 KiB"},
     {"min_reconnectms", "20", 1, 3600000, {}, false, "first pause after a failed or refused dial"},
     {"max_reconnectms", "1000", 1, 3600000, {}, false, "longest such pause"},
     {"keepalive", "0", 0, 86400, {}, false, "idle seconds before a keepalive frame; 0 is never"},
@@ -147,8 +147,8 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid) {
                 settings.offered_version, nid);
   }
   if (low_port && !settings.privileged_ports) {
-    return fail(Errc::invalid_argument, "privileged_ports=0 needs an accept_port above 1023, not {}",
-                settings.accept_port);
+    return fail(Errc::invalid_argument,
+                "privileged_ports=0 needs an accept_port above 1023, not {}", settings.accept_port);
   }
   if (low_port != (settings.accept_port_bulk <= last_privileged_port)) {
     return fail(Errc::invalid_argument,

@@ -1,4 +1,6 @@
 // How links get their connections: dialling, and answering those who dial us.
+#include <algorithm>
+
 #include "lnd_tcp/endpoint/endpoint.hpp"
 #include "lnd_tcp/protocol/handshake.hpp"
 #include "lnet/base/format.hpp"
@@ -16,6 +18,7 @@ Hello Endpoint::hello_to(const ProcessId& peer, std::uint32_t version, Connectio
           .source = {local_.nid},
           .destination = {peer.nid, 0},
           .source_incarnation = local_.incarnation,
+          .destination_incarnation = offers_signals,
           .type = type};
 }
 
@@ -29,7 +32,10 @@ TimePoint Endpoint::dial_if_due(Link& link) {
     return now_;
   }
   const auto type = link.state.missing(has_messages, local_.bulk_connections);
-  if (!type) return TimePoint::max();
+  // Until the peer has retired a connection too, it would refuse the one that replaces it.
+  const bool too_soon = std::ranges::any_of(
+      link.connections, [](const auto& each) { return each->retiring && !each->farewell_heard; });
+  if (!type || too_soon) return TimePoint::max();
   if (now_ < link.state.dial_time()) {
     if (!link.last_dial_failure || link.state.dial_time() - now_ <= max_wait_for_redial) {
       return link.state.dial_time();
@@ -68,6 +74,9 @@ void Endpoint::close_in_hand(bool reset) {
 void Endpoint::handle(const Connector::Event& event) {
   if (event.tls) engine_->secure(event.stream, event.tls);
   if (event.kind == Connector::Event::offered) return answer_offer(event);
+  if (event.kind == Connector::Event::distrusted || event.kind == Connector::Event::worn) {
+    return review(event);
+  }
   Link* link = find_link(event.peer);
   if (link == nullptr || link->dial != event.dial || link->failure) {
     close_in_hand(true);

@@ -13,7 +13,7 @@ struct alignas(64) WorkerCounters {
   Counter send_calls, receive_calls, poll_calls;
   Counter zero_copy_acks, keepalives_sent, messages_held;
   Counter connections, dials, dials_failed, dials_refused, offers_refused;
-  Counter links_lost, protocol_errors, stalls;
+  Counter links_lost, protocol_errors, stalls, connections_renewed;
 
   void add_to(Counters& sums) const {
     sums["frames_sent"] += frames_sent.get();
@@ -36,6 +36,7 @@ struct alignas(64) WorkerCounters {
     sums["links_lost"] += links_lost.get();
     sums["protocol_errors"] += protocol_errors.get();
     sums["stalls"] += stalls.get();
+    sums["connections_renewed"] += connections_renewed.get();
   }
 };
 

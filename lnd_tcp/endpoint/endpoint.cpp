@@ -1,6 +1,8 @@
 // The calls of the core.
 #include "lnd_tcp/endpoint/endpoint.hpp"
 
+#include "lnd_tcp/protocol/memory_check.hpp"
+
 namespace ulnet::tcp {
 
 Endpoint::Endpoint(const Local& local, lnd::Host& host, std::unique_ptr<Engine> engine,
@@ -43,10 +45,20 @@ void Endpoint::enqueue(Link& link, lnd::Send& send) {
         send,
         {.status = Errc::not_supported, .health = lnd::Health::local_error, .never_left = true});
   }
+  // Without signals a frame cannot be taken back once it has begun, so it must not begin.
+  if (send.header.payload_bytes > max_bare_payload_bytes && !connection->writer.has_signals() &&
+      has_bad_source(send)) [[unlikely]] {
+    return host_.sent(send, {.status = Errc::bad_address, .never_left = true});
+  }
   if (!large && send.header.payload_bytes != 0) pump_.has_small_payload();
   send.scratch[0] = connection->tag();
   connection->writer.push(send);
   pump_.has_output(*connection);
+}
+
+// A message that we only forward is in the router's own buffer.
+bool Endpoint::has_bad_source(const lnd::Send& send) const {
+  return send.header.source.nid.net() == local_.nid.net() && !is_readable(send.payload);
 }
 
 void Endpoint::flush(TimePoint now) {
@@ -76,7 +88,7 @@ void Endpoint::abort(lnd::Send& send, bool expired) {
   if (connection == nullptr) {
     link_to(send.next_hop).waiting.remove(send);
   } else if (!connection->writer.withdraw(send)) {
-    if (expired) {
+    if (!connection->writer.detach(send, !expired, host_) && expired) {
       condemn(connection->link, Errc::timed_out, lnd::Health::network_timeout,
               "a message was still half sent at its deadline");
     }
@@ -85,6 +97,11 @@ void Endpoint::abort(lnd::Send& send, bool expired) {
   host_.sent(send, {.status = Errc::cancelled,
                     .health = expired ? lnd::Health::network_timeout : lnd::Health::local_aborted,
                     .never_left = true});
+}
+
+void Endpoint::abort_receive(lnd::Receive& receive) {
+  FrameReader& reader = Connection::from_tag(receive.scratch[0])->reader;
+  if (reader.is_placing(receive)) reader.discard_rest(Errc::cancelled);
 }
 
 void Endpoint::probe(const ProcessId& peer) {
@@ -97,7 +114,7 @@ void Endpoint::probe(const ProcessId& peer) {
 void Endpoint::send_keepalive(Link& link) {
   Connection* connection = link.connection_for_noop();
   link.last_keepalive = now_;
-  if (connection == nullptr || !connection->writer.empty()) return;
+  if (connection == nullptr || connection->writer.urgent_bytes() != 0) return;
   connection->writer.push_keepalive();
   pump_.has_output(*connection);
   ++counters_.keepalives_sent;

@@ -19,7 +19,7 @@ struct Local {
   lnd::InterfaceHost& node;
 };
 
-// The links of one worker: their making, timers and ending. It makes no system call and reads no
+// The links of one worker: their making, timers and ending. It does no I/O and reads no
 // clock of its own.
 class Endpoint final : public lnd::Endpoint, private Pump::Owner {
  public:
@@ -31,6 +31,7 @@ class Endpoint final : public lnd::Endpoint, private Pump::Owner {
   bool poll(TimePoint now) override;
   void resume(lnd::Receive& receive) override;
   void abort(lnd::Send& send, bool expired) override;
+  void abort_receive(lnd::Receive& receive) override;
   void probe(const ProcessId& peer) override;
   void disconnect(const ProcessId& peer) override;
   lnd::Wait prepare_wait(TimePoint now) override;
@@ -53,6 +54,7 @@ class Endpoint final : public lnd::Endpoint, private Pump::Owner {
   }
   [[gnu::noinline]] Link& look_up(const ProcessId& peer);
   void enqueue(Link& link, lnd::Send& send);
+  [[gnu::noinline]] bool has_bad_source(const lnd::Send& send) const;
   void send_keepalive(Link& link);
 
   // connecting.cpp
@@ -69,19 +71,27 @@ class Endpoint final : public lnd::Endpoint, private Pump::Owner {
 
   // upkeep.cpp
   void broke(Link& link, Errc status, std::string_view why) override;
-  void watch(Link& link, TimePoint now) override;
   void condemn(Link& link, Errc status, lnd::Health health, std::string_view why);
-  void visit_by(Link& link, TimePoint due);
+  void visit_by(Link& link, TimePoint due) override;
   bool run_timers() {
     return !timers_.empty() && timers_.begin()->due <= now_ && visit_due_links();
   }
   [[gnu::cold, gnu::noinline]] bool visit_due_links();
   void visit(Link& link);
-  TimePoint check_progress(Link& link);
-  TimePoint check_arrival(Connection& connection);
   TimePoint keep_alive(Link& link);
   void close_link(Link& link);
   void end_messages(Link& link, const Failure& failure);
+
+  // progress.cpp
+  TimePoint check_progress(Link& link);
+  bool check_departure(Connection& connection, const Engine::Health& health, Duration round_trip);
+  bool check_arrival(Connection& connection, const Engine::Health& health, Duration round_trip);
+  void tell_of_stall(const Connection& stuck);
+
+  // renewal.cpp
+  void review(const Connector::Event& event);
+  TimePoint renew_connections(Link& link);
+  void retire(Connection& connection);
 
   const Local& local_;
   const Settings& settings_;

@@ -14,6 +14,7 @@ Connection* best_connection(const Link& link, ConnectionType wanted) {
   };
   Connection* best = nullptr;
   for (const auto& each : link.connections) {
+    if (each->retiring) continue;
     if (best == nullptr || cost(*each) < cost(*best) ||
         (cost(*each) == cost(*best) && each->last_write < best->last_write)) {
       best = each.get();
@@ -29,7 +30,7 @@ Connection::Connection(Link& owner, StreamId id, const Hello& hello, lnd::Host& 
     : link(owner),
       stream(id),
       type(inverse(hello.type)),
-      writer(hello.version, checksums),
+      writer(hello.version, checksums, has_signals(hello)),
       reader(host, owner.peer, hello, tag()) {}
 
 Connection* Link::connection_for(bool large) const {

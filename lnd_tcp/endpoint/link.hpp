@@ -22,7 +22,7 @@ struct Connection {
   // `hello` is the peer's.
   Connection(Link& owner, StreamId id, const Hello& hello, lnd::Host& host, bool checksums);
 
-  // Sends and held receives find their connection again through scratch[0].
+  // Sends and receives find their connection again through scratch[0].
   std::uint64_t tag() const { return reinterpret_cast<std::uintptr_t>(this); }
   static Connection* from_tag(std::uint64_t tag) { return reinterpret_cast<Connection*>(tag); }
 
@@ -38,6 +38,9 @@ struct Connection {
   bool wants_writable = false;
   bool unconfirmed = false;  // We have written since TCP last had nothing outstanding.
   bool resumed = false;      // The reader has left `held`, and has not had the surplus yet.
+  bool worn = false;         // It should be replaced.
+  bool retiring = false;     // It gets no new messages, and our farewell is queued or sent.
+  bool farewell_heard = false;
 
   FrameWriter writer;
   FrameReader reader;
@@ -46,10 +49,15 @@ struct Connection {
 
   TimePoint last_read{}, last_write{}, last_progress{};
   std::uint64_t acknowledged_bytes = 0;
+  TimePoint stuck_since{};  // As last_progress, but the time behind a closed window does not count.
+  // The first signs of the peer after sending, and after receiving, had stopped. Older ones are
+  // stale.
+  TimePoint reached_while_stuck{}, heard_mid_frame{};
 
   std::uint64_t frames_read = 0;
   std::uint64_t slow_frame = 0;  // frames_read when a frame was first seen half read, and the time.
   TimePoint slow_frame_since = TimePoint::max();
+  std::uint64_t bytes_read_of_late = 0;  // Since slow_frame_since.
   std::shared_ptr<void> lease;
 };
 
@@ -69,6 +77,7 @@ struct Link {
   LinkState state;
   std::uint64_t dial = 0;
   bool probe_wanted = false;
+  bool peer_has_stalled = false;  // It has said so, and the core has not been told.
 
   // Set where it is found and acted on later, so that no loop loses a connection under its feet.
   std::optional<Failure> failure;
@@ -77,6 +86,10 @@ struct Link {
   boost::intrusive::set_member_hook<AutoUnlink> timer;
   TimePoint due = TimePoint::max();
   TimePoint last_heard{}, last_keepalive{};
+  TimePoint last_probed{};        // A keepalive came.
+  TimePoint last_acknowledged{};  // The peer's TCP took data, on any connection.
+  TimePoint last_bulk{};          // A bulk connection moved data, either way.
+  TimePoint next_stall_report{};
 };
 
 }  // namespace ulnet::tcp

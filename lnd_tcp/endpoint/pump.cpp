@@ -43,6 +43,12 @@ std::span<Connection* const> take_batch(List& list, std::span<Connection*> room)
   return room.first(count);
 }
 
+// A held message keeps us from reading on to the end of the stream. The peer may well have ended a
+// connection that is being replaced.
+bool is_lost_while_held(const Connection& connection) {
+  return connection.hung_up && connection.reader.held() && !connection.retiring;
+}
+
 bool would_block(std::ptrdiff_t result) { return result == -EAGAIN || result == -EINTR; }
 
 }  // namespace
@@ -56,7 +62,9 @@ Pump::Pump(Engine& engine, lnd::Host& host, Owner& owner, WorkerCounters& counte
       batch_size_(engine.batch_size()),
       pace_(slice_bytes),
       buffer_(new std::byte[shared_buffer_bytes]),
-      entries_(batch_size_ == 1 ? max_entries_per_call : shared_entries) {}
+      entries_(batch_size_ == 1 ? max_entries_per_call : shared_entries) {
+  engine_.trust({buffer_.get(), shared_buffer_bytes});
+}
 
 Result<void> Pump::add(Connection& connection) {
   const auto index = static_cast<std::size_t>(connection.stream);
@@ -161,7 +169,7 @@ void Pump::collect() {
     Connection* connection = by_stream_[event.stream];
     if (connection == nullptr) continue;
     connection->hung_up |= event.hung_up;
-    if (event.hung_up && connection->reader.held()) {
+    if (is_lost_while_held(*connection)) {
       owner_.broke(connection->link, Errc::connection_lost, "it closed the connection");
     }
     if (event.readable || event.hung_up) has_input(*connection);
@@ -250,24 +258,55 @@ void Pump::transfer_failed(Link& link, std::ptrdiff_t result) {
   owner_.broke(link, errc_from_errno(error), errno_text(error));
 }
 
+// Returns whether the connection goes on.
+bool Pump::read_failed(const Plan& plan, std::ptrdiff_t result) {
+  Connection& connection = *plan.connection;
+  if (result == -EFAULT && plan.direct_bytes != 0) {
+    connection.reader.discard_rest(Errc::bad_address);
+    has_input(connection);
+    return true;
+  }
+  const bool retired = connection.farewell_heard && connection.retiring && result == 0;
+  if (!retired) transfer_failed(connection.link, result);
+  return false;
+}
+
+void Pump::write_failed(const Plan& plan, const Engine::Transfer& transfer) {
+  Connection& connection = *plan.connection;
+  if (transfer.result != -EFAULT) {
+    if (transfer.may_have_moved_bytes()) connection.writer.lose_position();
+    transfer_failed(connection.link, transfer.result);
+  } else if (connection.writer.survive_fault(plan.size_bytes, host_)) {
+    has_output(connection);
+  } else {
+    owner_.broke(connection.link, Errc::connection_lost,
+                 "the buffer of a half-sent message became unreadable");
+  }
+}
+
 bool Pump::finish_read(const Plan& plan, std::ptrdiff_t result, TimePoint now) {
   if (would_block(result)) return false;
   Connection& connection = *plan.connection;
   if (result <= 0) [[unlikely]] {
-    transfer_failed(connection.link, result);
-    return false;
+    return read_failed(plan, result);
   }
   const auto size = static_cast<std::size_t>(result);
   counters_.bytes_received += size;
   connection.link.last_heard = now;
-  if (connection.is_bulk_in()) bulk_read_bytes_ += size;
+  connection.bytes_read_of_late += size;
+  if (connection.is_bulk_in()) {
+    bulk_read_bytes_ += size;
+    connection.link.last_bulk = now;
+  }
   const std::size_t direct = std::min(size, plan.direct_bytes);
   if (direct != 0) connection.reader.placed(direct, harvest_);
   if (size > direct) deliver(connection, {plan.buffer, size - direct});
   settle(connection, now);
   note_activity(connection);
-  // A short read has emptied the socket, but an end of stream may wait behind it.
-  if (size == plan.size_bytes || connection.hung_up) has_input(connection);
+  // A short read has emptied the socket, unless it stopped at a bad address in the message's
+  // buffer. An end of stream may wait behind it.
+  if (size == plan.size_bytes || size < plan.direct_bytes || connection.hung_up)
+    has_input(connection);
   return true;
 }
 
@@ -311,18 +350,31 @@ void Pump::settle(Connection& connection, TimePoint now) {
     small_payload_read_ = true;
   }
   if (!harvest_.cookies.empty()) acknowledge_cookies(link);
+  if (harvest_.keepalive || harvest_.stalled || harvest_.farewell) take_signals(connection, now);
   if (reader.failed()) [[unlikely]] {
     owner_.broke(link, Errc::protocol_error, reader.problem());
   } else if (reader.held()) {
     ++counters_.messages_held;
-    if (connection.hung_up) owner_.broke(link, Errc::connection_lost, "it closed the connection");
-  } else if (reader.mid_frame()) {
-    owner_.watch(link, now);
+    if (is_lost_while_held(connection))
+      owner_.broke(link, Errc::connection_lost, "it closed the connection");
+  }
+  if ((reader.held() || reader.mid_frame()) && link.due > now + check_interval) {
+    owner_.visit_by(link, now + check_interval);
   }
 }
 
+void Pump::take_signals(Connection& connection, TimePoint now) {
+  Link& link = connection.link;
+  if (std::exchange(harvest_.keepalive, false)) link.last_probed = now;
+  if (harvest_.stalled || harvest_.farewell) owner_.visit_by(link, now);
+  link.peer_has_stalled |= std::exchange(harvest_.stalled, false);
+  connection.farewell_heard |= std::exchange(harvest_.farewell, false);
+}
+
 void Pump::acknowledge_cookies(Link& link) {
-  Connection& acks = *link.connection_for_noop();
+  Connection* const best = link.connection_for_noop();
+  if (best == nullptr) return harvest_.cookies.clear();  // The link is about to close.
+  Connection& acks = *best;
   acks.writer.push_acks(harvest_.cookies);
   has_output(acks);
   counters_.zero_copy_acks += harvest_.cookies.size();
@@ -406,8 +458,7 @@ void Pump::finish_write(const Plan& plan, const Engine::Transfer& transfer, Time
   Connection& connection = *plan.connection;
   const std::ptrdiff_t result = transfer.result;
   if (result < 0 && !would_block(result)) [[unlikely]] {
-    if (transfer.may_have_moved_bytes()) connection.writer.lose_position();
-    return transfer_failed(connection.link, result);
+    return write_failed(plan, transfer);
   }
   const auto size = static_cast<std::size_t>(std::max<std::ptrdiff_t>(result, 0));
   counters_.bytes_sent += size;
@@ -416,7 +467,7 @@ void Pump::finish_write(const Plan& plan, const Engine::Transfer& transfer, Time
   connection.last_write = now;
   if (!std::exchange(connection.unconfirmed, true)) {
     connection.last_progress = now;
-    owner_.watch(connection.link, now);
+    owner_.visit_by(connection.link, now + check_interval);
   }
 
   connection.full = size < plan.size_bytes;
@@ -429,7 +480,9 @@ void Pump::finish_write(const Plan& plan, const Engine::Transfer& transfer, Time
   }
   const bool wants_writable =
       connection.full || (connection.wants_writable && !connection.writer.empty());
-  if (wants_writable == connection.wants_writable) return;
+  // A write that stopped at a bad address has left room, which is reported only if we ask anew.
+  const bool cut_short = connection.full && size != 0;
+  if (wants_writable == connection.wants_writable && !cut_short) return;
   if (favourite_ == &connection) forget_favourite();
   connection.wants_writable = wants_writable;
   engine_.want_writable(connection.stream, wants_writable);

@@ -16,8 +16,9 @@ class Pump {
    public:
     // The link must be closed, but not from inside this call.
     virtual void broke(Link& link, Errc status, std::string_view why) = 0;
-    // The link has a frame half read, or bytes that the peer has yet to acknowledge.
-    virtual void watch(Link& link, TimePoint now) = 0;
+    // The link needs a look by then: it has a frame half read or held, bytes that the peer has yet
+    // to acknowledge, or a signal to act on.
+    virtual void visit_by(Link& link, TimePoint due) = 0;
 
    protected:
     ~Owner() = default;
@@ -82,7 +83,11 @@ class Pump {
   [[gnu::cold, gnu::noinline]] void keep_surplus(Connection& connection,
                                                  std::span<const std::byte> bytes);
   [[gnu::noinline]] void acknowledge_cookies(Link& link);
-  [[gnu::cold, gnu::noinline]] void transfer_failed(Link& link, std::ptrdiff_t result);
+  [[gnu::cold, gnu::noinline]] void take_signals(Connection& connection, TimePoint now);
+  [[gnu::cold, gnu::noinline]] bool read_failed(const Plan& plan, std::ptrdiff_t result);
+  [[gnu::cold, gnu::noinline]] void write_failed(const Plan& plan,
+                                                 const Engine::Transfer& transfer);
+  void transfer_failed(Link& link, std::ptrdiff_t result);
   [[gnu::noinline]] void deliver_surplus(Connection& connection, TimePoint now);
   void settle(Connection& connection, TimePoint now);
   void note_activity(Connection& connection);

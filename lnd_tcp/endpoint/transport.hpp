@@ -23,6 +23,8 @@ using StreamId = int;
 // A peer whose TCP has acknowledged nothing for this long, though it was asked to, has stalled.
 inline constexpr Duration stall_time = std::chrono::milliseconds{1500};
 inline constexpr Duration stall_repeat = std::chrono::seconds{1};
+// How often a link is looked at while it has bytes on their way.
+inline constexpr Duration check_interval = std::chrono::milliseconds{250};
 
 class TlsSession;
 
@@ -50,17 +52,27 @@ class Engine {
     bool retrying = false;     // TCP keeps asking in vain. A closed window is not that.
     Duration silence{};        // Since the last acknowledgement.
     std::uint64_t acknowledged_bytes = 0;
+    bool window_closed = false;                 // The peer's TCP has said that it has no room.
+    Duration since_sent{};                      // Since TCP last sent data, new or again.
+    Duration since_received = Duration::max();  // Since it last got data.
+    Duration round_trip{};
+    bool worn = false;        // Its TLS key, or our certificate, is due for renewal.
+    bool distrusted = false;  // The peer's certificate is no longer good.
   };
 
   virtual ~Engine() = default;
 
   // Only the engine of a TLS interface gets it, before any other call about the stream.
   virtual void secure(StreamId /*stream*/, const std::shared_ptr<TlsSession>& /*session*/) {}
+  // Memory that is sure to be accessible. A transfer stops at any other that is not, and gives
+  // EFAULT if it has moved nothing.
+  virtual void trust(std::span<const std::byte> /*memory*/) {}
   // Starts to report a stream. The engine owns it either way.
   virtual Result<void> adopt(StreamId stream) = 0;
   // Also for a stream that was never adopted. A reset discards what is unsent.
   virtual void close(StreamId stream, bool reset) = 0;
-  // Whether to report when a stream that was full takes bytes again.
+  // Whether to report when a stream that was full takes bytes again. Each call with `true` has it
+  // reported if it has room already.
   virtual void want_writable(StreamId stream, bool wanted) = 0;
   // A stream that is muted costs its sender less, and must be read without being reported.
   virtual void mute(StreamId stream, bool muted) = 0;
@@ -93,10 +105,12 @@ class Connector {
  public:
   struct Event {
     enum Kind : std::uint8_t {
-      offered,   // A caller waits on `stream` for the answer to its `hello`.
-      answered,  // A dial has its `hello`, which may be a refusal, and its `stream`.
-      failed,    // A dial has ended in `failure`.
-      stalled,   // A dial is getting no response from the peer's TCP, and goes on.
+      offered,     // A caller waits on `stream` for the answer to its `hello`.
+      answered,    // A dial has its `hello`, which may be a refusal, and its `stream`.
+      failed,      // A dial has ended in `failure`.
+      stalled,     // A dial is getting no response from the peer's TCP, and goes on.
+      distrusted,  // A connection to the peer has become so in its Health, because of `failure`.
+      worn,        // Likewise, and it may go on until it is replaced.
     };
     Kind kind = failed;
     ProcessId peer{};

@@ -8,21 +8,12 @@
 namespace ulnet::tcp {
 namespace {
 
-constexpr Duration min_check_interval = std::chrono::milliseconds{250};
 // A peer that was heard this recently needs no probe.
 constexpr Duration probe_quiet_time = std::chrono::milliseconds{250};
 constexpr unsigned max_visits_per_turn = 256;
 
-// After a short fault a link's connections come back one by one, each at its next retransmission,
-// which can be 2 s after another's. So one gets that long if the peer was heard while it was stuck.
-bool may_come_back(const Connection& connection, TimePoint now) {
-  constexpr Duration longest_lag = std::chrono::seconds{2};
-  // What is read this soon after the last progress may have been sent before the fault.
-  constexpr Duration time_in_transit = std::chrono::milliseconds{250};
-  const TimePoint heard = connection.link.last_heard;
-  return heard - connection.last_progress > time_in_transit && now - heard < longest_lag &&
-         now - connection.last_progress < 3 * stall_time;
-}
+// While we hold a peer's message, it hears from us at least this often.
+constexpr Duration longest_silence_in_hold = std::chrono::seconds{5};
 
 }  // namespace
 
@@ -41,10 +32,6 @@ void Endpoint::condemn(Link& link, Errc status, lnd::Health health, std::string_
   if (link.failure) return;
   link.failure = {status, health, fmt::format("lost the connection to {}: {}", link.peer.nid, why)};
   visit_by(link, TimePoint::min());
-}
-
-void Endpoint::watch(Link& link, TimePoint now) {
-  visit_by(link, now + std::min(stall_time, settings_.sock_timeout));
 }
 
 void Endpoint::visit_by(Link& link, TimePoint due) {
@@ -67,6 +54,7 @@ void Endpoint::visit(Link& link) {
   if (link.failure) close_link(link);
   link.timer.unlink();
   link.due = TimePoint::max();
+  visit_by(link, renew_connections(link));
   visit_by(link, dial_if_due(link));
   if (link.state.is_connected()) {
     visit_by(link, check_progress(link));
@@ -81,59 +69,18 @@ void Endpoint::visit(Link& link) {
   links_.erase(ProcessId{link.peer});
 }
 
-// Returns when to look again.
-TimePoint Endpoint::check_progress(Link& link) {
-  TimePoint next = TimePoint::max();
-  bool stalled = false;
-  for (const auto& connection : link.connections) {
-    next = std::min(next, check_arrival(*connection));
-    if (!connection->unconfirmed) continue;
-    const Engine::Health health = engine_->health(connection->stream);
-    connection->unconfirmed = health.outstanding || !connection->writer.empty();
-    if (!connection->unconfirmed) continue;
-    if (std::exchange(connection->acknowledged_bytes, health.acknowledged_bytes) !=
-        health.acknowledged_bytes) {
-      connection->last_progress = std::max(connection->last_progress, now_ - health.silence);
-    } else if (now_ - connection->last_progress >= settings_.sock_timeout) {
-      condemn(link, Errc::timed_out, lnd::Health::network_timeout,
-              "it took no data for longer than sock_timeout");
-    }
-    stalled |= health.retrying && health.silence >= stall_time && !may_come_back(*connection, now_);
-    next = std::min(next, now_ + std::max(stall_time - health.silence, min_check_interval));
-  }
-  if (!stalled || link.failure) return next;
-  ++counters_.stalls;
-  host_.peer_stalled(link.peer);
-  return now_ + stall_repeat;
-}
-
-// A frame that is half read may pin a buffer, so it may neither stop nor trickle.
-TimePoint Endpoint::check_arrival(Connection& connection) {
-  // One that we have just resumed was waiting for us, not for the peer.
-  if (!connection.reader.mid_frame() || connection.resumed) {
-    return connection.slow_frame_since = TimePoint::max();
-  }
-  if (std::exchange(connection.slow_frame, connection.frames_read) != connection.frames_read ||
-      connection.slow_frame_since > now_) {
-    connection.slow_frame_since = now_;
-  }
-  const TimePoint stopped = connection.last_read + settings_.sock_timeout;
-  const TimePoint late = connection.slow_frame_since + settings_.frame_timeout;
-  if (std::min(stopped, late) <= now_) {
-    condemn(connection.link, Errc::timed_out, lnd::Health::remote_timeout,
-            stopped <= now_ ? "it stopped in the middle of a frame for longer than sock_timeout"
-                            : "it took longer than frame_timeout over one frame");
-  }
-  return std::min(stopped, late);
-}
-
 TimePoint Endpoint::keep_alive(Link& link) {
   if (std::exchange(link.probe_wanted, false) && now_ - link.last_heard >= probe_quiet_time) {
     send_keepalive(link);
   }
-  if (settings_.keepalive == Duration{}) return TimePoint::max();
+  const bool holding =
+      std::ranges::any_of(link.connections, [](const auto& each) { return each->reader.held(); });
   const auto due = [&] {
-    return std::max(link.last_heard, link.last_keepalive) + settings_.keepalive;
+    // A peer that we hold back could not otherwise tell us from a frozen process.
+    const Duration pause = std::min(settings_.sock_timeout / 4, longest_silence_in_hold);
+    const TimePoint for_hold = holding ? link.last_keepalive + pause : TimePoint::max();
+    if (settings_.keepalive == Duration{}) return for_hold;
+    return std::min(for_hold, std::max(link.last_heard, link.last_keepalive) + settings_.keepalive);
   };
   if (due() <= now_) send_keepalive(link);
   return due();

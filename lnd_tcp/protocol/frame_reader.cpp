@@ -4,12 +4,18 @@
 #include <utility>
 
 #include "lnd_tcp/protocol/handshake.hpp"
+#include "lnd_tcp/protocol/memory_check.hpp"
 
 namespace ulnet::tcp {
 
 FrameReader::FrameReader(lnd::Host& host, const ProcessId& peer, const Hello& hello,
                          std::uint64_t tag)
-    : host_(host), peer_(peer), tag_(tag), version_(hello.version), swapped_(hello.swapped) {}
+    : host_(host),
+      peer_(peer),
+      tag_(tag),
+      version_(hello.version),
+      swapped_(hello.swapped),
+      signals_(has_signals(hello)) {}
 
 std::size_t FrameReader::consume(std::span<const std::byte> bytes, Harvest& harvest) {
   auto rest = bytes;
@@ -17,13 +23,14 @@ std::size_t FrameReader::consume(std::span<const std::byte> bytes, Harvest& harv
     if (state_ == State::headers && !rest.empty()) rest = rest.subspan(take_headers(rest, harvest));
     if (state_ == State::payload) {
       const std::size_t size = std::min<std::size_t>(rest.size(), payload_left_);
+      if (last_payload_bytes_ > small_payload_bytes) check_destination(size);
       const std::size_t kept = std::min<std::size_t>(size, wanted_.size());
       wanted_.slice(0, kept).copy_from(rest.data());
       harvest.payload_bytes_copied += kept;
       if (claimed_checksum_ != 0) checksum_.process_bytes(rest.data(), size);
       rest = rest.subspan(size);
       advance_payload(size);
-      if (payload_left_ == 0) end_frame(harvest);
+      if (payload_left_ == 0) end_payload(harvest);
     }
     if (state_ != State::headers || rest.empty()) return bytes.size() - rest.size();
   }
@@ -37,7 +44,7 @@ void FrameReader::placed(std::size_t size_bytes, Harvest& harvest) {
     }
   }
   advance_payload(size_bytes);
-  if (payload_left_ == 0) end_frame(harvest);
+  if (payload_left_ == 0) end_payload(harvest);
 }
 
 void FrameReader::resume() {
@@ -51,8 +58,20 @@ void FrameReader::skip_held(Errc status) {
   begin_payload();
 }
 
+void FrameReader::discard_rest(Errc status) {
+  wanted_ = {};
+  if (receive_ != nullptr) host_.received(*std::exchange(receive_, nullptr), status);
+}
+
+void FrameReader::check_destination(std::size_t size_bytes) {
+  if (!is_writable(wanted_.slice(0, std::min<std::size_t>(size_bytes, wanted_.size())))) {
+    discard_rest(Errc::bad_address);
+  }
+}
+
 void FrameReader::abandon(Errc status) {
   state_ = State::failed;
+  trailer_due_ = false;
   if (receive_ != nullptr) host_.received(*std::exchange(receive_, nullptr), status);
 }
 
@@ -86,12 +105,13 @@ void FrameReader::begin_frame(std::span<const std::byte> headers, Harvest& harve
   if (frame.type != lnet_frame && frame.type != noop_frame) [[unlikely]] {
     return reject("it sent a frame of unknown type");
   }
+  if (trailer_due_) return take_trailer(frame, harvest);
   if ((frame.request_cookie | frame.ack_cookie) != 0 && !accept_cookies(frame)) return;
   claimed_checksum_ = frame.checksum;
   if (claimed_checksum_ != 0) [[unlikely]] {
     begin_checksum(headers);
   }
-  if (frame.type == noop_frame) return end_frame(harvest);
+  if (frame.type == noop_frame) return take_noop(frame, harvest);
 
   wire::Header header;
   const auto lnet = headers.subspan(frame_header_bytes);
@@ -105,6 +125,7 @@ void FrameReader::begin_frame(std::span<const std::byte> headers, Harvest& harve
   }
   if (is_user_process(peer_)) header.source = peer_;
   payload_left_ = last_payload_bytes_ = header.payload_bytes;
+  trailer_due_ = signals_ && header.payload_bytes > max_bare_payload_bytes;
   harvest.small_payload |= header.payload_bytes != 0 && header.payload_bytes <= small_payload_bytes;
 
   const lnd::Verdict verdict = host_.arrived(header, peer_);
@@ -112,9 +133,32 @@ void FrameReader::begin_frame(std::span<const std::byte> headers, Harvest& harve
     return reject("it sent a message that breaks LNet's rules");
   }
   receive_ = verdict.kind == lnd::Verdict::drop ? nullptr : verdict.receive;
+  if (receive_ != nullptr) receive_->scratch[0] = tag_;
   if (verdict.kind != lnd::Verdict::hold) return begin_payload();
-  receive_->scratch[0] = tag_;
   state_ = State::held;
+}
+
+void FrameReader::take_trailer(const FrameHeader& frame, Harvest& harvest) {
+  const bool padded = frame.request_cookie == static_cast<std::uint64_t>(Signal::padded);
+  const bool sound = frame.request_cookie == static_cast<std::uint64_t>(Signal::sound);
+  if (frame.type != noop_frame || frame.ack_cookie != 0 || !(padded || sound)) [[unlikely]] {
+    return reject("it did not say whether a payload was sound");
+  }
+  trailer_due_ = false;
+  if (padded) discard_rest(Errc::truncated);
+  end_frame(harvest);
+}
+
+// A signal that we do not know is ignored, so a later release may add some.
+void FrameReader::take_noop(const FrameHeader& frame, Harvest& harvest) {
+  const auto is = [&](Signal signal) {
+    return signals_ && frame.ack_cookie == 0 &&
+           frame.request_cookie == static_cast<std::uint64_t>(signal);
+  };
+  harvest.keepalive |= frame.request_cookie == 0;
+  harvest.stalled |= is(Signal::stalled);
+  harvest.farewell |= is(Signal::farewell);
+  end_frame(harvest);
 }
 
 bool FrameReader::accept_cookies(const FrameHeader& frame) {
@@ -151,6 +195,11 @@ void FrameReader::begin_payload() {
 void FrameReader::advance_payload(std::size_t size_bytes) {
   payload_left_ -= static_cast<std::uint32_t>(size_bytes);
   wanted_ = size_bytes < wanted_.size() ? wanted_.from(size_bytes) : lnd::Payload{};
+}
+
+void FrameReader::end_payload(Harvest& harvest) {
+  if (!trailer_due_) return end_frame(harvest);
+  state_ = State::headers;
 }
 
 void FrameReader::end_frame(Harvest& harvest) {

@@ -12,7 +12,7 @@ namespace ulnet::tcp {
 // than a frame's headers, so that read buffers can be shared between connections.
 class FrameReader {
  public:
-  // `hello` is the peer's. The tag is left in scratch[0] of each Receive that is held.
+  // `hello` is the peer's. The tag is left in scratch[0] of each Receive.
   FrameReader(lnd::Host& host, const ProcessId& peer, const Hello& hello, std::uint64_t tag = 0);
 
   static constexpr std::uint32_t small_payload_bytes = 16 << 10;
@@ -21,7 +21,8 @@ class FrameReader {
   struct Harvest {
     std::uint64_t frames = 0;
     std::uint64_t payload_bytes_copied = 0;
-    bool small_payload = false;          // Of 1 to small_payload_bytes.
+    bool small_payload = false;  // Of 1 to small_payload_bytes.
+    bool keepalive = false, stalled = false, farewell = false;
     std::vector<std::uint64_t> cookies;  // The peer waits for an ACK of each.
   };
 
@@ -36,17 +37,24 @@ class FrameReader {
   void resume();
   // The same, but the held message fails and its payload is dropped.
   void skip_held(Errc status);
-  // Fails the message under way, if there is one.
+  // Fails the message whose payload is being placed, if there is one, and drops the rest of it.
+  void discard_rest(Errc status);
+  // Fails the message under way, if there is one, and reads no more.
   void abandon(Errc status);
 
+  bool is_placing(const lnd::Receive& receive) const { return receive_ == &receive && !held(); }
   bool held() const { return state_ == State::held; }
   bool failed() const { return state_ == State::failed; }
   // For a reader that failed(): what the peer did.
   std::string_view problem() const { return problem_; }
-  bool mid_frame() const { return state_ == State::payload || partial_bytes_ != 0; }
+  bool mid_frame() const {
+    return state_ == State::payload || partial_bytes_ != 0 || (trailer_due_ && !held());
+  }
   // For sizing reads: whether payload is being dropped, and what the next headers still lack.
   bool discarding() const { return payload_left_ > wanted_.size(); }
-  std::size_t headers_wanted() const { return headers_bytes(version_) - partial_bytes_; }
+  std::size_t headers_wanted() const {
+    return (trailer_due_ ? frame_header_bytes : 0) + headers_bytes(version_) - partial_bytes_;
+  }
   std::uint32_t last_payload_bytes() const { return last_payload_bytes_; }
 
  private:
@@ -59,8 +67,12 @@ class FrameReader {
                                                    Harvest& harvest);
   [[gnu::noinline]] bool accept_cookies(const FrameHeader& frame);
   [[gnu::cold, gnu::noinline]] void begin_checksum(std::span<const std::byte> headers);
+  void take_trailer(const FrameHeader& frame, Harvest& harvest);
+  [[gnu::noinline]] void take_noop(const FrameHeader& frame, Harvest& harvest);
   void begin_payload();
+  [[gnu::noinline]] void check_destination(std::size_t size_bytes);
   void advance_payload(std::size_t size_bytes);
+  void end_payload(Harvest& harvest);
   void end_frame(Harvest& harvest);
   [[gnu::cold, gnu::noinline]] void reject(std::string_view problem);
 
@@ -68,7 +80,8 @@ class FrameReader {
   ProcessId peer_;
   std::uint64_t tag_;
   std::uint32_t version_;
-  bool swapped_;
+  bool swapped_, signals_;
+  bool trailer_due_ = false;  // A signal has yet to say whether the payload is sound.
   State state_ = State::headers;
 
   lnd::Receive* receive_ = nullptr;

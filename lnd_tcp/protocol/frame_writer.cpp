@@ -4,12 +4,21 @@
 #include <array>
 #include <utility>
 
+#include "lnd_tcp/protocol/memory_check.hpp"
+
 namespace ulnet::tcp {
 namespace {
 
 // The payload of a GET is its sink, which stays here.
 lnd::Payload outgoing_payload(const lnd::Send& send) {
   return send.header.payload_bytes == 0 ? lnd::Payload{} : send.payload;
+}
+
+// The small pieces of a larger payload are left to the kernel too, which survives a bad address.
+constexpr std::size_t max_copied_payload_bytes = 16 << 10;
+
+void encode_signal(Signal signal, std::span<std::byte> out) {
+  encode_frame_header({noop_frame, 0, static_cast<std::uint64_t>(signal), 0}, out);
 }
 
 }  // namespace
@@ -74,18 +83,34 @@ void FrameWriter::encode_headers(const lnd::Send& send, std::span<std::byte> out
 
 // The stream goes: the rest of a frame that has begun, the urgent bytes, the other frames.
 std::size_t FrameWriter::gather(Gather& out, std::size_t limit_bytes) {
+  if (farewell_due_ && queue_.empty()) [[unlikely]] {
+    push_signal(Signal::farewell);
+    farewell_due_ = false;
+  }
   std::size_t copied = 0;
+  const bool one_part = suspect_bytes_ != 0;
   const lnd::Send* send = queue_.front();
   if (front_sent_bytes_ != 0) {
-    if (!gather_frame(*send, front_sent_bytes_, out, limit_bytes, copied)) return copied;
+    if (!gather_frame(*send, front_sent_bytes_, out, limit_bytes, copied) || one_part)
+      return copied;
     send = send->next;
   }
-  if (!urgent_.empty()) {
-    if (!out.has_room(0)) return copied;
-    out.refer(urgent_);
+  if (!urgent_.empty() || !rest_.empty()) {
+    if (!gather_own_bytes(out) || one_part) return copied;
   }
-  while (send != nullptr && gather_frame(*send, 0, out, limit_bytes, copied)) send = send->next;
+  while (send != nullptr && gather_frame(*send, 0, out, limit_bytes, copied) && !one_part) {
+    send = send->next;
+  }
   return copied;
+}
+
+bool FrameWriter::gather_own_bytes(Gather& out) {
+  for (const auto bytes : {std::span{rest_}.subspan(rest_sent_bytes_), std::span{urgent_}}) {
+    if (bytes.empty()) continue;
+    if (!out.has_room(0)) return false;
+    out.refer(bytes);
+  }
+  return true;
 }
 
 // Returns whether all of the frame fitted.
@@ -101,11 +126,12 @@ bool FrameWriter::gather_frame(const lnd::Send& send, std::size_t skip, Gather& 
     encode_headers(send, whole);
     std::copy_n(whole.data() + skip, headers - skip, out.stage(headers - skip).data());
   } else {
-    payload = payload.from(skip - headers);
+    payload = payload.from(std::min<std::size_t>(skip - headers, payload.size()));
   }
+  const bool may_copy = skip == 0 && payload.size() <= max_copied_payload_bytes;
   for (const auto piece : payload) {
     if (out.size_bytes() >= limit_bytes || !out.has_room(0)) return false;
-    if (piece.size() <= copy_limit_bytes && out.has_room(piece.size())) {
+    if (may_copy && piece.size() <= copy_limit_bytes && out.has_room(piece.size())) {
       std::memcpy(out.stage(piece.size()).data(), piece.data(), piece.size());
       copied += piece.size();
     } else if (const std::size_t room = limit_bytes - out.size_bytes(); piece.size() > 2 * room) {
@@ -115,19 +141,34 @@ bool FrameWriter::gather_frame(const lnd::Send& send, std::size_t skip, Gather& 
       out.refer(piece);
     }
   }
+  if (trailer_bytes(send) == 0) return true;
+  const std::size_t left = std::min(frame_header_bytes, frame_bytes(send) - skip);
+  if (!out.has_room(left)) return false;
+  std::array<std::byte, frame_header_bytes> trailer{};
+  encode_signal(Signal::sound, trailer);
+  std::ranges::copy(std::span{trailer}.last(left), out.stage(left).data());
   return true;
 }
 
 std::size_t FrameWriter::advance(std::size_t size_bytes, lnd::Host& host) {
   std::size_t completed = 0;
+  suspect_bytes_ -= std::min<std::size_t>(suspect_bytes_, size_bytes);
   if (front_sent_bytes_ != 0 && advance_front(size_bytes, host)) ++completed;
-  if (!urgent_.empty()) {
-    const std::size_t size = std::min(size_bytes, urgent_.size());
-    urgent_.erase(urgent_.begin(), urgent_.begin() + static_cast<std::ptrdiff_t>(size));
-    size_bytes -= size;
-  }
+  if (!urgent_.empty() || !rest_.empty()) advance_own_bytes(size_bytes);
   while (size_bytes != 0 && advance_front(size_bytes, host)) ++completed;
   return completed;
+}
+
+void FrameWriter::advance_own_bytes(std::size_t& size_bytes) {
+  const std::size_t of_rest = std::min(size_bytes, rest_.size() - rest_sent_bytes_);
+  rest_sent_bytes_ += of_rest;
+  if (rest_sent_bytes_ == rest_.size()) {
+    rest_ = Bytes{};
+    rest_sent_bytes_ = 0;
+  }
+  const std::size_t of_urgent = std::min(size_bytes - of_rest, urgent_.size());
+  urgent_.erase(urgent_.begin(), urgent_.begin() + static_cast<std::ptrdiff_t>(of_urgent));
+  size_bytes -= of_rest + of_urgent;
 }
 
 bool FrameWriter::advance_front(std::size_t& size_bytes, lnd::Host& host) {
@@ -147,6 +188,71 @@ bool FrameWriter::withdraw(lnd::Send& send) {
   return true;
 }
 
+bool FrameWriter::detach(lnd::Send& send, bool deliver, lnd::Host& host) {
+  if (position_lost_ || &send != queue_.front() || front_sent_bytes_ == 0) return false;
+  try {
+    if (!keep_rest(deliver)) return false;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  end_front(Errc::cancelled, host);
+  return true;
+}
+
+// Puts what the front frame still lacks into rest_.
+bool FrameWriter::keep_rest(bool deliver) {
+  const lnd::Send& send = *queue_.front();
+  const std::size_t headers = headers_bytes(version_), trailer = trailer_bytes(send);
+  const lnd::Payload whole = outgoing_payload(send);
+  const std::size_t payload_sent =
+      std::clamp<std::size_t>(front_sent_bytes_, headers, headers + whole.size()) - headers;
+  const lnd::Payload unsent = whole.from(payload_sent);
+  const bool sound = unsent.empty() || (deliver && is_readable(unsent));
+  if (!sound && trailer == 0) return false;
+
+  Bytes rest(headers + unsent.size() + trailer);
+  encode_headers(send, rest);
+  if (sound) unsent.copy_to(rest.data() + headers);
+  if (trailer != 0) {
+    encode_signal(sound ? Signal::sound : Signal::padded, std::span{rest}.last(trailer));
+  }
+  rest_ = std::move(rest);
+  rest_sent_bytes_ = front_sent_bytes_ - payload_sent;
+  return true;
+}
+
+bool FrameWriter::survive_fault(std::size_t gathered_bytes, lnd::Host& host) {
+  if (std::exchange(suspect_bytes_, 0) == 0) {
+    suspect_bytes_ = gathered_bytes;
+    return true;
+  }
+  if (queue_.empty()) return false;
+  const lnd::Send& send = *queue_.front();
+  const bool goes_on = front_sent_bytes_ == 0 || keep_rest(false);
+  if (front_sent_bytes_ == 0 && signals_ && send.header.type == wire::MessageType::reply) {
+    push_failed_reply(send);
+  }
+  end_front(Errc::bad_address, host);
+  return goes_on;
+}
+
+// Without it the GET would wait for its timeout.
+void FrameWriter::push_failed_reply(const lnd::Send& send) {
+  if (trailer_bytes(send) == 0) return;
+  lnd::Send shortest = send;
+  shortest.header.payload_bytes = max_bare_payload_bytes + 1;
+  urgent_.resize(urgent_.size() + frame_bytes(shortest));
+  encode_headers(shortest, std::span{urgent_}.last(frame_bytes(shortest)));
+  encode_signal(Signal::padded, std::span{urgent_}.last(frame_header_bytes));
+}
+
+void FrameWriter::end_front(Errc status, lnd::Host& host) {
+  lnd::Send& send = *queue_.pop_front();
+  const std::size_t sent_bytes = std::exchange(front_sent_bytes_, 0);
+  queued_bytes_ -= frame_bytes(send) - sent_bytes;
+  host.sent(send, {.status = status, .never_left = sent_bytes == 0});
+}
+
 void FrameWriter::fail_all(lnd::Host& host, Errc status, lnd::Health health) {
   while (lnd::Send* send = queue_.pop_front()) {
     const bool begun = std::exchange(front_sent_bytes_, 0) != 0 || position_lost_;
@@ -154,6 +260,8 @@ void FrameWriter::fail_all(lnd::Host& host, Errc status, lnd::Health health) {
   }
   queued_bytes_ = 0;
   urgent_.clear();
+  rest_.clear();
+  rest_sent_bytes_ = 0;
 }
 
 }  // namespace ulnet::tcp

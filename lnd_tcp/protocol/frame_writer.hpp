@@ -14,11 +14,12 @@ namespace ulnet::tcp {
 class FrameWriter {
  public:
   // A piece of payload up to this size is cheaper to copy than to give an entry of its own.
-  static constexpr std::size_t copy_limit_bytes = 512;
+  static constexpr std::size_t copy_limit_bytes = max_bare_payload_bytes;
 
-  FrameWriter(std::uint32_t version, bool checksums)
-      : version_(version), checksums_(checksums && version == 2) {}
+  FrameWriter(std::uint32_t version, bool checksums, bool signals = false)
+      : version_(version), checksums_(checksums && version == 2), signals_(signals) {}
 
+  bool has_signals() const { return signals_; }
   bool can_carry(const lnd::Send& send) const {
     return version_ == 4 || wire::fits_header4(send.header);
   }
@@ -27,8 +28,12 @@ class FrameWriter {
   // These pass the messages that have not begun to leave.
   void push_hello(const Hello& hello) { append(urgent_, hello); }
   void push_keepalive();
+  void push_signal(Signal signal) { push_noop(static_cast<std::uint64_t>(signal), 0); }
   // Acknowledges each cookie once, in as few frames as the version allows. Sorts them.
   void push_acks(std::span<std::uint64_t> cookies);
+
+  // The farewell follows what is queued. Nothing may be pushed after this.
+  void finish() { farewell_due_ = true; }
 
   // Describes the start of what is queued, stopping soon after `limit_bytes`. Returns how many
   // bytes of payload it copied.
@@ -40,32 +45,52 @@ class FrameWriter {
   void lose_position() { position_lost_ = true; }
   // Fails for a message that has begun to leave.
   bool withdraw(lnd::Send& send);
+  // Completes a message that has begun with `cancelled`, and finishes its frame without the
+  // message's memory: from a copy if `deliver`, else with padding. Fails if it can do neither.
+  bool detach(lnd::Send& send, bool deliver, lnd::Host& host);
+  // A write of so many gathered bytes has met memory that cannot be read. The next writes take one
+  // frame each, and the one that faults again fails with `bad_address`. Returns whether the stream
+  // can go on, as it cannot in the middle of a frame that may not be padded.
+  bool survive_fault(std::size_t gathered_bytes, lnd::Host& host);
   void fail_all(lnd::Host& host, Errc status, lnd::Health health);
 
-  bool empty() const { return queue_.empty() && urgent_.empty(); }
+  bool empty() const {
+    return queue_.empty() && urgent_.empty() && rest_.empty() && !farewell_due_;
+  }
   std::size_t front_payload_bytes() const {
     return queue_.empty() ? 0 : queue_.front()->header.payload_bytes;
   }
-  std::size_t queued_bytes() const { return queued_bytes_; }
+  std::size_t queued_bytes() const { return queued_bytes_ + rest_.size() - rest_sent_bytes_; }
   std::size_t urgent_bytes() const { return urgent_.size(); }
 
  private:
+  std::size_t trailer_bytes(const lnd::Send& send) const {
+    return signals_ && send.header.payload_bytes > max_bare_payload_bytes ? frame_header_bytes : 0;
+  }
   std::size_t frame_bytes(const lnd::Send& send) const {
-    return headers_bytes(version_) + send.header.payload_bytes;
+    return headers_bytes(version_) + send.header.payload_bytes + trailer_bytes(send);
   }
   void encode_headers(const lnd::Send& send, std::span<std::byte> out) const;
   void push_noop(std::uint64_t first_cookie, std::uint64_t second_cookie);
   bool gather_frame(const lnd::Send& send, std::size_t skip, Gather& out, std::size_t limit_bytes,
                     std::size_t& copied) const;
+  [[gnu::noinline]] bool gather_own_bytes(Gather& out);
   bool advance_front(std::size_t& size_bytes, lnd::Host& host);
+  [[gnu::noinline]] void advance_own_bytes(std::size_t& size_bytes);
+  bool keep_rest(bool deliver);
+  void push_failed_reply(const lnd::Send& send);
+  void end_front(Errc status, lnd::Host& host);
 
   std::uint32_t version_;
-  bool checksums_;
-  bool position_lost_ = false;
+  bool checksums_, signals_;
+  bool position_lost_ = false, farewell_due_ = false;
   Queue<lnd::Send> queue_;
   std::size_t front_sent_bytes_ = 0;
   std::size_t queued_bytes_ = 0;
   Bytes urgent_;
+  Bytes rest_;  // The end of a frame whose message is gone.
+  std::uint32_t rest_sent_bytes_ = 0;
+  std::uint32_t suspect_bytes_ = 0;  // So many of the next bytes hold some that cannot be read.
 };
 
 }  // namespace ulnet::tcp

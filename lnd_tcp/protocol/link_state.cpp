@@ -26,6 +26,11 @@ void LinkState::connected(const Hello& hello) {
   round_start_.reset();
 }
 
+void LinkState::retired(ConnectionType type) {
+  --counts_[static_cast<std::size_t>(type)];
+  refusals_ = 0;
+}
+
 void LinkState::disconnected() {
   if (is_connected()) {
     setbacks_ = 0;

@@ -31,6 +31,8 @@ class LinkState {
 
   // `hello` is the peer's, in an offer or an answer.
   void connected(const Hello& hello);
+  // A connection of this type, by our name for it, is to be replaced.
+  void retired(ConnectionType type);
   // All connections are gone, and so is any dial.
   void disconnected();
   bool is_connected() const { return incarnation_.has_value(); }

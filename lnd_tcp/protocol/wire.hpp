@@ -70,6 +70,23 @@ Result<Hello> decode_hello(std::span<const std::byte> bytes);
 inline constexpr std::uint32_t noop_frame = 0xc0, lnet_frame = 0xc1;
 inline constexpr std::uint64_t keepalive_cookie = 1;
 
+// Signals are ulnet's addition to versions 3 and 4. A node offers them in a field of its HELLO that
+// kernels send as 0 and never read, and a connection has them if both HELLOs do.
+inline constexpr std::uint64_t offers_signals = 0x01'00'00'74'65'6e'6c'75;  // "ulnet", then 1.
+inline bool has_signals(const Hello& hello) {
+  return hello.version > 2 && hello.destination_incarnation == offers_signals;
+}
+
+// A signal is the first cookie of a NOOP whose second is 0, which acknowledges nothing.
+enum class Signal : std::uint8_t {
+  sound = 1,  // The payload before this is the sender's data.
+  padded,     // It is not: the message has failed.
+  stalled,    // Another connection of the link cannot get its data through.
+  farewell,   // Nothing more comes on this connection, and the link goes on without it.
+};
+// Where there are signals, `sound` or `padded` follows each payload that is larger than this.
+inline constexpr std::size_t max_bare_payload_bytes = 512;
+
 struct FrameHeader {
   std::uint32_t type = lnet_frame;
   std::uint32_t checksum = 0;

@@ -52,6 +52,7 @@ class AsioThread final : public ControlThread {
       result = listen(site);
       if (!result) return forget(site);
       sites_.push_back(&site);
+      if (site.tls) review_after(site, TlsReview::interval);
       if (const auto following = follow_links(); !following) {
         site.local.node.log(LogLevel::warning, following.error().message());
       }
@@ -126,9 +127,20 @@ class AsioThread final : public ControlThread {
 
   void forget(Site& site) {
     std::erase(sites_, &site);
+    reviews_.erase(&site);
     std::erase_if(dials_, [&](const auto& dial) { return std::get<0>(dial.first) == &site; });
     for (const auto& [address, listener] : listeners_) listener->remove(site);
     std::erase_if(listeners_, [](const auto& listener) { return listener.second->unused(); });
+  }
+
+  void review_after(Site& site, Duration delay) {
+    auto& timer = reviews_[&site];
+    if (!timer) timer = std::make_shared<asio::steady_timer>(io_);
+    timer->expires_after(delay);
+    timer->async_wait([this, &site, weak = std::weak_ptr{timer}](const ErrorCode& error) {
+      if (error || weak.expired()) return;
+      await_memory([&] { review_after(site, site.review_certificates()); });
+    });
   }
 
   bool has_other_device(const Site& site) const {
@@ -194,6 +206,7 @@ class AsioThread final : public ControlThread {
   std::vector<Site*> sites_;
   std::map<Address, std::shared_ptr<Listener>> listeners_;
   std::map<DialKey, std::shared_ptr<Dial>> dials_;
+  std::map<const Site*, std::shared_ptr<asio::steady_timer>> reviews_;
   std::thread thread_;
 };
 

@@ -128,7 +128,9 @@ class Dial : public std::enable_shared_from_this<Dial> {
       return give_up({Errc::connection_lost, {}});
     }
     if (!site_.tls) return read_answer();
-    auto session = TlsSession::start(site_.tls->current(), fd, TlsSession::Side::caller);
+    auto session =
+        TlsSession::start(site_.tls->current(), fd, TlsSession::Side::caller,
+                          settings_.typed_connections && !anonymous_ && offer_.version > 2);
     if (!session) return give_up(session.error());
     tls_ = *std::move(session);
     secure();

@@ -170,6 +170,8 @@ class Listener : public std::enable_shared_from_this<Listener> {
     caller->deadline.expires_after(first.local.settings.accept_timeout);
     // A caller lives only while it is in our room, so its handlers find us alive too.
     caller->deadline.async_wait([this, weak = std::weak_ptr{caller}](const ErrorCode& /*error*/) {
+      // If this thread was the slow one, the rest of the handshake is waiting in the socket.
+      if (const auto late = weak.lock()) if_memory_allows([&] { serve(late); });
       if (const auto late = weak.lock()) dismiss(*late, "no handshake within accept_timeout");
     });
     caller->ticket = callers_.enter(nid_of(from, first.local.nid.net()), caller);
@@ -232,7 +234,10 @@ class Listener : public std::enable_shared_from_this<Listener> {
         write_handshake(fd, nullptr, tls_required_alert());
         return fail(Errc::permission_denied, "it does not use TLS, which this interface requires");
       }
-      auto session = TlsSession::start(caller.site->tls->current(), fd, TlsSession::Side::listener);
+      const bool anonymous = caller.site->local.settings.privileged_ports &&
+                             caller.address.port() > last_privileged_port;
+      auto session = TlsSession::start(caller.site->tls->current(), fd, TlsSession::Side::listener,
+                                       !anonymous);
       if (!session) return session.error();
       caller.tls = *std::move(session);
     }

@@ -56,7 +56,10 @@ std::shared_ptr<void> AddressCounts::lease(const Nid& address, std::size_t limit
 }
 
 void Site::deliver(unsigned worker, Connector::Event event) {
-  if (event.tls) ++tls_sessions;
+  if (event.tls) {
+    ++tls_sessions;
+    await_memory([&] { tls_review.add(event.tls, event.peer, worker); });
+  }
   if (event.tls && event.tls->kernel_sends()) ++tls_kernel_sessions;
   const ProcessId peer = event.peer;
   if (mailboxes[worker].post(std::move(event), local.settings.max_connections)) {
@@ -64,6 +67,17 @@ void Site::deliver(unsigned worker, Connector::Event event) {
   } else {
     turned_away(to_string(peer), "max_connections callers are waiting for a worker");
   }
+}
+
+Duration Site::review_certificates() {
+  return tls_review.run(
+      tls->current(), [&](unsigned worker, const ProcessId& peer, const std::string& problem) {
+        if (problem.empty()) return deliver(worker, {.kind = Connector::Event::worn, .peer = peer});
+        // To the core it is a lost connection: the peer may have a better certificate by now.
+        deliver(worker, {.kind = Connector::Event::distrusted,
+                         .peer = peer,
+                         .failure = {Errc::connection_lost, lnd::Health::remote_error, problem}});
+      });
 }
 
 void Site::turned_away(std::string_view caller, std::string_view why) {

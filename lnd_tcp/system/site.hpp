@@ -7,6 +7,7 @@
 #include "lnd_tcp/endpoint/endpoint.hpp"
 #include "lnd_tcp/system/device.hpp"
 #include "lnd_tcp/tls/credentials.hpp"
+#include "lnd_tcp/tls/review.hpp"
 
 namespace ulnet::tcp {
 
@@ -44,6 +45,9 @@ enum class DeviceBinding : std::uint8_t { automatic, never, always };
 struct Site {
   void deliver(unsigned worker, Connector::Event event);
   void turned_away(std::string_view caller, std::string_view why);
+  // Tells the workers of certificates that have been revoked, have expired or have been renewed.
+  // Returns how long to wait before the next call.
+  Duration review_certificates();
 
   Local local;
   Device device;
@@ -54,6 +58,7 @@ struct Site {
 
   // Only the control thread writes these.
   Counter handshakes_failed{}, tls_sessions{}, tls_kernel_sessions{};
+  TlsReview tls_review{};
   bool link_up = true;
   bool warned_of_source_port = false;
 };

@@ -13,14 +13,17 @@
 namespace ulnet::tcp {
 namespace {
 
+constexpr Duration answer_lag = std::chrono::milliseconds{20};
+
 // The C library's tcp_info stops short of the kernel's, whose header cannot be included beside it.
 struct FullTcpInfo {
   std::uint8_t state, ca_state, retransmits, probes;
   std::byte unused1[20];
   std::uint32_t unacked;
-  std::byte unused2[28];
-  std::uint32_t last_ack_received_ms;
-  std::byte unused3[60];
+  std::byte unused2[16];
+  std::uint32_t last_data_sent_ms, last_ack_sent_ms, last_data_received_ms, last_ack_received_ms;
+  std::uint32_t path_mtu, receive_threshold, round_trip_us;
+  std::byte unused3[48];
   std::uint64_t bytes_acked;
   std::byte unused4[16];
   std::uint32_t unsent_bytes;
@@ -28,6 +31,7 @@ struct FullTcpInfo {
   std::uint32_t peer_window;
 };
 static_assert(offsetof(FullTcpInfo, unacked) == offsetof(tcp_info, tcpi_unacked));
+static_assert(offsetof(FullTcpInfo, round_trip_us) == offsetof(tcp_info, tcpi_rtt));
 static_assert(offsetof(FullTcpInfo, last_ack_received_ms) ==
               offsetof(tcp_info, tcpi_last_ack_recv));
 static_assert(offsetof(FullTcpInfo, bytes_acked) == 120 &&
@@ -129,13 +133,25 @@ Engine::Health socket_health(int fd) {
   info.peer_window = 1;  // Kernels before 5.4 leave it alone.
   socklen_t size = sizeof info;
   if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return {};
+  using std::chrono::milliseconds;
+  const Duration round_trip = std::chrono::microseconds{info.round_trip_us};
+  const Duration silence = milliseconds{info.last_ack_received_ms};
+  const Duration since_sent = milliseconds{info.last_data_sent_ms};
+  const Duration since_received = milliseconds{info.last_data_received_ms};
+  // A peer that is short of memory drops data without closing its window, but answers each retry.
+  const bool turned_down = info.retransmits != 0 && since_received > since_sent &&
+                           silence <= since_sent && since_sent - silence <= round_trip + answer_lag;
+  const bool closed = info.peer_window == 0 || turned_down;
   // A live peer with a closed window answers probes, though it may skip one that comes too soon.
-  const bool retrying =
-      info.peer_window == 0 ? info.probes >= 3 : info.retransmits >= 2 || info.probes >= 2;
+  const bool retrying = closed ? info.probes >= 3 : info.retransmits >= 2 || info.probes >= 2;
   return {.outstanding = info.unacked != 0 || info.unsent_bytes != 0,
           .retrying = retrying,
-          .silence = std::chrono::milliseconds{info.last_ack_received_ms},
-          .acknowledged_bytes = info.bytes_acked};
+          .silence = silence,
+          .acknowledged_bytes = info.bytes_acked,
+          .window_closed = closed,
+          .since_sent = since_sent,
+          .since_received = since_received,
+          .round_trip = round_trip};
 }
 
 void close_socket(int fd, bool reset) {

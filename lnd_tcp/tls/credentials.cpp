@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "lnd_tcp/tls/openssl.hpp"
+#include "lnd_tcp/tls/session.hpp"
 #include "lnet/base/format.hpp"
 #include "lnet/base/unique_fd.hpp"
 
@@ -53,6 +54,13 @@ Result<void> load_key(SSL_CTX* ssl, const PemFile& key, const PemFile& certifica
       file ? PEM_read_bio_PrivateKey(file.get(), nullptr, refuse_passphrase, &encrypted) : nullptr};
   if (encrypted) return key.problem("it has a passphrase; `openssl pkey` takes that off");
   if (!secret) return key.problem("it holds no private key in PEM form");
+  if (struct stat status{};
+      ::stat(key.path.c_str(), &status) != 0 || (status.st_mode & (S_IROTH | S_IWOTH)) != 0) {
+    return key.problem(
+        "all users can read or change it; run `chmod o-rw` on it, and replace it if anyone may "
+        "have",
+        Errc::permission_denied);
+  }
   if (X509_check_private_key(SSL_CTX_get0_certificate(ssl), secret.get()) != 1) {
     return key.problem("it is not the key of " + certificate.path);
   }
@@ -123,7 +131,8 @@ Result<std::shared_ptr<TlsContext>> make_context(const TlsSettings& settings, co
   SSL_CTX_set_num_tickets(ssl, 0);
   SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
   SSL_CTX_clear_options(ssl, SSL_OP_ENABLE_KTLS);
-  if (settings.kernel) SSL_CTX_set_options(ssl, SSL_OP_ENABLE_KTLS);
+  SSL_CTX_set_alpn_select_cb(ssl, TlsSession::choose_protocol, nullptr);
+  context->kernel = settings.kernel;
 
   if (SSL_CTX_use_certificate_chain_file(ssl, certificate.path.c_str()) != 1) {
     return certificate.problem("it holds no usable certificate in PEM form: " +
@@ -158,7 +167,6 @@ Result<std::unique_ptr<TlsCredentials>> TlsCredentials::load(const TlsSettings& 
     if (const auto whole = std::filesystem::absolute(*path, error); !error) *path = whole;
   }
   if (const auto read = credentials->read_files(); !read) return read.error();
-  credentials->warn_of_open_key();
   return credentials;
 }
 
@@ -187,12 +195,6 @@ Result<void> TlsCredentials::read_files() {
   return {};
 }
 
-void TlsCredentials::warn_of_open_key() const {
-  if (struct stat key{}; ::stat(settings_.key.c_str(), &key) == 0 && (key.st_mode & S_IROTH) != 0) {
-    node_.log(LogLevel::warning, fmt::format("tls_key {} is readable by all users", settings_.key));
-  }
-}
-
 std::shared_ptr<const TlsContext> TlsCredentials::current() {
   std::unique_lock lock{mutex_};
   if (stamps() == stamps_ && std::chrono::steady_clock::now() < retry_time_) return context_;
@@ -200,7 +202,6 @@ std::shared_ptr<const TlsContext> TlsCredentials::current() {
   auto context = context_;
   lock.unlock();
   if (read) {
-    warn_of_open_key();
     node_.log(LogLevel::info,
               fmt::format("{} has read its TLS files again; its certificate lasts until {}", nid_,
                           expiry_of(*context)));

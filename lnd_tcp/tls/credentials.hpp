@@ -34,7 +34,6 @@ class TlsCredentials {
 
   std::array<Stamp, 3> stamps() const;
   Result<void> read_files();
-  void warn_of_open_key() const;
 
   TlsSettings settings_;
   Nid nid_;

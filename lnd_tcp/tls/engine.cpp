@@ -4,6 +4,7 @@
 #include <array>
 #include <cerrno>
 
+#include "lnd_tcp/tls/memory_guard.hpp"
 #include "lnd_tcp/tls/session.hpp"
 #include "lnet/base/format.hpp"
 
@@ -13,12 +14,14 @@ namespace {
 // Cuts the bytes of a transfer into the contents of records.
 class RecordCutter {
  public:
-  RecordCutter(std::span<const iovec> entries, std::span<std::byte> staging)
-      : entries_(entries), staging_(staging) {
+  RecordCutter(std::span<const iovec> entries, std::span<std::byte> staging, MemoryGuard guard)
+      : entries_(entries), staging_(staging), guard_(guard) {
     skip(0);
   }
 
   bool done() const { return piece_.empty(); }
+  // It has ended early, at memory that cannot be read. The last record may have been empty.
+  bool faulted() const { return faulted_; }
 
   // Small pieces are packed, since each record costs a tag and a pass through the cipher's set-up.
   std::span<const std::byte> next() {
@@ -35,6 +38,10 @@ class RecordCutter {
  private:
   std::span<const std::byte> take(std::size_t limit_bytes) {
     const auto part = piece_.first(std::min(limit_bytes, piece_.size()));
+    if (!guard_.may_read(piece_, part.size())) {
+      faulted_ = true;
+      return piece_ = {};
+    }
     skip(part.size());
     return part;
   }
@@ -48,12 +55,14 @@ class RecordCutter {
   std::span<const iovec> entries_;
   std::span<std::byte> staging_;
   std::span<const std::byte> piece_;
+  MemoryGuard guard_;
+  bool faulted_ = false;
 };
 
 class TlsEngine final : public Engine {
  public:
-  TlsEngine(std::unique_ptr<Engine> inner, const Local& local)
-      : inner_(std::move(inner)), local_(local) {
+  TlsEngine(std::unique_ptr<Engine> inner, const Local& local, std::uint64_t key_limit_bytes)
+      : inner_(std::move(inner)), local_(local), key_limit_bytes_(key_limit_bytes) {
     sealed_.reserve(batch_bytes + 2 * TlsSession::record_bytes);
   }
 
@@ -62,6 +71,8 @@ class TlsEngine final : public Engine {
     streams_[id].session = session;
     session->move_to(*inner_);
   }
+
+  void trust(std::span<const std::byte> memory) override { trusted_ = memory; }
 
   Result<void> adopt(StreamId id) override {
     if (auto adopted = inner_->adopt(id); !adopted) {
@@ -83,7 +94,9 @@ class TlsEngine final : public Engine {
   }
 
   void want_writable(StreamId id, bool wanted) override {
-    streams_[id].pump_waits = wanted;
+    Stream& stream = streams_[id];
+    stream.pump_waits = wanted;
+    if (wanted) stream.watching_room = false;  // So that the socket is asked anew.
     update_interest(id);
   }
 
@@ -106,7 +119,8 @@ class TlsEngine final : public Engine {
 
   void read(std::span<Transfer> transfers) override {
     for (Transfer& transfer : transfers) {
-      const auto opened = streams_[transfer.stream].session->open(transfer.entries);
+      const auto opened =
+          streams_[transfer.stream].session->open(transfer.entries, MemoryGuard{trusted_});
       transfer.result = opened.result;
       if (opened.again) unreported_.push_back(transfer.stream);
       if (opened.result == -EPROTO) log_problem(transfer.stream);
@@ -116,7 +130,7 @@ class TlsEngine final : public Engine {
   void write(std::span<Transfer> transfers) override {
     for (Transfer& transfer : transfers) {
       if (streams_[transfer.stream].session->kernel_sends()) {
-        inner_->write({&transfer, 1});
+        send_through_kernel(transfer);
       } else {
         transfer.result = seal_and_send(transfer);
       }
@@ -125,7 +139,11 @@ class TlsEngine final : public Engine {
 
   Health health(StreamId id) override {
     Health health = inner_->health(id);
-    health.outstanding |= !streams_[id].unsent.empty();
+    const Stream& stream = streams_[id];
+    health.outstanding |= !stream.unsent.empty();
+    health.worn =
+        stream.kernel_key_bytes >= key_limit_bytes_ / 2 || stream.session->standing().is_outdated();
+    health.distrusted = stream.session->standing().is_distrusted();
     return health;
   }
 
@@ -140,8 +158,25 @@ class TlsEngine final : public Engine {
   struct Stream {
     std::shared_ptr<TlsSession> session;
     Bytes unsent;  // A record cannot be unsealed, so the writer was told that these have left.
+    std::uint64_t kernel_key_bytes = 0;  // What the kernel has encrypted with its one key.
     bool adopted = false, pump_waits = false, watching_room = false;
   };
+
+  // The endpoint replaces a worn connection long before the limit, unless its peer obstructs that.
+  void send_through_kernel(Transfer& transfer) {
+    constexpr std::size_t record_overhead_bytes = 32;  // Its type, and whole blocks of the cipher.
+    std::uint64_t& used = streams_[transfer.stream].kernel_key_bytes;
+    if (used >= key_limit_bytes_) {
+      local_.node.log(LogLevel::error,
+                      fmt::format("{} closes a connection whose TLS key is used up, as its peer "
+                                  "did not let it be replaced; tls_kernel=0 avoids that",
+                                  local_.nid));
+      transfer.result = -ECONNABORTED;
+      return;
+    }
+    inner_->write({&transfer, 1});
+    if (transfer.result > 0) used += transfer.result + record_overhead_bytes;
+  }
 
   // Gives the bytes taken, which may be 0, or minus an errno.
   std::ptrdiff_t send(StreamId id, Bytes& bytes, bool more = false) {
@@ -169,17 +204,18 @@ class TlsEngine final : public Engine {
     if (const std::ptrdiff_t blocked = flush(id); blocked != 0) return blocked;
     Stream& stream = streams_[id];
     std::ptrdiff_t taken = 0;
-    for (RecordCutter records{transfer.entries, staging_};
-         !records.done() && stream.unsent.empty();) {
+    RecordCutter records{transfer.entries, staging_, MemoryGuard{trusted_}};
+    while (!records.done() && stream.unsent.empty()) {
       sealed_.clear();
       while (!records.done() && sealed_.size() < batch_bytes) {
         const auto plain = records.next();
-        if (!stream.session->seal(plain, sealed_)) {
+        if (!plain.empty() && !stream.session->seal(plain, sealed_)) {
           log_problem(id);
           return -EPROTO;
         }
         taken += std::ssize(plain);
       }
+      if (sealed_.empty()) break;
       const std::ptrdiff_t sent = send(id, sealed_, transfer.more || !records.done());
       if (sent < 0) return sent;
       transfer.begun = true;
@@ -190,7 +226,7 @@ class TlsEngine final : public Engine {
       }
     }
     update_interest(id);
-    return taken;
+    return taken == 0 && records.faulted() ? -EFAULT : taken;
   }
 
   void update_interest(StreamId id) {
@@ -206,6 +242,8 @@ class TlsEngine final : public Engine {
 
   std::unique_ptr<Engine> inner_;
   const Local& local_;
+  std::uint64_t key_limit_bytes_;
+  std::span<const std::byte> trusted_;
   std::vector<Stream> streams_;
   std::vector<StreamId> unreported_;  // They have input that the socket knows nothing of.
   std::vector<Readiness> ready_;
@@ -215,8 +253,9 @@ class TlsEngine final : public Engine {
 
 }  // namespace
 
-std::unique_ptr<Engine> make_tls_engine(std::unique_ptr<Engine> inner, const Local& local) {
-  return std::make_unique<TlsEngine>(std::move(inner), local);
+std::unique_ptr<Engine> make_tls_engine(std::unique_ptr<Engine> inner, const Local& local,
+                                        std::uint64_t key_limit_bytes) {
+  return std::make_unique<TlsEngine>(std::move(inner), local, key_limit_bytes);
 }
 
 lnd::Verdict SourceCheck::arrived(const wire::Header& header, const ProcessId& last_hop,

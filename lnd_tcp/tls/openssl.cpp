@@ -56,6 +56,16 @@ Result<void> check_names(const X509& certificate, const Nid& nid) {
               printable(fmt::to_string(fmt::join(ranges, " "))), nid);
 }
 
+std::string explain_verdict(long verdict) {
+  const bool stranger = verdict == X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY ||
+                        verdict == X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN ||
+                        verdict == X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT ||
+                        verdict == X509_V_ERR_CERT_SIGNATURE_FAILURE;
+  return fmt::format("its certificate is refused: {}{}",
+                     stranger ? "no CA in tls_ca has signed it: " : "",
+                     X509_verify_cert_error_string(verdict));
+}
+
 std::string printable(std::string_view text) {
   std::string safe{text.substr(0, max_printed_bytes)};
   std::ranges::replace_if(

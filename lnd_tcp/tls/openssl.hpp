@@ -26,6 +26,7 @@ using OpenSsl = std::unique_ptr<T, FreeWith<Free>>;
 struct TlsContext {
   OpenSsl<BIO_METHOD, BIO_meth_free> session_io;
   OpenSsl<SSL_CTX, SSL_CTX_free> ssl;
+  bool kernel = false;  // It may encrypt.
 };
 
 // How OpenSSL reaches a session's stream.
@@ -36,6 +37,9 @@ std::string take_openssl_error();
 
 // The error goes on from "the certificate ".
 Result<void> check_names(const X509& certificate, const Nid& nid);
+
+// Of a peer's certificate that OpenSSL has refused with this X509_V_ code.
+std::string explain_verdict(long verdict);
 
 // A peer's text, made safe for a log.
 std::string printable(std::string_view text);

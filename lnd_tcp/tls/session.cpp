@@ -1,5 +1,6 @@
 #include "lnd_tcp/tls/session.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 
@@ -17,6 +18,17 @@ constexpr unsigned max_reads_per_call = 64;
 // RFC 8446, section 5.5, allows AES-GCM about 2^24.5.
 constexpr std::uint32_t max_records_per_key = 1 << 24;
 
+// An ALPN list of one name, by which the ends agree that the connection can be replaced.
+constexpr std::array<unsigned char, 8> replaceable_protocol{7, 'u', 'l', 'n', 'e', 't', '/', '1'};
+
+// OpenSSL calls it at each step, and so between the agreement and the making of the keys.
+void let_kernel_in_once_agreed(const SSL* ssl, int /*where*/, int /*value*/) {
+  const unsigned char* name = nullptr;
+  unsigned size = 0;
+  SSL_get0_alpn_selected(ssl, &name, &size);
+  if (size != 0) SSL_set_options(const_cast<SSL*>(ssl), SSL_OP_ENABLE_KTLS);
+}
+
 long control_stream(BIO* /*bio*/, int command, long /*number*/, void* /*pointer*/) {
   return command == BIO_CTRL_FLUSH ? 1 : 0;
 }
@@ -24,16 +36,6 @@ long control_stream(BIO* /*bio*/, int command, long /*number*/, void* /*pointer*
 bool is_about_certificate(int alert) {
   return (alert >= SSL_AD_BAD_CERTIFICATE && alert <= SSL_AD_CERTIFICATE_UNKNOWN) ||
          alert == SSL_AD_UNKNOWN_CA || alert == SSL_AD_CERTIFICATE_REQUIRED;
-}
-
-std::string explain_verdict(long verdict) {
-  const bool stranger = verdict == X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY ||
-                        verdict == X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN ||
-                        verdict == X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT ||
-                        verdict == X509_V_ERR_CERT_SIGNATURE_FAILURE;
-  return fmt::format("its certificate is refused: {}{}",
-                     stranger ? "no CA in tls_ca has signed it: " : "",
-                     X509_verify_cert_error_string(verdict));
 }
 
 }  // namespace
@@ -53,7 +55,7 @@ TlsSession::TlsSession(std::shared_ptr<const TlsContext> context, int fd)
 TlsSession::~TlsSession() { SSL_free(ssl_); }
 
 Result<std::shared_ptr<TlsSession>> TlsSession::start(std::shared_ptr<const TlsContext> context,
-                                                      int fd, Side side) {
+                                                      int fd, Side side, bool replaceable) {
   OpenSsl<BIO, BIO_free> input{BIO_new(context->session_io.get())};
   // OpenSSL hands keys to the kernel only through a socket BIO. Input stays with us, since a kernel
   // that decrypts could not follow a peer that changes its key.
@@ -66,8 +68,30 @@ Result<std::shared_ptr<TlsSession>> TlsSession::start(std::shared_ptr<const TlsC
   BIO_set_data(input.get(), session.get());
   BIO_set_init(input.get(), 1);
   SSL_set_bio(session->ssl_, input.release(), output.release());
+  session->replaceable_ = replaceable;
+  SSL_set_app_data(session->ssl_, session.get());
+  if (session->context_->kernel) SSL_set_info_callback(session->ssl_, let_kernel_in_once_agreed);
+  if (replaceable && side == Side::caller &&
+      SSL_set_alpn_protos(session->ssl_, replaceable_protocol.data(),
+                          replaceable_protocol.size()) != 0) {
+    return fail(Errc::no_memory, "cannot start TLS: {}", take_openssl_error());
+  }
   side == Side::caller ? SSL_set_connect_state(session->ssl_) : SSL_set_accept_state(session->ssl_);
   return session;
+}
+
+int TlsSession::choose_protocol(SSL* ssl, const unsigned char** chosen, unsigned char* chosen_size,
+                                const unsigned char* offered, unsigned offered_size,
+                                void* /*unused*/) {
+  unsigned char* common = nullptr;
+  if (!static_cast<TlsSession*>(SSL_get_app_data(ssl))->replaceable_ ||
+      SSL_select_next_proto(&common, chosen_size, replaceable_protocol.data(),
+                            replaceable_protocol.size(), offered,
+                            offered_size) != OPENSSL_NPN_NEGOTIATED) {
+    return SSL_TLSEXT_ERR_NOACK;
+  }
+  *chosen = common;
+  return SSL_TLSEXT_ERR_OK;
 }
 
 void TlsSession::begin_reads() {
@@ -139,6 +163,7 @@ Result<TlsSession::Need> TlsSession::shake_hands() {
   const int result = SSL_do_handshake(ssl_);
   if (result == 1) {
     kernel_sends_ = BIO_get_ktls_send(SSL_get_wbio(ssl_));
+    standing_.emplace(context_, *ssl_);
     return Need::nothing;
   }
   if (starved_by_ == -EAGAIN) return Need::input;
@@ -193,13 +218,16 @@ void TlsSession::move_to(Engine& engine) {
   SSL_set_read_ahead(ssl_, 1);
 }
 
-TlsSession::Opened TlsSession::open(std::span<const iovec> room) {
+TlsSession::Opened TlsSession::open(std::span<const iovec> room, MemoryGuard guard) {
   begin_reads();
   std::ptrdiff_t total = 0;
   for (const iovec& entry : room) {
     for (std::size_t filled = 0, size = 0; filled < entry.iov_len; filled += size) {
-      if (SSL_read_ex(ssl_, static_cast<char*>(entry.iov_base) + filled, entry.iov_len - filled,
-                      &size) == 1) {
+      const std::span left{static_cast<std::byte*>(entry.iov_base) + filled,
+                           entry.iov_len - filled};
+      const std::size_t most = std::min(left.size(), record_bytes);
+      if (!guard.may_write(left, most)) return {total != 0 ? total : -EFAULT, true};
+      if (SSL_read_ex(ssl_, left.data(), most, &size) == 1) {
         total += static_cast<std::ptrdiff_t>(size);
         has_opened_ = true;
         continue;

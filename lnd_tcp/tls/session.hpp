@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "lnd_tcp/endpoint/transport.hpp"
+#include "lnd_tcp/tls/memory_guard.hpp"
+#include "lnd_tcp/tls/standing.hpp"
 
 struct ssl_st;
 struct bio_st;
@@ -18,8 +20,10 @@ struct TlsContext;
 class TlsSession {
  public:
   enum class Side : std::uint8_t { caller, listener };
+  // The kernel cannot change its key, so it encrypts only if both ends call the connection
+  // `replaceable`: its link can go on while it gives way to a new one.
   static Result<std::shared_ptr<TlsSession>> start(std::shared_ptr<const TlsContext> context,
-                                                   int fd, Side side);
+                                                   int fd, Side side, bool replaceable);
   TlsSession(std::shared_ptr<const TlsContext> context, int fd);
   TlsSession(const TlsSession&) = delete;
   ~TlsSession();
@@ -37,13 +41,16 @@ class TlsSession {
   // If so, what is written to the socket is encrypted, and seal() is not used.
   bool kernel_sends() const { return kernel_sends_; }
 
+  // Once the handshake is over, on any thread.
+  TlsStanding& standing() { return *standing_; }
+
   // On a worker. From here on the socket is read through its engine.
   void move_to(Engine& engine);
   struct Opened {
     std::ptrdiff_t result;  // As a transfer's.
     bool again;             // There is more to learn, though the socket may not report it.
   };
-  Opened open(std::span<const iovec> room);
+  Opened open(std::span<const iovec> room, MemoryGuard guard);
   static constexpr std::size_t record_bytes = 16 << 10;
   // Appends one record to `out`, which must have capacity for it.
   bool seal(std::span<const std::byte> plain, Bytes& out);
@@ -53,6 +60,8 @@ class TlsSession {
   // For OpenSSL.
   static int read_stream(bio_st* bio, char* data, int size);
   static int write_stream(bio_st* bio, const char* data, int size);
+  static int choose_protocol(ssl_st* ssl, const unsigned char** chosen, unsigned char* chosen_size,
+                             const unsigned char* offered, unsigned offered_size, void* unused);
 
  private:
   Error failure();
@@ -64,8 +73,9 @@ class TlsSession {
   Engine* engine_ = nullptr;
   Bytes* sealed_ = nullptr;
   std::uint32_t records_sealed_ = 0;  // With the current key.
+  std::optional<TlsStanding> standing_;
   std::optional<std::byte> first_byte_;
-  bool kernel_sends_ = false, heard_ = false;
+  bool replaceable_ = false, kernel_sends_ = false, heard_ = false;
   std::string problem_;
 
   // Of the call in progress.

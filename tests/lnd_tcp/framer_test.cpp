@@ -11,8 +11,12 @@ namespace {
 const Nid sender = nid("10.0.0.1"), receiver = nid("10.0.0.2");
 
 struct Reading {
-  explicit Reading(std::uint32_t version = 3, bool swapped = false, ProcessId peer = {sender})
-      : reader(host, peer, Hello{.version = version, .swapped = swapped}) {}
+  explicit Reading(std::uint32_t version = 3, bool swapped = false, ProcessId peer = {sender},
+                   bool signals = false)
+      : reader(host, peer,
+               Hello{.version = version,
+                     .destination_incarnation = signals ? offers_signals : 0,
+                     .swapped = swapped}) {}
   std::size_t feed(std::span<const std::byte> bytes) { return reader.consume(bytes, harvest); }
 
   RecordingHost host;
@@ -46,14 +50,15 @@ TEST_CASE("messages survive any split of their stream, on either side") {
   std::mt19937 random{seed};
   const auto up_to = [&](std::size_t most) { return 1 + random() % (1 + random() % most); };
 
-  FrameWriter writer{version, true};
+  const bool signals = version > 2 && seed % 4 < 2;
+  FrameWriter writer{version, true, signals};
   RecordingHost sending;
   std::deque<Outgoing> messages;
   for (unsigned i = 0; i < 30; ++i) {
     const std::size_t size = i % 3 == 0 ? up_to(60000) : up_to(200) - 1;
     writer.push(messages.emplace_back(put_header(sender, receiver, size, i), up_to(3000)).send);
   }
-  Reading reading{version};
+  Reading reading{version, false, {sender}, signals};
   std::uint64_t keepalives = 0;
   while (!writer.empty()) {
     if (random() % 8 == 0) writer.push_keepalive(), ++keepalives;

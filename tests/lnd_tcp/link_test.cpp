@@ -270,33 +270,6 @@ TEST_CASE("a hang-up fails held messages, and delivers those behind them that ha
   CHECK((net.host.arrivals[2].data == pattern(200000)) == buffers);
 }
 
-TEST_CASE("a frame that trickles gives up its buffer after frame_timeout") {
-  ScriptedPeer net;
-  net.connect_all();
-  const Bytes frame = net.frame(1000);
-  net.feed(0, Bytes(frame.begin(), frame.begin() + 200));
-  for (int second = 0; second < 123; ++second) {
-    REQUIRE((second > 120 || net.host.losses.empty()));
-    net.feed(0, Bytes(1));
-    net.run(1s);
-  }
-  CHECK_THAT(net.host.losses.at(0).message(), Contains("frame_timeout"));
-  CHECK(net.host.arrivals.at(0).status == Errc::timed_out);
-}
-
-TEST_CASE("a stream that is always within some frame is not taken to trickle") {
-  ScriptedPeer net;
-  net.connect_all();
-  const Bytes frame = net.frame(1000);
-  const Bytes head(frame.begin(), frame.begin() + 200), tail(frame.begin() + 200, frame.end());
-  net.feed(0, head);
-  for (int i = 0; i < 30; ++i) {
-    net.run(40s);
-    net.feed(0, tail + head);
-  }
-  CHECK(net.host.losses.empty());
-}
-
 TEST_CASE("no byte that is sent comes from what the staging buffer held before") {
   const std::uint32_t version = GENERATE(2, 3, 4);
   wire::Header header = put_header(nid("10.0.0.1"), nid("10.0.0.2"), 0);
@@ -332,54 +305,6 @@ TEST_CASE("a busy connection does not hide the others, nor stay unwatched in sle
   CHECK_FALSE(net.streams[0].muted);
 }
 
-TEST_CASE("a frame that stops half way ends the link after sock_timeout") {
-  ScriptedPeer net;
-  net.connect_all();
-  net.feed(0, Bytes{std::byte{0xc1}});
-  net.run(49s);
-  CHECK(net.host.losses.empty());
-  net.run(1s);
-  CHECK(net.host.losses.at(0).code == Errc::timed_out);
-}
-
-TEST_CASE("a stall is TCP retrying in vain, and not a closed window") {
-  ScriptedPeer net;
-  net.connect_all();
-  const bool retrying = GENERATE(true, false);
-  net.streams[0].room = 10;
-  net.streams[0].health = {.outstanding = true, .retrying = retrying, .silence = 2s};
-  auto& send = net.put();
-  net.run(1499ms);
-  CHECK(net.host.stalls == 0);
-  net.run(2001ms);
-  CHECK(net.host.stalls == (retrying ? 3 : 0));
-  CHECK(net.host.outcomes.empty());
-  net.run(48s);
-  CHECK(net.host.outcomes.at(&send).health == lnd::Health::network_timeout);
-  CHECK(net.streams[0].reset);
-}
-
-TEST_CASE("a connection gets time for its back-off once the peer is heard on another") {
-  // The first is heard before the connection's last acknowledgement, which a check finds later.
-  const auto [heard_at_ms, stalled_at_ms] = GENERATE(table<std::vector<int>, int>(
-      {{{300}, 2000}, {{1000}, 3000}, {{1000, 2000, 3000, 4000}, 5000}}));
-  ScriptedPeer net;
-  net.connect_all();
-  net.put();
-  int ms = 0;
-  for (; net.host.stalls == 0 && ms < 10000; ms += 50) {
-    if (std::count(heard_at_ms.begin(), heard_at_ms.end(), ms) != 0) net.feed(1, net.frame(8));
-    net.run();
-    net.now += 50ms;
-    net.streams[0].health = {.outstanding = true,
-                             .retrying = true,
-                             .silence = std::chrono::milliseconds{ms + 50 - 500},
-                             .acknowledged_bytes = 10};
-    net.run();
-  }
-  CHECK(ms == stalled_at_ms);
-}
-
 TEST_CASE("a probe goes only to a quiet peer that is connected") {
   ScriptedPeer net;
   net.endpoint.probe(net.peer);
@@ -412,7 +337,7 @@ TEST_CASE("after a write whose result was lost, no message counts as never havin
   CHECK(net.host.outcomes.at(&send).never_left == (error == ECONNRESET));
 }
 
-TEST_CASE("an abort cancels what has not left, and cuts the rest off only at its deadline") {
+TEST_CASE("an abort cancels what has not left") {
   ScriptedPeer net;
   auto& waiting = net.put();
   net.endpoint.abort(waiting, false);
@@ -420,13 +345,138 @@ TEST_CASE("an abort cancels what has not left, and cuts the rest off only at its
   net.accept_dial().room = 10;
   auto &begun = net.put(), &queued = net.put();
   net.endpoint.abort(queued, true);
-  net.endpoint.abort(begun, false);
   net.run();
   CHECK(net.host.outcomes.at(&queued).never_left);
   CHECK_FALSE(net.host.outcomes.contains(&begun));
-  net.endpoint.abort(begun, true);
+}
+
+TEST_CASE("an abort gives a half-sent message back at once, and its frame ends from a copy") {
+  ScriptedPeer net;
+  net.signals = GENERATE(false, true);
+  net.offer(Type::control);
+  const std::size_t sent_bytes = GENERATE(1, 96, 3000, 5095);
+  net.streams[0].room = sent_bytes;
+  auto &begun = net.put(5000), &behind = net.put();
+  const Bytes expected = frame_of(begun.header, pattern(5000)) +
+                         (net.signals ? encoded(Signal::sound) : Bytes{}) +
+                         frame_of(behind.header, pattern(8));
+  net.endpoint.abort(begun, false);
+  CHECK(net.host.outcomes.at(&begun).status == Errc::cancelled);
+  CHECK_FALSE(net.host.outcomes.at(&begun).never_left);
+  begun.header = {};
+  std::ranges::fill(net.sends.front().data, std::byte{});
+  while (!net.host.outcomes.contains(&behind) && net.host.losses.empty()) {
+    net.streams[0].room = 1000;
+    net.streams[0].news = true;
+    net.run();
+  }
+  CHECK((net.streams[0].output == expected));
+}
+
+TEST_CASE("a half-sent message that has expired is not delivered") {
+  ScriptedPeer net;
+  net.signals = GENERATE(false, true);
+  net.offer(Type::control);
+  net.streams[0].room = 1000;
+  auto& send = net.put(5000);
+  net.endpoint.abort(send, true);
+  net.streams[0].room = ~0U;
+  net.streams[0].news = true;
   net.run();
-  CHECK(net.host.outcomes.at(&begun).status == Errc::timed_out);
+  CHECK(net.host.outcomes.at(&send).status == (net.signals ? Errc::cancelled : Errc::timed_out));
+  CHECK(net.streams[0].closed == !net.signals);
+  if (!net.signals) return;
+  ScriptedPeer other;
+  other.signals = true;
+  other.offer(Type::control);
+  other.feed(0, net.streams[0].output + other.frame(8));
+  other.run();
+  CHECK(other.host.arrivals.at(0).status == Errc::truncated);
+  CHECK(other.host.arrivals.at(1).status == Errc::ok);
+}
+
+TEST_CASE("an aborted receive ends at once, and the rest of its payload is dropped") {
+  ScriptedPeer net;
+  net.connect_all();
+  const Bytes frame = net.frame(100000, {.request_cookie = 2});
+  net.feed(1, Bytes(frame.begin(), frame.begin() + 1096));
+  net.run();
+  auto& arrival = net.host.arrivals.at(0);
+  net.endpoint.abort_receive(arrival);
+  CHECK(arrival.status == Errc::cancelled);
+  net.feed(1, Bytes(frame.begin() + 1096, frame.end()) + net.frame(8));
+  net.run();
+  CHECK((arrival.data == pattern(1000) + Bytes(99000)));
+  CHECK(net.host.arrivals.at(1).status == Errc::ok);
+  CHECK(net.streams[1].output == encoded(FrameHeader{noop_frame, 0, 0, 2}));
+}
+
+TEST_CASE("with signals, a payload counts only once its sender has called it sound") {
+  ScriptedPeer net;
+  net.signals = true;
+  net.offer(Type::control);
+  net.feed(0, net.frame(512) + net.frame(513));
+  net.run();
+  CHECK(net.host.arrivals.at(0).status == Errc::ok);
+  CHECK_FALSE(net.host.arrivals.at(1).status);
+  const auto [next, status] =
+      GENERATE_REF(table<Bytes, Errc>({{encoded(Signal::sound), Errc::ok},
+                                       {encoded(Signal::padded), Errc::truncated},
+                                       {encoded(Signal::farewell), Errc::protocol_error},
+                                       {net.frame(8), Errc::protocol_error}}));
+  net.feed(0, next);
+  net.run();
+  CHECK(net.host.arrivals.at(1).status == status);
+}
+
+TEST_CASE("a worn connection is replaced, and its link loses nothing") {
+  ScriptedPeer net;
+  net.signals = true;
+  net.put();
+  for (int i = 0; i < 3; ++i) net.accept_dial();
+  MemoryStream& old = net.streams[2];
+  old.room = 1000;
+  old.health = {.outstanding = true, .worn = true};
+  auto& queued = net.put(100000);
+  net.run(1s);
+  auto& later = net.put(100000);
+  CHECK(net.host.outcomes.at(&later).status == Errc::ok);
+  old.room = ~0U;
+  old.news = true;
+  net.run(1s);
+  CHECK((old.output == frame_of(queued.header, pattern(100000)) + encoded(Signal::sound) +
+                           encoded(Signal::farewell)));
+  CHECK(net.offers.size() == 3);
+
+  net.feed(2, net.frame(8) + encoded(Signal::farewell));
+  old.ended = true;
+  net.run(1s);
+  CHECK(net.host.arrivals.at(0).status == Errc::ok);
+  CHECK(net.offers.at(3).type == Type::bulk_out);
+  CHECK_FALSE(old.closed);
+  old.health.outstanding = false;
+  net.run(1s);
+  CHECK((old.closed && !old.reset));
+  const MemoryStream& fresh = net.accept_dial();
+  net.put(100000);
+  CHECK(fresh.output.size() > 100000);
+  CHECK(net.host.losses.empty());
+}
+
+TEST_CASE("a peer may replace a connection, but not retire its last") {
+  ScriptedPeer net;
+  net.signals = true;
+  net.connect_all();
+  net.feed(0, encoded(Signal::farewell));
+  net.run();
+  CHECK(net.streams[0].output == encoded(Signal::farewell));
+  CHECK(net.offer(Type::control) == Type::control);
+  net.run(1s);
+  CHECK(net.streams[0].closed);
+  CHECK(net.host.losses.empty());
+  for (const StreamId stream : {1, 2, 3}) net.feed(stream, encoded(Signal::farewell));
+  net.run();
+  CHECK_THAT(net.host.losses.at(0).message(), Contains("its last connection"));
 }
 
 TEST_CASE("bulk leaves in long writes, unless small payloads have lately come or gone") {

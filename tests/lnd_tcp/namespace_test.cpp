@@ -12,6 +12,7 @@
 
 #include <ulnet/lnd/driver.hpp>
 
+#include "lnd_tcp/endpoint/transport.hpp"
 #include "lnd_tcp/protocol/handshake.hpp"
 #include "tests/lnd_tcp/sockets.hpp"
 
@@ -147,6 +148,32 @@ TEST_CASE("a path that drops packets is reported, and works again once it heals"
   rail.until([&] {
     return !rail.far->arrivals.empty() && rail.far->arrivals.back().header.payload_bytes == 77;
   });
+}
+
+TEST_CASE("a path that drops only large packets is reported at both ends") {
+  const bool typed = GENERATE(true, false);
+  Rail rail{1, {{"typed_conns", typed ? "1" : "0"}}};
+  // Without a queue, the sender's TCP would be told of each drop.
+  shell("ip link set near1 mtu 9000 gso_max_segs 1 && tc qdisc add dev near1 root pfifo");
+  rail.hosts.on_far([] { shell("ip link set far1 mtu 9000"); });
+  rail.near.put(rail.far->own);
+  rail.until(
+      [&] { return !rail.far->arrivals.empty() && rail.near.connections() == (typed ? 3 : 1); });
+  rail.hosts.on_far([] { shell("ip link set far1 mtu 1500"); });
+  rail.near.put(rail.far->own, max_message_bytes);
+  const auto start = std::chrono::steady_clock::now();
+  // Small messages keep coming to the end that sends, and the other end probes as a core would.
+  rail.until([&] {
+    if (std::chrono::steady_clock::now() - start > rail.far->sends.size() * 50ms) {
+      rail.far->put(rail.near.own);
+      rail.far->endpoint->probe({rail.near.own});
+    }
+    return rail.far->stalls != 0 || !rail.far->losses.empty();
+  });
+  CHECK(std::chrono::steady_clock::now() - start < 3 * stall_time);
+  CHECK(rail.near.arrivals.size() > 10);
+  CHECK(rail.near.stalls == 1);
+  CHECK(rail.far->losses.empty() == typed);
 }
 
 TEST_CASE("a message wakes a worker that sleeps on the endpoint's descriptor") {

@@ -7,6 +7,7 @@
 #include <list>
 #include <thread>
 
+#include "lnd_tcp/endpoint/transport.hpp"
 #include "tests/lnd_tcp/sockets.hpp"
 
 namespace ulnet::tcp::test {
@@ -134,16 +135,15 @@ TEST_CASE("connected nodes that are idle do not wake up") {
   server.serve();
   REQUIRE(round_trip(client, {server.own}, {}) == Errc::ok);
   const auto calls = [&] { return server.counter("poll_calls") + client.counter("poll_calls"); };
-  // The timers that the traffic set run out first.
-  bool still = false;
-  for (int tries = 0; tries < 10 && !still; ++tries) {
-    const auto calls_before = calls();
-    const std::clock_t before = std::clock();
-    std::this_thread::sleep_for(2s);
-    const double seconds_of_cpu = static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC;
-    still = calls() == calls_before && seconds_of_cpu < 2 * 2 * 0.001;
-  }
-  CHECK(still);
+  run_until({}, [&] { return server.counter("connections") + client.counter("connections") == 6; });
+  // The last timer that the traffic has set looks for TCP's last acknowledgement.
+  std::this_thread::sleep_for(4 * check_interval);
+  const auto calls_before = calls();
+  const std::clock_t before = std::clock();
+  std::this_thread::sleep_for(2s);
+  const double seconds_of_cpu = static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC;
+  CHECK(calls() == calls_before);
+  CHECK(seconds_of_cpu < 2 * 2 * 0.001);
 }
 
 TEST_CASE("a worker that sleeps in epoll wakes for messages, tasks and deadlines, and polls once") {

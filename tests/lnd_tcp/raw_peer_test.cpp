@@ -80,9 +80,7 @@ TEST_CASE("a silent caller is turned away after accept_timeout") {
   CHECK(net.call({}).read_to_end().empty());
   net.await_log("accept_timeout");
   CHECK(net.server.counter("handshakes_failed") >= 1);
-  // On a busy host the honest client may miss so short a limit too.
-  if (round_trip(net.client, {net.server.own}, {&net.client}) != Errc::ok)
-    net.check_still_serving();
+  net.check_still_serving();
 }
 
 TEST_CASE("a caller that hangs up in the handshake is counted, and no warning") {

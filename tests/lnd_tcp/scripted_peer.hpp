@@ -81,9 +81,15 @@ class MemoryEngine final : public Engine {
   std::vector<Readiness> ready_;
 };
 
-struct ScriptedPeer final : Connector, lnd::InterfaceHost {
+inline Bytes encoded(Signal signal) {
+  return encoded(FrameHeader{noop_frame, 0, static_cast<std::uint64_t>(signal), 0});
+}
+
+struct ScriptedPeer : Connector, lnd::InterfaceHost {
   explicit ScriptedPeer(std::string_view peer_nid = "10.0.0.9", const TunableValues& values = {})
       : peer{nid(peer_nid)}, local{nid("10.0.0.5"), 55, settings_with(values), {1}, *this} {}
+
+  virtual ~ScriptedPeer() = default;
 
   void dial(std::uint64_t dial, const ProcessId& /*peer*/, const Hello& offer) override {
     latest_dial = dial;
@@ -112,7 +118,8 @@ struct ScriptedPeer final : Connector, lnd::InterfaceHost {
   }
 
   MemoryStream& connect(Event::Kind kind, ConnectionType type, bool anonymous = false) {
-    const Hello hello{version, peer, {local.nid, 0}, incarnation, 0, type};
+    const Hello hello{version, peer, {local.nid, 0}, incarnation, signals ? offers_signals : 0,
+                      type};
     events.push_back(
         {kind, peer, latest_dial, static_cast<StreamId>(streams.size()), hello, anonymous});
     streams.emplace_back();
@@ -153,6 +160,7 @@ struct ScriptedPeer final : Connector, lnd::InterfaceHost {
 
   ProcessId peer;
   std::uint32_t version = 3;
+  bool signals = false;
   std::uint64_t incarnation = 77;
   TimePoint now{1h};
   std::vector<Event> events;

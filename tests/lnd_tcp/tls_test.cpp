@@ -19,8 +19,9 @@ TunableValues operator|(TunableValues values, TunableValues overrides) {
   return overrides;
 }
 
-// Makes a certificate valid for one day, from so many days after now. `openssl req` cannot.
-void shift_validity(const Authority& authority, const std::string& name, long days) {
+// Makes a certificate valid for one day, from so long after now. `openssl req` cannot.
+void shift_validity(const Authority& authority, const std::string& name,
+                    std::chrono::seconds start) {
   const auto open = [&](const std::string& file, const char* mode) {
     return OpenSsl<BIO, BIO_free>{BIO_new_file(authority.path(file).c_str(), mode)};
   };
@@ -28,8 +29,8 @@ void shift_validity(const Authority& authority, const std::string& name, long da
       PEM_read_bio_X509(open(name + ".pem", "r").get(), nullptr, nullptr, nullptr)};
   const OpenSsl<EVP_PKEY, EVP_PKEY_free> key{
       PEM_read_bio_PrivateKey(open("ca.key", "r").get(), nullptr, nullptr, nullptr)};
-  X509_gmtime_adj(X509_getm_notBefore(certificate.get()), days * 86400);
-  X509_gmtime_adj(X509_getm_notAfter(certificate.get()), (days + 1) * 86400);
+  X509_gmtime_adj(X509_getm_notBefore(certificate.get()), start.count());
+  X509_gmtime_adj(X509_getm_notAfter(certificate.get()), (start + 24h).count());
   REQUIRE(X509_sign(certificate.get(), key.get(), EVP_sha256()) > 0);
   REQUIRE(PEM_write_bio_X509(open(name + ".pem", "w").get(), certificate.get()) == 1);
 }
@@ -127,8 +128,9 @@ TEST_CASE("TLS carries large messages through small socket buffers") {
 std::shared_ptr<TlsSession> secure_pair(const std::array<UniqueFd, 2>& ends, ScriptedPeer& node) {
   const auto context =
       (*TlsCredentials::load(node.local.settings.tls, node.local.nid, node))->current();
-  auto caller = *TlsSession::start(context, ends[0].get(), TlsSession::Side::caller);
-  const auto listener = *TlsSession::start(context, ends[1].get(), TlsSession::Side::listener);
+  auto caller = *TlsSession::start(context, ends[0].get(), TlsSession::Side::caller, true);
+  const auto listener =
+      *TlsSession::start(context, ends[1].get(), TlsSession::Side::listener, true);
   run_until({}, [&] {
     REQUIRE(listener->shake_hands().code() == Errc::ok);
     const auto need = caller->shake_hands();
@@ -158,6 +160,29 @@ TEST_CASE("a TLS write that fails says whether some of its records have left") {
   CHECK(transfer.may_have_moved_bytes() == !streams[0].output.empty());
 }
 
+TEST_CASE("a key that the kernel holds is worn at half its limit, and is not used beyond it") {
+  Authority authority;
+  ScriptedPeer node{"10.0.0.9", authority.issue("node", nid("10.0.0.5"))};
+  RawSocket listener = RawSocket::listen(loopback_nid(1));
+  const RawSocket near = RawSocket::connect(loopback_nid(2), loopback_nid(1));
+  const RawSocket far = listener.accept();
+  const std::array ends{UniqueFd{::dup(near.fd())}, UniqueFd{::dup(far.fd())}};
+  const auto session = secure_pair(ends, node);
+  // In user space the key changes, and there is no limit.
+  const bool limited = session->kernel_sends();
+  std::deque<MemoryStream> streams(1);
+  const auto engine = make_tls_engine(std::make_unique<MemoryEngine>(streams), node.local, 4000);
+  engine->secure(0, session);
+  Bytes plain = pattern(1000);
+  iovec entry{plain.data(), plain.size()};
+  for (int writes = 0; writes < 5; ++writes) {
+    CHECK(engine->health(0).worn == (limited && writes >= 2));
+    Engine::Transfer transfer{0, {&entry, 1}, 0};
+    engine->write({&transfer, 1});
+    CHECK(transfer.result == (limited && writes == 4 ? -ECONNABORTED : 1000));
+  }
+}
+
 TEST_CASE("a certificate names a NID, a range or an address, and needs no privilege or port") {
   Secured net;
   const std::string address = to_string(net.caller).substr(0, to_string(net.caller).find('@'));
@@ -166,6 +191,11 @@ TEST_CASE("a certificate names a NID, a range or an address, and needs no privil
                     "DNS:a.test,URI:lnet:1@gni,URI:lnet:" + address + "@tcp0");
   const TunableValues accept{{"accept", GENERATE("all", "none")}};
   CHECK(net.ping_from(net.caller, net.authority.issue("client", names) | accept).code == Errc::ok);
+  // An anonymous client's one connection cannot be replaced, so the kernel must not hold its keys.
+  if (accept.at("accept") == "none") {
+    CHECK(net.server.counter("tls_kernel_sessions") + net.client->counter("tls_kernel_sessions") ==
+          0);
+  }
 }
 
 TEST_CASE("TLS and plain nodes do not talk, and both say why") {
@@ -204,11 +234,11 @@ TEST_CASE("a bad certificate is refused with the reason, in a caller, a listener
     reason = "unable to get local issuer";
   }
   SECTION("expired") {
-    shift_validity(net.authority, "peer", -2);
+    shift_validity(net.authority, "peer", -48h);
     reason = "certificate has expired";
   }
   SECTION("not yet valid") {
-    shift_validity(net.authority, "peer", 1);
+    shift_validity(net.authority, "peer", 24h);
     reason = "certificate is not yet valid";
   }
   SECTION("revoked") {
@@ -288,6 +318,9 @@ TEST_CASE("bad TLS files are refused by name") {
   CHECK_THAT(why("tls_key", authority.path("ca.key")), Contains("is not the key of"));
   authority.run("openssl pkey -in node.key -aes128 -passout pass:word -out locked.key");
   CHECK_THAT(why("tls_key", authority.path("locked.key")), Contains("passphrase"));
+  authority.run("install -m 604 node.key open.key");
+  CHECK_THAT(why("tls_key", authority.path("open.key")), Contains("open.key: all users can read"));
+  authority.run("chmod 640 node.key");
   authority.run("sed -i '1s/^/\\xef\\xbb\\xbf/; s/$/\\r/' node.pem node.key ca.pem");
   CHECK(TestNode{}.add(own, good));
 }
@@ -301,7 +334,7 @@ TEST_CASE("new files are used without a restart, and bad ones are not") {
   };
   TestNode old{loopback_nid(3), net.authority.issue("old", loopback_nid(3))};
   next.issue("server", net.server.own);
-  shift_validity(next, "server", 0);
+  shift_validity(next, "server", 0s);
   const std::string expiry = net.server.interface().properties.at("tls_expires");
 
   replace("server.pem");
@@ -311,7 +344,50 @@ TEST_CASE("new files are used without a restart, and bad ones are not") {
   replace("ca.pem");
   CHECK(net.server.interface().properties.at("tls_expires") < expiry);
   CHECK(net.ping_from(net.caller, next.issue("client", net.caller)).code == Errc::ok);
-  CHECK(round_trip(old, {net.server.own}, {&old}) == Errc::ok);
+  net.await_log(net.server, fmt::format("{}: its certificate is refused: no CA", old.own));
+}
+
+TEST_CASE(
+    "a peer loses its connections when its certificate is revoked or expires, and no other does") {
+  Secured net;
+  TestNode other{loopback_nid(3), net.authority.issue("other", loopback_nid(3)), true};
+  REQUIRE(round_trip(other, {net.server.own}, {}) == Errc::ok);
+  const auto files = net.authority.issue("peer", net.caller);
+  const bool revoked = GENERATE(true, false);
+  if (!revoked) shift_validity(net.authority, "peer", 3s - 24h);
+  const auto peer = BarePeer::call(net.caller, net.server.own, files);
+  REQUIRE(decode_hello(peer.read(56)));
+  if (revoked) {
+    net.authority.run("revoke peer");
+    std::filesystem::rename(net.authority.path("trust.pem"), net.authority.path("ca.pem"));
+  }
+  run_until({}, [&] { return net.server.counter("links_lost") != 0; });
+  CHECK(peer.read(1).empty());
+  CHECK(net.server.logged(revoked ? "certificate revoked" : "certificate has expired"));
+  CHECK(round_trip(other, {net.server.own}, {}) == Errc::ok);
+  CHECK(net.server.counter("links_lost") == 1);
+}
+
+TEST_CASE("a renewed certificate replaces the connections under load, and nothing is lost") {
+  Secured net{{{"engine", GENERATE(from_range(usable_engines()))}}};
+  TestNode client{net.caller, net.authority.issue("client", net.caller)};
+  REQUIRE(round_trip(client, {net.server.own}, {&client}) == Errc::ok);
+  run_until({&client}, [&] { return client.counter("connections") == 3; });
+  const bool of_caller = GENERATE(true, false);
+  net.authority.issue(of_caller ? "client" : "server", of_caller ? client.own : net.server.own);
+  std::size_t sent = 1;
+  run_until({&client}, [&] {
+    while (sent - client.events_of(EventType::ack).size() < 8) {
+      client.put({net.server.own}, ++sent % 2 == 0 ? 8 : max_message_bytes);
+    }
+    return client.counter("connections_renewed") == 3 && client.counter("connections") == 3;
+  });
+  run_until({&client}, [&] { return client.events_of(EventType::ack).size() == sent; });
+  CHECK(std::ranges::count(client.events_of(EventType::ack), Errc::ok, &Event::status) ==
+        static_cast<std::ptrdiff_t>(sent));
+  CHECK(net.server.events_of(EventType::put).size() == sent);
+  CHECK(client.counter("tls_sessions") == 6);
+  CHECK(client.counter("links_lost") + net.server.counter("links_lost") == 0);
 }
 
 TEST_CASE("only a listed router may send under another NID, and only one of another net") {

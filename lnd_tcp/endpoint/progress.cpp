@@ -1,0 +1,177 @@
+// Whether a link's connections move: stalls, which the core is told of, and timeouts, which end it.
+#include <algorithm>
+#include <boost/container/small_vector.hpp>
+
+#include "lnd_tcp/endpoint/endpoint.hpp"
+
+namespace ulnet::tcp {
+namespace {
+
+// What arrives this soon after a connection has stopped may have been sent before the fault.
+constexpr Duration time_in_transit = std::chrono::milliseconds{200};
+// TCP's clock is coarse, and the answer to a retransmission takes a moment.
+constexpr Duration time_to_answer = std::chrono::milliseconds{20};
+// A frame that does not end within frame_timeout must at least grow by this much.
+constexpr std::uint64_t least_frame_progress_bytes = 64 << 10;
+
+// A slow link has a long queue, which shows in the round trips of the connections that fill it.
+Duration with_queue(Duration time, Duration round_trip) { return std::max(time, 4 * round_trip); }
+
+// While other connections move bulk, the path carries large packets and is only crowded.
+bool is_crowded_out(const Link& link, TimePoint stopped, Duration round_trip, TimePoint now) {
+  return link.last_bulk > stopped + time_in_transit &&
+         now - link.last_bulk < with_queue(stall_time, round_trip) &&
+         now - stopped < 3 * stall_time + 4 * round_trip;
+}
+
+// Keeps the first time at which the peer was seen to be there after a connection had stopped.
+bool note_sign_of_life(TimePoint& first, TimePoint stopped, TimePoint latest) {
+  if (first <= stopped && latest > stopped + time_in_transit) first = latest;
+  return first > stopped;
+}
+
+void note_acknowledgements(Connection& connection, const Engine::Health& health, TimePoint now) {
+  Link& link = connection.link;
+  connection.unconfirmed = health.outstanding || !connection.writer.empty();
+  connection.worn |= health.worn;
+  if (std::exchange(connection.acknowledged_bytes, health.acknowledged_bytes) !=
+      health.acknowledged_bytes) {
+    const TimePoint time = now - health.silence;
+    connection.last_progress = std::max(connection.last_progress, time);
+    link.last_acknowledged = std::max(link.last_acknowledged, time);
+    if (connection.is_bulk_out()) link.last_bulk = std::max(link.last_bulk, time);
+  }
+  const bool held_back = health.window_closed && !health.retrying;
+  connection.stuck_since =
+      held_back ? now : std::max(connection.stuck_since, connection.last_progress);
+}
+
+bool has_stalled_sending(Connection& connection, const Engine::Health& health, Duration round_trip,
+                         TimePoint now) {
+  const Link& link = connection.link;
+  const TimePoint stopped = connection.stuck_since;
+  const bool reachable = note_sign_of_life(connection.reached_while_stuck, stopped,
+                                           std::max(link.last_heard, link.last_acknowledged));
+  if (!health.retrying || now - stopped < with_queue(stall_time, round_trip) ||
+      is_crowded_out(link, stopped, round_trip, now)) {
+    return false;
+  }
+  // After a short fault each connection comes back at its own next retransmission. Only when that
+  // has failed too does the path pass small packets and drop this connection's.
+  const bool retried_in_vain = now - health.since_sent > connection.reached_while_stuck &&
+                               health.since_sent > round_trip + time_to_answer;
+  return !reachable || retried_in_vain || now - stopped >= 3 * stall_time;
+}
+
+// A peer that sends signals reports its own stalls. Any other has one if it leaves a frame half
+// sent while it goes on sending other frames, which a frozen or slow process does not do.
+bool has_stalled_receiving(Connection& connection, TimePoint stopped, Duration round_trip,
+                           TimePoint now) {
+  const Link& link = connection.link;
+  if (connection.writer.has_signals() ||
+      !note_sign_of_life(connection.heard_mid_frame, stopped, link.last_heard)) {
+    return false;
+  }
+  // Had the path only been down for a while, the doubling pauses of the peer's TCP would be over.
+  const Duration back_off = 2 * (connection.heard_mid_frame - stopped) + 2 * time_in_transit;
+  return now - stopped >= with_queue(std::max(stall_time, back_off), round_trip) &&
+         link.last_heard - stopped >= stall_time / 2 && now - link.last_heard < stall_time &&
+         !is_crowded_out(link, stopped, round_trip, now);
+}
+
+}  // namespace
+
+// Returns when to look again.
+TimePoint Endpoint::check_progress(Link& link) {
+  boost::container::small_vector<std::pair<Connection*, Engine::Health>, 12> busy;
+  Duration round_trip{};
+  for (const auto& connection : link.connections) {
+    if (!connection->reader.mid_frame()) connection->slow_frame_since = TimePoint::max();
+    if (!connection->unconfirmed && !connection->reader.mid_frame()) continue;
+    const Engine::Health health = engine_->health(connection->stream);
+    if (connection->unconfirmed) note_acknowledgements(*connection, health, now_);
+    round_trip = std::max(round_trip, health.round_trip);
+    if (connection->unconfirmed || connection->reader.mid_frame()) {
+      busy.emplace_back(connection.get(), health);
+    }
+  }
+  bool stalled = std::exchange(link.peer_has_stalled, false);
+  const Connection* stuck = nullptr;
+  for (const auto& [connection, health] : busy) {
+    if (connection->reader.mid_frame()) stalled |= check_arrival(*connection, health, round_trip);
+    if (connection->unconfirmed && check_departure(*connection, health, round_trip)) {
+      stuck = connection;
+    }
+  }
+  if ((stalled || stuck != nullptr) && !link.failure && now_ >= link.next_stall_report) {
+    // A peer's notices come once in stall_repeat, but not exactly.
+    link.next_stall_report =
+        now_ + (stuck != nullptr ? stall_repeat : stall_repeat - check_interval);
+    ++counters_.stalls;
+    host_.peer_stalled(link.peer);
+    if (stuck != nullptr) tell_of_stall(*stuck);
+  }
+  return busy.empty() ? TimePoint::max() : now_ + check_interval;
+}
+
+// Returns whether the connection has stalled.
+bool Endpoint::check_departure(Connection& connection, const Engine::Health& health,
+                               Duration round_trip) {
+  Link& link = connection.link;
+  // A peer that does not read, but still sends, is holding us back on purpose.
+  const Duration unheard = std::min(now_ - link.last_heard, health.since_received);
+  const Duration waited = health.retrying ? now_ - connection.stuck_since
+                                          : std::min(now_ - connection.last_progress, unheard);
+  if (waited >= settings_.sock_timeout) {
+    condemn(link, Errc::timed_out, lnd::Health::network_timeout,
+            "it took no data for longer than sock_timeout");
+  }
+  // A keepalive on another connection shows whether small packets still pass.
+  if (now_ - connection.stuck_since >= check_interval + 2 * round_trip &&
+      link.last_keepalive <= connection.stuck_since && link.connection_for_noop() != &connection) {
+    send_keepalive(link);
+  }
+  return has_stalled_sending(connection, health, round_trip, now_);
+}
+
+// A frame that is half read may pin a buffer, so it may neither stop nor trickle. Returns whether
+// the connection has stalled.
+bool Endpoint::check_arrival(Connection& connection, const Engine::Health& health,
+                             Duration round_trip) {
+  // One that we have just resumed, or have yet to read, is waiting for us and not for the peer.
+  if (connection.resumed) connection.slow_frame_since = TimePoint::max();
+  if (connection.to_read.is_linked()) return false;
+  if (std::exchange(connection.slow_frame, connection.frames_read) != connection.frames_read ||
+      connection.slow_frame_since > now_ ||
+      connection.bytes_read_of_late >= least_frame_progress_bytes) {
+    connection.slow_frame_since = now_;
+    connection.bytes_read_of_late = 0;
+  }
+  const Duration quiet = std::min(now_ - connection.last_read, health.since_received);
+  if (quiet >= settings_.sock_timeout) {
+    condemn(connection.link, Errc::timed_out, lnd::Health::remote_timeout,
+            "it stopped in the middle of a frame for longer than sock_timeout");
+  } else if (now_ - connection.slow_frame_since >= settings_.frame_timeout) {
+    condemn(connection.link, Errc::timed_out, lnd::Health::remote_timeout,
+            "it sent less than 64 KiB of a frame within frame_timeout");
+  }
+  return has_stalled_receiving(connection, now_ - quiet, round_trip, now_);
+}
+
+// The end that waits for the data sees only silence, though it may be the one with another path.
+void Endpoint::tell_of_stall(const Connection& stuck) {
+  Link& link = stuck.link;
+  if (stuck.reached_while_stuck <= stuck.stuck_since) return;
+  Connection* other = link.connection_for_noop();
+  if (other == &stuck) {
+    // A peer probes us only if it has another path, and a reset is all that can reach it.
+    if (link.last_probed <= stuck.stuck_since + time_in_transit) return;
+    condemn(link, Errc::timed_out, lnd::Health::network_timeout,
+            "small packets pass, but not our data; check the MTU along the path");
+  } else if (other != nullptr && other->writer.has_signals() && !other->unconfirmed) {
+    other->writer.push_signal(Signal::stalled);
+    pump_.has_output(*other);
+  }
+}
+
+}  // namespace ulnet::tcp
