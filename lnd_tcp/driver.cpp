@@ -83,6 +83,7 @@ class SocketInterface final : public lnd::Interface {
                                       counters);
   }
 
+  bool listens() const override { return site_.local.settings.accept != AcceptPolicy::none; }
   bool is_protected() const override { return site_.tls != nullptr; }
   int numa_node() const override { return site_.device.numa_node; }
 

@@ -122,6 +122,8 @@ class Dial : public std::enable_shared_from_this<Dial> {
     // A node that nobody can dial, or whose word is not taken, goes by its port.
     anonymous_ = source_port_ > last_privileged_port &&
                  (settings_.privileged_ports || settings_.accept == AcceptPolicy::none);
+    // So does one that calls the process that listens on its own NID.
+    anonymous_ = anonymous_ || peer_.nid == site_.local.nid;
     if (anonymous_) offer_.source.pid = user_pid_flag | source_port_;
     handshake_.emplace(offer_, peer_);
     if (!write_handshake(fd, nullptr, site_.tls ? handshake_->request() : handshake_->opening())) {
