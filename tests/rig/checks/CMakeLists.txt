@@ -13,9 +13,6 @@ foreach(model mlx5 mlx5-roce bnxt_re irdma)
   endif()
   ulnet_rig_test(rig_model_${model} ${model} $<TARGET_FILE:rig_test> ${cases})
   ulnet_rig_test(rig_rping_${model} ${model} ${CMAKE_CURRENT_SOURCE_DIR}/rping.sh)
-endforeach()
-
-foreach(model mlx5 mlx5-roce)
   # The program that runs the conformance suite on a real device runs here unchanged.
   ulnet_rig_test(rig_conformance_${model} ${model} $<TARGET_FILE:conformance_rdma_real>)
 endforeach()

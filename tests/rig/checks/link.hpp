@@ -47,8 +47,8 @@ struct Link : Bed {
   }
 
   // Posts from the client, and returns the status of its completion.
-  ibv_wc_status run(const ibv_send_wr& request, std::vector<ibv_sge> entries) {
-    REQUIRE(client.post(request, std::move(entries)) == 0);
+  ibv_wc_status run(const ibv_send_wr& request, const std::vector<ibv_sge>& entries) {
+    REQUIRE(client.post(request, entries) == 0);
     return client.await_completion().status;
   }
 

@@ -128,7 +128,8 @@ TEST_CASE("a completion queue that nobody polls overruns") {
 TEST_CASE("memory that cannot be written cannot be registered for writing") {
   Link link;
   void* page = ::mmap(nullptr, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  CHECK(ibv_reg_mr(link.client.domain(), page, 4096, IBV_ACCESS_LOCAL_WRITE) == nullptr);
+  const unsigned access = IBV_ACCESS_LOCAL_WRITE;
+  CHECK(ibv_reg_mr(link.client.domain(), page, 4096, access) == nullptr);
   CHECK(errno == EFAULT);
   ::munmap(page, 4096);
 }

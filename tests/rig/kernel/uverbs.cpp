@@ -223,7 +223,9 @@ void Uverbs::allocate_domain(Context& context, Call& call) {
 
 void Uverbs::register_memory(Context& context, Call& call) {
   const auto command = call.request<ib_uverbs_reg_mr>();
-  const auto has = [&](unsigned rights) { return (command.access_flags & rights) != 0; };
+  const auto has = [given = command.access_flags](unsigned rights) {
+    return (given & rights) != 0;
+  };
   require(context.domains.contains(command.pd_handle) && command.length != 0);
   require(command.start % page_size == command.hca_va % page_size);
   require(has(IBV_ACCESS_LOCAL_WRITE) || !has(IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC));
