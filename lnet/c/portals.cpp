@@ -94,12 +94,14 @@ int drive(ulnet_worker* worker, Body body) {
 }  // namespace
 
 int ulnet_put(ulnet_worker* worker, const ulnet_operation* operation, uint64_t* id) {
-  return post_operation<PutRequest>(worker, operation, ULNET_OPERATION_ACK, id,
-                                    [&](PutRequest& request, const ulnet_operation& given) {
-                                      request.header_data = given.header_data;
-                                      request.ack = (given.flags & ULNET_OPERATION_ACK) != 0;
-                                      return worker->worker->put(request);
-                                    });
+  return post_operation<PutRequest>(
+      worker, operation, ULNET_OPERATION_ACK | ULNET_OPERATION_ALLOW_REPEATS, id,
+      [&](PutRequest& request, const ulnet_operation& given) {
+        request.header_data = given.header_data;
+        request.ack = (given.flags & ULNET_OPERATION_ACK) != 0;
+        request.allow_repeats = (given.flags & ULNET_OPERATION_ALLOW_REPEATS) != 0;
+        return worker->worker->put(request);
+      });
 }
 
 int ulnet_get(ulnet_worker* worker, const ulnet_operation* operation, uint64_t* id) {

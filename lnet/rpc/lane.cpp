@@ -154,7 +154,8 @@ void Lane::cancel(const RequestId& id) {
   }
 }
 
-// A client takes each refusal to mean that its latest copy has not run, so none may come twice.
+// A client takes each refusal to mean that its latest copy has not run, so an answer must not
+// allow repeats.
 bool Lane::answer(const Path& path, const RequestId& id, wire::Answer answer, Fragment payload,
                   EventHandler& handler) {
   return static_cast<bool>(worker.put({.target = path.client,
@@ -162,7 +163,6 @@ bool Lane::answer(const Path& path, const RequestId& id, wire::Answer answer, Fr
                                        .match_bits = wire::match_bits(id, wire::Channel::reply),
                                        .fragments = {&payload, 1},
                                        .header_data = answer.bits(),
-                                       .at_most_once = answer.kind != wire::Answer::Kind::reply,
                                        .source = path.local,
                                        .timeout = answer_timeout,
                                        .handler = &handler}));

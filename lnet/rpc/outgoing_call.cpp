@@ -160,7 +160,6 @@ void OutgoingCall::send() {
                                       .fragments = request_,
                                       .header_data = id_.client,
                                       .ack = true,
-                                      .at_most_once = true,
                                       .handler = this,
                                       .user_data = static_cast<std::uint64_t>(Use::request)});
   if (!operation) return settle(operation.code());

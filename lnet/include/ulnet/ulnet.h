@@ -186,7 +186,9 @@ typedef struct ulnet_buffer {
 enum {
   ULNET_OPERATION_ACK = 1 << 0,  // PUT only.
   ULNET_OPERATION_AT_MOST_ONCE = 1 << 1,
-  ULNET_OPERATION_EXACT_SIZE = 1 << 2  // GET only: the reply will fill the fragments.
+  ULNET_OPERATION_EXACT_SIZE = 1 << 2,  // GET only: the reply will fill the fragments.
+  // PUT only: towards a kernel, send it again although it may have arrived. AT_MOST_ONCE overrides.
+  ULNET_OPERATION_ALLOW_REPEATS = 1 << 3
 };
 
 typedef struct ulnet_operation {
