@@ -144,7 +144,7 @@ static void test_put_and_get(void) {
       .on_event = record,
       .context = &at_target};
   ulnet_operation operation = {.struct_size = sizeof operation,
-                               .flags = ULNET_OPERATION_ACK,
+                               .flags = ULNET_OPERATION_ACK | ULNET_OPERATION_ALLOW_REPEATS,
                                .portal = 9,
                                .target = {.nid = server_id.nid},
                                .offset = 100,

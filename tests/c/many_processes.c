@@ -15,6 +15,8 @@ enum { clients = 4, rounds = 3, bulk_bytes = (1 << 20) + 5000, portal = 10, nobo
 static char server_nid[ULNET_ADDRESS_TEXT_BYTES], client_nid[ULNET_ADDRESS_TEXT_BYTES];
 static const char *port_tunable, *client_tunable;
 static int routed;
+// A call that stalls fails by this. Soft-RoCE in an emulated guest needs longer than TCP.
+static int call_timeout_s;
 
 static void show_log(void* context, int level, const char* text, size_t size_bytes) {
   if (level >= ULNET_LOG_WARNING)
@@ -47,7 +49,7 @@ static void run_client(unsigned index) {
                      .portal = portal,
                      .bulk_source = {&from, 1},
                      .bulk_sink = {&to, 1},
-                     .timeout_ns = INT64_C(200000000000)};
+                     .timeout_ns = call_timeout_s * INT64_C(1000000000)};
   ulnet_client* client = NULL;
   // Creating the node loads the RDMA module, which nobody else may be able to read.
   ulnet_node* node = create_node("client", ULNET_NODE_NO_THREADS);
@@ -116,6 +118,10 @@ static ulnet_node* start_router(void) {
   add_interface(router, "127.0.80.3@tcp");
   add_interface(router, "127.0.80.4@tcp1");
   OK(ulnet_config_import_text(router, "routing: {enable: 1}", 0));
+  // The server is late: it starts only once a client's first message has found nobody there.
+  for (uint64_t dropped = 0; dropped == 0; usleep(1000)) {
+    OK(ulnet_node_counter(router, "drop_count", &dropped));
+  }
   return router;
 }
 
@@ -178,6 +184,8 @@ int main(int argc, char** argv) {
   port_tunable = rdma ? "service=19881" : routed ? "accept_port=19882" : "accept_port=19881";
   client_tunable = rdma ? "anonymous=1" : "accept=none";
 
+  call_timeout_s = rdma ? 60 : 20;
+
   for (unsigned index = 0; index < clients; ++index) {
     const pid_t child = fork();
     CHECK(child >= 0);
@@ -185,7 +193,7 @@ int main(int argc, char** argv) {
     run_client(index);
     return 0;
   }
-  alarm(300);  // Ends a run that hangs.
+  alarm(call_timeout_s + 5);  // The server would wait for ever for a client that has failed.
   run_server();
   return 0;
 }

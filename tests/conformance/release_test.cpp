@@ -67,6 +67,8 @@ TEST_CASE("bulk memory comes back within a second of a cancel, though the peer s
   Pair& pair = stuck.pair;
   if (pair.is_loopback()) return;
   Worker &at_client = pair.initiator().worker(), &at_server = pair.target().worker();
+  // Nothing answers it, so it ends only if its connection does.
+  const Events& bystander = pair.start_put({.match_bits = 1, .ack = true, .timeout = 5min});
 
   turn_until_idle(at_server);
   turn_until_idle(at_client);
@@ -90,6 +92,8 @@ TEST_CASE("bulk memory comes back within a second of a cancel, though the peer s
   CHECK(std::memchr(released.data(), static_cast<int>(StuckTransfer::original), stuck_bytes) ==
         nullptr);
   CHECK(std::memchr(other.data(), static_cast<int>(StuckTransfer::reused), stuck_bytes) == nullptr);
+  // A byte stream can always let go of the memory and keep its connection.
+  if (pair.target_id().nid.net().type == NetType::tcp) CHECK(bystander.size() == 0);
 }
 
 }  // namespace

@@ -83,6 +83,22 @@ TEST_CASE_METHOD(Distant, "with wait_for_server, bulk outlasts a burst of resets
   CHECK(count("requests") == 1);
 }
 
+TEST_CASE_METHOD(Distant,
+                 "with wait_for_server, a call is served soon after a late server starts") {
+  CAPTURE(net, routed);
+  service.reset();
+  server->stop();
+  auto& call = start({.timeout = 1min, .wait_for_server = true});
+  world.run_for(20s);
+  CHECK_FALSE(call.has_value());
+  server->start();
+  if (routed) expect(server->control().add_route({net_of(net), nid_of("10.0.3.9@tcp3")}));
+  echo();
+  const TimePoint started = world.now();
+  must(finish(call));
+  CHECK(world.now() - started < 9s);
+}
+
 TEST_CASE_METHOD(Sites, "a transfer does not wait for ever for a dead client without a deadline") {
   keep_requests();
   test::Bytes data(100), room(100);

@@ -126,8 +126,8 @@ struct RoutedRefusal : Sites {
 };
 
 // The client would take the second for an answer to its next copy, which may have run.
-TEST_CASE("a refusal is sent again only if it has not left") {
-  unsigned resent = 0, arrived_yet_failed = 0;
+TEST_CASE("a refusal that is sent again arrives once") {
+  unsigned resent = 0, arrived_before = 0;
   for (unsigned steps_to_reset = 0; steps_to_reset < 12; ++steps_to_reset) {
     RoutedRefusal net;
     unsigned steps = 0;
@@ -135,14 +135,11 @@ TEST_CASE("a refusal is sent again only if it has not left") {
     net.fabric.reset(net.server->nid());
     net.world.run_for(10s);
     CHECK(net.answers.size() == 1);
-    if (net.server->counter("resend_count") != 0) {
-      ++resent;
-    } else if (net.server->counter("local_error_count") != 0) {
-      ++arrived_yet_failed;
-    }
+    if (net.server->counter("resend_count") != 0) ++resent;
+    if (net.sender.counter("recognised_copies") != 0) ++arrived_before;
   }
-  CHECK(resent > 0);
-  CHECK(arrived_yet_failed > 0);
+  CHECK(arrived_before > 0);
+  CHECK(resent > arrived_before);
 }
 
 TEST_CASE_METHOD(Sites, "a call to a server that is down fails at once, and says why") {

@@ -104,6 +104,18 @@ TEST_CASE_METHOD(ThreadedServer, "a coroutine awaits calls that have ended, and 
   CHECK(codes.get() == std::vector{Errc::invalid_argument, Errc::timed_out, Errc::ok, Errc::ok});
 }
 
+TEST_CASE_METHOD(ThreadedServer, "a client on its server's own address is served") {
+  const auto caller = must(Node::create({.drivers = {tcp_driver()}}));
+  must(caller->add_interface(
+      {.nid = tcp_nid(1), .tunables = {{"accept_port", "19877"}, {"accept", "none"}}}));
+  const auto own = must(rpc::Service::create(*caller, {.portal = 9},
+                                             [](rpc::Request request) { request.reply({}, -1); }));
+  const auto client = must(rpc::Client::create(*caller));
+  CHECK(copies(*client, 2000));
+  CHECK(service->counters().at("requests") == 1);
+  CHECK(must(client->call({.server = Nid::loopback(), .portal = 9}).get()).status == -1);
+}
+
 TEST_CASE("bulk that cannot be touched fails its call, and raises no signal") {
   constexpr std::size_t page = 64 << 10, size = 3 * page;
   void* mapping = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
