@@ -204,11 +204,14 @@ class Planner {
     if (!protections.empty()) tune(running_interface(running.nid), protections, {});
   }
 
-  // An entry that protects a running net, and names no interface, means all of that net's. Returns
-  // whether the request is such an entry.
+  // An entry that protects a running net means all of its interfaces, if the files name none of
+  // them. Returns whether the request is such an entry.
   bool protect_whole_net(const InterfaceRequest& request,
                          const std::vector<InterfaceConfig>& running) {
-    if (!request.device.empty() || request.nid ||
+    const auto names_one = [&](const InterfaceRequest& each) {
+      return each.net == request.net && (!each.device.empty() || each.nid);
+    };
+    if (std::any_of(config_.interfaces.begin(), config_.interfaces.end(), names_one) ||
         std::none_of(request.tunables.begin(), request.tunables.end(),
                      [](const auto& entry) { return is_protection(entry.first); })) {
       return false;
