@@ -387,14 +387,15 @@ TEST_CASE("a path keeps its dashes, quotes and spaces") {
   const std::string bare = "/k/a\u2013b/o\u2019neil.pem";
   const std::string in_yaml = one_net + "    tunables:\n      tls_key: ";
   const std::string in_conf = "# it\u2019s 'ours\noptions ksocklnd tls_key=";
-  for (const auto& [text, path] : std::vector<std::pair<std::string, std::string>>{
-           {in_yaml + '"' + odd + "\"\r\n", odd},
-           {in_yaml + "'" + odd + "'", odd},
-           {in_yaml + bare, bare},
-           {in_yaml + "\u2018" + bare + "\u2019", bare},
-           {in_conf + '"' + odd + "\" nagle=\u201c1\u201d", odd},
-           {in_conf + "\u201c" + bare + "\u201d", bare},
-           {in_conf + bare, bare}}) {
+  const std::pair<std::string, std::string> cases[] = {
+      {in_yaml + '"' + odd + "\"\r\n", odd},
+      {in_yaml + "'" + odd + "'", odd},
+      {in_yaml + bare, bare},
+      {in_yaml + "\u2018" + bare + "\u2019", bare},
+      {in_conf + '"' + odd + "\" nagle=\u201c1\u201d", odd},
+      {in_conf + "\u201c" + bare + "\u201d", bare},
+      {in_conf + bare, bare}};
+  for (const auto& [text, path] : cases) {
     CAPTURE(text);
     const auto loaded = conf(text);
     REQUIRE(loaded.errors.empty());

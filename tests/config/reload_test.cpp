@@ -74,8 +74,9 @@ TEST_CASE("no prefix of a file takes the net, all routes or a protection away") 
       {"site.conf", conf_protections + conf_nets},
   }));
   // What was cut may be the loaded text, an edited one, or a file that the node has never seen.
-  const auto [new_name, heading] = GENERATE_COPY(
-      table<std::string, std::string>({{name, ""}, {name, "# Edited.\n"}, {"new-" + name, ""}}));
+  const std::string_view history = GENERATE(as<std::string_view>{}, "loaded", "edited", "unseen");
+  const std::string new_name = history == "unseen" ? "new-" + name : name;
+  const std::string heading = history == "edited" ? "# Edited.\n" : "";
   const Running whole{{{name, text}}};
   std::size_t refused = 0;
   for (std::size_t size = 0; size <= text.size(); ++size) {

@@ -5,4 +5,5 @@ target_link_libraries(ulfs-forge PRIVATE ulnet::ulnet)
 
 # The case `rdma` boots two guests, and is run by hand.
 add_test(NAME ulfs-tcp COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR} tcp)
-set_tests_properties(ulfs-tcp PROPERTIES LABELS "ulfs;tcp" SKIP_RETURN_CODE 77 TIMEOUT 600)
+set_tests_properties(ulfs-tcp PROPERTIES LABELS "ulfs;tcp" SKIP_RETURN_CODE 77)
+ulnet_time_limit(240 ulfs-tcp)
