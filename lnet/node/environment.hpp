@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 
 #include <ulnet/portals.hpp>
 
@@ -22,5 +23,8 @@ struct Environment {
   // How many peers may be added before the node looks for those that it can forget.
   std::size_t growth_between_sweeps = 1024;
 };
+
+// By `nodes`, sysfs's folder of NUMA nodes. A device whose place is unknown counts as near.
+int numa_distance_in(const std::string& nodes, unsigned own_node, int device_node);
 
 }  // namespace ulnet::core
