@@ -350,21 +350,22 @@ void Pump::settle(Connection& connection, TimePoint now) {
     small_payload_read_ = true;
   }
   if (!harvest_.cookies.empty()) acknowledge_cookies(link);
-  if (harvest_.keepalive || harvest_.stalled || harvest_.farewell) take_signals(connection, now);
+  if (harvest_.noop) take_signals(connection, now);
   if (reader.failed()) [[unlikely]] {
     owner_.broke(link, Errc::protocol_error, reader.problem());
   } else if (reader.held()) {
     ++counters_.messages_held;
     if (is_lost_while_held(connection))
       owner_.broke(link, Errc::connection_lost, "it closed the connection");
-  }
-  if ((reader.held() || reader.mid_frame()) && link.due > now + check_interval) {
+    owner_.visit_by(link, now + check_interval);
+  } else if (reader.mid_frame()) {
     owner_.visit_by(link, now + check_interval);
   }
 }
 
 void Pump::take_signals(Connection& connection, TimePoint now) {
   Link& link = connection.link;
+  harvest_.noop = false;
   if (std::exchange(harvest_.keepalive, false)) link.last_probed = now;
   if (harvest_.stalled || harvest_.farewell) owner_.visit_by(link, now);
   link.peer_has_stalled |= std::exchange(harvest_.stalled, false);

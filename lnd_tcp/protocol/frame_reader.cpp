@@ -125,7 +125,7 @@ void FrameReader::begin_frame(std::span<const std::byte> headers, Harvest& harve
   }
   if (is_user_process(peer_)) header.source = peer_;
   payload_left_ = last_payload_bytes_ = header.payload_bytes;
-  trailer_due_ = signals_ && header.payload_bytes > max_bare_payload_bytes;
+  trailer_due_ = header.payload_bytes > max_bare_payload_bytes && signals_;
   harvest.small_payload |= header.payload_bytes != 0 && header.payload_bytes <= small_payload_bytes;
 
   const lnd::Verdict verdict = host_.arrived(header, peer_);
@@ -155,6 +155,7 @@ void FrameReader::take_noop(const FrameHeader& frame, Harvest& harvest) {
     return signals_ && frame.ack_cookie == 0 &&
            frame.request_cookie == static_cast<std::uint64_t>(signal);
   };
+  harvest.noop = true;
   harvest.keepalive |= frame.request_cookie == 0;
   harvest.stalled |= is(Signal::stalled);
   harvest.farewell |= is(Signal::farewell);

@@ -22,7 +22,7 @@ class FrameReader {
     std::uint64_t frames = 0;
     std::uint64_t payload_bytes_copied = 0;
     bool small_payload = false;  // Of 1 to small_payload_bytes.
-    bool keepalive = false, stalled = false, farewell = false;
+    bool noop = false, keepalive = false, stalled = false, farewell = false;
     std::vector<std::uint64_t> cookies;  // The peer waits for an ACK of each.
   };
 

@@ -83,25 +83,31 @@ void FrameWriter::encode_headers(const lnd::Send& send, std::span<std::byte> out
 
 // The stream goes: the rest of a frame that has begun, the urgent bytes, the other frames.
 std::size_t FrameWriter::gather(Gather& out, std::size_t limit_bytes) {
-  if (farewell_due_ && queue_.empty()) [[unlikely]] {
+  std::size_t copied = 0;
+  const lnd::Send* send = queue_.front();
+  if (farewell_due_ || suspect_bytes_ != 0 || front_sent_bytes_ != 0 || has_own_bytes())
+      [[unlikely]] {
+    send = gather_start(out, limit_bytes, copied);
+  }
+  while (send != nullptr && gather_frame(*send, 0, out, limit_bytes, copied)) send = send->next;
+  return copied;
+}
+
+// Takes what comes before the whole frames, and returns the first of those if they may follow.
+const lnd::Send* FrameWriter::gather_start(Gather& out, std::size_t limit_bytes,
+                                           std::size_t& copied) {
+  if (farewell_due_ && queue_.empty()) {
     push_signal(Signal::farewell);
     farewell_due_ = false;
   }
-  std::size_t copied = 0;
   const bool one_part = suspect_bytes_ != 0;
   const lnd::Send* send = queue_.front();
-  if (front_sent_bytes_ != 0) {
+  if (send != nullptr && (front_sent_bytes_ != 0 || (one_part && !has_own_bytes()))) {
     if (!gather_frame(*send, front_sent_bytes_, out, limit_bytes, copied) || one_part)
-      return copied;
+      return nullptr;
     send = send->next;
   }
-  if (!urgent_.empty() || !rest_.empty()) {
-    if (!gather_own_bytes(out) || one_part) return copied;
-  }
-  while (send != nullptr && gather_frame(*send, 0, out, limit_bytes, copied) && !one_part) {
-    send = send->next;
-  }
-  return copied;
+  return gather_own_bytes(out) && !one_part ? send : nullptr;
 }
 
 bool FrameWriter::gather_own_bytes(Gather& out) {
@@ -142,6 +148,10 @@ bool FrameWriter::gather_frame(const lnd::Send& send, std::size_t skip, Gather& 
     }
   }
   if (trailer_bytes(send) == 0) return true;
+  if (skip == 0 && out.has_room(frame_header_bytes)) [[likely]] {
+    encode_signal(Signal::sound, out.stage(frame_header_bytes));
+    return true;
+  }
   const std::size_t left = std::min(frame_header_bytes, frame_bytes(send) - skip);
   if (!out.has_room(left)) return false;
   std::array<std::byte, frame_header_bytes> trailer{};
@@ -152,9 +162,9 @@ bool FrameWriter::gather_frame(const lnd::Send& send, std::size_t skip, Gather& 
 
 std::size_t FrameWriter::advance(std::size_t size_bytes, lnd::Host& host) {
   std::size_t completed = 0;
-  suspect_bytes_ -= std::min<std::size_t>(suspect_bytes_, size_bytes);
+  if (suspect_bytes_ != 0) suspect_bytes_ -= std::min<std::size_t>(suspect_bytes_, size_bytes);
   if (front_sent_bytes_ != 0 && advance_front(size_bytes, host)) ++completed;
-  if (!urgent_.empty() || !rest_.empty()) advance_own_bytes(size_bytes);
+  if (has_own_bytes()) advance_own_bytes(size_bytes);
   while (size_bytes != 0 && advance_front(size_bytes, host)) ++completed;
   return completed;
 }

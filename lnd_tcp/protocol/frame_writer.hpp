@@ -54,9 +54,7 @@ class FrameWriter {
   bool survive_fault(std::size_t gathered_bytes, lnd::Host& host);
   void fail_all(lnd::Host& host, Errc status, lnd::Health health);
 
-  bool empty() const {
-    return queue_.empty() && urgent_.empty() && rest_.empty() && !farewell_due_;
-  }
+  bool empty() const { return queue_.empty() && !has_own_bytes() && !farewell_due_; }
   std::size_t front_payload_bytes() const {
     return queue_.empty() ? 0 : queue_.front()->header.payload_bytes;
   }
@@ -65,7 +63,7 @@ class FrameWriter {
 
  private:
   std::size_t trailer_bytes(const lnd::Send& send) const {
-    return signals_ && send.header.payload_bytes > max_bare_payload_bytes ? frame_header_bytes : 0;
+    return send.header.payload_bytes > max_bare_payload_bytes && signals_ ? frame_header_bytes : 0;
   }
   std::size_t frame_bytes(const lnd::Send& send) const {
     return headers_bytes(version_) + send.header.payload_bytes + trailer_bytes(send);
@@ -74,7 +72,10 @@ class FrameWriter {
   void push_noop(std::uint64_t first_cookie, std::uint64_t second_cookie);
   bool gather_frame(const lnd::Send& send, std::size_t skip, Gather& out, std::size_t limit_bytes,
                     std::size_t& copied) const;
-  [[gnu::noinline]] bool gather_own_bytes(Gather& out);
+  bool has_own_bytes() const { return !urgent_.empty() || !rest_.empty(); }
+  [[gnu::noinline]] const lnd::Send* gather_start(Gather& out, std::size_t limit_bytes,
+                                                  std::size_t& copied);
+  bool gather_own_bytes(Gather& out);
   bool advance_front(std::size_t& size_bytes, lnd::Host& host);
   [[gnu::noinline]] void advance_own_bytes(std::size_t& size_bytes);
   bool keep_rest(bool deliver);

@@ -9,7 +9,7 @@ ulnet_test(tcp_allocation_test SOURCES allocation_test.cpp LIBRARIES ulnet_tcp L
 ulnet_test_program(tcp_namespace_test SOURCES namespace_test.cpp LIBRARIES ulnet_tcp)
 add_test(NAME tcp_namespace_test
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/in-namespace $<TARGET_FILE:tcp_namespace_test>)
-set_tests_properties(tcp_namespace_test PROPERTIES LABELS tcp SKIP_RETURN_CODE 77 TIMEOUT 600)
+set_tests_properties(tcp_namespace_test PROPERTIES LABELS tcp SKIP_RETURN_CODE 77)
 
 ulnet_conformance(conformance_tcp SOURCES conformance.cpp LIBRARIES ulnet_tcp LABELS tcp)
 
@@ -22,4 +22,8 @@ add_test(NAME tcp_tls_tools
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tls_tools.sh $<TARGET_FILE:lnet-selftest>
                  $<TARGET_FILE:lnetd> $<TARGET_FILE:ulnetctl>)
 set_tests_properties(tcp_under_flood tcp_tls_tools
-                     PROPERTIES LABELS tools SKIP_RETURN_CODE 77 TIMEOUT 600)
+                     PROPERTIES LABELS tools SKIP_RETURN_CODE 77)
+
+ulnet_time_limit(20 tcp_protocol_test tcp_allocation_test)
+ulnet_time_limit(60 tcp_under_flood tcp_tls_tools)
+ulnet_time_limit(120 tcp_socket_test tcp_namespace_test)
