@@ -163,7 +163,7 @@ void Endpoint::tell_of_stall(const Connection& stuck) {
   Link& link = stuck.link;
   if (stuck.reached_while_stuck <= stuck.stuck_since) return;
   Connection* other = link.connection_for_noop();
-  if (other == &stuck) {
+  if (link.connections.size() == 1) {
     // A peer probes us only if it has another path, and a reset is all that can reach it.
     if (link.last_probed <= stuck.stuck_since + time_in_transit) return;
     condemn(link, Errc::timed_out, lnd::Health::network_timeout,
