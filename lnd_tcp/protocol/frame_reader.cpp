@@ -1,6 +1,7 @@
 #include "lnd_tcp/protocol/frame_reader.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "lnd_tcp/protocol/handshake.hpp"
@@ -76,6 +77,7 @@ void FrameReader::abandon(Errc status) {
 }
 
 std::size_t FrameReader::headers_length(std::span<const std::byte> start) const {
+  if (trailer_due_) return trailer_size_bytes;
   const bool lnet = start.size() >= 4 && load<le32>(start).get(swapped_) == lnet_frame;
   return lnet ? headers_bytes(version_) : frame_header_bytes;
 }
@@ -101,11 +103,11 @@ std::size_t FrameReader::take_split_headers(std::span<const std::byte> bytes, Ha
 }
 
 void FrameReader::begin_frame(std::span<const std::byte> headers, Harvest& harvest) {
+  if (trailer_due_) return take_trailer(headers, harvest);
   const FrameHeader frame = decode_frame_header(headers, swapped_);
   if (frame.type != lnet_frame && frame.type != noop_frame) [[unlikely]] {
     return reject("it sent a frame of unknown type");
   }
-  if (trailer_due_) return take_trailer(frame, harvest);
   if ((frame.request_cookie | frame.ack_cookie) != 0 && !accept_cookies(frame)) return;
   claimed_checksum_ = frame.checksum;
   if (claimed_checksum_ != 0) [[unlikely]] {
@@ -113,6 +115,10 @@ void FrameReader::begin_frame(std::span<const std::byte> headers, Harvest& harve
   }
   if (frame.type == noop_frame) return take_noop(frame, harvest);
 
+  if (load<le32>(headers, payload_length_offset(version_)) > max_bare_payload_bytes && signals_) {
+    trailer_due_ = true;
+    headers = without_trailer(headers);
+  }
   wire::Header header;
   const auto lnet = headers.subspan(frame_header_bytes);
   const Errc status = version_ == 4
@@ -125,7 +131,6 @@ void FrameReader::begin_frame(std::span<const std::byte> headers, Harvest& harve
   }
   if (is_user_process(peer_)) header.source = peer_;
   payload_left_ = last_payload_bytes_ = header.payload_bytes;
-  trailer_due_ = header.payload_bytes > max_bare_payload_bytes && signals_;
   harvest.small_payload |= header.payload_bytes != 0 && header.payload_bytes <= small_payload_bytes;
 
   const lnd::Verdict verdict = host_.arrived(header, peer_);
@@ -138,10 +143,19 @@ void FrameReader::begin_frame(std::span<const std::byte> headers, Harvest& harve
   state_ = State::held;
 }
 
-void FrameReader::take_trailer(const FrameHeader& frame, Harvest& harvest) {
-  const bool padded = frame.request_cookie == static_cast<std::uint64_t>(Signal::padded);
-  const bool sound = frame.request_cookie == static_cast<std::uint64_t>(Signal::sound);
-  if (frame.type != noop_frame || frame.ack_cookie != 0 || !(padded || sound)) [[unlikely]] {
+// Gives the headers as they would be on a connection without signals.
+std::span<const std::byte> FrameReader::without_trailer(std::span<const std::byte> headers) {
+  const std::size_t offset = payload_length_offset(version_);
+  const std::uint32_t length = load<le32>(headers, offset);
+  std::memmove(partial_.data(), headers.data(), headers.size());
+  store<le32>(partial_, length - std::uint32_t{trailer_size_bytes}, offset);
+  return std::span{partial_}.first(headers.size());
+}
+
+void FrameReader::take_trailer(std::span<const std::byte> bytes, Harvest& harvest) {
+  const std::uint32_t trailer = load<le32>(bytes);
+  const bool padded = trailer == static_cast<std::uint32_t>(Trailer::padded);
+  if (!padded && trailer != static_cast<std::uint32_t>(Trailer::sound)) [[unlikely]] {
     return reject("it did not say whether a payload was sound");
   }
   trailer_due_ = false;

@@ -53,7 +53,7 @@ class FrameReader {
   // For sizing reads: whether payload is being dropped, and what the next headers still lack.
   bool discarding() const { return payload_left_ > wanted_.size(); }
   std::size_t headers_wanted() const {
-    return (trailer_due_ ? frame_header_bytes : 0) + headers_bytes(version_) - partial_bytes_;
+    return (trailer_due_ ? trailer_size_bytes : 0) + headers_bytes(version_) - partial_bytes_;
   }
   std::uint32_t last_payload_bytes() const { return last_payload_bytes_; }
 
@@ -67,7 +67,8 @@ class FrameReader {
                                                    Harvest& harvest);
   [[gnu::noinline]] bool accept_cookies(const FrameHeader& frame);
   [[gnu::cold, gnu::noinline]] void begin_checksum(std::span<const std::byte> headers);
-  void take_trailer(const FrameHeader& frame, Harvest& harvest);
+  std::span<const std::byte> without_trailer(std::span<const std::byte> headers);
+  void take_trailer(std::span<const std::byte> bytes, Harvest& harvest);
   [[gnu::noinline]] void take_noop(const FrameHeader& frame, Harvest& harvest);
   void begin_payload();
   [[gnu::noinline]] void check_destination(std::size_t size_bytes);
@@ -81,7 +82,7 @@ class FrameReader {
   std::uint64_t tag_;
   std::uint32_t version_;
   bool swapped_, signals_;
-  bool trailer_due_ = false;  // A signal has yet to say whether the payload is sound.
+  bool trailer_due_ = false;  // A trailer has yet to say whether the payload is sound.
   State state_ = State::headers;
 
   lnd::Receive* receive_ = nullptr;

@@ -17,10 +17,6 @@ lnd::Payload outgoing_payload(const lnd::Send& send) {
 // The small pieces of a larger payload are left to the kernel too, which survives a bad address.
 constexpr std::size_t max_copied_payload_bytes = 16 << 10;
 
-void encode_signal(Signal signal, std::span<std::byte> out) {
-  encode_frame_header({noop_frame, 0, static_cast<std::uint64_t>(signal), 0}, out);
-}
-
 }  // namespace
 
 void FrameWriter::push(lnd::Send& send) {
@@ -78,6 +74,10 @@ void FrameWriter::encode_headers(const lnd::Send& send, std::span<std::byte> out
     wire::encode_header16(send.header, lnet.first<wire::header16_bytes>());
   } else {
     wire::encode_header4(send.header, lnet.first<wire::header4_bytes>());
+  }
+  if (trailer_bytes(send) != 0) {
+    store<le32>(out, send.header.payload_bytes + std::uint32_t{trailer_size_bytes},
+                payload_length_offset(version_));
   }
 }
 
@@ -148,14 +148,14 @@ bool FrameWriter::gather_frame(const lnd::Send& send, std::size_t skip, Gather& 
     }
   }
   if (trailer_bytes(send) == 0) return true;
-  if (skip == 0 && out.has_room(frame_header_bytes)) [[likely]] {
-    encode_signal(Signal::sound, out.stage(frame_header_bytes));
+  if (!out.has_room(trailer_size_bytes)) return false;
+  if (skip == 0) [[likely]] {
+    encode_trailer(Trailer::sound, out.stage(trailer_size_bytes));
     return true;
   }
-  const std::size_t left = std::min(frame_header_bytes, frame_bytes(send) - skip);
-  if (!out.has_room(left)) return false;
-  std::array<std::byte, frame_header_bytes> trailer{};
-  encode_signal(Signal::sound, trailer);
+  const std::size_t left = std::min(trailer_size_bytes, frame_bytes(send) - skip);
+  std::array<std::byte, trailer_size_bytes> trailer{};
+  encode_trailer(Trailer::sound, trailer);
   std::ranges::copy(std::span{trailer}.last(left), out.stage(left).data());
   return true;
 }
@@ -224,7 +224,7 @@ bool FrameWriter::keep_rest(bool deliver) {
   encode_headers(send, rest);
   if (sound) unsent.copy_to(rest.data() + headers);
   if (trailer != 0) {
-    encode_signal(sound ? Signal::sound : Signal::padded, std::span{rest}.last(trailer));
+    encode_trailer(sound ? Trailer::sound : Trailer::padded, std::span{rest}.last(trailer));
   }
   rest_ = std::move(rest);
   rest_sent_bytes_ = front_sent_bytes_ - payload_sent;
@@ -253,7 +253,7 @@ void FrameWriter::push_failed_reply(const lnd::Send& send) {
   shortest.header.payload_bytes = max_bare_payload_bytes + 1;
   urgent_.resize(urgent_.size() + frame_bytes(shortest));
   encode_headers(shortest, std::span{urgent_}.last(frame_bytes(shortest)));
-  encode_signal(Signal::padded, std::span{urgent_}.last(frame_header_bytes));
+  encode_trailer(Trailer::padded, std::span{urgent_}.last(trailer_size_bytes));
 }
 
 void FrameWriter::end_front(Errc status, lnd::Host& host) {

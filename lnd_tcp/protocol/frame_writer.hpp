@@ -63,7 +63,7 @@ class FrameWriter {
 
  private:
   std::size_t trailer_bytes(const lnd::Send& send) const {
-    return send.header.payload_bytes > max_bare_payload_bytes && signals_ ? frame_header_bytes : 0;
+    return send.header.payload_bytes > max_bare_payload_bytes && signals_ ? trailer_size_bytes : 0;
   }
   std::size_t frame_bytes(const lnd::Send& send) const {
     return headers_bytes(version_) + send.header.payload_bytes + trailer_bytes(send);

@@ -79,13 +79,17 @@ inline bool has_signals(const Hello& hello) {
 
 // A signal is the first cookie of a NOOP whose second is 0, which acknowledges nothing.
 enum class Signal : std::uint8_t {
-  sound = 1,  // The payload before this is the sender's data.
-  padded,     // It is not: the message has failed.
-  stalled,    // Another connection of the link cannot get its data through.
-  farewell,   // Nothing more comes on this connection, and the link goes on without it.
+  stalled = 1,  // Another connection of the link cannot get its data through.
+  farewell,     // Nothing more comes on this connection, and the link goes on without it.
 };
-// Where there are signals, `sound` or `padded` follows each payload that is larger than this.
-inline constexpr std::size_t max_bare_payload_bytes = 512;
+
+// Where there are signals, a trailer follows each payload above a size. The length in the LNet
+// header counts it, so that a packet analyser keeps its place in the stream. It is little-endian.
+enum class Trailer : std::uint8_t {
+  sound = 1,  // The payload is the sender's data.
+  padded,     // It is not: the message has failed.
+};
+inline constexpr std::size_t max_bare_payload_bytes = 512, trailer_size_bytes = 4;
 
 struct FrameHeader {
   std::uint32_t type = lnet_frame;
@@ -100,6 +104,16 @@ inline constexpr std::size_t max_headers_bytes = frame_header_bytes + wire::head
 // Of an LNET frame: its own header and LNet's.
 constexpr std::size_t headers_bytes(std::uint32_t version) {
   return frame_header_bytes + (version == 4 ? wire::header16_bytes : wire::header4_bytes);
+}
+
+// Where the length of the payload is, within those headers.
+constexpr std::size_t payload_length_offset(std::uint32_t version) {
+  using wire::detail::RawTail;
+  return headers_bytes(version) - sizeof(RawTail) + offsetof(RawTail, payload_bytes);
+}
+
+inline void encode_trailer(Trailer trailer, std::span<std::byte> out) {
+  store<le32>(out, static_cast<std::uint32_t>(trailer), 0);
 }
 
 inline void encode_frame_header(const FrameHeader& header, std::span<std::byte> out) {

@@ -357,9 +357,9 @@ TEST_CASE("an abort gives a half-sent message back at once, and its frame ends f
   const std::size_t sent_bytes = GENERATE(1, 96, 3000, 5095);
   net.streams[0].room = sent_bytes;
   auto &begun = net.put(5000), &behind = net.put();
-  const Bytes expected = frame_of(begun.header, pattern(5000)) +
-                         (net.signals ? encoded(Signal::sound) : Bytes{}) +
-                         frame_of(behind.header, pattern(8));
+  const Bytes expected =
+      (net.signals ? frame_with_trailer(begun.header) : frame_of(begun.header, pattern(5000))) +
+      frame_of(behind.header, pattern(8));
   net.endpoint.abort(begun, false);
   CHECK(net.host.outcomes.at(&begun).status == Errc::cancelled);
   CHECK_FALSE(net.host.outcomes.at(&begun).never_left);
@@ -415,17 +415,16 @@ TEST_CASE("with signals, a payload counts only once its sender has called it sou
   ScriptedPeer net;
   net.signals = true;
   net.offer(Type::control);
-  net.feed(0, net.frame(512) + net.frame(513));
+  const auto [trailer, status] = GENERATE(table<std::string, Errc>(
+      {{"01000000", Errc::ok}, {"02000000", Errc::truncated}, {"00000000", Errc::protocol_error}}));
+  const Bytes frame = frame_with_trailer(put_header(net.peer.nid, net.local.nid, 513), trailer);
+  net.feed(0, net.frame(512) + Bytes(frame.begin(), frame.end() - 1));
   net.run();
   CHECK(net.host.arrivals.at(0).status == Errc::ok);
   CHECK_FALSE(net.host.arrivals.at(1).status);
-  const auto [next, status] =
-      GENERATE_REF(table<Bytes, Errc>({{encoded(Signal::sound), Errc::ok},
-                                       {encoded(Signal::padded), Errc::truncated},
-                                       {encoded(Signal::farewell), Errc::protocol_error},
-                                       {net.frame(8), Errc::protocol_error}}));
-  net.feed(0, next);
+  net.feed(0, {frame.back()});
   net.run();
+  CHECK(net.host.arrivals.at(1).data == pattern(513));
   CHECK(net.host.arrivals.at(1).status == status);
 }
 
@@ -444,8 +443,7 @@ TEST_CASE("a worn connection is replaced, and its link loses nothing") {
   old.room = ~0U;
   old.news = true;
   net.run(1s);
-  CHECK((old.output == frame_of(queued.header, pattern(100000)) + encoded(Signal::sound) +
-                           encoded(Signal::farewell)));
+  CHECK((old.output == frame_with_trailer(queued.header) + encoded(Signal::farewell)));
   CHECK(net.offers.size() == 3);
 
   net.feed(2, net.frame(8) + encoded(Signal::farewell));

@@ -85,6 +85,13 @@ inline Bytes encoded(Signal signal) {
   return encoded(FrameHeader{noop_frame, 0, static_cast<std::uint64_t>(signal), 0});
 }
 
+// A frame of version 3 with so many bytes of the pattern, and then a trailer.
+inline Bytes frame_with_trailer(wire::Header header, std::string_view trailer_hex = "01000000") {
+  const Bytes payload = pattern(header.payload_bytes) + from_hex(trailer_hex);
+  header.payload_bytes += 4;
+  return frame_of(header, payload);
+}
+
 struct ScriptedPeer : Connector, lnd::InterfaceHost {
   explicit ScriptedPeer(std::string_view peer_nid = "10.0.0.9", const TunableValues& values = {})
       : peer{nid(peer_nid)}, local{nid("10.0.0.5"), 55, settings_with(values), {1}, *this} {}

@@ -224,6 +224,45 @@ TEST_CASE("a plain net and a TLS net share a port") {
   CHECK(net.ping_from(net.caller, net.authority.issue("client", net.caller)).code == Errc::ok);
 }
 
+TEST_CASE("traffic for a TLS NID never takes a plain net that both nodes are on") {
+  Secured net;
+  const Nid plain = loopback_nid(1, 1);
+  REQUIRE(net.server.add(plain, {}));
+  TestNode client{net.caller, net.authority.issue("client", net.caller), true};
+  REQUIRE(client.add(loopback_nid(2, 1), {}));
+  // It names no source, so every path is open to it.
+  const auto put_to = [&](const Nid& target) {
+    const std::size_t before = client.events_of(EventType::ack).size();
+    REQUIRE(client.node->worker().put({.target = {target},
+                                       .portal = test_portal,
+                                       .fragments = {&client.all, 1},
+                                       .ack = true,
+                                       .timeout = patience,
+                                       .handler = &client}));
+    run_until({}, [&] { return client.events_of(EventType::ack).size() > before; });
+    return client.events_of(EventType::ack).back().status;
+  };
+  const auto bytes_in_clear = [&] {
+    return client.node->statistics().interfaces.at(2).counters.at("bytes_sent");
+  };
+  constexpr std::size_t count = 16;
+  for (std::size_t i = 0; i < count; ++i) REQUIRE(put_to(net.server.own) == Errc::ok);
+  for (const Event& event : net.server.events_of(EventType::put))
+    CHECK(event.initiator.nid == net.caller);
+  CHECK(bytes_in_clear() < max_message_bytes / 16);
+
+  CHECK(put_to(plain) == Errc::ok);
+  CHECK(to_string(net.server.events_of(EventType::put).back().initiator.nid) ==
+        to_string(loopback_nid(2, 1)));
+  const std::uint64_t sent_on_purpose = bytes_in_clear();
+  CHECK(sent_on_purpose > max_message_bytes);
+
+  REQUIRE(net.server.node->remove_interface(net.server.own));
+  CHECK(put_to(net.server.own) != Errc::ok);
+  CHECK(bytes_in_clear() - sent_on_purpose < max_message_bytes / 16);
+  CHECK(net.server.events_of(EventType::put).size() == count + 1);
+}
+
 TEST_CASE("a bad certificate is refused with the reason, in a caller, a listener or a file") {
   Secured net;
   const Authority other{"other"};
