@@ -53,6 +53,9 @@ TEST_CASE("nothing allocates in steady state") {
   };
   traffic(1);
   run_until({&client, &server}, [&] { return client.counter("connections") == 3; });
+  // Discovery takes its last step 50 ms after the peer's first answer.
+  const auto discovered = std::chrono::steady_clock::now() + 100ms;
+  run_until({&client, &server}, [&] { return std::chrono::steady_clock::now() > discovered; });
   traffic(20);
   const std::size_t before = allocations;
   traffic(50);
