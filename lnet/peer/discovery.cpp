@@ -10,7 +10,8 @@ namespace {
 // For a ping that nothing waits for, or for which a wait ends in another choice.
 constexpr std::chrono::seconds rail_check_timeout{10}, stand_in_check_timeout{2};
 constexpr std::chrono::seconds former_name_period{1};
-constexpr std::chrono::milliseconds roll_call_time{50};
+constexpr std::chrono::milliseconds former_name_check_timeout{1500};  // With room for one repeat.
+constexpr std::chrono::milliseconds roll_call_time{50}, question_time{300};
 
 // An NI whose answer is current, and so proves the peer's.
 const PeerNi* witness_of(const Peer& peer) {
@@ -51,8 +52,9 @@ bool Discovery::is_ready(const PeerNi& name) const {
   const Peer& peer = *name.peer;
   // A configured NID that belongs to another node can still be named, and is then alone.
   if (peer.configured && !name.rival.is_any()) return true;
-  const bool is_known = name.confirmed || (peer.multi_rail && witness_of(peer) != nullptr &&
-                                           node_.membership.may_name_peer(name));
+  const bool is_known =
+      name.confirmed || (peer.multi_rail && !name.in_question && witness_of(peer) != nullptr &&
+                         node_.membership.may_name_peer(name));
   return is_known && (!takes_pushes(peer) || peer.acked_additions == node_.announcer.additions());
 }
 
@@ -113,6 +115,7 @@ void Discovery::serve(PeerNi& name) {
     if (name.confirmed) return;  // Only the push is missing.
     return name.check_failed ? finish(name.waiters, peer.last_error) : check(name);
   }
+  if (name.in_question && !name.confirmed) check(name);
   if (witness_of(peer) == nullptr && !find_witness(peer)) finish(name.waiters, peer.last_error);
 }
 
@@ -154,24 +157,32 @@ void Discovery::check(PeerNi& ni) {
   if (std::exchange(ni.asking, true)) return;
   Duration timeout = rail_check_timeout;
   if (ni.former) {
-    timeout = former_name_period;
+    timeout = former_name_check_timeout;
   } else if (!ni.evidence_waiters.empty()) {
     timeout = stand_in_check_timeout;
   } else if (ni.peer && is_awaited(*ni.peer)) {
     timeout = std::chrono::seconds{node_.network.settings.transaction_timeout};
   }
+  send_check(ni, timeout, true);
+}
+
+// A reset may only show that the connection was an old one, so a new one gets a try.
+void Discovery::send_check(PeerNi& ni, Duration timeout, bool is_first) {
   ni.check_deadline = node_.workers.front()->now() + timeout;
   ask(node_,
       {.target = {ni.nid}, .reach = Operation::Reach::same_nid, .timeout = timeout, .repeat = true},
-      [this, held = ni.shared_from_this(), round = ++ni.check_round](const auto& answer,
-                                                                     const Event& event) {
-        if (held->check_round == round) checked(*held, answer, event);
+      [this, held = ni.shared_from_this(), round = ++ni.check_round, timeout, is_first](
+          const auto& answer, const Event& event) {
+        if (held->check_round != round) return;
+        if (is_first && answer.code() == Errc::connection_lost)
+          return send_check(*held, timeout, false);
+        checked(*held, answer, event);
       });
 }
 
 void Discovery::checked(PeerNi& ni, const Result<wire::PingBuffer>& answer, const Event& event) {
   if (ni.peer && answer && answer->lists(ni.nid)) return take(ni, *answer, &event);
-  ni.asking = false;
+  ni.asking = ni.in_question = false;
   ni.checked_at.set(node_.now());
   // An answer that does not list the NID came from a node that a router took for its owner.
   Errc status = answer ? Errc::unreachable : answer.code();
@@ -198,7 +209,7 @@ void Discovery::take(PeerNi& ni, const wire::PingBuffer& buffer, const Event* an
   const auto before = ni.peer;
   const auto contested = node_.membership.take_evidence(ni, buffer);
   const auto peer = ni.peer;
-  ni.asking = false;
+  ni.asking = ni.in_question = false;
   ++ni.check_round;
   ni.check_failed = !ni.confirmed;
   ni.checked_at.set(node_.now());
@@ -215,7 +226,8 @@ void Discovery::take(PeerNi& ni, const wire::PingBuffer& buffer, const Event* an
     check(*other);
   }
   // Who a message is from must not rest on a claim for long where the sender is certified.
-  if (node_.network.is_protected(ni.nid.net())) {
+  // And a router can replace a rail that fails only if that rail has answered before.
+  if (node_.network.is_protected(ni.nid.net()) || node_.network.settings.routing != 0) {
     for (PeerNi* each : peer->nis) {
       if (!each->vouched && !each->check_failed && node_.network.is_local(each->nid.net())) {
         check(*each);
@@ -299,6 +311,19 @@ void Discovery::doubt(PeerNi& ni) {
   if (witness_of(peer) == nullptr || peer.answer.instance == 0) peer.acked_sequence = 0;
   if (witness_of(peer) == nullptr) peer.acked_additions = 0;
   PeerTable::touch(peer);
+}
+
+// Whatever reset the connection is alive, so it gets a moment to say who it is before the other
+// rails carry messages in this name.
+void Discovery::question(PeerNi& name) {
+  if (name.peer->nis.size() < 2 || std::exchange(name.in_question, true)) return;
+  PeerTable::touch(*name.peer);
+  node_.network.schedule(question_time, [this, weak = name.weak_from_this()] {
+    const auto name = weak.lock();
+    if (!name || !std::exchange(name->in_question, false) || !name->peer) return;
+    PeerTable::touch(*name->peer);
+    step(PeerRef{name->peer});
+  });
 }
 
 void Discovery::watch_former_name(PeerNi& name) {

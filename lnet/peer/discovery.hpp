@@ -38,6 +38,8 @@ class Discovery {
   // The node at this NID may have restarted, or be another. The NID must answer again.
   static void doubt(PeerNi& ni);
   // The peer has dropped this NID. While it is used as a name, looks for a new owner each second.
+  // The NI's connection has been reset.
+  void question(PeerNi& name);
   void watch_former_name(PeerNi& name);
   // Discovery was switched on or off here.
   void switched();
@@ -51,6 +53,7 @@ class Discovery {
 
   bool owes_push(const Peer& peer) const;
   void check(PeerNi& ni);
+  void send_check(PeerNi& ni, Duration timeout, bool is_first);
   void checked(PeerNi& ni, const Result<wire::PingBuffer>& answer, const Event& event);
   void take(PeerNi& ni, const wire::PingBuffer& buffer, const Event* answer);
   void serve(PeerNi& name);

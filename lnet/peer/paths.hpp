@@ -112,6 +112,7 @@ struct Choice {
   const Nid* gateway = nullptr;  // Of the route, if it takes one.
   // With no link: this NID may stand in once it has answered anew.
   PeerNi* unconfirmed = nullptr;
+  bool through_kernel = false;  // The gateway is not known to be a ulnet node.
 
   bool is_sound() const {
     return link != nullptr && !link->suspect.get() && link->local.link_up.get();

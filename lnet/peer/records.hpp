@@ -111,8 +111,10 @@ struct Link : std::enable_shared_from_this<Link> {
   Published<bool> report_next_arrival{true};
   Published<std::uint32_t> epoch;  // Grows when its connections are lost.
   Published<std::int64_t> queued_bytes;
+  std::uint32_t queued_cargo = 0;  // Sends that have not completed, apart from portal 0.
   Credits credits;
   Credits router_credits;
+  TimePoint next_holding_notice;  // A router tells the hop no sooner that its messages wait.
   LinkLoad load;
   TimePoint last_sent;  // When a message last left by it.
 
@@ -124,6 +126,8 @@ struct Link : std::enable_shared_from_this<Link> {
   bool overruns = false;  // The peer takes no responses, so its excess is dropped.
 
   Published<TimePoint> last_probe;  // Any worker may set it.
+  // When a response to a request that left by it was last seen to be still coming in.
+  Published<TimePoint> last_long_response;
   Traffic traffic;
   // When a connection that had worked was last lost, and when the driver last reported a stall.
   Published<TimePoint> last_loss{TimePoint::min()}, last_stall{TimePoint::min()};
@@ -135,6 +139,7 @@ struct Link : std::enable_shared_from_this<Link> {
 
   // Locked.
   std::string last_failure;
+  bool heard_since_loss = false;
   TimePoint last_blamed;
   std::uint32_t unanswered_pings = 0;
   std::uint64_t recovery_round = 0;  // Timers and pings of an earlier round are ignored.
@@ -183,6 +188,7 @@ struct PeerNi : std::enable_shared_from_this<PeerNi> {
   Published<std::uint32_t> version;  // Grows when workers must look at its peer again.
   Published<bool> up{true};
   Published<TimePoint> checked_at{TimePoint::min()};  // Its latest answer, or failure to give one.
+  Published<TimePoint> last_forwarded;  // When any worker last passed a payload on to it.
   HealthValue health;
   // The one local NI that a peer without Multi-Rail ever sees.
   std::atomic<LocalNi*> fixed_source{nullptr};
@@ -196,6 +202,8 @@ struct PeerNi : std::enable_shared_from_this<PeerNi> {
   bool vouched = false;
   // That still holds, as far as this node can see, so it may carry traffic for the other NIDs.
   bool confirmed = false;
+  // Its connection has just been reset, perhaps by another node that has its address now.
+  bool in_question = false;
   bool former = false;          // It is among its peer's former_nis.
   bool name_is_vacant = false;  // Of a former NID: no other node has lately answered there.
   Nid rival;                    // A NID of another node that lists it too.

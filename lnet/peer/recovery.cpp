@@ -67,6 +67,8 @@ void Recovery::send_failed(Link& link, const lnd::Outcome& outcome) {
     if (!local && is_tracked(*link.remote)) link.remote->health.change(-step());
   }
   if (is_path_failure(outcome)) suspect(link);
+  // The driver reports no loss of the peer if it has another connection by then.
+  if (outcome.status == Errc::connection_lost && !outcome.never_left) link.last_loss.set(now);
   watch(link);
 }
 
@@ -77,16 +79,21 @@ void Recovery::connection_lost(Link& link, Errc status, std::string_view why) {
   node_.log(routine ? LogLevel::debug : LogLevel::warning, "{}: lost {}: {}", link.local.nid,
             link.next_hop, why);
   if_memory_allows([&] { link.last_failure = why; });
-  if (!link.suspect.get() && !link.report_next_arrival.get()) {
+  // A dial that fails loses nothing that had left.
+  if (std::exchange(link.heard_since_loss, false) ||
+      link.last_sent > std::max(link.last_loss.get(), TimePoint{})) {
     link.last_loss.set(node_.now());
-    // After a reset the peer may well be there, so a router asks before it drops anything.
-    if (status == Errc::connection_lost) link.in_doubt.set(true);
+  }
+  // After a reset the peer may well be there, so a router asks before it drops anything.
+  if (status == Errc::connection_lost && !link.suspect.get() && !link.report_next_arrival.get()) {
+    link.in_doubt.set(true);
   }
   suspect(link);
   watch(link);
   PeerNi& ni = *link.remote;
   if (!ni.peer || link.next_hop.pid != lustre_pid) return;
   Discovery::doubt(ni);  // The next connection may reach another node.
+  if (status == Errc::connection_lost) node_.discovery.question(ni);
   const bool has_choice =
       ni.peer->nis.size() > 1 || ni.links.size() > 1 || PeerTable::is_gateway(*ni.peer);
   if (has_choice && link.recovering && step() != 0) {
@@ -144,6 +151,7 @@ void Recovery::heard(Link& link) {
   PeerNi& ni = *link.remote;
   link.report_next_arrival.set(false);
   link.suspect.set(false);
+  link.heard_since_loss = true;
   link.last_failure.clear();
   if (link.recovering && link.unanswered_pings != 0) {
     link.unanswered_pings = 0;

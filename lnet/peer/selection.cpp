@@ -318,7 +318,9 @@ Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
           view.ni->cookie,
           Errc::ok,
           routes.size() > 1 || best->gateway->paths.size() > 1 || view.nets.size() > 1,
-          &best->gateway->id.nid};
+          &best->gateway->id.nid,
+          nullptr,
+          best->gateway->instance == 0};
 }
 
 PeerNi* Paths::unconfirmed_rail(PeerView& view) {

@@ -19,6 +19,7 @@ class ForwardShare {
     last_pause_ = now - std::exchange(last_progress_, now);
     overloaded = false;
   }
+  void note_progress(TimePoint time) { last_progress_ = std::max(last_progress_, time); }
 
   // When the destination counts as stalled, unless it takes a message first. A slow one gets
   // longer.

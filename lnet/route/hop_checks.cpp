@@ -30,7 +30,11 @@ void HopChecks::trust(Link& link) {
 }
 
 void HopChecks::ping(Link& link, bool is_first) {
-  const Question question{link.next_hop, link.local.nid, Operation::Reach::same_nid, ping_timeout};
+  const Question question{.target = link.next_hop,
+                          .source = link.local.nid,
+                          .reach = Operation::Reach::same_nid,
+                          .timeout = ping_timeout,
+                          .repeat = true};
   ask(worker_.node(), question, [this, &link, is_first](auto&, const Event& event) {
     if (is_first && event.status == Errc::connection_lost) return ping(link, false);
     trust(link);

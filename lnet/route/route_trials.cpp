@@ -24,24 +24,28 @@ Route* RouteTrials::route_of(const Key& key) const {
   return nullptr;
 }
 
-RouteTrials::Findings RouteTrials::examine(const Nid& gateway, const Nid& destination) {
+RouteTrials::Findings RouteTrials::examine(const Nid& gateway, const Nid& destination,
+                                           TimePoint last_answer) {
   const Key key{destination, gateway};
   if (trials_.size() >= max_trials && !trials_.contains(key)) return {};
   const auto [entry, is_new] = await_memory([&] { return trials_.try_emplace(key); });
   Trial& trial = entry->second;
   trial.wanted = true;
+  trial.findings.last_answer = std::max(trial.findings.last_answer, last_answer);
   if (is_new) start(key, trial);
   return trial.findings;
 }
 
 void RouteTrials::take_report(const PeerNi& gateway, const wire::Header& report) {
   const Nid& destination = report.source.nid;
+  const auto kind = wire::refusal_in(report);
+  const bool is_for_all = kind >= wire::Refusal::holding;
   for (auto& [key, trial] : trials_) {
-    if (key.first != destination) continue;
+    if (key.first != destination && !is_for_all) continue;
     const PeerNi* own = node_.network.peers.find(key.second);
     if (own == nullptr || own->peer != gateway.peer) continue;
-    if (wire::refusal_in(report) == wire::Refusal::passed_on) {
-      trial.only_queued = true;
+    if (kind != wire::Refusal::recent_loss) {
+      trial.only_queued = kind == wire::Refusal::passed_on || kind == wire::Refusal::holding;
       continue;
     }
     // Each report of one loss gives a slightly different time, and must not count as another.
@@ -50,8 +54,34 @@ void RouteTrials::take_report(const PeerNi& gateway, const wire::Header& report)
   }
 }
 
+RouteTrials::Inflow RouteTrials::inflow_from(const Nid& gateway) const {
+  Inflow inflow;
+  const PeerNi* named = node_.network.peers.find(gateway);
+  if (named == nullptr) return inflow;
+  inflow.is_from_ulnet = named->peer->answer.instance != 0;
+  for (const PeerNi* ni : named->peer->nis) {
+    for (const auto& link : ni->links) {
+      for (const Counter& count : link->traffic.received) inflow.messages += count.get();
+      inflow.last_long_response =
+          std::max(inflow.last_long_response, link->last_long_response.get());
+    }
+  }
+  return inflow;
+}
+
+// A ulnet router reports on every trial. If it has not, and has been sending, the report is queued.
+bool RouteTrials::was_only_queued(const Key& key, const Trial& trial) const {
+  if (trial.only_queued) return *trial.only_queued;
+  const Inflow inflow = inflow_from(key.second);
+  return inflow.last_long_response > node_.now() - ping_timeout ||
+         (inflow.is_from_ulnet && inflow.messages != trial.messages_before);
+}
+
 void RouteTrials::start(const Key& key, Trial& trial) {
-  trial = {.findings = trial.findings, .running = true, .round = ++rounds_};
+  trial = {.findings = trial.findings,
+           .running = true,
+           .messages_before = inflow_from(key.second).messages,
+           .round = ++rounds_};
   ask(node_,
       {.target = {key.first},
        .reach = Operation::Reach::same_nid,
@@ -59,7 +89,7 @@ void RouteTrials::start(const Key& key, Trial& trial) {
        .steering = {.through = key.second}},
       in_round(key, [this, key](Trial& trial, const auto& answer, const Event& /*event*/) {
         trial.passed = static_cast<bool>(answer);
-        if (answer.code() != Errc::timed_out) trial.only_queued = false;
+        trial.only_queued = answer.code() == Errc::timed_out && was_only_queued(key, trial);
         if (!answer) ask_elsewhere(key, trial);
         judge(key, trial);
       }));
@@ -83,7 +113,7 @@ void RouteTrials::judge(const Key& key, Trial& trial) {
   // A destination that answers by no route is down or frozen, which is no route's fault.
   const bool was_failing = trial.findings.failing_since != TimePoint::min();
   const bool failing =
-      !*trial.passed && *trial.passed_elsewhere && (was_failing || !trial.only_queued);
+      !*trial.passed && *trial.passed_elsewhere && (was_failing || !*trial.only_queued);
   set_failing(key, trial, failing);
   node_.network.schedule(overdue, in_round(key, [this, key, failing](Trial& trial) {
                            if (route_of(key) != nullptr && (failing || trial.wanted)) {

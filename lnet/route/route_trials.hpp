@@ -21,12 +21,14 @@ class RouteTrials {
   struct Findings {
     TimePoint failing_since = TimePoint::min();  // Another route has worked instead since then.
     TimePoint lost_at = TimePoint::min();  // A router lost a connection to the destination then.
+    TimePoint last_answer = TimePoint::min();  // The latest that any caller of examine() has had.
   };
 
   explicit RouteTrials(Node& node) : node_(node) {}
 
   // Starts a trial unless one is running, and returns what earlier ones have found.
-  Findings examine(const Nid& gateway, const Nid& destination);
+  Findings examine(const Nid& gateway, const Nid& destination,
+                   TimePoint last_answer = TimePoint::min());
   // A router's report, which came by this gateway.
   void take_report(const PeerNi& gateway, const wire::Header& report);
 
@@ -37,12 +39,22 @@ class RouteTrials {
     bool running = false;
     bool wanted = false;  // Since the latest one began.
     bool asked_elsewhere = false;
-    bool only_queued = false;  // The last router vouches for its connection to the destination.
+    std::uint64_t messages_before = 0;  // Inflow::messages at its start.
+    std::optional<bool> only_queued{};  // What a router has last said of the ping, if anything.
     std::optional<bool> passed{}, passed_elsewhere{};
     std::uint64_t round = 0;
   };
 
+  // What has come from a gateway, by all of its links.
+  struct Inflow {
+    bool is_from_ulnet = false;
+    std::uint64_t messages = 0;
+    TimePoint last_long_response;
+  };
+
   Route* route_of(const Key& key) const;
+  Inflow inflow_from(const Nid& gateway) const;
+  bool was_only_queued(const Key& key, const Trial& trial) const;
   void start(const Key& key, Trial& trial);
   void ask_elsewhere(const Key& key, Trial& trial);
   void judge(const Key& key, Trial& trial);

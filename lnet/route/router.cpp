@@ -35,12 +35,40 @@ lnd::Verdict::Kind Router::admit(Message& message, PeerView& destination) {
   message.role = Role::forwarded;
   message.place = Place::share_queue;
   if (!share.buffers[pool].take(message, share_limit(pool))) {
-    waiting_.arm(message, share.stalled_at(worker_.now()));
+    keep_waiting(message, share.stalled_at(worker_.now()));
   } else if (take_hop_credit(message)) {
     return lnd::Verdict::place;
   }
   message.held = true;
   return lnd::Verdict::hold;
+}
+
+void Router::keep_waiting(Message& message, TimePoint until) {
+  waiting_.arm(message, std::min(until, worker_.now() + holding_notice_period));
+  send_holding_notice(message);
+}
+
+// The hop's pings wait behind a message that is held or slow, and must not be taken for lost.
+void Router::send_holding_notice(const Message& message) {
+  Link& hop = *message.arrival;
+  const TimePoint now = worker_.now();
+  if (now < hop.next_holding_notice) return;
+  hop.next_holding_notice = now + holding_notice_period;
+  const PeerView* neighbour = worker_.paths().view(hop.next_hop);
+  if (neighbour == nullptr || neighbour->instance == 0) return;
+  const wire::Header question{.destination = {hop.local.nid},
+                              .source = hop.next_hop,
+                              .type = MessageType::get,
+                              .handle = {wire::handle_bit::from_ulnet, 0}};
+  PeerView* destination = worker_.paths().view(message.forward_to->id);
+  bool is_blocked = false;
+  if (message.place == Place::share_queue && destination != nullptr && destination->ni != nullptr) {
+    worker_.paths().for_each_next_hop(*destination, [&](const Link& link) {
+      is_blocked = is_blocked || link.last_stall.get() > now - stall_report_life;
+    });
+  }
+  worker_.notify_sender(question, hop, is_blocked ? wire::Refusal::blocked : wire::Refusal::holding,
+                        {});
 }
 
 lnd::Verdict::Kind Router::turn_away(Message& message) {
@@ -80,6 +108,7 @@ void Router::fill(Message& message) {
   message.router_buffer = {};
   message.incoming() = {};
   if (index == 0) return;
+  if (index == 2) waiting_.arm(message, worker_.now() + holding_notice_period);
   if (pool.free.empty()) if_memory_allows([&] { grow(pool, buffer_bytes[index]); });
   if (pool.free.empty()) return;
   message.router_buffer = {pool.free.back(), message.header.payload_bytes};
@@ -130,9 +159,16 @@ bool Router::stop_waiting(Message& message) {
 bool Router::drop_overdue(TimePoint now) {
   bool any = false;
   while (Message* message = waiting_.pop_due(now)) {
+    any = true;
+    if (message->place != Place::share_queue) {
+      keep_waiting(*message, TimePoint::max());
+      continue;
+    }
     ForwardShare& share = *message->forward_to->forward_share;
+    // This worker's messages may only be queued behind those of the others.
+    if (const PeerNi* ni = message->forward_to->ni) share.note_progress(ni->last_forwarded.get());
     if (const TimePoint due = share.stalled_at(now); due > now) {
-      waiting_.arm(*message, due);
+      keep_waiting(*message, due);
       continue;
     }
     share.overloaded = true;
@@ -140,7 +176,6 @@ bool Router::drop_overdue(TimePoint now) {
     if (turn_away(*message) == lnd::Verdict::drop)
       worker_.answer_only(*message, Message::no_answer);
     resume(*message);
-    any = true;
   }
   return any;
 }
@@ -162,14 +197,16 @@ Choice Router::choose_next_hop(const Message& message, PeerView& destination) {
   Paths& paths = worker_.paths();
   const wire::Header& header = message.header;
   const bool request = header.type == MessageType::put || header.type == MessageType::get;
+  const bool is_ping = request && header.portal == wire::ping_portal;
   Wish wish{.reach = Reach::same_nid, .any_source = true, .size_bytes = header.payload_bytes};
-  if (request && header.portal != wire::ping_portal && wire::is_from_ulnet(header.handle) &&
+  if (request && !is_ping && wire::is_from_ulnet(header.handle) &&
       !wire::has_any(header.handle, wire::handle_bit::pinned) && paths.is_neighbour(destination)) {
     wish.reach = Reach::same_net;
   }
   const Choice choice = paths.choose(destination, wish);
   if (!destination.multi_rail || !paths.is_neighbour(destination) ||
-      (choice.is_sound() && choice.link->remote->up.get() && !choice.link->unproven.get())) {
+      (choice.is_sound() && choice.link->remote->up.get() &&
+       (is_ping || !choice.link->unproven.get()))) {
     return choice;
   }
   // Any other NID of the same peer is better than a dead one.
@@ -185,19 +222,12 @@ Choice Router::choose_next_hop(const Message& message, PeerView& destination) {
 // and the ping must fail, although it might pass where bulk does not.
 bool Router::answer_trial(const Message& ping, PeerView& destination, const Choice& choice) {
   const TimePoint now = worker_.now();
-  TimePoint last_loss = TimePoint::min();
-  worker_.paths().for_each_next_hop(destination, [&](Link& link) {
-    last_loss = std::max(last_loss, link.last_loss.get());
-    worker_.probe_soon(link);  // The other end may have given the connection up unseen.
-  });
-  if (last_loss > now - PutLedger::memory) {
-    worker_.notify_sender(ping, wire::Refusal::recent_loss, now - last_loss);
-  }
+  worker_.report_losses(ping, destination);
   const Link& link = *choice.link;
   if (link.last_stall.get() > now - stall_report_life) return false;
-  if (choice.gateway == nullptr && !link.report_next_arrival.get()) {
-    worker_.notify_sender(ping, wire::Refusal::passed_on, {});
-  }
+  const bool vouches = choice.gateway == nullptr && !link.report_next_arrival.get();
+  worker_.notify_sender(ping.header, *ping.arrival,
+                        vouches ? wire::Refusal::passed_on : wire::Refusal::passed_on_blindly, {});
   return true;
 }
 
@@ -206,7 +236,8 @@ void Router::send_on(Message& message, bool is_resend) {
   PeerView* destination = worker_.paths().view(message.forward_to->id);
   const bool is_known = destination != nullptr && destination->ni != nullptr;
   const Choice choice = is_known ? choose_next_hop(message, *destination) : Choice{};
-  if (choice.link != nullptr && hop_checks_.holds(message, *choice.link, now)) return;
+  const bool is_trial = wire::is_route_trial(message.header);
+  if (choice.link != nullptr && !is_trial && hop_checks_.holds(message, *choice.link, now)) return;
   const auto is_given_up = [](const Link& link) {
     return !link.remote->up.get() && link.local.drops_for_dead_peers.get();
   };
@@ -214,9 +245,7 @@ void Router::send_on(Message& message, bool is_resend) {
     message.outcome = {.status = Errc::unreachable, .never_left = true};
     return finish(message, DropCause::no_way_on);
   }
-  if (message.header.type == MessageType::get &&
-      wire::has_any(message.header.handle, wire::handle_bit::route_trial) &&
-      !answer_trial(message, *destination, choice)) {
+  if (is_trial && !answer_trial(message, *destination, choice)) {
     message.outcome = {.status = Errc::unreachable, .never_left = true};
     return finish(message, DropCause::destination_stalled);
   }
@@ -230,6 +259,12 @@ void Router::send_on(Message& message, bool is_resend) {
 void Router::left(Message& message) {
   const bool ok = message.outcome.status == Errc::ok;
   message.forward_to->forward_share->end_send(ok, worker_.now());
+  // Seldom, since the workers share the value.
+  if (PeerNi* ni = message.forward_to->ni;
+      ok && message.header.payload_bytes != 0 && ni != nullptr &&
+      worker_.now() - ni->last_forwarded.get() > progress_grain) {
+    ni->last_forwarded.set(worker_.now());
+  }
   // The sender cannot know of a duplicate that is made here, so none is risked.
   if (!ok && message.outcome.never_left && worker_.may_resend(message)) {
     worker_.count_resend(message);

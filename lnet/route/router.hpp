@@ -30,6 +30,7 @@ class Router {
 
   // A driver repeats its report of a stall about each second.
   static constexpr std::chrono::milliseconds stall_report_life{1500};
+  static constexpr std::chrono::milliseconds holding_notice_period{500}, progress_grain{10};
 
   explicit Router(Worker& worker) : worker_(worker) {}
 
@@ -40,6 +41,8 @@ class Router {
   lnd::Verdict::Kind admit(Message& message, PeerView& destination);
   // The driver gave up on a held message. False if that is on its way to being resumed.
   [[gnu::noinline]] bool stop_waiting(Message& message);
+  // The driver has finished with the message, in whatever way.
+  void stop_timer(Message& message) { waiting_.disarm(message); }
   [[gnu::noinline]] void forward(Message& message);
   void send_on(Message& message, bool is_resend);
   // With the outcome of its send.
@@ -68,6 +71,8 @@ class Router {
   void resume(Message& message);
   void give_hop_credit(Message& message);
   void give_share(Message& message);
+  void keep_waiting(Message& message, TimePoint until);
+  void send_holding_notice(const Message& message);
   lnd::Verdict::Kind turn_away(Message& message);
   bool answer_trial(const Message& ping, PeerView& destination, const Choice& choice);
   Choice choose_next_hop(const Message& message, PeerView& destination);
@@ -75,7 +80,7 @@ class Router {
 
   Worker& worker_;
   std::array<Pool, 3> pools_;
-  Deadlines waiting_;  // For a share.
+  Deadlines waiting_;  // For a share, or for the rest of a large payload.
   HopChecks hop_checks_{worker_};
 };
 

@@ -164,6 +164,7 @@ void OutgoingCall::send() {
                                       .user_data = static_cast<std::uint64_t>(Use::request)});
   if (!operation) return settle(operation.code());
   operation_ = *operation;
+  worker_.expect_bulk(operation_, source_.shape().size_bytes + sink_.shape().size_bytes);
   progress_.sending = true;
   ++progress_.uses;
   send_again_after(doubled(1s, progress_.silences, 8s));

@@ -22,6 +22,8 @@ inline constexpr std::uint64_t no_ack = std::uint64_t{1} << 61;
 inline constexpr std::uint64_t route_trial = no_ack;
 // The addressee's tag is that of a node's instance, and not that of a NID.
 inline constexpr std::uint64_t for_instance = std::uint64_t{1} << 60;
+// The same bit with no tag: a ping or a push, which its sender may give up without any loss.
+inline constexpr std::uint64_t portal_zero = for_instance;
 // A router may use another NID of the destination only if the one in the header is down.
 inline constexpr std::uint64_t pinned = std::uint64_t{1} << 59;
 // 20 bits that say for whom the request is meant; 0 is whoever gets it.
@@ -41,6 +43,12 @@ inline bool is_from_ulnet(const Handle& handle) {
 }
 inline bool has_any(const Handle& handle, std::uint64_t bits) {
   return (handle.node_cookie & bits) != 0 && is_from_ulnet(handle);
+}
+inline bool is_of_portal_zero(const Handle& handle) {
+  return has_any(handle, handle_bit::portal_zero) && !has_any(handle, handle_bit::addressee);
+}
+inline bool is_route_trial(const Header& header) {
+  return header.type == MessageType::get && has_any(header.handle, handle_bit::route_trial);
 }
 inline bool wants_ack(const Handle& handle) {
   return !handle.is_none() && !has_any(handle, handle_bit::no_ack);
@@ -79,6 +87,12 @@ enum class Refusal : std::uint32_t {
   recent_loss,
   // Likewise: the last router has passed the trial on, by a connection that has not stalled.
   passed_on,
+  // Likewise, by a router that cannot vouch for the rest of the way.
+  passed_on_blindly,
+  // For no request: the router is still reading, or holding, an earlier message of that neighbour.
+  holding,
+  // Likewise, and it holds that message for a next hop that has stalled.
+  blocked,
 };
 
 // A refusal's match bits hold a time, in milliseconds.
@@ -93,7 +107,7 @@ inline std::chrono::milliseconds time_in_refusal(const Header& header) {
 
 inline std::optional<Refusal> refusal_in(const Header& header) {
   const auto value = Refusal{header.length_bytes};
-  if (value < Refusal::wrong_node || value > Refusal::passed_on || header.type != MessageType::ack)
+  if (value < Refusal::wrong_node || value > Refusal::blocked || header.type != MessageType::ack)
       [[likely]] {
     return std::nullopt;
   }

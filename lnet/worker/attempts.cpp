@@ -10,9 +10,16 @@ namespace {
 constexpr unsigned request_window = 16384;
 // Attempts that were refused or held up before they could arrive. They do not count as resends.
 constexpr unsigned max_detours = 8;
+// How long after its answer a peer behind a kernel router is taken not to have restarted.
+constexpr std::chrono::seconds instance_life{1};
 
 bool is_on_portal_zero(const Operation& operation) {
   return operation.header.portal == wire::ping_portal;
+}
+
+// A kernel router may send a copy long after the original, when the target has restarted.
+bool may_be_repeated(const Operation& operation, const Choice& choice) {
+  return choice.through_kernel && !operation.allow_repeats;
 }
 
 }  // namespace
@@ -40,6 +47,12 @@ void Worker::dispatch(Operation& operation) {
   const Choice choice = choose_path(operation, *view);
   if (choice.unconfirmed != nullptr) return hold(operation, *view, choice.unconfirmed);
   if (choice.link == nullptr) return fail_soon(operation, choice.error);
+  // A refusal comes too late for a PUT without ACK, so the instance that it names must be recent.
+  if (!operation.wants_response && view->instance != 0 && may_be_repeated(operation, choice) &&
+      *choice.destination == view->id.nid && view->ni->checked_at.get() <= now() - instance_life)
+      [[unlikely]] {
+    return hold(operation, *view, view->ni);
+  }
   launch(operation, *view, choice);
 }
 
@@ -89,7 +102,8 @@ Choice Worker::choose_path(Operation& operation, PeerView& view) {
   Wish wish{.reach = operation.reach,
             .any_source = is_on_portal_zero(operation),
             .on_device = operation.fragments.on_device(),
-            .size_bytes = static_cast<std::uint32_t>(operation.fragments.size_bytes()),
+            .size_bytes =
+                static_cast<std::uint32_t>(operation.fragments.size_bytes() + operation.bulk_bytes),
             .steering = operation.progress.steered ? &operation.steering : nullptr,
             .takes_unconfirmed = is_on_portal_zero(operation)};
   if (!operation.source.is_any()) {
@@ -114,6 +128,7 @@ wire::Handle Worker::make_handle(Operation& operation, PeerView& view, const Cho
   const bool stands_in = *choice.destination != view.id.nid;
   auto& progress = operation.progress;
   if (!progress.may_have_arrived) operation.instance = view.instance;
+  if (is_on_portal_zero(operation)) cookie |= bit::portal_zero;
   if (routed || stands_in || choice.has_others || progress.numbered) {
     // Only ulnet has processes with a PID of their own. A kernel would acknowledge any handle.
     const bool full_node = view.id.pid == lustre_pid;
@@ -127,8 +142,8 @@ wire::Handle Worker::make_handle(Operation& operation, PeerView& view, const Cho
     if (operation.reach == Operation::Reach::same_nid) cookie |= bit::pinned;
     if (is_on_portal_zero(operation)) {
       if (progress.steered && !operation.steering.through.is_any()) cookie |= bit::route_trial;
-    } else if (view.instance != 0 &&
-               (operation.wants_response || progress.may_have_arrived || view.is_former_name)) {
+    } else if (view.instance != 0 && (operation.wants_response || progress.may_have_arrived ||
+                                      view.is_former_name || may_be_repeated(operation, choice))) {
       cookie |= bit::for_instance | wire::addressee_tag(view.instance);
     } else if (full_node && (routed || stands_in)) {
       // A refusal comes too late for a PUT without ACK, so a restart must not cause one.
@@ -271,6 +286,15 @@ bool Worker::resend(Operation& operation) {
   return true;
 }
 
+// Each router finds out for itself that a rail has died, and the sender cannot avoid that rail. So
+// one fault beyond the gateways can cost more attempts than retry_count.
+void Worker::allow_extra_resend(Operation& operation) {
+  if (operation.resends == 0 || may_resend(operation) || operation.progress.detours >= max_detours)
+    return;
+  ++operation.progress.detours;
+  --operation.resends;
+}
+
 void Worker::detour(Operation& operation, Errc status) {
   if (++operation.progress.detours > max_detours) return settle(operation, status);
   keep_current();
@@ -293,6 +317,9 @@ void Worker::attempt_refused(Operation& operation, wire::Refusal refusal) {
   }
   if (refusal == wire::Refusal::lost) {
     operation.progress.may_have_arrived = true;
+    allow_extra_resend(operation);
+    if (leave_route(operation)) return;
+    operation.steering.avoid = {};  // The same router may well have a new connection.
     if (!resend(operation)) settle(operation, Errc::connection_lost);
   } else if (!leave_route(operation)) {
     settle(operation, Errc::unreachable);

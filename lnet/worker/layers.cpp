@@ -26,7 +26,14 @@ bool Worker::has_left(OperationId id) {
 void Worker::forgo_response(OperationId id) {
   Operation& operation = *find_operation(static_cast<std::uint64_t>(id));
   if (!operation.progress.response_open) return cancel_operation(static_cast<std::uint64_t>(id));
+  note_success(operation);
   settle(operation, Errc::ok);
+}
+
+void Worker::expect_bulk(OperationId id, std::uint64_t bytes) {
+  constexpr std::uint64_t most_bytes = 1 << 30;
+  find_operation(static_cast<std::uint64_t>(id))->bulk_bytes =
+      static_cast<std::uint32_t>(std::min(bytes, most_bytes));
 }
 
 }  // namespace ulnet::core

@@ -134,7 +134,8 @@ struct Operation : Message {
   }
 
   std::int64_t weight_bytes() const {
-    return static_cast<std::int64_t>(fragments.size_bytes()) + LinkLoad::bytes_per_message;
+    return static_cast<std::int64_t>(fragments.size_bytes()) + bulk_bytes +
+           LinkLoad::bytes_per_message;
   }
 
   // Not 0 while a response is welcome. The worker that receives one takes it, with the
@@ -187,6 +188,7 @@ struct Operation : Message {
   // Only for an operation that has several paths, or is routed.
   std::uint64_t number = 0;
   TimePoint first_launched, launched;
+  std::uint32_t bulk_bytes = 0;  // See Worker::expect_bulk().
   std::int64_t bytes_ahead = 0;  // On its link when it was launched, its own among them.
   Nid gateway;
   Steering steering;

@@ -69,7 +69,7 @@ Result<OperationId> Worker::submit(MessageType type, const PutRequest& request, 
   }
   operation.refusal.reset();
   operation.view = nullptr;
-  operation.result_bytes = 0;
+  operation.result_bytes = operation.bulk_bytes = 0;
   operation.resends = 0;
   operation.link = nullptr;
   operation.home = static_cast<std::uint8_t>(index_);
@@ -181,6 +181,7 @@ void Worker::response_arrived(Message& response) {
   }
   pass_to<Stage::recycle>(response.home, response);
   operation.progress.response_open = false;
+  if (status == Errc::bad_address) return settle(operation, status);  // No other path would help.
   if (status != Errc::ok || operation.refusal) {
     // While it is sending, operation_left() finds the response closed.
     if (!operation.progress.sending) attempt_failed(operation, {status, answer_lost.health});

@@ -49,7 +49,8 @@ void Port::peer_stalled(const ProcessId& peer) {
   if (link == nullptr) return;
   link->last_stall.set(worker.now());
   // A full-size probe that is stuck does no harm, and gets through when the fault is mended.
-  if (!link->unproven.get() || link->used_while_unproven.get()) worker.fail_over_soon(*link);
+  if (!link->unproven.get() || link->used_while_unproven.get() || link->queued_cargo != 0)
+    worker.fail_over_soon(*link);
 }
 
 }  // namespace ulnet::core

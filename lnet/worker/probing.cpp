@@ -12,6 +12,10 @@ void Worker::probe_silent_links() {
     if (!(progress.has_other_paths || progress.routed) || !progress.response_open) return;
     any_waits = true;
     if (progress.has_result || now() - operation.launched < probe_period) return;
+    // A long REPLY that is still coming in holds up the answers behind it.
+    if (progress.routed && operation.response_ticket.load() == 0) {
+      operation.link->last_long_response.set(now());
+    }
     if (progress.routed && operation.awaits_response() && is_lost_beyond_gateway(operation)) {
       return await_memory([&] { due_.push_back(&each); });
     }
@@ -19,6 +23,7 @@ void Worker::probe_silent_links() {
   });
   next_probe_ = any_waits ? now() + probe_period : TimePoint::max();
   for (Message* each : due_) {
+    allow_extra_resend(static_cast<Operation&>(*each));
     attempt_failed(static_cast<Operation&>(*each), {Errc::unreachable, answer_lost.health});
   }
 }
@@ -33,12 +38,32 @@ bool Worker::is_lost_beyond_gateway(Operation& operation) {
     return false;
   }
   const std::lock_guard lock{node_.network.mutex};
-  const auto findings = node_.route_trials.examine(operation.gateway, destination.nid);
+  const auto findings = node_.route_trials.examine(operation.gateway, destination.nid,
+                                                   operation.view->last_answer(operation.gateway));
   // A route that delivers is only slow, even if a ping cannot get through its queues.
-  const bool delivers =
-      operation.view->last_answer(operation.gateway) > now() - RouteTrials::ping_timeout;
+  const bool delivers = findings.last_answer > now() - RouteTrials::ping_timeout;
   return findings.lost_at >= operation.launched ||
          (findings.failing_since > operation.launched && !delivers);
+}
+
+void Worker::report_losses(const Message& ping, PeerView& peer) {
+  TimePoint last_loss = TimePoint::min();
+  paths_.for_each_next_hop(peer, [&](Link& link) {
+    last_loss = std::max(last_loss, link.last_loss.get());
+    probe_soon(link);  // The other end may have given the connection up unseen.
+  });
+  if (last_loss > now() - PutLedger::memory) {
+    notify_sender(ping.header, *ping.arrival, wire::Refusal::recent_loss, now() - last_loss);
+  }
+}
+
+// A kernel router tells nobody what died with a connection, and no router need notice that a
+// response did. So the destination of a trial reports on its side of the last hop.
+void Worker::report_last_hop(const Message& ping) {
+  const ProcessId& last_hop = ping.arrival->next_hop;
+  if (last_hop == ping.header.source || ping.arrival->remote == nullptr) return;
+  PeerView* router = paths_.view(last_hop);
+  if (router != nullptr && router->ni != nullptr) report_losses(ping, *router);
 }
 
 void Worker::probe_soon(Link& link) {

@@ -166,6 +166,7 @@ lnd::Verdict::Kind Worker::take_request(Message& request, const PeerView& source
   request.requested_bytes = header.payload_bytes + header.length_bytes;
   if (header.portal == wire::ping_portal) [[unlikely]] {
     if_memory_allows([&] { node_.announcer.expect(index_, header, request.arrival->local); });
+    if (wire::is_route_trial(header)) report_last_hop(request);
   } else if (wire::has_any(header.handle,
                            wire::handle_bit::numbered | wire::handle_bit::addressee)) {
     if (const auto kind = screen(request)) return *kind;
@@ -186,7 +187,10 @@ lnd::Verdict Worker::take_response(Message& response, const PeerView& source) {
   const bool is_notice = wire::refusal_in(header) && take_notice(header, arrival);
   Operation* operation = is_notice ? nullptr : claim_response(header, source, arrival);
   if (operation == nullptr) [[unlikely]] {
-    if (!is_notice) count_drop(header, arrival, DropCause::late_response);
+    // On a slow path the answers to repeated pings come late as a matter of course.
+    if (!is_notice && !wire::is_of_portal_zero(header.handle)) {
+      count_drop(header, arrival, DropCause::late_response);
+    }
     recycle(response);
     return {lnd::Verdict::drop};
   }
@@ -206,7 +210,7 @@ bool Worker::take_notice(const wire::Header& header, const Link& arrival) {
   if (arrival.remote == nullptr) return false;
   const auto refusal = wire::refusal_in(header);
   if (refusal == wire::Refusal::wrong_node) doubt(header.source.nid);
-  if (refusal == wire::Refusal::recent_loss || refusal == wire::Refusal::passed_on) {
+  if (refusal >= wire::Refusal::recent_loss) {
     const std::lock_guard lock{node_.network.mutex};
     node_.route_trials.take_report(*arrival.remote, header);
     return true;
@@ -246,6 +250,7 @@ lnd::Verdict Worker::arrived_for_another(const wire::Header& header, Link& arriv
 
 void Worker::driver_received(Message& message, Errc status) {
   message.outcome.status = status;
+  if (message.forward_to != nullptr) router_.stop_timer(message);
   if (message.held) [[unlikely]] {
     // Until its wait is known to be over, another thread may be giving it a buffer.
     if (!stop_waiting(message)) {
@@ -331,8 +336,9 @@ void Worker::refuse(Message& request, wire::Refusal refusal) {
   enqueue(request, Stage::received);
 }
 
-void Worker::notify_sender(const Message& request, wire::Refusal refusal, Duration time) {
-  Message* notice = may_refuse(request) ? admit(request.header, *request.arrival) : nullptr;
+void Worker::notify_sender(const wire::Header& request, Link& arrival, wire::Refusal refusal,
+                           Duration time) {
+  Message* notice = has_room_for_more(arrival) ? admit(request, arrival) : nullptr;
   if (notice == nullptr) return;
   wire::set_time_in_refusal(notice->header, time);
   refuse(*notice, refusal);

@@ -3,6 +3,14 @@
 #include "lnet/node/node.hpp"
 
 namespace ulnet::core {
+namespace {
+
+// Anything but this node's own pings and pushes, and its answers to those of others.
+bool is_cargo(const Message& message) {
+  return message.header.portal != wire::ping_portal || message.role == Role::forwarded;
+}
+
+}  // namespace
 
 void Worker::send_by(Message& message, Link& link) {
   message.link = &link;
@@ -19,6 +27,7 @@ void Worker::transmit(Message& message) {
   Port& port = *link.local.ports[index_];
   message.place = Place::elsewhere;
   link.queued_bytes += message.header.payload_bytes;
+  link.queued_cargo += is_cargo(message) ? 1 : 0;
   if (message.aborted.load(std::memory_order_relaxed)) [[unlikely]] {
     return driver_sent(message, {Errc::cancelled, lnd::Health::ok, true});
   }
@@ -27,7 +36,7 @@ void Worker::transmit(Message& message) {
       return driver_sent(message, {Errc::io_error, *health, true});
     }
   }
-  if (link.unproven.get() && message.header.portal != wire::ping_portal) [[unlikely]] {
+  if (link.unproven.get() && is_cargo(message)) [[unlikely]] {
     link.used_while_unproven.set(true);
   }
   message.transmitter.store(static_cast<std::uint8_t>(index_), std::memory_order_relaxed);
@@ -121,6 +130,7 @@ void Worker::send_completed(Message& message) {
   Port& port = *link.local.ports[index_];
   const auto type = static_cast<std::size_t>(message.header.type);
   link.queued_bytes -= message.header.payload_bytes;
+  link.queued_cargo -= is_cargo(message) ? 1 : 0;
   if (message.role != Role::operation) send_deadlines_.disarm(message);
   return_credits(message, port);
 

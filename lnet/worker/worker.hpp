@@ -71,6 +71,8 @@ class Worker final : public ulnet::Worker {
   bool has_left(OperationId id);
   // Ends it as a success once it has left. Its handler may run inside this call.
   void forgo_response(OperationId id);
+  // Right after the call that posted it: so many more bytes will follow on the path that it takes.
+  void expect_bulk(OperationId id, std::uint64_t bytes);
 
   // operations.cpp: PUT and GET at their initiator.
   [[gnu::flatten, gnu::noinline]] Result<OperationId> submit(MessageType type,
@@ -116,7 +118,11 @@ class Worker final : public ulnet::Worker {
   // Whether the sender of this request would understand a refusal, and has room for one.
   bool may_refuse(const Message& request) const;
   // A message of its own for a refusal that goes beside the request; it leaves after this stage.
-  void notify_sender(const Message& request, wire::Refusal refusal, Duration time);
+  // Tells the sender of a route trial when a connection towards `peer` was last lost.
+  void report_losses(const Message& ping, PeerView& peer);
+  void report_last_hop(const Message& ping);
+  void notify_sender(const wire::Header& request, Link& arrival, wire::Refusal refusal,
+                     Duration time);
   // The payload is read and thrown away. The verdict is `drop` only for a direct GET.
   lnd::Verdict::Kind answer_only(Message& request, std::uint32_t answer);
   static void discard(Message& message, DropCause cause);
@@ -224,6 +230,7 @@ class Worker final : public ulnet::Worker {
   void release_held(PeerView& view, Errc status);
   [[gnu::noinline]] void attempt_failed(Operation& operation, const lnd::Outcome& outcome);
   bool resend(Operation& operation);
+  void allow_extra_resend(Operation& operation);
   void detour(Operation& operation, Errc status);
   void attempt_refused(Operation& operation, wire::Refusal refusal);
   bool leave_route(Operation& operation);
