@@ -1,11 +1,17 @@
-add_library(simulator STATIC cluster.cpp traffic.cpp lnd_wires.cpp lnd_fabric.cpp chaos.cpp
-            chaos_main.cpp)
-set_target_properties(simulator PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_compile_options(simulator PRIVATE $<$<CONFIG:Release>:-O1>)
+add_library(simulator STATIC cluster.cpp traffic.cpp lnd_wires.cpp lnd_fabric.cpp kernel_router.cpp)
 target_link_libraries(simulator PUBLIC ulnet_core)
 
+add_library(simulator_stories STATIC chaos.cpp chaos_main.cpp identity_stories.cpp load_stories.cpp
+            recovery_stories.cpp run.cpp site.cpp)
+target_link_libraries(simulator_stories PUBLIC simulator)
+
+foreach(library simulator simulator_stories)
+  set_target_properties(${library} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(${library} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()
+
 add_executable(sim_lnd lnd_main.cpp)
-target_link_libraries(sim_lnd PRIVATE simulator)
+target_link_libraries(sim_lnd PRIVATE simulator_stories)
 add_test(NAME sim_lnd COMMAND sim_lnd --seeds 200)
 
 add_executable(sim_scale scale.cpp)

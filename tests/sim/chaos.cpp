@@ -1,82 +1,47 @@
-#include "tests/sim/chaos.hpp"
-
+// A random cluster under random traffic and overlapping faults. Operations may fail here, so this
+// checks what must hold whatever happens.
 #include "lnet/base/format.hpp"
-#include "tests/sim/traffic.hpp"
+#include "tests/sim/stories.hpp"
 
 namespace ulnet::sim {
 namespace {
 
 constexpr int actions_per_run = 160;
 
-// Clients on two near nets, two routers, and servers on a far net.
+// Clients on two near nets, two or three routers, and servers on a far net.
 class Chaos {
  public:
-  Chaos(std::uint64_t seed, const MakeFabric& make_fabric, bool verbose)
-      : cluster_(seed, make_fabric), verbose_(verbose) {
-    if (verbose) {
-      cluster_.log = [this](const Host& host, std::string_view text) {
-        tell(fmt::format("  [{}] {}", host.nid(), text));
-      };
-    }
+  explicit Chaos(Run& run) : run_(run) {
+    // Any fault may keep a node from hearing that an address has moved.
+    traffic_.name_lag = Duration::max();
   }
 
-  ChaosReport run() {
+  Report play() {
     build();
     for (int i = 0; i < actions_per_run; ++i) {
       world_.one_in(5) ? add_fault() : add_traffic();
       world_.run_for(world_.one_in(12) ? world_.between(100ms, 4s) : world_.between(0us, 150us));
       traffic_.verify();
     }
-    tell("every fault ends");
+    run_.tell("every fault ends");
     while (!repairs_.empty()) repair(repairs_.begin()->first);
     world_.run_for(1s);
     // A PUT whose buffer went with a restart would wait for ever, and block its connection.
     for (Host& host : cluster_.hosts) expect(host.node().set_lazy(Traffic::lazy_portal, false));
     world_.run_for(3min);
-    require_rest();
+    run_.require_rest();
     require_traffic_resumes();
-    count_outcomes();
-    traffic_.unlink_all();
-    require_rest();
-    traffic_.verify_all_ended();
-    // Stopping with traffic in flight must end that too.
-    for (int i = 0; i < 8; ++i) add_traffic();
-    world_.run_for(world_.between(0us, 200us));
-    cluster_.stop_all();
-    traffic_.verify_all_ended();
-    cluster_.fabric->verify();
-    report_.fingerprint = traffic_.fingerprint();
-    return report_;
+    return run_.finish([this] {
+      for (int i = 0; i < 8; ++i) add_traffic();
+    });
   }
 
  private:
-  void tell(std::string_view text) {
-    if (!verbose_) return;
-    const std::chrono::duration<double> time = world_.now() - start_;
-    fmt::print(stderr, "{:12.6f} {}\n", time.count(), text);
-  }
-
-  void tell_peers() {
-    for (Host& host : cluster_.hosts) {
-      tell(fmt::format("{} has discovery {}, and knows:", fmt::join(host.config.nids, " "),
-                       host.config.settings.discovery));
-      for (const auto& peer : host.control().peers()) {
-        for (const auto& ni : peer.nis) {
-          tell(fmt::format("  {} of {} (state {:#x}): {}, health {}, {} pings unanswered", ni.nid,
-                           peer.primary_nid, peer.state_bits, ni.up ? "up" : "down", ni.health,
-                           ni.ping_count));
-        }
-      }
-    }
-  }
-
   void add_host(const std::vector<Net>& nets, std::vector<control::RouteConfig> routes,
                 bool router) {
     HostConfig config{.nids = {}, .routes = std::move(routes)};
     for (const Net net : nets) {
-      const auto rail = static_cast<std::uint32_t>(config.nids.size());
-      const auto number = static_cast<std::uint32_t>(cluster_.hosts.size() + 1);
-      config.nids.emplace_back(net, 10U << 24 | rail << 8 | number);
+      config.nids.push_back(Run::address(net, cluster_.hosts.size(), config.nids.size()));
     }
     config.workers = world_.one_in(3) ? 2 : 1;
     config.tunables = {{"peer_credits", world_.one_in(2) ? "2" : "8"},
@@ -90,6 +55,7 @@ class Chaos {
     settings.routing = router ? 1 : 0;
     if (world_.one_in(2))
       settings.tiny_buffers = settings.small_buffers = settings.large_buffers = 4;
+    run_.tell(fmt::format("a {} has {}", router ? "router" : "node", fmt::join(config.nids, " ")));
     cluster_.add(std::move(config));
   }
 
@@ -103,6 +69,14 @@ class Chaos {
       const auto priority = static_cast<std::uint32_t>(world_.below(2));
       outward.push_back({far, cluster_.hosts.back().nid(0), -1, priority});
       inward.push_back({near, cluster_.hosts.back().nid(1)});
+    }
+    if (world_.one_in(3)) {
+      constexpr std::size_t machine = 100;
+      KernelRouter& router =
+          run_.add_kernel_router({Run::address(near, machine, 0), Run::address(far, machine, 1)});
+      router.duplicates_one_in = 2 + world_.below(8);
+      outward.push_back({far, router.nids[0]});
+      inward.push_back({near, router.nids[1]});
     }
     for (int i = 0; i < 3; ++i) {
       add_host(world_.one_in(4) ? std::vector{near} : std::vector{near, second}, outward, false);
@@ -123,7 +97,9 @@ class Chaos {
       Order order{.get = world_.one_in(3),
                   .size = world_.below(world_.one_in(6) ? 9000 : 300),
                   .ack = !world_.one_in(4),
-                  .at_most_once = world_.one_in(3)};
+                  .at_most_once = world_.one_in(3),
+                  .allow_repeats = world_.one_in(4),
+                  .one_shot = world_.one_in(4)};
       if (world_.one_in(4)) order.timeout = world_.between(50us, world_.one_in(2) ? 1ms : 5s);
       if (!order.get && world_.one_in(12)) order.attach_after = world_.between(1us, 500ms);
       Transfer& transfer = traffic_.start(from, to, order, world_.below(to.config.nids.size()));
@@ -136,8 +112,7 @@ class Chaos {
   void inflict(const std::string& kind, const std::string& subject,
                const std::function<void()>& damage, std::function<void()> undo) {
     if (repairs_.contains(subject)) return;
-    tell(kind + ": " + subject);
-    ++report_.counts["fault: " + kind];
+    run_.note_fault(kind, subject);
     damage();
     repairs_[subject] = std::move(undo);
     world_.after(world_.between(100us, world_.one_in(4) ? 70s : 3s),
@@ -146,7 +121,7 @@ class Chaos {
 
   void repair(std::string subject) {  // NOLINT(performance-unnecessary-value-param): it is erased
     if (auto entry = repairs_.extract(subject)) {
-      tell("repaired: " + subject);
+      run_.tell("repaired: " + subject);
       entry.mapped()();
     }
   }
@@ -155,7 +130,7 @@ class Chaos {
     Host& host = any_host();
     const Nid nid = any_nid(host), other = any_nid(any_host());
     Fabric& fabric = *cluster_.fabric;
-    const auto kind = world_.below(10);
+    const auto kind = world_.below(15);
     if (kind < 2) {
       inflict(
           kind == 0 ? "silent cable" : "unplugged cable", to_string(nid),
@@ -169,13 +144,95 @@ class Chaos {
     } else if (kind == 3) {
       inflict(
           "reset", "the connections of " + to_string(nid), [&] { fabric.reset(nid); }, [] {});
-    } else {
+    } else if (kind < 10) {
       change_node(host, nid, kind - 4);
+    } else if (kind < 12) {
+      if (fabric.can_shape(nid.net())) shape_cable(nid, kind == 10);
+    } else {
+      change_addresses(kind - 12);
+    }
+  }
+
+  void shape_cable(const Nid& nid, bool slow) {
+    Fabric& fabric = run_.fabric;
+    if (slow) {
+      inflict(
+          "slow cable", "the speed of " + to_string(nid),
+          [&] { fabric.set_speed(nid, 2000 << world_.below(8)); },
+          [&fabric, nid] { fabric.set_speed(nid, 0); });
+    } else {
+      inflict(
+          "narrow cable", to_string(nid), [&] { fabric.set_cable(nid, Cable::narrow); },
+          [&fabric, nid] { fabric.set_cable(nid, Cable::whole); });
+    }
+  }
+
+  static std::string subject_of(const Host& host) { return "the node " + to_string(host.nid()); }
+
+  // Between two nodes on the same side of the routers. Each keeps its first address.
+  void change_addresses(std::uint64_t kind) {
+    Host &giver = any_end_host(), &taker = any_end_host();
+    if (&giver == &taker || giver.nid().net() != taker.nid().net() ||
+        giver.config.nids.size() < 2 || repairs_.contains(subject_of(giver)) ||
+        repairs_.contains(subject_of(taker))) {
+      return;
+    }
+    const Nid nid = giver.config.nids.back();
+    run_.tell(fmt::format("{} and {} are at odds over {}", giver.nid(), taker.nid(), nid));
+    if (kind == 0) {
+      move_address(giver, taker, nid);
+    } else if (kind == 1 && taker.config.nids.size() > 1) {
+      swap_addresses(giver, taker, nid);
+    } else if (run_.fabric.can_shape(nid.net())) {
+      share_address(giver, taker, nid);
+    }
+  }
+
+  // A fault of two nodes. The second stays free of other faults for as long as it lasts.
+  void inflict_on_both(const std::string& kind, const Host& first, const Host& second,
+                       const std::function<void()>& damage, const std::function<void()>& undo) {
+    inflict(kind, subject_of(first), damage, [this, undo, other = subject_of(second)] {
+      undo();
+      repairs_.erase(other);
+    });
+    repairs_[subject_of(second)] = [this, subject = subject_of(first)] { repair(subject); };
+  }
+
+  void move_address(Host& giver, Host& taker, const Nid& nid) {
+    inflict_on_both(
+        "address moved", giver, taker, [&] { giver.give_up_address(nid); },
+        [&taker, nid] { taker.gain_address(nid); });
+  }
+
+  void swap_addresses(Host& first, Host& second, const Nid& nid) {
+    const Nid other = second.config.nids.back();
+    inflict_on_both(
+        "addresses swapped", first, second,
+        [&] {
+          first.stop();
+          second.stop();
+          first.give_up_address(nid);
+          second.give_up_address(other);
+          first.gain_address(other);
+          second.gain_address(nid);
+        },
+        [&first, &second] {
+          first.start();
+          second.start();
+        });
+  }
+
+  void share_address(Host& owner, Host& rival, const Nid& nid) {
+    inflict_on_both(
+        "addresses clash", owner, rival, [&] { rival.gain_address(nid); },
+        [&rival, nid] { rival.give_up_address(nid); });
+    for (auto count = world_.below(4); count > 0; --count) {
+      world_.after(world_.between(0us, 3s), [this, nid] { run_.fabric.contest(nid); });
     }
   }
 
   void change_node(Host& host, const Nid& nid, std::uint64_t kind) {
-    const std::string subject = "the node " + to_string(host.nid());
+    const std::string subject = subject_of(host);
     const auto restore_routes = [&host] {
       for (const auto& route : host.config.routes) (void)host.control().add_route(route);
     };
@@ -226,21 +283,6 @@ class Chaos {
     return rule;
   }
 
-  // Gateways are checked at intervals, so rest is a moment and not a state. The tries outlast a
-  // push that was lost in a connection which had broken unseen.
-  void require_rest() {
-    std::string unrest;
-    for (int tries = 0; tries < 100; ++tries) {
-      world_.run_for(700ms);
-      unrest.clear();
-      for (Host& host : cluster_.hosts) unrest += host.unrest();
-      if (unrest.empty() && traffic_.unreleased_operations() == 0) return;
-    }
-    traffic_.verify();
-    tell_peers();
-    throw Violation{unrest.empty() ? "an operation is never released" : "at rest, " + unrest};
-  }
-
   // A connection that broke unseen may cost the first attempts.
   void require_traffic_resumes() {
     constexpr int attempts = 4;
@@ -253,37 +295,23 @@ class Chaos {
               traffic_.run(cluster_.hosts[from], cluster_.hosts[to], {.get = from < to}).status();
         }
         if (status == Errc::ok) continue;
-        tell_peers();
-        throw Violation{fmt::format("with every fault gone, {} cannot reach {}: {}",
+        run_.tell_peers();
+        throw Violation{"traffic resumes",
+                        fmt::format("with every fault gone, {} cannot reach {}: {}",
                                     cluster_.hosts[from].nid(), cluster_.hosts[to].nid(), status)};
       }
     }
   }
 
-  void count_outcomes() {
-    for (const Transfer& transfer : traffic_.transfers) {
-      ++report_.counts[fmt::format("result: {}", transfer.status())];
-      if (transfer.arrivals.size() > 1) ++report_.counts["duplicates"];
-    }
-    for (Host& host : cluster_.hosts) {
-      report_.counts["resends"] += host.counter("resend_count");
-      report_.counts["forwarded"] += host.counter("route_count");
-    }
-  }
-
-  Cluster cluster_;
-  World& world_ = cluster_.world;
-  const TimePoint start_ = world_.now();
-  const bool verbose_;
-  Traffic traffic_{cluster_};
+  Run& run_;
+  Cluster& cluster_ = run_.cluster;
+  World& world_ = run_.world;
+  Traffic& traffic_ = run_.traffic;
   std::map<std::string, std::function<void()>> repairs_;
-  ChaosReport report_;
 };
 
 }  // namespace
 
-ChaosReport run_chaos(std::uint64_t seed, const MakeFabric& make_fabric, bool verbose) {
-  return Chaos{seed, make_fabric, verbose}.run();
-}
+Report play_chaos(Run& run) { return Chaos{run}.play(); }
 
 }  // namespace ulnet::sim

@@ -10,6 +10,7 @@ Net net_of(std::string_view text) { return expect(Net::parse(text)); }
 
 void Host::start() {
   World& world = cluster_.world;
+  life_ = ++cluster_.lives;
   schedules_.resize(config.workers);
   NodeOptions options{.drivers = cluster_.fabric->drivers([this] {
                         for (unsigned i = 0; i < config.workers; ++i) wake(i);
@@ -26,6 +27,7 @@ void Host::start() {
                                      .on_wake = [this](unsigned worker) { wake(worker); },
                                      .growth_between_sweeps = 1}));
   expect(control().set_settings(config.settings));
+  if (cluster_.on_start) cluster_.on_start(*this);
   for (const Nid& nid : config.nids) add_interface(nid);
   for (const auto& route : config.routes) expect(control().add_route(route));
 }
@@ -36,6 +38,23 @@ void Host::add_interface(const Nid& nid) {
   InterfaceConfig interface { .nid = nid, .tunables = config.tunables };
   cluster_.fabric->complete(interface);
   expect(node_->add_interface(interface));
+}
+
+void Host::gain_address(const Nid& nid) {
+  config.nids.push_back(nid);
+  if (is_running()) add_interface(nid);
+}
+
+void Host::give_up_address(const Nid& nid) {
+  std::erase(config.nids, nid);
+  former_addresses_[nid] = cluster_.world.now();
+  if (is_running()) expect(node_->remove_interface(nid));
+}
+
+TimePoint Host::last_had(const Nid& nid) const {
+  if (std::ranges::count(config.nids, nid) != 0) return cluster_.world.now();
+  const auto found = former_addresses_.find(nid);
+  return found == former_addresses_.end() ? TimePoint::min() : found->second;
 }
 
 // The delay stands for a thread's scheduling, and shuffles the workers against each other.

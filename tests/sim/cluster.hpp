@@ -29,6 +29,13 @@ class Host {
   void stop();
   bool is_running() const { return node_ != nullptr; }
   void add_interface(const Nid& nid);
+  // These change the machine's addresses, and so its node's interfaces if that is running.
+  void gain_address(const Nid& nid);
+  void give_up_address(const Nid& nid);
+  // When the machine last had the address: now, or TimePoint::min() for never.
+  TimePoint last_had(const Nid& nid) const;
+  // Counts the starts of all the cluster's nodes, so it tells one life of one node. 0 before any.
+  std::uint64_t life() const { return life_; }
 
   Node& node() { return *node_; }
   control::Control& control() { return control::Control::of(*node_); }
@@ -51,6 +58,8 @@ class Host {
   Cluster& cluster_;
   std::unique_ptr<Node> node_;
   std::vector<Schedule> schedules_;
+  std::map<Nid, TimePoint> former_addresses_;
+  std::uint64_t life_ = 0;
 };
 
 class Cluster {
@@ -67,6 +76,8 @@ class Cluster {
   const std::unique_ptr<Fabric> fabric;
   std::deque<Host> hosts;
   std::function<void(const Host&, std::string_view)> log;
+  std::function<void(Host&)> on_start;  // Before the node has any interface.
+  std::uint64_t lives = 0;
 };
 
 // "10.0.0.7@tcp1" and the like; throws if it is no NID.

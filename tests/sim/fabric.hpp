@@ -15,6 +15,7 @@ enum class Cable : std::uint8_t {
   whole,
   silent,     // Nothing passes, and nobody is told.
   unplugged,  // Nothing passes, and the interface reports its link down.
+  narrow,     // Small frames pass and large ones are lost, as with a wrong MTU. Nobody is told.
 };
 
 // It serves IPv4 NIDs on tcp and o2ib nets, and takes all time and chance from the world.
@@ -32,6 +33,17 @@ class Fabric {
   virtual void set_partition(const Nid& a, const Nid& b, bool parted) = 0;
   // Breaks this NID's connections, with whatever is in flight on them.
   virtual void reset(const Nid& nid) = 0;
+
+  // Whether this net's wires can be slow or narrow, and its addresses can clash.
+  virtual bool can_shape(Net /*net*/) const { return false; }
+  // In each direction, shared by the NID's connections. 0 lifts the limit.
+  virtual void set_speed(const Nid& /*nid*/, std::size_t /*bytes_per_s*/) {}
+  // Where several interfaces claim the address, the next of them gets its packets from now on, as
+  // when ARP changes its mind. None of them is told.
+  virtual void contest(const Nid& /*nid*/) {}
+  // For runs that measure time: from now on nothing but a fault delays a message by more than some
+  // milliseconds.
+  virtual void make_steady() {}
 
   // For an interface that is added later. Every worker is on node 0.
   virtual void set_numa_node(const Nid& /*nid*/, int /*node*/) {}

@@ -13,6 +13,7 @@ class SimEndpoint final : public lnd::Endpoint {
   bool poll(TimePoint /*now*/) override { return port_.poll(); }
   void resume(lnd::Receive& receive) override { port_.resume(receive); }
   void abort(lnd::Send& send, bool expired) override { port_.abort(send, expired); }
+  void abort_receive(lnd::Receive& receive) override { port_.abort_receive(receive); }
   void probe(const ProcessId& peer) override { port_.probe(peer.nid); }
   void disconnect(const ProcessId& peer) override {
     port_.lose(peer.nid, Errc::timed_out, lnd::Health::network_timeout);
@@ -32,7 +33,6 @@ class SimDriver final : public lnd::Driver {
   NetType net_type() const override { return type_; }
   std::span<const lnd::Tunable> tunables() const override { return {}; }
   Result<std::unique_ptr<lnd::Interface>> open(const lnd::InterfaceSetup& setup) override {
-    if (wires_.interfaces.contains(setup.nid)) return Errc::address_in_use;
     return std::make_unique<SimInterface>(wires_, setup);
   }
 
@@ -50,23 +50,27 @@ class LndFabric final : public Fabric {
   }
 
   void set_cable(const Nid& nid, Cable cable) override {
-    wires_.cables[nid] = cable;
-    if (auto* interface = find(nid)) interface->node.link_changed(cable != Cable::unplugged);
+    wires_.cables.states[nid] = cable;
+    for (auto [each, last] = wires_.interfaces.equal_range(nid); each != last; ++each) {
+      each->second->node.link_changed(cable != Cable::unplugged);
+    }
   }
 
   void set_partition(const Nid& a, const Nid& b, bool parted) override {
-    if (parted) {
-      wires_.partitions.insert(std::minmax(a, b));
-    } else {
-      wires_.partitions.erase(std::minmax(a, b));
-    }
+    wires_.cables.set_partition(a, b, parted);
   }
 
   void reset(const Nid& nid) override {
-    if (auto* interface = find(nid)) {
+    if (auto* interface = wires_.owner_of(nid)) {
       for (const auto& port : interface->ports) port->reset_all();
     }
   }
+
+  bool can_shape(Net /*net*/) const override { return true; }
+  void set_speed(const Nid& nid, std::size_t bytes_per_s) override {
+    wires_.cables.set_speed(nid, bytes_per_s);
+  }
+  void contest(const Nid& nid) override { wires_.cables.contest(nid); }
 
   void set_numa_node(const Nid& nid, int node) override { wires_.numa_nodes[nid] = node; }
 
@@ -75,11 +79,6 @@ class LndFabric final : public Fabric {
   }
 
  private:
-  SimInterface* find(const Nid& nid) {
-    const auto found = wires_.interfaces.find(nid);
-    return found == wires_.interfaces.end() ? nullptr : found->second;
-  }
-
   Wires wires_;
   std::vector<std::shared_ptr<lnd::Driver>> drivers_{
       std::make_shared<SimDriver>(wires_, NetType::tcp),
@@ -93,13 +92,17 @@ SimInterface::SimInterface(Wires& wires, const lnd::InterfaceSetup& setup)
   for (unsigned i = 0; i < node.worker_count(); ++i) {
     ports.push_back(std::make_unique<SimPort>(wires, nid, node, i));
   }
-  wires.interfaces[nid] = this;
-  node.link_changed(wires.cable(nid) != Cable::unplugged);
+  wires.interfaces.emplace(nid, this);
+  wires.cables.claim(nid, &node);
+  node.link_changed(wires.cables.of(nid) != Cable::unplugged);
 }
 
 SimInterface::~SimInterface() {
   for (const auto& port : ports) port->close();  // One that was never opened may have accepted.
-  wires.interfaces.erase(nid);
+  const auto [first, last] = wires.interfaces.equal_range(nid);
+  wires.interfaces.erase(
+      std::find_if(first, last, [this](const auto& entry) { return entry.second == this; }));
+  wires.cables.release(nid, &node);
 }
 
 Result<std::unique_ptr<lnd::Endpoint>> SimInterface::open_endpoint(unsigned worker,

@@ -8,6 +8,7 @@ namespace {
 
 constexpr Duration retransmit_period = 500ms, stall_after = 1500ms, give_up_after = 50s;
 constexpr std::size_t direct_get_above_bytes = 3976;
+constexpr std::size_t frame_header_bytes = 96, socket_buffer_bytes = 256 << 10;
 
 // An exception cannot pass through a worker's turn.
 [[noreturn]] void halt(const char* violation) {
@@ -15,7 +16,34 @@ constexpr std::size_t direct_get_above_bytes = 3976;
   std::abort();
 }
 
+// The last that has begun to cross, if the rest of it is still to come.
+Packet* incomplete_packet(Socket& receiver) {
+  const bool any = !receiver.inbound.empty() && receiver.inbound.back().missing_bytes != 0;
+  return any ? &receiver.inbound.back() : nullptr;
+}
+
+std::size_t frame_bytes(const Packet& packet) {
+  return frame_header_bytes + packet.header.payload_bytes;
+}
+
 }  // namespace
+
+SimInterface* Wires::owner_of(const Nid& nid) const {
+  for (auto [each, last] = interfaces.equal_range(nid); each != last; ++each) {
+    if (cables.owns(nid, &each->second->node)) return each->second;
+  }
+  return nullptr;
+}
+
+bool SimPort::is_direct_get(const Packet& packet) const {
+  return completes_late() && packet.send != nullptr &&
+         packet.header.type == wire::MessageType::get &&
+         packet.send->payload.size() > direct_get_above_bytes;
+}
+
+bool SimPort::reaches(const Nid& peer) const {
+  return wires_.cables.pass(nid_, peer) && wires_.cables.owns(nid_, &node_);
+}
 
 void SimPort::later(std::function<void()> work) {
   work_.push_back(std::move(work));
@@ -46,14 +74,37 @@ void SimPort::probe(const Nid& peer) {
 }
 
 void SimPort::queue(const SocketRef& socket, Packet packet) {
+  packet.missing_bytes =
+      frame_bytes(packet) + (is_direct_get(packet) ? packet.send->payload.size() : 0);
   socket->outbound.push_back(std::move(packet));
   schedule_pump(socket, wires_.latency());
-  if (!socket->established || completes_late()) return;
-  Packet& queued = socket->outbound.back();
-  if (queued.send == nullptr) return;
-  queued.data.resize(queued.header.payload_bytes);
-  if (!queued.data.empty()) queued.send->payload.copy_to(queued.data.data());
-  host_->sent(*std::exchange(queued.send, nullptr), {});
+  if (socket->established && !completes_late()) fill_buffer(*socket);
+}
+
+// On a tcp net a send completes as soon as the socket's buffer has room. Those that wait for room
+// are the newest packets, on whichever side of the wire.
+void SimPort::fill_buffer(Socket& socket) {
+  std::vector<Packet*> waiting;
+  const auto collect = [&](std::list<Packet>& packets) {
+    for (auto each = packets.rbegin(); each != packets.rend(); ++each) {
+      if (each->send == nullptr) return false;
+      waiting.push_back(&*each);
+    }
+    return true;
+  };
+  const SocketRef other = socket.other.lock();
+  if (collect(socket.outbound) && other) collect(other->inbound);
+  for (; !waiting.empty() && socket.buffered_bytes < socket_buffer_bytes; waiting.pop_back()) {
+    waiting.back()->buffered = true;
+    socket.buffered_bytes += frame_bytes(*waiting.back());
+    copy_payload(*waiting.back(), {});
+  }
+}
+
+void SimPort::copy_payload(Packet& packet, const lnd::Outcome& outcome) {
+  packet.data.resize(packet.header.payload_bytes);
+  if (!packet.data.empty()) packet.send->payload.copy_to(packet.data.data());
+  host_->sent(*std::exchange(packet.send, nullptr), outcome);
 }
 
 void SimPort::schedule_pump(const SocketRef& socket, Duration delay) {
@@ -68,17 +119,9 @@ void SimPort::schedule_pump(const SocketRef& socket, Duration delay) {
 }
 
 void SimPort::pump(const SocketRef& socket) {
-  const TimePoint now = wires_.world.now();
-  if (!wires_.pass(nid_, socket->peer)) {
-    socket->stalled_since = std::min(socket->stalled_since, now);
-    if (now - socket->stalled_since >= give_up_after) {
-      return lose(socket->peer, Errc::timed_out, lnd::Health::network_timeout);
-    }
-    if (now - socket->stalled_since >= stall_after) host_->peer_stalled({socket->peer});
-    return schedule_pump(socket, retransmit_period);
-  }
-  socket->stalled_since = TimePoint::max();
+  if (!reaches(socket->peer)) return stall(socket);
   if (!socket->established) {
+    socket->stalled_since = TimePoint::max();
     if (!connect(socket)) {
       return lose(socket->peer, Errc::connection_refused, lnd::Health::remote_dropped);
     }
@@ -86,19 +129,70 @@ void SimPort::pump(const SocketRef& socket) {
     return;
   }
   const SocketRef other = socket->other.lock();
-  if (!other || other->port == nullptr) {
+  if (!other || other->port == nullptr || !wires_.cables.owns(socket->peer, &other->port->node_)) {
     return lose(socket->peer, Errc::connection_lost, lnd::Health::local_error);
   }
-  other->inbound.splice(other->inbound.end(), socket->outbound);
-  other->port->later([other] {
-    if (other->port != nullptr) other->port->read(other);
-  });
+  carry(socket, other);
+}
+
+void SimPort::stall(const SocketRef& socket) {
+  const TimePoint now = wires_.world.now();
+  socket->stalled_since = std::min(socket->stalled_since, now);
+  if (now - socket->stalled_since >= give_up_after) {
+    return lose(socket->peer, Errc::timed_out, lnd::Health::network_timeout);
+  }
+  // An end that only waits for the rest of a message has nothing that goes unacknowledged.
+  const bool only_waits = socket->outbound.empty() && incomplete_packet(*socket) != nullptr;
+  if (now - socket->stalled_since >= stall_after && !only_waits)
+    host_->peer_stalled({socket->peer});
+  schedule_pump(socket, retransmit_period);
+}
+
+void SimPort::carry(const SocketRef& socket, const SocketRef& other) {
+  const Cables& cables = wires_.cables;
+  const std::size_t booked = std::exchange(socket->booked_bytes, 0);
+  std::size_t allowance = cables.slice_bytes(nid_, socket->peer) != 0 ? booked : SIZE_MAX;
+  bool moved = false, stuck = false;
+  Packet* incomplete = incomplete_packet(*other);
+  while (incomplete != nullptr || !socket->outbound.empty()) {
+    Packet& next = incomplete != nullptr ? *incomplete : socket->outbound.front();
+    stuck = cables.too_large(nid_, socket->peer, next.missing_bytes);
+    if (stuck || allowance == 0) break;
+    if (incomplete == nullptr) {
+      other->inbound.splice(other->inbound.end(), socket->outbound, socket->outbound.begin());
+    }
+    const std::size_t count = std::min(allowance, next.missing_bytes);
+    allowance -= count;
+    next.missing_bytes -= count;
+    moved = true;
+    incomplete = incomplete_packet(*other);
+  }
+  if (moved || !stuck) {
+    socket->stalled_since = TimePoint::max();
+    other->port->read_later(other);
+  }
+  if (stuck) return stall(socket);
+  if (incomplete != nullptr || !socket->outbound.empty()) book_next(socket, incomplete);
+}
+
+// The bytes of a direct GET cross the other way.
+void SimPort::book_next(const SocketRef& socket, const Packet* incomplete) {
+  const std::size_t slice = wires_.cables.slice_bytes(nid_, socket->peer);
+  const bool inward = is_direct_get(incomplete != nullptr ? *incomplete : socket->outbound.front());
+  std::size_t bytes = incomplete != nullptr ? incomplete->missing_bytes : 0;
+  for (const Packet& packet : socket->outbound) {
+    if (bytes >= slice || is_direct_get(packet) != inward) break;
+    bytes += packet.missing_bytes;
+  }
+  socket->booked_bytes = std::min(bytes, slice);
+  const Nid &from = inward ? socket->peer : nid_, &to = inward ? nid_ : socket->peer;
+  schedule_pump(socket, wires_.cables.book(from, to, socket->booked_bytes, wires_.world.now()));
 }
 
 bool SimPort::connect(const SocketRef& socket) {
-  const auto found = wires_.interfaces.find(socket->peer);
-  if (found == wires_.interfaces.end()) return false;
-  SimPort& port = found->second->port_for(nid_);
+  SimInterface* owner = wires_.owner_of(socket->peer);
+  if (owner == nullptr) return false;
+  SimPort& port = owner->port_for(nid_);
   if (port.closed_) return false;
   const auto accepted = std::make_shared<Socket>(Socket{&port, nid_, socket, true});
   socket->other = accepted;
@@ -107,7 +201,7 @@ bool SimPort::connect(const SocketRef& socket) {
   const auto [first, last] = port.sockets_.equal_range(nid_);
   for (auto each = first; each != last; ++each) {
     const SocketRef old = each->second, far = old->other.lock();
-    if (!old->established || (far && far->port != nullptr)) continue;
+    if (!old->established || (far && far->port != nullptr && &far->port->node_ == &node_)) continue;
     port.later([old] {
       if (old->port == nullptr) return;
       SimPort& owner = *old->port;
@@ -120,33 +214,50 @@ bool SimPort::connect(const SocketRef& socket) {
   return true;
 }
 
+void SimPort::read_later(const SocketRef& socket) {
+  later([socket] {
+    if (socket->port != nullptr) socket->port->read(socket);
+  });
+}
+
 void SimPort::read(const SocketRef& socket) {
   while (socket->held == nullptr && !socket->inbound.empty()) {
-    const Packet& packet = socket->inbound.front();
-    if (packet.probe) {
-      socket->inbound.pop_front();
-      continue;
+    Packet& packet = socket->inbound.front();
+    if (!packet.probe && !packet.offered) {
+      const bool direct = is_direct_get(packet);
+      const lnd::Verdict verdict = host_->arrived(packet.header, {socket->peer}, direct);
+      if (verdict.kind == lnd::Verdict::protocol_error) halt("a node broke the protocol");
+      if (verdict.kind == lnd::Verdict::hold) {
+        if (direct) halt("a direct GET was held");
+        socket->held = verdict.receive;
+        return;
+      }
+      packet.offered = true;
+      socket->placed = verdict.receive;
     }
-    const bool direct = packet.send != nullptr && packet.header.type == wire::MessageType::get &&
-                        packet.send->payload.size() > direct_get_above_bytes;
-    const lnd::Verdict verdict = host_->arrived(packet.header, {socket->peer}, direct);
-    if (verdict.kind == lnd::Verdict::protocol_error) halt("a node broke the protocol");
-    if (verdict.kind == lnd::Verdict::hold) {
-      if (direct) halt("a direct GET was held");
-      socket->held = verdict.receive;
-    } else {
-      take(socket, verdict.receive);
-    }
+    if (packet.missing_bytes != 0) return;
+    take(socket);
   }
 }
 
 // A late send's memory is read only now, as late as a device might.
-void SimPort::take(const SocketRef& socket, lnd::Receive* receive) {
+void SimPort::take(const SocketRef& socket) {
   const Packet packet = std::move(socket->inbound.front());
   socket->inbound.pop_front();
+  lnd::Receive* receive = std::exchange(socket->placed, nullptr);
+  const SocketRef other = socket->other.lock();
+  if (other && other->port != nullptr && packet.buffered) {
+    const bool was_full = other->buffered_bytes >= socket_buffer_bytes;
+    other->buffered_bytes -= frame_bytes(packet);
+    if (was_full) {
+      other->port->later([other] {
+        if (other->port != nullptr) other->port->fill_buffer(*other);
+      });
+    }
+  }
   lnd::Outcome outcome;
   if (packet.header.type == wire::MessageType::get) {
-    if (packet.send != nullptr && packet.send->payload.size() > direct_get_above_bytes) {
+    if (is_direct_get(packet)) {
       outcome = {Errc::no_match, lnd::Health::remote_error};
       if (receive != nullptr) {
         outcome = {.replied = true, .reply_bytes = receive->payload.size()};
@@ -160,7 +271,7 @@ void SimPort::take(const SocketRef& socket, lnd::Receive* receive) {
   }
   if (receive != nullptr) host_->received(*receive, Errc::ok);
   if (packet.send == nullptr) return;
-  SimPort& sender = *socket->other.lock()->port;
+  SimPort& sender = *other->port;
   sender.completions_.emplace_back(packet.send, outcome);
   sender.later([] {});
 }
@@ -168,46 +279,63 @@ void SimPort::take(const SocketRef& socket, lnd::Receive* receive) {
 void SimPort::resume(lnd::Receive& receive) {
   for (const auto& [peer, socket] : sockets_) {
     if (socket->held != &receive) continue;
-    socket->held = nullptr;
-    take(socket, &receive);
-    return later([socket = socket] {
-      if (socket->port != nullptr) socket->port->read(socket);
-    });
+    socket->placed = std::exchange(socket->held, nullptr);
+    socket->inbound.front().offered = true;
+    if (socket->inbound.front().missing_bytes == 0) take(socket);
+    return read_later(socket);
   }
   halt("a message was resumed that is not held");
 }
 
+// As the real drivers do, tcp finishes from a copy. So does o2ib for a message that is small enough
+// to travel with its header; it cannot stop a transfer that its device has begun.
 void SimPort::abort(lnd::Send& send, bool expired) {
   const Nid peer = send.next_hop.nid;
-  const auto [first, last] = sockets_.equal_range(peer);
-  for (auto each = first; each != last; ++each) {
-    if (each->second->outbound.remove_if([&](auto& packet) { return packet.send == &send; }) != 0) {
-      return host_->sent(send, {Errc::cancelled, lnd::Health::ok, true});
+  const auto is_it = [&](const Packet& packet) { return packet.send == &send; };
+  for (auto [each, last] = sockets_.equal_range(peer); each != last; ++each) {
+    auto& waiting = each->second->outbound;
+    if (const auto found = std::ranges::find_if(waiting, is_it); found != waiting.end()) {
+      const bool never_left = !found->offered;
+      waiting.erase(found);
+      return host_->sent(send, {Errc::cancelled, lnd::Health::ok, never_left});
     }
+    const SocketRef other = each->second->other.lock();
+    const bool is_transfer = completes_late() && send.payload.size() > direct_get_above_bytes;
+    if (!other || is_transfer || expired) continue;
+    const auto found = std::ranges::find_if(other->inbound, is_it);
+    if (found != other->inbound.end()) return copy_payload(*found, {Errc::cancelled});
   }
   if (expired) lose(peer, Errc::timed_out, lnd::Health::network_timeout);
+}
+
+void SimPort::abort_receive(lnd::Receive& receive) {
+  for (const auto& [peer, socket] : sockets_) {
+    if (socket->held == &receive) halt("a receive was aborted that is held");
+    if (socket->placed != &receive || completes_late()) continue;
+    socket->placed = nullptr;
+    return host_->received(receive, Errc::cancelled);
+  }
 }
 
 void SimPort::shut(Socket& socket, Errc status, lnd::Health health) {
   socket.port = nullptr;
   for (const auto& [send, outcome] : std::exchange(completions_, {})) host_->sent(*send, outcome);
-  if (socket.held != nullptr) host_->received(*std::exchange(socket.held, nullptr), status);
+  for (lnd::Receive** receive : {&socket.held, &socket.placed}) {
+    if (*receive != nullptr) host_->received(*std::exchange(*receive, nullptr), status);
+  }
   for (const Packet& packet : std::exchange(socket.outbound, {})) {
-    if (packet.send != nullptr) host_->sent(*packet.send, {status, health, true});
+    if (packet.send != nullptr) host_->sent(*packet.send, {status, health, !packet.offered});
   }
   const SocketRef other = socket.other.lock();
   if (!other || other->port == nullptr) return;
   // The other end may be holding one of these, so it gets a copy.
   for (Packet& packet : other->inbound) {
-    if (packet.send == nullptr) continue;
-    packet.data.resize(packet.header.payload_bytes);
-    if (!packet.data.empty()) packet.send->payload.copy_to(packet.data.data());
-    host_->sent(*std::exchange(packet.send, nullptr), {status, health});
+    if (packet.send != nullptr) copy_payload(packet, {status, health});
   }
   // Its sends that wait here fail when it finds out.
   socket.inbound.remove_if([](const Packet& packet) { return packet.send == nullptr; });
   other->outbound.splice(other->outbound.begin(), socket.inbound);
-  if (wires_.pass(nid_, socket.peer) || !other->outbound.empty()) {
+  if (reaches(socket.peer) || !other->outbound.empty() || incomplete_packet(*other) != nullptr) {
     other->port->schedule_pump(other, wires_.latency());
   }
 }

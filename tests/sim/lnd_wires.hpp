@@ -3,12 +3,11 @@
 
 #include <list>
 #include <map>
-#include <set>
 #include <unordered_map>
 
 #include <ulnet/lnd/driver.hpp>
 
-#include "tests/sim/fabric.hpp"
+#include "tests/sim/cables.hpp"
 
 namespace ulnet::sim {
 
@@ -20,6 +19,9 @@ struct Packet {
   std::vector<std::byte> data{};  // Copied when it left, on a tcp net.
   lnd::Send* send = nullptr;      // Until it completes.
   bool probe = false;
+  std::size_t missing_bytes = 0;  // Those that have not crossed the wire yet.
+  bool buffered = false;          // It counts against its socket's buffer.
+  bool offered = false;           // The other node has been shown its header, and has not held it.
 };
 
 // One end of a connection.
@@ -31,25 +33,22 @@ struct Socket {
   bool pump_due = false;
   TimePoint stalled_since = TimePoint::max();
   std::list<Packet> outbound{};  // Not at the other end yet.
-  std::list<Packet> inbound{};   // Not read yet. The first may be held.
+  // Not read yet. The first may be held or offered, and the last may be incomplete.
+  std::list<Packet> inbound{};
   lnd::Receive* held = nullptr;
+  lnd::Receive* placed = nullptr;  // Where the offered packet goes; null if it is discarded.
+  std::size_t buffered_bytes = 0;  // Copied here, and not yet read at the other end.
+  std::size_t booked_bytes = 0;  // On a slow cable: those that will have crossed at the next pump.
 };
 
 struct Wires {
   World& world;
-  std::unordered_map<Nid, SimInterface*> interfaces{};
-  std::unordered_map<Nid, Cable> cables{};
+  std::unordered_multimap<Nid, SimInterface*> interfaces{};
   std::unordered_map<Nid, int> numa_nodes{};
-  std::set<std::pair<Nid, Nid>> partitions{};
+  Cables cables{};
 
-  Cable cable(const Nid& nid) const {
-    const auto found = cables.find(nid);
-    return found == cables.end() ? Cable::whole : found->second;
-  }
-  bool pass(const Nid& a, const Nid& b) const {
-    return cable(a) == Cable::whole && cable(b) == Cable::whole &&
-           !partitions.contains(std::minmax(a, b));
-  }
+  // The one that gets the address's packets, or null.
+  SimInterface* owner_of(const Nid& nid) const;
   Duration latency() {
     return world.one_in(200) ? world.between(1ms, 20ms) : world.between(5us, 80us);
   }
@@ -67,6 +66,7 @@ class SimPort {
   bool has_work() const { return !work_.empty(); }
   void resume(lnd::Receive& receive);
   void abort(lnd::Send& send, bool expired);
+  void abort_receive(lnd::Receive& receive);
   void probe(const Nid& peer);
   void lose(const Nid& peer, Errc status, lnd::Health health);
   void reset_all();
@@ -76,13 +76,21 @@ class SimPort {
   using SocketRef = std::shared_ptr<Socket>;
 
   bool completes_late() const { return nid_.net().type == NetType::o2ib; }
+  bool is_direct_get(const Packet& packet) const;
+  bool reaches(const Nid& peer) const;
   void later(std::function<void()> work);
   void queue(const SocketRef& socket, Packet packet);
+  void fill_buffer(Socket& socket);
+  void copy_payload(Packet& packet, const lnd::Outcome& outcome);
   void schedule_pump(const SocketRef& socket, Duration delay);
   void pump(const SocketRef& socket);
+  void stall(const SocketRef& socket);
+  void carry(const SocketRef& socket, const SocketRef& other);
+  void book_next(const SocketRef& socket, const Packet* incomplete);
   bool connect(const SocketRef& socket);
   void read(const SocketRef& socket);
-  void take(const SocketRef& socket, lnd::Receive* receive);
+  void read_later(const SocketRef& socket);
+  void take(const SocketRef& socket);
   void shut(Socket& socket, Errc status, lnd::Health health);
 
   Wires& wires_;

@@ -6,6 +6,7 @@
 #include <functional>
 #include <random>
 #include <stdexcept>
+#include <string>
 #include <vector>
 
 #include <ulnet/portals.hpp>
@@ -17,6 +18,10 @@ using namespace std::chrono_literals;
 // Something that must hold does not.
 struct Violation : std::runtime_error {
   using std::runtime_error::runtime_error;
+  Violation(std::string name, const std::string& details)
+      : std::runtime_error(name + ": " + details), check(std::move(name)) {}
+
+  std::string check = "other";  // The name of the check that found it.
 };
 
 template <class T>

@@ -5,6 +5,6 @@ target_link_libraries(simulated_drivers PUBLIC simulator ulnet_tcp ulnet_rdma_ob
 
 add_executable(sim_drivers main.cpp)
 target_compile_options(sim_drivers PRIVATE -O0)
-target_link_libraries(sim_drivers PRIVATE simulated_drivers)
+target_link_libraries(sim_drivers PRIVATE simulator_stories simulated_drivers)
 # A seed takes half a second unoptimised. From 200 up, a run must also reach the rarer branches.
 add_test(NAME sim_drivers COMMAND sim_drivers --seeds 60)

@@ -1,28 +1,9 @@
-// What the two simulated transports share: the state of the wires, and a sum of driver counters.
+// What the two simulated transports share: the wires, and a sum of driver counters.
 #pragma once
 
-#include <map>
-#include <set>
-
-#include <ulnet/lnd/driver.hpp>
-
-#include "tests/sim/fabric.hpp"
+#include "tests/sim/cables.hpp"
 
 namespace ulnet::sim {
-
-struct Cables {
-  Cable of(const Nid& nid) const {
-    const auto found = states.find(nid);
-    return found == states.end() ? Cable::whole : found->second;
-  }
-  bool pass(const Nid& a, const Nid& b) const {
-    return of(a) == Cable::whole && of(b) == Cable::whole &&
-           !partitions.contains(std::minmax(a, b));
-  }
-
-  std::map<Nid, Cable> states;
-  std::set<std::pair<Nid, Nid>> partitions;
-};
 
 // Adds what an interface has counted to the sums, as "tcp: stalls".
 inline void add_counters(const lnd::Interface& interface, const Nid& nid, Counters& sums) {

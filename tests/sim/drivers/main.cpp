@@ -26,14 +26,21 @@ class DriverFabric final : public Fabric {
   }
 
   void set_partition(const Nid& a, const Nid& b, bool parted) override {
-    cables_.partitions.erase(std::minmax(a, b));
-    if (parted) cables_.partitions.insert(std::minmax(a, b));
+    cables_.set_partition(a, b, parted);
     rdma_.cables_changed();
   }
 
   void reset(const Nid& nid) override {
     is_tcp(nid) ? tcp_.streams.reset_all(nid) : rdma_.reset(nid);
   }
+
+  // The verbs double moves whole messages in no time, and has one device for each address.
+  bool can_shape(Net net) const override { return net.type == NetType::tcp; }
+  void set_speed(const Nid& nid, std::size_t bytes_per_s) override {
+    cables_.set_speed(nid, bytes_per_s);
+  }
+  void contest(const Nid& nid) override { cables_.contest(nid); }
+  void make_steady() override { cables_.steady = true; }
 
   void verify() override {
     rdma_.verify();
@@ -75,14 +82,16 @@ bool reached_every_branch(Counters& sums) {
 
 int main(int argc, char** argv) {
   using namespace ulnet::sim;
-  constexpr unsigned runs_for_coverage = 200;
+  constexpr unsigned runs_for_coverage = 400;  // Two for each seed.
   ulnet::Counters sums;
   unsigned runs = 0;
   const int status = chaos_main(argc, argv, [&](World& world) {
     ++runs;
     return std::make_unique<DriverFabric>(world, sums);
   });
-  if (status != 0 || runs < runs_for_coverage || reached_every_branch(sums)) return status;
+  const bool has_one_story = std::count(argv, argv + argc, std::string_view{"--story"}) != 0;
+  if (status != 0 || has_one_story || runs < runs_for_coverage || reached_every_branch(sums))
+    return status;
   fmt::print(stderr, "violation: no seed reached one of the branches above\n");
   return 1;
 }

@@ -27,6 +27,7 @@ class WatchedEndpoint final : public lnd::Endpoint {
   bool poll(TimePoint now) override { return real_->poll(now); }
   void resume(lnd::Receive& receive) override { real_->resume(receive); }
   void abort(lnd::Send& send, bool expired) override { real_->abort(send, expired); }
+  void abort_receive(lnd::Receive& receive) override { real_->abort_receive(receive); }
   void probe(const ProcessId& peer) override { real_->probe(peer); }
   void disconnect(const ProcessId& peer) override { real_->disconnect(peer); }
   lnd::Wait prepare_wait(TimePoint now) override { return real_->prepare_wait(now); }
@@ -174,6 +175,7 @@ void RdmaNetwork::expire_retries_later() {
 }
 
 void RdmaNetwork::reset(const Nid& nid) {
+  if (!devices_.contains(nid)) return;
   verbs_double::Device& device = devices_.at(nid);
   switch (world.below(6)) {
     case 0:

@@ -27,24 +27,44 @@ Streams::Socket& Streams::at(tcp::StreamId stream) {
 }
 
 // The lowest free id, so that a stale one finds another's stream as a descriptor would.
-Streams::Socket& Streams::open(const Nid& local, const Nid& remote) {
+Streams::Socket& Streams::open(const Nid& local, const Nid& remote, Station station) {
   auto place = std::find(open_.begin(), open_.end(), nullptr);
   if (place == open_.end()) place = open_.emplace(place);
   Socket& socket = *(*place = std::make_shared<Socket>());
   socket.local = local;
   socket.remote = remote;
+  socket.station = station;
   socket.stream = static_cast<tcp::StreamId>(place - open_.begin());
   socket.buffer_bytes = 128 + world_.below(world_.one_in(2) ? 2000 : 100'000);
+  // A connection with a tiny buffer would make no large frame, and would crawl.
+  if (cables_.steady) socket.buffer_bytes += 16 << 10;
   socket.last_acknowledged = world_.now();
   return socket;
 }
 
 Duration Streams::latency() {
-  return world_.one_in(500) ? world_.between(1ms, 400ms) : world_.between(2us, 40us);
+  if (!world_.one_in(500)) return world_.between(2us, 40us);
+  return world_.between(1ms, cables_.steady ? 20ms : 400ms);
 }
 
-tcp::StreamId Streams::connect(const Nid& from, const Nid& to) {
-  Socket& socket = open(from, to);
+bool Streams::reaches(const Socket& socket) const {
+  return cables_.pass(socket.local, socket.remote) && cables_.owns(socket.local, socket.station);
+}
+
+void Streams::listen(const Nid& nid, Acceptor acceptor, Station station) {
+  listeners_.emplace(nid, Listener{std::move(acceptor), station});
+  cables_.claim(nid, station);
+}
+
+void Streams::stop_listening(const Nid& nid, Station station) {
+  std::erase_if(listeners_, [&](const auto& entry) {
+    return entry.first == nid && entry.second.station == station;
+  });
+  cables_.release(nid, station);
+}
+
+tcp::StreamId Streams::connect(const Nid& from, const Nid& to, Station station) {
+  Socket& socket = open(from, to, station);
   attempt_after(socket, latency());
   return socket.stream;
 }
@@ -61,12 +81,17 @@ void Streams::attempt_after(Socket& socket, Duration delay) {
 }
 
 void Streams::attempt(Socket& socket) {
-  if (!cables_.pass(socket.local, socket.remote)) return retry(socket);
+  socket.last_sent = world_.now();
+  if (!reaches(socket) || cables_.too_large(socket.local, socket.remote, socket.unsent.size())) {
+    return retry(socket);
+  }
   socket.retries = 0;
   socket.last_acknowledged = world_.now();
   if (!socket.connected) return answer_connect(socket);
   const auto other = socket.other.lock();
-  if (!other || other->error != 0) return break_off(socket, ECONNRESET);
+  if (!other || other->error != 0 || !cables_.owns(other->local, other->station)) {
+    return break_off(socket, ECONNRESET);
+  }
   carry(socket, *other);
 }
 
@@ -82,14 +107,31 @@ void Streams::retry(Socket& socket) {
 }
 
 void Streams::answer_connect(Socket& socket) {
-  const auto listener = listeners_.find(socket.remote);
-  if (listener == listeners_.end()) return break_off(socket, ECONNREFUSED);
-  Socket& accepted = open(socket.remote, socket.local);
+  const auto [first, last] = listeners_.equal_range(socket.remote);
+  const auto listener = std::find_if(first, last, [&](const auto& entry) {
+    return cables_.owns(socket.remote, entry.second.station);
+  });
+  if (listener == last) return break_off(socket, ECONNREFUSED);
+  Socket& accepted = open(socket.remote, socket.local, listener->second.station);
   accepted.other = socket.shared_from_this();
   socket.other = accepted.shared_from_this();
   accepted.connected = socket.connected = true;
-  listener->second(accepted.stream);
+  listener->second.accept(accepted.stream);
   Watcher{socket.watcher}({socket.stream, false, true, false});
+}
+
+// Returns how many of the bytes have crossed a slow cable by now. If none has, books the next
+// slice.
+std::size_t Streams::take_allowance(Socket& socket, std::size_t wanted) {
+  const TimePoint now = world_.now();
+  if (socket.booked_bytes == 0) {
+    socket.booked_bytes = std::min(wanted, cables_.slice_bytes(socket.local, socket.remote));
+    socket.booked_until = now + cables_.book(socket.local, socket.remote, socket.booked_bytes, now);
+    socket.round_trip = socket.booked_until - now;
+  }
+  if (now >= socket.booked_until) return std::min(wanted, std::exchange(socket.booked_bytes, 0));
+  attempt_after(socket, socket.booked_until - now);
+  return 0;
 }
 
 void Streams::carry(Socket& socket, Socket& other) {
@@ -98,7 +140,11 @@ void Streams::carry(Socket& socket, Socket& other) {
     return break_off(socket, ECONNRESET);
   }
   std::size_t count = std::min(socket.unsent.size(), other.buffer_bytes - other.unread.size());
-  if (count > 1 && world_.one_in(2)) {
+  socket.window_closed = count == 0 && !socket.unsent.empty();
+  if (count != 0 && cables_.slice_bytes(socket.local, socket.remote) != 0) {
+    count = take_allowance(socket, count);
+    if (count == 0) return;
+  } else if (count > 1 && world_.one_in(2)) {
     count = 1 + world_.below(world_.one_in(2) ? count : std::min<std::size_t>(count, 100));
   }
   other.unread.insert(other.unread.end(), socket.unsent.begin(),
@@ -106,7 +152,10 @@ void Streams::carry(Socket& socket, Socket& other) {
   drop_front(socket.unsent, count);
   socket.acknowledged_bytes += count;
 
-  if (count != 0) socket.backoff = 0;
+  if (count != 0) {
+    socket.backoff = 0;
+    other.last_received = world_.now();
+  }
   if (!socket.unsent.empty()) {
     // Against a closed window this is a probe, and a read at the other end comes sooner.
     attempt_after(socket,
@@ -131,10 +180,10 @@ void Streams::break_off(Socket& socket, int error) {
 
 // A reset that is lost leaves the other end to find out by writing, or by TCP's keepalive.
 void Streams::reset_soon(Socket& socket) {
-  const bool arrives = cables_.pass(socket.local, socket.remote);
+  const bool arrives = reaches(socket);
   world_.after(arrives ? latency() : world_.between(30s, 55s),
                while_alive(socket.shared_from_this(), [this](Socket& same) {
-                 break_off(same, cables_.pass(same.local, same.remote) ? ECONNRESET : ETIMEDOUT);
+                 break_off(same, reaches(same) ? ECONNRESET : ETIMEDOUT);
                }));
 }
 
@@ -199,7 +248,11 @@ tcp::Engine::Health Streams::health(tcp::StreamId stream) {
   return {.outstanding = !socket.unsent.empty(),
           .retrying = socket.retries > 2,
           .silence = world_.now() - socket.last_acknowledged,
-          .acknowledged_bytes = socket.acknowledged_bytes};
+          .acknowledged_bytes = socket.acknowledged_bytes,
+          .window_closed = socket.window_closed && socket.retries == 0,
+          .since_sent = world_.now() - socket.last_sent,
+          .since_received = world_.now() - socket.last_received,
+          .round_trip = socket.round_trip};
 }
 
 void Streams::reset_all(const Nid& nid) {

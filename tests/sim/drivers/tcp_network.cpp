@@ -42,9 +42,9 @@ class StreamConnector final : public tcp::Connector {
   }
 
   void dial(std::uint64_t id, const ProcessId& peer, const tcp::Hello& offer) override {
-    const auto dial = dials_[id] = std::make_shared<Dial>(
-        Dial{id, peer, streams_.connect(local_.nid, peer.nid), tcp::ActiveHandshake{offer, peer},
-             network_.world.now() + local_.settings.sock_timeout});
+    const auto dial = dials_[id] = std::make_shared<Dial>(Dial{
+        id, peer, streams_.connect(local_.nid, peer.nid, &local_.node),
+        tcp::ActiveHandshake{offer, peer}, network_.world.now() + local_.settings.sock_timeout});
     streams_.watch(dial->stream, [this, id](auto) { advance(*std::shared_ptr{dials_.at(id)}); });
     check_after(dial, tcp::stall_time);
   }
@@ -137,15 +137,17 @@ class StreamInterface final : public lnd::Interface {
     for (unsigned worker = 0; worker < counters_.size(); ++worker) {
       connectors_.emplace_back(network, local_, worker);
     }
-    streams_.listen(local_.nid, [this](tcp::StreamId stream) { greet(stream); });
-    network_.hosts[local_.nid] = &setup.host;
+    streams_.listen(
+        local_.nid, [this](tcp::StreamId stream) { greet(stream); }, &setup.host);
+    network_.hosts.emplace(local_.nid, &setup.host);
     network_.cable_changed(local_.nid);
   }
 
   ~StreamInterface() override {
     add_counters(*this, local_.nid, network_.sums);
-    network_.hosts.erase(local_.nid);
-    streams_.stop_listening(local_.nid);
+    std::erase_if(network_.hosts,
+                  [this](const auto& entry) { return entry.second == &local_.node; });
+    streams_.stop_listening(local_.nid, &local_.node);
     while (!callers_.empty()) dismiss(callers_.begin()->first);
   }
 
@@ -233,8 +235,9 @@ void TcpNetwork::choose_tunables(InterfaceConfig& config) {
 }
 
 void TcpNetwork::cable_changed(const Nid& nid) {
-  const auto found = hosts.find(nid);
-  if (found != hosts.end()) found->second->link_changed(cables.of(nid) != Cable::unplugged);
+  for (auto [each, last] = hosts.equal_range(nid); each != last; ++each) {
+    each->second->link_changed(cables.of(nid) != Cable::unplugged);
+  }
 }
 
 }  // namespace ulnet::sim

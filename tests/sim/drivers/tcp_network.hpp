@@ -7,7 +7,7 @@
 namespace ulnet::sim {
 
 struct TcpNetwork {
-  TcpNetwork(World& world, const Cables& cables, Counters& sums)
+  TcpNetwork(World& world, Cables& cables, Counters& sums)
       : world(world), cables(cables), sums(sums) {}
 
   std::shared_ptr<lnd::Driver> make_driver();
@@ -15,10 +15,10 @@ struct TcpNetwork {
   void cable_changed(const Nid& nid);
 
   World& world;
-  const Cables& cables;
+  Cables& cables;
   Counters& sums;
   Streams streams{world, cables};
-  std::map<Nid, lnd::InterfaceHost*> hosts;
+  std::multimap<Nid, lnd::InterfaceHost*> hosts;
   std::uint64_t incarnations = 0;
 };
 
