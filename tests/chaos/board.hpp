@@ -24,10 +24,21 @@ enum class Violation : std::uint8_t {
   never_released,
   false_ack,
   arrived_twice,
+  wrong_node,
+  lost,
+  slow_recovery,
 };
-inline constexpr std::array<std::string_view, 8> violation_names{
-    "wrong bytes", "stray writes",   "wrong events",       "late or lost results",
-    "ended twice", "never released", "ACKs without a PUT", "forbidden duplicates"};
+inline constexpr std::array<std::string_view, 11> violation_names{"wrong bytes",
+                                                                  "stray writes",
+                                                                  "wrong events",
+                                                                  "late or lost results",
+                                                                  "ended twice",
+                                                                  "never released",
+                                                                  "ACKs without a PUT",
+                                                                  "forbidden duplicates",
+                                                                  "messages at the wrong node",
+                                                                  "failures on a sound path",
+                                                                  "slow recoveries"};
 
 struct Usage {
   std::uint64_t heap_bytes, resident_bytes, descriptors, threads;
@@ -50,8 +61,9 @@ struct Cable {
 
 struct NodeRecord {
   std::array<char, 16> name;
-  Nid nid;
+  std::array<Nid, 2> nids;  // As it was configured. Others name it by the first, which never moves.
   bool has_traffic;
+  std::atomic<bool> only_serves;  // It starts no operation for now.
   std::atomic<int> pid;
   Count lives;
 
@@ -67,7 +79,14 @@ struct NodeRecord {
   Count heap_bytes, resident_bytes, descriptors, threads, router_buffer_bytes;
   std::array<Usage, 8192> history;  // One for each calm.
 
+  bool owns(const Nid& nid) const { return nid == nids[0] || nid == nids[1]; }
   Count& receipt(std::uint64_t of_serial) { return receipts[of_serial % receipts.size()]; }
+};
+
+// While the script promises that a sound path exists, each operation that starts must succeed.
+struct Promise {
+  Count allowed_ms;  // How long one may take. 0 while nothing is promised.
+  Count in_flight, ended, slowest_ms;
 };
 
 // All zero bytes are an empty board.
@@ -79,6 +98,7 @@ struct Board {
   std::array<NodeRecord, max_nodes> nodes;
   std::size_t node_count;
   std::size_t calms;
+  Promise promise;
   std::array<Count, violation_names.size()> violations;
 };
 

@@ -48,7 +48,12 @@ void BulkServer::serve(rpc::Request request) {
     std::memcpy(&order, request.body().data(), sizeof order);
   const std::size_t size = order.label.size_bytes;
   const bool reads = request.opcode() == read_opcode;
-  if (order.serial == 0 || order.label.target != site_.index ||
+  if (order.serial != 0 && order.label.target != site_.index) {
+    return site_.board.report(Violation::wrong_node,
+                              fmt::format("call {} of node {} for node {}", order.serial,
+                                          order.label.initiator, order.label.target));
+  }
+  if (order.serial == 0 ||
       size != (reads ? request.bulk_source_bytes() : request.bulk_sink_bytes())) {
     return site_.board.report(Violation::wrong_event, "a request");
   }

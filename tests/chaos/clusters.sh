@@ -4,7 +4,7 @@
 readonly near=192.0.2 side=198.51.100 far=203.0.113
 
 # near1, near2 == tcp, tcp1 == router1, router2 == tcp2 == far1, far2; routers are not on tcp1.
-run_tcp() {
+define_tcp() {
   local number name engine
   make_switches
   ip link add switch2 up type bridge
@@ -13,10 +13,7 @@ run_tcp() {
     make_host "router$number" "0:$near.1$number" "2:$far.1$number"
     make_host "far$number" "2:$far.$number" "2:$far.2$number"
   done
-  for name in {near,router,far}{1,2}{0,1}; do
-    # Slow cables keep messages in flight, where faults can hit them, at no cost in CPU.
-    tc qdisc add dev "$name" root tbf rate 200mbit burst 128k latency 200ms
-  done
+  for name in {near,router,far}{1,2}{0,1}; do set_rate "$name" "$usual_rate"; done
   engine=engine=epoll
   if inside near1 "$program" "$scratch/board" has-uring; then engine=engine=uring; fi
   define near1 2 "$near.1@tcp $side.1@tcp1" "tcp2,$near.11@tcp tcp2,$near.12@tcp"
@@ -25,11 +22,33 @@ run_tcp() {
   define router2 1 "$near.12@tcp $far.12@tcp2" ''
   define far1 1 "$far.1@tcp2 $far.21@tcp2" "tcp,$far.11@tcp2 tcp,$far.12@tcp2" $engine
   define far2 2 "$far.2@tcp2 $far.22@tcp2" "tcp,$far.11@tcp2 tcp,$far.12@tcp2"
+}
+
+strike_tcp() {
+  local side_name
+  if ((RANDOM % 3 != 0)); then
+    strike_several
+    return
+  fi
+  pick near far && side_name=$picked
+  pick move_address swap_addresses clash
+  strike "$picked" "$side_name$((1 + RANDOM % 2))"
+  strike_several "$side_name"{1,2}
+}
+
+run_tcp() {
+  define_tcp
   menu=({kill,kill,stop,freeze_and_kill}:{near,router,far}2
-    {freeze,reset,link_down,silence,loss,remove_interface}:{near,router,far}{1,2}
+    {freeze,reset,link_down,silence,loss,slow_cable,narrow_cable,remove_interface}:{near,router,far}{1,2}
     {setting,health,drop_rule}:{near1,router1,far2} {remove_route,policy,delay_rule}:{near2,far1}
     routing_off:router{1,2})
-  run_rounds strike_several
+  run_rounds strike_tcp
+}
+
+run_defaults() {
+  timers=default
+  define_tcp
+  run_trials
 }
 
 fault_rdma_link_down() { ip link set eth1 down && cures+=("ip link set eth1 up"); }
@@ -68,6 +87,7 @@ run_planted_bugs() {
   conduct=buggy
   define near1 1 127.0.0.1@tcp ''
   define near2 1 127.0.0.2@tcp ''
+  board promise 1
   start_nodes
   # An operation that is never released shows when its node stops.
   while ((SECONDS < deadline)); do

@@ -56,6 +56,76 @@ fault_loss() {
   cures+=(end_silence)
 }
 
+# Slow cables keep messages in flight, where faults can hit them, at no cost in CPU.
+readonly usual_rate=200mbit
+set_rate() { tc qdisc replace dev "$1" root tbf rate "$2" burst 128k latency 200ms; }
+slow_down() { set_rate "$1" "$2" && cures+=("set_rate $1 $usual_rate"); }
+fault_slow_cable() { pick_cable "$1" && slow_down "$picked" $((1 + RANDOM % 10))mbit; }
+
+# Pings and acknowledgements still pass, as when the two ends disagree on the MTU.
+lose_large_frames() {
+  local hook
+  for hook in ingress egress; do
+    echo "add chain netdev faults $1-large-$hook { type filter hook $hook device $1 priority 0; }"
+    echo "add rule netdev faults $1-large-$hook meta length > 1000 drop"
+  done | nft -f -
+  cures+=(end_silence)
+}
+fault_narrow_cable() { pick_cable "$1" && lose_large_frames "$picked"; }
+
+second_nid() { echo "${nids_of[$1]#* }"; }
+twin_of() { if [[ $1 == *1 ]]; then echo "${1%1}2"; else echo "${1%2}1"; fi; }
+
+# take_address NODE NID, and its opposite, act on the node's second device and on the running node.
+take_address() {
+  inside "$1" ip address add "${2%@*}/24" dev eth1
+  printf 'net:\n  - net type: %s\n    local NI(s):\n      - nid: %s\n' "${2#*@}" "$2" >"$scratch/address.yaml"
+  change "$1" import "$scratch/address.yaml"
+  forget_neighbours
+}
+drop_address() {
+  change "$1" net del --net "${2#*@}" --nid "$2"
+  inside "$1" ip address del "${2%@*}/24" dev eth1
+  forget_neighbours
+}
+take_own_address() {
+  local nid
+  nid=$(second_nid "$1")
+  inside "$1" ip address add "${nid%@*}/24" dev eth1
+  restore "$1"
+  forget_neighbours
+}
+forget_neighbours() {
+  local name
+  for name in "${nodes[@]}"; do inside "$name" ip neighbour flush all; done
+}
+
+# These three involve the node's twin too, so they come before the other faults of a round.
+fault_move_address() {
+  local twin nid
+  twin=$(twin_of "$1") nid=$(second_nid "$1")
+  drop_address "$1" "$nid"
+  take_address "$twin" "$nid"
+  cures+=("drop_address $twin $nid" "take_own_address $1")
+}
+
+fault_swap_addresses() {
+  local twin own other
+  twin=$(twin_of "$1") own=$(second_nid "$1") other=$(second_nid "$twin")
+  drop_address "$1" "$own"
+  drop_address "$twin" "$other"
+  take_address "$1" "$other"
+  take_address "$twin" "$own"
+  cures+=("drop_address $1 $other" "drop_address $twin $own" "take_own_address $1" "take_own_address $twin")
+}
+
+fault_clash() {
+  local twin nid
+  twin=$(twin_of "$1") nid=$(second_nid "$1")
+  take_address "$twin" "$nid"
+  cures+=("drop_address $twin $nid")
+}
+
 fault_remove_interface() {
   pick_nid "$1"
   change "$1" net del --net "${picked#*@}" --nid "$picked"
@@ -109,9 +179,10 @@ strike() {
   "fault_$1" "$2"
 }
 
-# Up to six faults overlap, each on a node of its own. The cluster's `menu` lists FAULT:NODE.
+# strike_several [NODE]...: up to six faults overlap, each on a node of its own, and none on those
+# named. The cluster's `menu` lists FAULT:NODE.
 strike_several() {
-  local left struck=' '
+  local left struck=" $* "
   for ((left = 3 + RANDOM % 4; left > 0; left--)); do
     pick "${menu[@]}"
     [[ $struck != *" ${picked#*:} "* ]] || continue

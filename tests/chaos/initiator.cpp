@@ -8,8 +8,11 @@ namespace ulnet::chaos {
 namespace {
 
 constexpr unsigned slot_bits = 16;
-// The core gives a result in the turn after the deadline, and a release 5 s later at most.
-constexpr unsigned most_overdue_ticks = 4, most_unreleased_ticks = 1000;
+// The core gives a result in the turn after the deadline, and the release within a second. Twice
+// that leaves room for the node's other threads, which a tick does not wait for.
+constexpr unsigned most_overdue_ticks = 4, most_unreleased_ticks = 100;
+// Under a promise no operation may end for lack of patience.
+constexpr std::chrono::seconds promised_timeout{40};
 
 // Each power of two is as likely as the next, and sizes at which a driver changes its ways more so.
 std::size_t pick_size(Random& random) {
@@ -45,6 +48,7 @@ void Initiator::tick() {
   for (Slot& slot : slots_) {
     if (slot.entry.serial != 0) watch(slot, now);
   }
+  if (site_.record().only_serves) return;
   const std::size_t burst = one_in(random_, 16) ? 16 : below(random_, 3);
   for (std::size_t i = 0; i < burst; ++i) start_one();
 }
@@ -53,13 +57,17 @@ void Initiator::watch(Slot& slot, TimePoint now) {
   Entry& entry = slot.entry;
   // The core's own clock for it has started by now.
   if (entry.age_ticks++ == 0) entry.deadline = now + entry.timeout;
+  if (!entry.has_result && entry.allowed != Duration{} &&
+      entry.age_ticks == entry.allowed / site_.tick_period + 2) {
+    report(Violation::slow_recovery, slot);
+  }
   if (entry.has_result) {
     if (++entry.unreleased_ticks == most_unreleased_ticks) report(Violation::never_released, slot);
   } else if (now > entry.deadline) {
     // A call's result is its release too.
     const unsigned most = entry.cancel_call ? most_unreleased_ticks : most_overdue_ticks;
     if (++entry.overdue_ticks == most) report(Violation::late_result, slot);
-  } else if (one_in(random_, 200)) {
+  } else if (entry.allowed == Duration{} && one_in(random_, 200)) {
     entry.meant_to_fail = true;
     entry.cancel_call ? entry.cancel_call() : worker_.cancel(entry.id);
   }
@@ -75,12 +83,15 @@ void Initiator::start_one() {
     if (slot.entry.serial != 0 || slot.target != target || slot.size_class != size_class_of(size)) {
       continue;
     }
-    const bool hasty = one_in(random_, 50);
+    const Duration allowed = take_promise();
+    const bool hasty = allowed == Duration{} && one_in(random_, 50);
     const Duration longest = hasty ? site_.longest_timeout / 1000 : site_.longest_timeout;
     slot.entry = {.serial = ++site_.record().serial,
                   .size_bytes = size,
                   .timeout = longest / 2 + Duration(below(random_, longest.count() / 2)),
-                  .meant_to_fail = hasty};
+                  .meant_to_fail = hasty,
+                  .allowed = allowed};
+    if (allowed != Duration{} && !site_.plants_bugs) slot.entry.timeout = promised_timeout;
     const auto id = post(slot, slot.entry.serial << slot_bits | index);
     if (id) {
       slot.entry.id = *id;
@@ -94,18 +105,45 @@ void Initiator::start_one() {
   }
 }
 
+// The count comes first, so that the script cannot miss an operation as it ends its promise.
+Duration Initiator::take_promise() {
+  Promise& promise = site_.board.promise;
+  if (promise.allowed_ms == 0) return {};
+  ++promise.in_flight;
+  const std::chrono::milliseconds allowed{promise.allowed_ms};
+  if (allowed == Duration{}) --promise.in_flight;
+  return allowed;
+}
+
+void Initiator::check_promise(const Slot& slot, Errc status) {
+  const Entry& entry = slot.entry;
+  if (entry.allowed == Duration{}) return;
+  const bool server_is_full = entry.cancel_call && status == Errc::busy;
+  const bool excused =
+      server_is_full || (entry.may_fail_with_its_path && status != Errc::timed_out);
+  if (status != Errc::ok && !excused) report(Violation::lost, slot, to_string(status));
+  Promise& promise = site_.board.promise;
+  const std::uint64_t taken_ms = entry.age_ticks * site_.tick_period / std::chrono::milliseconds{1};
+  std::uint64_t slowest_ms = promise.slowest_ms;
+  while (slowest_ms < taken_ms && !promise.slowest_ms.compare_exchange_weak(slowest_ms, taken_ms)) {
+  }
+  ++promise.ended;
+  --promise.in_flight;
+}
+
 Result<OperationId> Initiator::post(Slot& slot, std::uint64_t user_data) {
   Entry& entry = slot.entry;
   if (!slot.canvas.wipe(0)) report(Violation::stray_write, slot);
   const auto fragments = slot.canvas.lay_out(entry.size_bytes, random_);
-  const ProcessId target{site_.board.nodes[slot.target].nid};
+  const ProcessId target{site_.board.nodes[slot.target].nids[0]};
   const auto offset = static_cast<std::uint32_t>(pattern_offset(entry.serial));
-  const bool at_most_once = one_in(random_, 3);
-  if (site_.plants_bugs && one_in(random_, 20)) slot.canvas.fence() = {};
-  const Label label{static_cast<std::uint8_t>(slot.size_class),
-                    static_cast<std::uint8_t>(site_.index), static_cast<std::uint8_t>(slot.target),
-                    at_most_once, static_cast<std::uint32_t>(entry.size_bytes)};
   const bool fetches = one_in(random_, 2);
+  const bool at_most_once = fetches ? one_in(random_, 3) : !one_in(random_, 4);
+  if (site_.plants_bugs && one_in(random_, 20)) slot.canvas.fence() = {};
+  Label label{static_cast<std::uint8_t>(slot.size_class), static_cast<std::uint8_t>(site_.index),
+              static_cast<std::uint8_t>(slot.target), at_most_once,
+              static_cast<std::uint32_t>(entry.size_bytes)};
+  if (site_.plants_bugs && fetches && one_in(random_, 20)) label.target = label.initiator;
   entry.result_type = fetches ? EventType::reply : EventType::ack;
   if (!fetches) slot.canvas.fill(pattern().subspan(offset, entry.size_bytes));
   if (site_.plants_bugs && fragments.back().size != 0 && one_in(random_, 20)) {
@@ -117,8 +155,11 @@ Result<OperationId> Initiator::post(Slot& slot, std::uint64_t user_data) {
     return OperationId{};
   }
   if (fetches) {
+    label.size_class = 0;  // Every source has room for any size.
+    entry.may_fail_with_its_path = at_most_once;
     return worker_.get({.target = target,
                         .portal = get_portal,
+                        .match_bits = std::bit_cast<std::uint64_t>(label),
                         .fragments = fragments,
                         .offset = offset,
                         .exact_size = one_in(random_, 2),
@@ -128,16 +169,17 @@ Result<OperationId> Initiator::post(Slot& slot, std::uint64_t user_data) {
                         .user_data = user_data});
   }
   if (one_in(random_, 8)) entry.result_type = EventType::send;
+  entry.may_fail_with_its_path = entry.result_type == EventType::send;
   return worker_.put({.target = target,
                       .portal = put_portal,
                       .match_bits = std::bit_cast<std::uint64_t>(label),
                       .fragments = fragments,
                       .header_data = entry.serial,
                       .ack = entry.result_type == EventType::ack,
-                      .at_most_once = at_most_once,
                       .timeout = entry.timeout,
                       .handler = this,
-                      .user_data = user_data});
+                      .user_data = user_data,
+                      .allow_repeats = !at_most_once});
 }
 
 // In the ledger, a call whose server reads is a PUT, and one whose server writes is a GET.
@@ -145,7 +187,7 @@ void Initiator::call(Slot& slot, std::span<const Fragment> bulk, std::uint64_t u
   Entry& entry = slot.entry;
   const bool fetches = entry.result_type == EventType::reply;
   const std::span<const Fragment> none;
-  auto pending = client_->call({.server = site_.board.nodes[slot.target].nid,
+  auto pending = client_->call({.server = site_.board.nodes[slot.target].nids[0],
                                 .portal = rpc_portal,
                                 .opcode = fetches ? write_opcode : read_opcode,
                                 .request = rpc::bytes_of(slot.order),
@@ -172,6 +214,7 @@ void Initiator::on_event(const Event& event) {
   const std::uint64_t serial = event.user_data >> slot_bits;
   Event altered = event;
   if (serial % 20 == 0) ++altered.requested_bytes;
+  if (serial % 20 == 7) altered.status = Errc::io_error;
   if (serial > 100 || serial % 20 != 5) take(altered);
   if (serial % 20 == 1) take(event);
 }
@@ -196,6 +239,7 @@ void Initiator::check_result(Slot& slot, const Event& event) {
   NodeRecord& record = site_.record();
   Flow& flow = record.flows[slot.target];
   entry.has_result = true;
+  check_promise(slot, event.status);
   const bool ok = event.status == Errc::ok;
   ++(ok ? record.succeeded : record.failed);
   if (event.type != entry.result_type || event.requested_bytes != entry.size_bytes ||
@@ -227,12 +271,13 @@ void Initiator::audit() {
   }
 }
 
-void Initiator::report(Violation kind, const Slot& slot) const {
+void Initiator::report(Violation kind, const Slot& slot, std::string_view remark) const {
   const Entry& entry = slot.entry;
   site_.board.report(
-      kind, fmt::format("{}{} {} of {} bytes to {}", entry.cancel_call ? "RPC " : "",
+      kind, fmt::format("{}{} {} of {} bytes to {}{}{}", entry.cancel_call ? "RPC " : "",
                         entry.result_type == EventType::reply ? "GET" : "PUT", entry.serial,
-                        entry.size_bytes, site_.board.nodes[slot.target].name.data()));
+                        entry.size_bytes, site_.board.nodes[slot.target].name.data(),
+                        remark.empty() ? "" : ": ", remark));
 }
 
 }  // namespace ulnet::chaos

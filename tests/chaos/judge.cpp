@@ -124,6 +124,20 @@ bool await_calm(Board& board, Duration patience, bool every_cable) {
   return true;
 }
 
+bool end_promise(Board& board, Duration patience) {
+  const TimePoint end = std::chrono::steady_clock::now() + patience;
+  Promise& promise = board.promise;
+  promise.allowed_ms = 0;
+  while (promise.in_flight != 0) {
+    if (std::chrono::steady_clock::now() > end || !is_in_order(board)) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds{50});
+  }
+  const std::uint64_t ended = promise.ended.exchange(0);
+  fmt::print("{} operations, the slowest in {} ms; {} violations so far\n", ended,
+             promise.slowest_ms.exchange(0), board.violation_count());
+  return ended != 0;
+}
+
 bool judge(const Board& board) {
   const auto nodes = std::span{board.nodes}.first(board.node_count);
   const auto sum = [&](Count NodeRecord::*count) {

@@ -13,4 +13,8 @@ bool await_calm(Board& board, Duration patience, bool every_cable);
 // Prints the figures of a run whose nodes have stopped. False if a check has failed.
 bool judge(const Board& board);
 
+// Waits for the operations that started under the promise, and prints how long the slowest took.
+// False if there was none, or if they do not end.
+bool end_promise(Board& board, Duration patience);
+
 }  // namespace ulnet::chaos

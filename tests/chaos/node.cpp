@@ -105,7 +105,11 @@ void run_node(Board& board, const NodeSettings& settings) {
   Random seeds{settings.seed * 1000003 + ++record.lives * max_nodes + settings.index};
   const auto config = value_of(ConfigFile::read(settings.config_path));
   const auto node = make_node(settings, config);
-  const Site site{board, settings.index, *node, longest_timeout * settings.slowness,
+  const Site site{board,
+                  settings.index,
+                  *node,
+                  longest_timeout * settings.slowness,
+                  tick_period * settings.slowness * settings.workers,
                   settings.plants_bugs};
   value_of(node->set_lazy(put_portal, true));
   std::deque<Station> stations;

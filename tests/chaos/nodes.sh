@@ -3,7 +3,7 @@
 
 # No check depends on how fast the machine is; this only ends a run that hangs.
 readonly patience_seconds=120
-slowness=1 conduct=honest
+slowness=1 conduct=honest timers=short
 nodes=()
 declare -A index_of=() workers_of=() nids_of=() routes_of=() pid_of=()
 
@@ -24,7 +24,7 @@ fail() {
 }
 
 # define NAME WORKERS 'NID...' 'NET,GATEWAY...' [TUNABLE]...: a name that begins with "router" makes
-# a router. The settings shorten the waits that would otherwise take most of a run.
+# a router. With short `timers`, the settings cut the waits that would otherwise take most of a run.
 define() {
   local name=$1 nid route tunable net=''
   index_of[$name]=${#nodes[@]} workers_of[$name]=$2 nids_of[$name]=$3 routes_of[$name]=$4
@@ -34,7 +34,9 @@ define() {
     for nid in $3; do
       [[ ${nid#*@} == "$net" ]] || printf '  - net type: %s\n    local NI(s):\n' "${nid#*@}"
       net=${nid#*@}
-      printf '      - nid: %s\n        lnd tunables:\n' "$nid"
+      printf '      - nid: %s\n' "$nid"
+      [[ $timers == short ]] || continue
+      echo "        lnd tunables:"
       if [[ $net == tcp* ]]; then
         echo "          sock_timeout: $((8 * slowness))"
       else
@@ -44,12 +46,16 @@ define() {
     done
     for route in $4; do printf 'route:\n  - net: %s\n    gateway: %s\n' "${route%,*}" "${route#*,}"; done
     [[ $name != router* ]] || printf 'routing:\n  enable: 1\n'
-    printf 'global:\n'
-    printf '  %s: %d\n' transaction_timeout $((4 * slowness)) max_recovery_ping_interval 2 \
-      alive_router_check_interval $((2 * slowness)) router_ping_timeout $((4 * slowness)) \
-      retry_count 2 health_sensitivity 100 discovery 1
+    if [[ $timers == short ]]; then
+      printf 'global:\n'
+      printf '  %s: %d\n' transaction_timeout $((4 * slowness)) max_recovery_ping_interval 2 \
+        alive_router_check_interval $((2 * slowness)) router_ping_timeout $((4 * slowness)) \
+        retry_count 2 health_sensitivity 100 discovery 1
+    fi
   } >"$scratch/$name.yaml"
-  if [[ $name == router* ]]; then board enrol "$name" router; else board enrol "$name" "${3%% *}"; fi
+  local -a nids=(router)
+  [[ $name == router* ]] || read -ra nids <<<"$3"
+  board enrol "$name" "${nids[@]}"
 }
 
 start() {

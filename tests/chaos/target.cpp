@@ -51,8 +51,11 @@ void Target::offer(std::size_t index) {
 void Target::on_event(const Event& event) {
   Buffer& buffer = buffers_.at(event.user_data);
   if (!buffer.attached) return site_.board.report(Violation::ended_twice, "a buffer");
-  if (event.type == EventType::put) check_put(buffer, event);
-  if (event.type != EventType::unlink && event.status == Errc::ok) count_arrival(event);
+  if (event.type == EventType::put) buffer.dirty_bytes = event.size_bytes;
+  if (event.type != EventType::unlink && is_for_this_node(event) && event.status == Errc::ok) {
+    if (event.type == EventType::put) check_put(buffer, event);
+    count_arrival(event);
+  }
   if (!event.released) return;
   buffer.attached = false;
   if ((buffer.is_source && !buffer.canvas.holds(pattern())) ||
@@ -62,17 +65,24 @@ void Target::on_event(const Event& event) {
   offer(event.user_data);
 }
 
+bool Target::is_for_this_node(const Event& event) {
+  const auto label = std::bit_cast<Label>(event.match_bits);
+  if (label.target == site_.index) return true;
+  site_.board.report(Violation::wrong_node,
+                     fmt::format("a request of node {} for node {} came to {}", label.initiator,
+                                 label.target, to_string(event.target.nid)));
+  return false;
+}
+
 void Target::check_put(Buffer& buffer, const Event& event) {
-  buffer.dirty_bytes = event.size_bytes;
-  if (event.status != Errc::ok) return;
   const auto label = std::bit_cast<Label>(event.match_bits);
   const std::uint64_t serial = event.header_data;
   const auto report = [&](Violation kind) {
     site_.board.report(kind, fmt::format("PUT {} of {} bytes from {}", serial, event.size_bytes,
                                          to_string(event.source.nid)));
   };
-  if (label.target != site_.index || label.initiator >= site_.board.node_count ||
-      label.size_bytes != event.size_bytes || event.offset != 0) {
+  if (label.initiator >= site_.board.node_count || label.size_bytes != event.size_bytes ||
+      event.offset != 0) {
     return report(Violation::wrong_event);
   }
   if (!buffer.canvas.holds(pattern().subspan(pattern_offset(serial), event.size_bytes))) {
@@ -88,6 +98,8 @@ void Target::check_put(Buffer& buffer, const Event& event) {
 }
 
 void Target::count_arrival(const Event& event) {
+  // A path to or from an address that has moved is not one to which traffic must return.
+  if (!site_.record().owns(event.target.nid) || site_.record().owns(event.sender)) return;
   static std::mutex among_workers;
   const std::lock_guard lock{among_workers};
   for (Cable& cable : site_.record().cables) {

@@ -18,12 +18,13 @@ struct Site {
   std::size_t index;
   Node& node;
   Duration longest_timeout;
-  bool plants_bugs;  // To prove that the checks can fail.
+  Duration tick_period;  // The least time between two ticks of one initiator.
+  bool plants_bugs;      // To prove that the checks can fail.
 
   NodeRecord& record() const { return board.nodes[index]; }
 };
 
-// A PUT's match bits tell its target what to expect; its header data is its serial.
+// A request's match bits tell its target what to expect. A PUT's header data is its serial.
 struct Label {
   std::uint8_t size_class, initiator, target, at_most_once;
   std::uint32_t size_bytes;
@@ -87,6 +88,7 @@ class Target final : public EventHandler {
   };
 
   void offer(std::size_t index);
+  bool is_for_this_node(const Event& event);
   void check_put(Buffer& buffer, const Event& event);
   void count_arrival(const Event& event);
 
@@ -118,6 +120,8 @@ class Initiator final : public EventHandler {
     TimePoint deadline{};
     unsigned age_ticks = 0, overdue_ticks = 0, unreleased_ticks = 0;
     bool meant_to_fail = false;
+    bool may_fail_with_its_path = false;
+    Duration allowed{};  // Above 0 if it started under a promise.
     bool has_result = false;
   };
   struct Slot {
@@ -128,12 +132,14 @@ class Initiator final : public EventHandler {
   };
 
   void start_one();
+  Duration take_promise();
+  void check_promise(const Slot& slot, Errc status);
   Result<OperationId> post(Slot& slot, std::uint64_t user_data);
   void call(Slot& slot, std::span<const Fragment> bulk, std::uint64_t user_data);
   void watch(Slot& slot, TimePoint now);
   void take(const Event& event);
   void check_result(Slot& slot, const Event& event);
-  void report(Violation kind, const Slot& slot) const;
+  void report(Violation kind, const Slot& slot, std::string_view remark = {}) const;
 
   Site site_;
   Worker& worker_;
