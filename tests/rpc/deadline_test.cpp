@@ -99,6 +99,26 @@ TEST_CASE_METHOD(Distant,
   CHECK(world.now() - started < 9s);
 }
 
+TEST_CASE_METHOD(Sites, "pieces that queue on a slow link for half a minute are sent once") {
+  const bool server_reads = GENERATE(false, true);
+  constexpr std::size_t size = 6 << 20, calls = 5;
+  server = &add({"10.0.0.4@tcp"});
+  fabric.set_speed(server->nid(), 1 << 20);
+  static test::Bytes at_client(size), at_server(size);
+  serve([&](rpc::Request request) {
+    (void)(server_reads ? request.read_bulk(at_server) : request.write_bulk(at_server));
+    request.reply();
+  });
+  const TimePoint began = world.now();
+  for (std::size_t i = 0; i < calls; ++i) {
+    start({.bulk_source = at_client, .bulk_sink = at_client, .timeout = 2min});
+  }
+  for (const auto& ending : endings) must(finish(ending));
+  CHECK(world.now() - began > 29s);
+  world.run_for(1min);
+  CHECK((server_reads ? caller : *server).counter("send_length") < (calls * size) + (1 << 20));
+}
+
 TEST_CASE_METHOD(Sites, "a transfer does not wait for ever for a dead client without a deadline") {
   keep_requests();
   test::Bytes data(100), room(100);
