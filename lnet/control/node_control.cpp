@@ -134,6 +134,7 @@ Result<void> NodeControl::add_route(const control::RouteConfig& route) {
     return fail(Errc::limit_reached, "a node knows at most {} peer NIDs", PeerTable::max_nids);
   }
   if (auto added = network.routes.add(route, *gateway); !added) return added;
+  network.review_protection(route.net);
   if (gateway->routes == 1) node_.gateway_checks.start(*gateway);
   network.publish();
   return {};

@@ -109,6 +109,12 @@ Result<void> Node::add_interface(const InterfaceConfig& config) {
   interfaces.insert(last_of_net == interfaces.rend() ? interfaces.end() : last_of_net.base(),
                     &local);
   network.routes.remove_to(nid.net());
+  network.review_protection(nid.net());
+  if (local.is_protected.get()) {
+    for (const auto& route : await_memory([&] { return network.routes.states(); })) {
+      if (route.gateway.net() == nid.net()) network.review_protection(route.net);
+    }
+  }
   network.publish();
   announcer.note_added_interface();
   announcer.review();

@@ -22,15 +22,20 @@ bool Network::is_local(Net net) const {
                      [&](const LocalNi* local) { return local->nid.net() == net; });
 }
 
-bool Network::is_protected(Net net) const {
+void Network::review_protection(Net net) {
   const auto through = routes.to(net);
-  return std::any_of(interfaces.begin(), interfaces.end(), [&](const LocalNi* local) {
+  const bool by_tls = std::any_of(interfaces.begin(), interfaces.end(), [&](const LocalNi* local) {
     const Net own = local->nid.net();
     return local->is_protected.get() &&
            (own == net || std::any_of(through.begin(), through.end(), [&](const auto& route) {
               return route->config.gateway.net() == own;
             }));
   });
+  if (by_tls) {
+    await_memory([&] { protected_nets_.insert(net); });
+  } else {
+    protected_nets_.erase(net);
+  }
 }
 
 void Network::publish() {

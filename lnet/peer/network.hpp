@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "lnet/base/no_memory.hpp"
 #include "lnet/peer/peer_table.hpp"
@@ -40,8 +41,11 @@ class Network {
   bool names_this_node(const Nid& nid) const;
   bool is_local(Net net) const;
   bool has_way_to(Net net) const { return is_local(net) || !routes.to(net).empty(); }
-  // Whether this node reaches the net by TLS, directly or as far as a gateway.
-  bool is_protected(Net net) const;
+  // Whether this node reaches the net by TLS, directly or as far as a gateway, or did when it last
+  // had a way there. Removing that way must not send the net's traffic over a plain one.
+  bool is_protected(Net net) const { return protected_nets_.contains(net); }
+  // After an interface on the net, or a route to it, has been added.
+  void review_protection(Net net);
   void publish();
   // The task runs on worker 0, with the lock held.
   void schedule(Duration delay, Callback<void()> task);
@@ -55,6 +59,7 @@ class Network {
   std::string explain(const Nid& nid, const Error& error) const;
 
  private:
+  std::set<Net> protected_nets_;
   std::atomic<std::uint64_t> generation_{1};
   std::multimap<TimePoint, std::function<void()>> tasks_;
   Published<TimePoint> next_task_{TimePoint::max()};

@@ -261,6 +261,12 @@ TEST_CASE("traffic for a TLS NID never takes a plain net that both nodes are on"
   CHECK(put_to(net.server.own) != Errc::ok);
   CHECK(bytes_in_clear() - sent_on_purpose < max_message_bytes / 16);
   CHECK(net.server.events_of(EventType::put).size() == count + 1);
+
+  // Neither end takes the two NIDs for one peer once its own TLS interface is gone.
+  REQUIRE(client.node->remove_interface(net.caller));
+  CHECK(put_to(plain) == Errc::ok);
+  CHECK(net.server.events_of(EventType::put).back().initiator.nid == loopback_nid(2, 1));
+  CHECK(put_to(net.server.own) != Errc::ok);
 }
 
 TEST_CASE("a bad certificate is refused with the reason, in a caller, a listener or a file") {
