@@ -162,16 +162,20 @@ void Endpoint::refuse(const Connector::Event& event) {
 
 void Endpoint::add_connection(Link& link, const Connector::Event& event) {
   link.connections.reserve(link.connections.size() + 1);
-  auto owner =
-      std::make_unique<Connection>(link, event.stream, event.hello, host_, settings_.checksums);
+  const bool peer_called = event.kind == Connector::Event::offered;
+  const bool signals = has_signals(event.hello, peer_called);
+  auto owner = std::make_unique<Connection>(link, event.stream, event.hello, host_,
+                                            settings_.checksums, signals);
   Connection* const connection = owner.get();
   connection->lease = event.lease;
   const auto added = pump_.add(*connection);
   in_hand_ = -1;
   if (!added) return condemn(link, added.code(), lnd::Health::local_error, added.error().message());
   link.connections.push_back(std::move(owner));
-  if (event.kind == Connector::Event::offered) {
-    connection->writer.push_hello(hello_to(link.peer, event.hello.version, connection->type));
+  if (peer_called) {
+    Hello answer = hello_to(link.peer, event.hello.version, connection->type);
+    answer.destination_incarnation = signals ? accepts_signals : 0;
+    connection->writer.push_hello(answer);
     pump_.has_output(*connection);
   }
   link.small_messages = link.connection_for(false);

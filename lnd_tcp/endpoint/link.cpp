@@ -26,12 +26,12 @@ Connection* best_connection(const Link& link, ConnectionType wanted) {
 }  // namespace
 
 Connection::Connection(Link& owner, StreamId id, const Hello& hello, lnd::Host& host,
-                       bool checksums)
+                       bool checksums, bool signals)
     : link(owner),
       stream(id),
       type(inverse(hello.type)),
-      writer(hello.version, checksums, has_signals(hello)),
-      reader(host, owner.peer, hello, tag()) {}
+      writer(hello.version, checksums, signals),
+      reader(host, owner.peer, hello, signals, tag()) {}
 
 Connection* Link::connection_for(bool large) const {
   return best_connection(*this, large ? ConnectionType::bulk_out : ConnectionType::control);

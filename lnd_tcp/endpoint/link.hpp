@@ -20,7 +20,8 @@ using ListHook = boost::intrusive::list_member_hook<AutoUnlink>;
 
 struct Connection {
   // `hello` is the peer's.
-  Connection(Link& owner, StreamId id, const Hello& hello, lnd::Host& host, bool checksums);
+  Connection(Link& owner, StreamId id, const Hello& hello, lnd::Host& host, bool checksums,
+             bool signals);
 
   // Sends and receives find their connection again through scratch[0].
   std::uint64_t tag() const { return reinterpret_cast<std::uintptr_t>(this); }

@@ -9,14 +9,14 @@
 
 namespace ulnet::tcp {
 
-FrameReader::FrameReader(lnd::Host& host, const ProcessId& peer, const Hello& hello,
+FrameReader::FrameReader(lnd::Host& host, const ProcessId& peer, const Hello& hello, bool signals,
                          std::uint64_t tag)
     : host_(host),
       peer_(peer),
       tag_(tag),
       version_(hello.version),
       swapped_(hello.swapped),
-      signals_(has_signals(hello)) {}
+      signals_(signals) {}
 
 std::size_t FrameReader::consume(std::span<const std::byte> bytes, Harvest& harvest) {
   auto rest = bytes;

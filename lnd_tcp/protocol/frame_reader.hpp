@@ -13,7 +13,8 @@ namespace ulnet::tcp {
 class FrameReader {
  public:
   // `hello` is the peer's. The tag is left in scratch[0] of each Receive.
-  FrameReader(lnd::Host& host, const ProcessId& peer, const Hello& hello, std::uint64_t tag = 0);
+  FrameReader(lnd::Host& host, const ProcessId& peer, const Hello& hello, bool signals,
+              std::uint64_t tag = 0);
 
   static constexpr std::uint32_t small_payload_bytes = 16 << 10;
 

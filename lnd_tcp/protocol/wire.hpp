@@ -70,11 +70,13 @@ Result<Hello> decode_hello(std::span<const std::byte> bytes);
 inline constexpr std::uint32_t noop_frame = 0xc0, lnet_frame = 0xc1;
 inline constexpr std::uint64_t keepalive_cookie = 1;
 
-// Signals are ulnet's addition to versions 3 and 4. A node offers them in a field of its HELLO that
-// kernels send as 0 and never read, and a connection has them if both HELLOs do.
-inline constexpr std::uint64_t offers_signals = 0x01'00'00'74'65'6e'6c'75;  // "ulnet", then 1.
-inline bool has_signals(const Hello& hello) {
-  return hello.version > 2 && hello.destination_incarnation == offers_signals;
+// Signals are ulnet's addition to versions 3 and 4. A caller offers them in a field of its HELLO
+// that kernels never read. A kernel's answer repeats that field, so acceptance is another word.
+inline constexpr std::uint64_t offers_signals = 0x01'00'00'74'65'6e'6c'75;   // "ulnet", then 1.
+inline constexpr std::uint64_t accepts_signals = 0x02'00'00'74'65'6e'6c'75;  // "ulnet", then 2.
+inline bool has_signals(const Hello& peers_hello, bool peer_called) {
+  return peers_hello.version > 2 &&
+         peers_hello.destination_incarnation == (peer_called ? offers_signals : accepts_signals);
 }
 
 // A signal is the first cookie of a NOOP whose second is 0, which acknowledges nothing.

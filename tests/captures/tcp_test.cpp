@@ -53,7 +53,7 @@ Bytes drain(tcp::FrameWriter& writer) {
 // Passes each frame through the driver's reader and then its writer.
 void check_frames(std::span<const std::byte> stream, const tcp::Hello& hello, Counts& counts) {
   RecordingHost host;
-  tcp::FrameReader reader{host, hello.source, hello};
+  tcp::FrameReader reader{host, hello.source, hello, false};
   while (!stream.empty()) {
     const tcp::FrameHeader frame = tcp::decode_frame_header(stream, hello.swapped);
     tcp::FrameWriter writer{hello.version, false};

@@ -13,10 +13,7 @@ const Nid sender = nid("10.0.0.1"), receiver = nid("10.0.0.2");
 struct Reading {
   explicit Reading(std::uint32_t version = 3, bool swapped = false, ProcessId peer = {sender},
                    bool signals = false)
-      : reader(host, peer,
-               Hello{.version = version,
-                     .destination_incarnation = signals ? offers_signals : 0,
-                     .swapped = swapped}) {}
+      : reader(host, peer, Hello{.version = version, .swapped = swapped}, signals) {}
   std::size_t feed(std::span<const std::byte> bytes) { return reader.consume(bytes, harvest); }
 
   RecordingHost host;

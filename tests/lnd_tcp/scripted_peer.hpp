@@ -125,8 +125,11 @@ struct ScriptedPeer : Connector, lnd::InterfaceHost {
   }
 
   MemoryStream& connect(Event::Kind kind, ConnectionType type, bool anonymous = false) {
-    const Hello hello{version, peer, {local.nid, 0}, incarnation, signals ? offers_signals : 0,
-                      type};
+    // Without signals it is a kernel, whose answer repeats our offer.
+    const bool calls = kind == Event::offered;
+    const std::uint64_t word =
+        calls ? (signals ? offers_signals : 0) : (signals ? accepts_signals : offers_signals);
+    const Hello hello{version, peer, {local.nid, 0}, incarnation, word, type};
     events.push_back(
         {kind, peer, latest_dial, static_cast<StreamId>(streams.size()), hello, anonymous});
     streams.emplace_back();
