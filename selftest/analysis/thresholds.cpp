@@ -35,8 +35,10 @@ Threshold crossover(const std::string& tunable, std::uint64_t present,
                     std::span<const Contest> contests, std::size_t variant, bool up_to) {
   // The boundary is the first size that goes to the way meant for large messages.
   std::optional<std::uint64_t> small_way_wins_at, large_way_wins_at;
+  bool inconclusive = false;
   for (const Contest& contest : contests) {
     const auto& cpu = contest.variants.at(variant).client_cpu_ns_per_op;
+    if (cpu && (!cpu->change || cpu->change->is_inconclusive())) inconclusive = true;
     if (!cpu || !cpu->change || !cpu->change->measurable) continue;
     if ((cpu->change->percent < 0) == up_to) {
       small_way_wins_at = contest.workload.size;
@@ -61,7 +63,8 @@ Threshold crossover(const std::string& tunable, std::uint64_t present,
   }
   return {tunable, present,
           small_way_wins_at || large_way_wins_at ? "unchanged: the measurements agree with it"
-                                                 : "unchanged: no measurable difference"};
+          : inconclusive ? "unchanged: inconclusive; give the measurements more --seconds"
+                         : "unchanged: no measurable difference"};
 }
 
 Result<void> find_thresholds(const ContestRules& rules, double seconds, Comparison& results) {

@@ -100,6 +100,13 @@ struct RunResult {
 struct Change {
   double percent = 0, low = 0, high = 0;
   bool measurable = false;  // The interval leaves out 0.
+
+  // The smallest change that a comparison is meant to find.
+  static constexpr double notable_percent = 5;
+  // The interval holds 0, and also a notable change: it shows neither a difference nor its absence.
+  bool is_inconclusive() const {
+    return !measurable && (low < -notable_percent || high > notable_percent);
+  }
 };
 
 // A geometric mean over the rounds.

@@ -81,7 +81,8 @@ std::string bandwidth_text(double bytes_per_s) {
 
 std::string change_text(const Change& change) {
   const std::string interval = fmt::format("[{:+.1f}, {:+.1f}]", change.low, change.high);
-  return change.measurable ? fmt::format("{:+.1f}% {}", change.percent, interval) : "~ " + interval;
+  if (change.measurable) return fmt::format("{:+.1f}% {}", change.percent, interval);
+  return (change.is_inconclusive() ? "inconclusive " : "~ ") + interval;
 }
 
 std::string workload_text(const Workload& workload) {

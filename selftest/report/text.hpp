@@ -8,7 +8,8 @@ namespace ulnet::selftest {
 
 // How to read a cell that change_text() made.
 inline constexpr std::string_view change_legend =
-    "Changes are in per cent, with their 95% confidence interval; ~ is no measurable difference.";
+    "Changes are in per cent, with their 95% confidence interval. ~ is no difference of 5% or "
+    "more; an inconclusive interval is too wide to tell.";
 
 // For a terminal.
 std::string to_text(const Results& results);
