@@ -22,7 +22,7 @@
   X(connect_retries) X(rejects_sent) X(rejects_received) X(connection_races) X(protocol_errors)  \
   X(completion_errors) X(timeouts) X(async_events) X(port_downs) X(device_resets)                \
   X(callers_denied) X(callers_over_limit) X(callers_anonymous) X(sink_bytes_cleared)             \
-  X(sinks_unwritten) X(transfers_abandoned) X(receive_buffer_bytes)
+  X(sink_bounce_keys) X(window_waits) X(sinks_unwritten) X(transfers_abandoned) X(receive_buffer_bytes)
 // clang-format on
 
 namespace ulnet::rdma {

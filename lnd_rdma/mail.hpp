@@ -20,7 +20,7 @@ namespace notice {
 // Sent before the peer can use the link, so that a worker finds one for every completion. It also
 // ends a dial.
 struct Opened {
-  std::unique_ptr<Link> link;
+  std::shared_ptr<Link> link;
   Terms terms;
 };
 struct Established {
@@ -39,9 +39,18 @@ struct DialEnded {
   std::uint64_t peer_nid;
   Cause cause;
 };
-// Never connected, and only to be destroyed.
-struct Unused {
-  std::unique_ptr<Link> link;
+// The queue pair is in the error state, unless the device is gone.
+struct Stopped {
+  std::uint32_t link_id;
+  bool flushes;
+};
+// No device can touch any memory through the link.
+struct Released {
+  std::uint32_t link_id;
+};
+struct MadeWindows {
+  std::shared_ptr<WorkerQueues> queues;  // Keeps the device open for them.
+  Windows windows;
 };
 // Give up every link and all else on the device, without waiting for completions.
 struct DeviceLost {
@@ -50,9 +59,9 @@ struct DeviceLost {
 
 }  // namespace notice
 
-using Notice =
-    std::variant<notice::Opened, notice::Established, notice::Broken, notice::LastReceive,
-                 notice::DialEnded, notice::Unused, notice::DeviceLost>;
+using Notice = std::variant<notice::Opened, notice::Established, notice::Broken,
+                            notice::LastReceive, notice::DialEnded, notice::Stopped,
+                            notice::Released, notice::MadeWindows, notice::DeviceLost>;
 
 namespace request {
 
@@ -61,14 +70,24 @@ struct Dial {
   unsigned worker;
   std::uint64_t peer_nid;
 };
-// The worker has destroyed the link.
+// The next three are firmware commands, which would hold up all of a worker's peers.
+struct Stop {
+  unsigned worker;
+  std::shared_ptr<Link> link;
+};
+// The worker has done with the link: dismantle it, and disconnect.
 struct Release {
-  std::uint32_t link_id;
+  unsigned worker;
+  std::shared_ptr<Link> link;
+};
+struct MakeWindows {
+  unsigned worker;
+  unsigned count;
 };
 
 }  // namespace request
 
-using Request = std::variant<request::Dial, request::Release>;
+using Request = std::variant<request::Dial, request::Stop, request::Release, request::MakeWindows>;
 
 template <class T>
 class Mailbox {

@@ -11,6 +11,7 @@ namespace ulnet::rdma {
 namespace {
 
 constexpr unsigned default_timeout_s = 50;
+constexpr unsigned default_peer_credits = 32, tuned_kernel_credits = 128;
 constexpr std::size_t mebibyte = 1 << 20;
 
 // clang-format off
@@ -28,8 +29,9 @@ constexpr lnd::Tunable rdma_tunables[] = {
     {"max_handshakes", "1024", 1, 1 << 20, {}, false, "callers in their handshake"},
     {"credits", "4096", 1, 1 << 20, {}, false, "sends in progress on the interface"},
     {"peer_credits", "32", 2, 255, {}, false, "queue depth, and sends in progress to one peer NID"},
+    {"kernel_peer_credits", "auto", 2, 255, "auto", false, "a deeper queue that a kernel peer may have"},
     {"peer_credits_hiw", "0", 0, 254, {}, false, "credits owed before a NOOP; 0 is half"},
-    {"conns_per_peer", "1", 1, 16, {}, false, "connections dialled to each peer"},
+    {"conns_per_peer", "1", 1, 16, {}, false, "connections dialled to each peer, for each link of a bond"},
     {"timeout", "50", 0, 86400, {}, false, "seconds that a transfer may stand still"},
     {"keepalive", "100", 0, 86400, {}, false, "seconds of silence before a NOOP; 0 sends none"},
     {"retry_count", "7", 0, 7, {}, false, "transport retries"},
@@ -159,6 +161,9 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid,
   settings.max_handshakes = given.count("max_handshakes");
 
   settings.peer_credits = given.count("peer_credits");
+  const bool untuned = settings.peer_credits == default_peer_credits && given.enabled("extensions");
+  settings.kernel_peer_credits = given.count_unless("kernel_peer_credits", "auto")
+                                     .value_or(untuned ? tuned_kernel_credits : 0);
   settings.peer_credits_hiw = given.count("peer_credits_hiw");
   settings.conns_per_peer = given.count("conns_per_peer");
   settings.timeout =

@@ -38,7 +38,7 @@ struct Settings {
   bool anonymous = false, check_address = false;
   config::NidRanges allowed_nids;
   unsigned max_connections = 0, max_connections_per_address = 0, max_handshakes = 0;
-  unsigned peer_credits = 0, peer_credits_hiw = 0, conns_per_peer = 0;
+  unsigned peer_credits = 0, kernel_peer_credits = 0, peer_credits_hiw = 0, conns_per_peer = 0;
   Duration timeout{}, keepalive{};
   std::uint8_t retry_count = 0, rnr_retry_count = 0, min_rnr_timer = 0;
   std::optional<unsigned> ack_timeout, tos, max_inline;

@@ -58,7 +58,7 @@ struct Shared {
     host.wake(worker);
   }
   void ask(Request request) {
-    requests.post(request);
+    requests.post(std::move(request));
     wake_connector();
   }
   void log(LogLevel level, const Why& line) const { host.log(level, line.text()); }
@@ -70,6 +70,7 @@ struct Shared {
   LiveSettings live;
   DeviceHolder device;
   std::atomic<bool> link_up{true};
+  std::atomic<unsigned> connections_per_peer{1};  // To dial.
   std::deque<PerWorker> workers;
   Mailbox<Request> requests;
   UniqueFd connector_wakeup{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};

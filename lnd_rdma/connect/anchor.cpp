@@ -3,9 +3,8 @@
 #include <arpa/inet.h>
 
 #include <cerrno>
-#include <cstdlib>
-#include <fstream>
 
+#include "lnd_rdma/verbs/sysfs.hpp"
 #include "lnet/base/format.hpp"
 
 namespace ulnet::rdma {
@@ -14,16 +13,6 @@ namespace {
 constexpr std::string_view own_address_remedy =
     "Peers close the kernel's connections when another claims its NID, which breaks this host's "
     "Lustre mounts: give ulnet an address of its own";
-
-// Whether Lustre's ko2iblnd is loaded, with this as its port. libibverbs too obeys SYSFS_PATH.
-bool kernel_uses_service(std::uint16_t service) {
-  const char* const root = ::secure_getenv("SYSFS_PATH");
-  unsigned port = 0;
-  std::ifstream{
-      fmt::format("{}/module/ko2iblnd/parameters/service", root != nullptr ? root : "/sys")} >>
-      port;
-  return port == service;
-}
 
 Result<Owned<rdma_cm_id>> make_id(rdma_event_channel& channel) {
   rdma_cm_id* made = nullptr;
@@ -39,7 +28,7 @@ Result<void> keep_off_kernels_nid(rdma_event_channel& channel, const Shared& sha
   const Settings& settings = shared.settings;
   const bool nid_is_address =
       ntohl(settings.address.s_addr) == static_cast<std::uint32_t>(shared.nid.nid4());
-  if (!nid_is_address || !kernel_uses_service(settings.service)) return {};
+  if (!nid_is_address || kernel_lnet_service() != settings.service) return {};
   const auto trial = make_id(channel);
   if (!trial) return trial.error();
   const int cause = bind_to(**trial, settings.address, settings.service);
@@ -59,7 +48,7 @@ Result<void> keep_off_kernels_nid(rdma_event_channel& channel, const Shared& sha
 Error cannot_listen(int cause, const Shared& shared) {
   const Settings& settings = shared.settings;
   const std::string where = to_text(socket_address(settings.address, settings.service));
-  const bool beside_kernel = kernel_uses_service(settings.service);
+  const bool beside_kernel = kernel_lnet_service() == settings.service;
   if (cause == EACCES) {
     return fail(Errc::permission_denied,
                 "cannot listen on {} for RDMA: ports below 1024 need CAP_NET_BIND_SERVICE; or set "
@@ -105,7 +94,7 @@ Result<Owned<rdma_cm_id>> bind_anchor(rdma_event_channel& channel, const Shared&
   }
   auto anchor = make_id(channel);
   if (!anchor) return anchor;
-  if (settings.tos) {  // Accepted connections inherit it.
+  if (settings.tos) {  // On iWARP, accepted connections inherit it.
     auto tos = static_cast<std::uint8_t>(*settings.tos);
     if (::rdma_set_option(anchor->get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof tos) !=
         0) {

@@ -18,7 +18,8 @@ Connector::Connector(Shared& shared, std::uint64_t incarnation)
                 std::nullopt,
                 settings_.anonymous ? Role::anonymous
                 : settings_.listen  ? Role::node
-                                    : Role::caller},
+                                    : Role::caller,
+                static_cast<std::uint16_t>(settings_.kernel_peer_credits)},
       may_bind_privileged_(settings_.use_privileged_port),
       queues_(shared.workers.size()) {}
 
@@ -55,11 +56,7 @@ TimePoint Connector::step(TimePoint now) {
   if (now >= reopen_at_) reopen_device();
   take_device_events();
   for (const Request& request : shared_.requests.take()) {
-    if (const auto* wanted = std::get_if<request::Dial>(&request)) {
-      dial(*wanted);
-    } else {
-      release(std::get<request::Release>(request).link_id);
-    }
+    std::visit([this](const auto& wanted) { serve(wanted); }, request);
   }
   take_cm_events();
   while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
@@ -151,7 +148,7 @@ void Connector::remove_contact(Contact& contact) {
   if (contact.cm_id && device_ && !device_->port_is_active()) {
     await_memory([&] { awaiting_link_.push_back(std::move(contact.cm_id)); });
   }
-  drop_link(contact);
+  contact.link.reset();
   enter(contact, Stage::broken);
   if (contact.admitted_from) admission_.remove(*contact.admitted_from);
   auto& others = peers_.at(contact.peer).contacts;
@@ -186,11 +183,8 @@ Result<void> Connector::make_link(Contact& contact, unsigned queue_depth) {
   return {};
 }
 
-void Connector::drop_link(Contact& contact) {
-  if (contact.link) shared_.tell(contact.worker, notice::Unused{std::move(contact.link)});
-}
-
 void Connector::hand_over(Contact& contact, const Terms& terms) {
+  if (!terms.alias) known_limits_.learn(terms);
   contact.peer_incarnation = terms.outgoing.destination_stamp;
   enter(contact, Stage::accepting, now_ + settings_.handshake_time());
   shared_.tell(contact.worker, notice::Opened{std::move(contact.link), terms});
@@ -213,6 +207,23 @@ void Connector::break_off_earlier_incarnations(const ProcessId& peer, std::uint6
   for (Contact* contact : peers_.at(peer).contacts) {
     if (!contact->is_open() || contact->peer_incarnation == incarnation) continue;
     break_off(*contact, {Errc::connection_lost, lnd::Health::remote_dropped, "it has restarted"});
+  }
+}
+
+void Connector::serve(const request::Stop& request) {
+  shared_.tell(request.worker, notice::Stopped{request.link->id(), request.link->stop()});
+}
+
+void Connector::serve(const request::Release& request) {
+  request.link->dismantle();
+  shared_.tell(request.worker, notice::Released{request.link->id()});
+  release(request.link->id());
+}
+
+// A worker whose queues are gone has been told so, and waits for nothing.
+void Connector::serve(const request::MakeWindows& request) {
+  if (const auto& queues = queues_[request.worker]) {
+    shared_.tell(request.worker, notice::MadeWindows{queues, device_->make_windows(request.count)});
   }
 }
 

@@ -1,5 +1,5 @@
-// An interface's slow side: it listens, dials, makes links and hands them to the workers, and
-// follows the life of the device. It never blocks; one thread calls step().
+// An interface's slow side: it listens, dials, makes links for the workers and destroys them, and
+// follows the life of the device. It waits for nothing but firmware; one thread calls step().
 #pragma once
 
 #include <array>
@@ -12,6 +12,7 @@
 
 #include "lnd_rdma/connect/admission.hpp"
 #include "lnd_rdma/connect/anchor.hpp"
+#include "lnd_rdma/connect/known_limits.hpp"
 #include "lnd_rdma/shared.hpp"
 
 namespace ulnet::rdma {
@@ -48,7 +49,7 @@ class Connector {
     std::uint64_t peer_incarnation = 0;
     std::optional<Proposal> proposal{};
     std::optional<std::uint32_t> admitted_from{};  // A caller's address.
-    std::unique_ptr<Link> link{};
+    std::shared_ptr<Link> link{};
     Owned<rdma_cm_id> cm_id{};
 
     bool is_dialling() const { return stage < Stage::accepting; }
@@ -80,17 +81,19 @@ class Connector {
   void remove_contact(Contact& contact);
   void enter(Contact& contact, Stage stage, TimePoint deadline = TimePoint::max());
   Result<void> make_link(Contact& contact, unsigned queue_depth);
-  void drop_link(Contact& contact);
   void hand_over(Contact& contact, const Terms& terms);
   void establish(Contact& contact);
   void break_off(Contact& contact, Cause cause);
   void break_off_earlier_incarnations(const ProcessId& peer, std::uint64_t incarnation);
+  void serve(const request::Stop& request);
+  void serve(const request::Release& request);
+  void serve(const request::MakeWindows& request);
   void release(std::uint32_t link_id);
   rdma_conn_param parameters(Link& link, const std::vector<std::byte>& private_data) const;
   bool on_iwarp() const { return device_->capabilities().transport == Transport::iwarp; }
 
   // dial.cpp
-  void dial(const request::Dial& request);
+  void serve(const request::Dial& request);
   void try_dial(Contact& contact);
   Result<void> bind_source(rdma_cm_id& cm_id);
   Result<void> advance_dial(Contact& contact, const CmEvent& event);
@@ -120,6 +123,7 @@ class Connector {
   Tally& tally_;
   Identity identity_;
   Admission admission_{settings_};
+  KnownLimits known_limits_;
   TimePoint now_{};
   TimePoint reopen_at_ = TimePoint::max();
   bool link_checked_ = false;

@@ -27,6 +27,10 @@ Result<void> Connector::open_device() {
   anchor_ = std::move(*anchor);
   device_ = std::move(*device);
   link_checked_ = false;
+  shared_.connections_per_peer = settings_.conns_per_peer * device_->capabilities().links;
+  if (const std::string& fork = device_->properties().at("fork"); !fork.starts_with("safe")) {
+    shared_.log(LogLevel::warning, [&] { return fmt::format("{} is {}", shared_.nid, fork); });
+  }
   if (settings_.extensions) {
     identity_.features =
         (device_->capabilities().remote_invalidation ? feature_remote_invalidation : 0) |
@@ -44,7 +48,7 @@ void Connector::take_device_events() {
     const bool of_queue_pair = type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
                                type == IBV_EVENT_QP_ACCESS_ERR || type == IBV_EVENT_COMM_EST ||
                                type == IBV_EVENT_QP_LAST_WQE_REACHED;
-    // A worker that is destroying the queue pair waits for the acknowledgement.
+    // Whoever destroys the queue pair waits for the acknowledgement.
     const void* context = of_queue_pair ? event.element.qp->qp_context : nullptr;
     const int port = event.element.port_num;
     ::ibv_ack_async_event(&event);

@@ -21,13 +21,18 @@ sockaddr_in address_of_peer(const ProcessId& peer, std::uint16_t port) {
 
 }  // namespace
 
-void Connector::dial(const request::Dial& request) {
+void Connector::serve(const request::Dial& request) {
   Contact& contact = add_contact({Nid::from_nid4(request.peer_nid)}, request.worker);
   if (!settings_.allowed_nids.contains(contact.peer.nid)) {
     return end_dial(
         contact, {Errc::permission_denied, lnd::Health::remote_error, "it is not in allow_nids"});
   }
-  contact.proposal.emplace(identity_, request.peer_nid);
+  // A kernel tells its own depth only when it rejects a deeper one. On iWARP the buffers for the
+  // whole proposal would have to be posted first.
+  Identity self = identity_;
+  if (device_ && !on_iwarp()) self.limits.queue_depth = self.deepest_queue();
+  self.limits = known_limits_.of(request.peer_nid).value_or(self.limits);
+  contact.proposal.emplace(self, request.peer_nid);
   try_dial(contact);
 }
 
@@ -168,7 +173,7 @@ void Connector::take_reject(Contact& contact, const CmEvent& event) {
   const bool race = reject && reject->reason == RejectReason::race;
   if (race) ++tally_.connection_races;
   ++tally_.connect_retries;
-  drop_link(contact);
+  contact.link.reset();
   contact.cm_id.reset();
   enter(contact, Stage::pausing, race || !reject ? now_ + race_pause : now_);
 }

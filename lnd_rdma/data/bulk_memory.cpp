@@ -12,7 +12,6 @@ namespace {
 
 constexpr unsigned transfer_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
 constexpr std::uint64_t max_window_bytes = 1U << 31;  // mlx5 refuses to post a longer bind.
-constexpr std::size_t min_idle_windows = 8;  // So that even a lone transfer's key recurs seldom.
 
 // No peer is shown a secret, so a generator that is only hard to guess will do.
 std::uint64_t random_seed() {
@@ -23,15 +22,17 @@ std::uint64_t random_seed() {
 
 }  // namespace
 
-BulkMemory::BulkMemory(const Device& device, RegionView& regions, Shared& shared, Tally& tally)
-    : device_(device),
+BulkMemory::BulkMemory(WorkerQueues& queues, RegionView& regions, Shared& shared, Tally& tally)
+    : device_(queues.device()),
       regions_(regions),
       shared_(shared),
       tally_(tally),
-      sources_(device, IBV_ACCESS_LOCAL_WRITE),
-      sinks_(device, device.sink_access()),
+      sources_(device_, IBV_ACCESS_LOCAL_WRITE | lasting_access),
+      sinks_(device_, device_.capabilities().bounces_keep_keys
+                          ? transfer_access
+                          : device_.sink_access() | lasting_access),
       secrets_(random_seed()),
-      windows_(64) {}
+      windows_(queues, shared) {}
 
 // When the system refuses to pin more, first wait for our own transfers, then unpin what is idle.
 template <class Acquire>
@@ -80,6 +81,10 @@ BulkMemory::Survey BulkMemory::survey(const lnd::Payload& sink) {
 
 Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, bool forwarded,
                         Exposure& exposure, Offer& offer) {
+  if (device_.capabilities().sink_key == SinkKey::window && windows_.is_awaited()) {
+    ++tally_.window_waits;
+    return Errc::busy;
+  }
   const Survey where = survey(sink);
   const bool describable =
       where.fragments <= std::min<std::size_t>(max_fragments, fragments_.size());
@@ -100,7 +105,7 @@ Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, bool f
     }
     in_place = true;
   } else if (!lasting_keys) {
-    in_place = gapless;  // A bounce buffer would need a registration too.
+    in_place = gapless;  // Its key then ends with the transfer.
   } else if (where.region != nullptr) {
     in_place = may_span && (device_.capabilities().sink_key == SinkKey::plain ||
                             where.end - where.begin <= max_window_bytes);
@@ -119,9 +124,10 @@ Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, bool f
     ++(where.unregistered ? tally_.sink_bounces_unregistered : tally_.sink_bounces_scattered);
     fragments_[0] = {address_of(exposure.lease.bounce.pages.data()), sink.size()};
   }
-  ++(exposure.window               ? tally_.sink_windows
-     : exposure.lease.registration ? tally_.sink_registrations
-                                   : tally_.sink_plain_keys);
+  ++(exposure.window                            ? tally_.sink_windows
+     : exposure.lease.registration              ? tally_.sink_registrations
+     : device_.capabilities().bounces_keep_keys ? tally_.sink_bounce_keys
+                                                : tally_.sink_plain_keys);
   offer.descriptor = {exposure.rkey,
                       {fragments_.data(), exposure.lease.has_bounce() ? 1 : where.fragments},
                       exposure.window != nullptr};
@@ -171,6 +177,10 @@ Errc BulkMemory::expose_bounce(std::size_t size, Exposure& exposure, Offer& offe
     if (auto added = sinks_.add_bounce(exposure.lease, size); !added) return added;
     const PinnedMemory& bounce = exposure.lease.bounce;
     const std::uint64_t begin = address_of(bounce.pages.data());
+    if (device_.capabilities().bounces_keep_keys) {
+      exposure.rkey = bounce.region->rkey;
+      return {};
+    }
     if (use_lasting_key(*bounce.region, begin, begin + size, exposure, offer)) return {};
     return register_sink({.begin = begin, .end = begin + size}, exposure);
   });
@@ -188,7 +198,7 @@ bool BulkMemory::use_lasting_key(ibv_mr& region, std::uint64_t begin, std::uint6
     case SinkKey::window:
       break;
   }
-  exposure.window = take_window();
+  exposure.window = windows_.take();
   if (!exposure.window) {
     ++tally_.window_shortages;
     return false;
@@ -222,23 +232,8 @@ Result<void> BulkMemory::register_under_window(const Survey& where, Exposure& ex
   return {};
 }
 
-Owned<ibv_mw> BulkMemory::take_window() {
-  if (windows_.size() < min_idle_windows) {
-    if (Owned<ibv_mw> made{::ibv_alloc_mw(device_.domain(), IBV_MW_TYPE_2)}) return made;
-    if (windows_.empty()) return nullptr;
-  }
-  Owned<ibv_mw> window = std::move(windows_.front());
-  windows_.pop_front();
-  return window;
-}
-
 Errc BulkMemory::conceal(Exposure& exposure, const lnd::Payload& filled) {
-  if (exposure.window) {
-    // If it stays full, the new one replaces the oldest.
-    if (windows_.full())
-      if_memory_allows([this] { windows_.set_capacity(2 * windows_.capacity()); });
-    windows_.push_back(std::move(exposure.window));
-  }
+  if (exposure.window) windows_.give(std::move(exposure.window));
   exposure.lease.registration.reset();
   Errc status = Errc::ok;
   if (!exposure.canaries.harvest(filled.size())) {

@@ -1,8 +1,6 @@
 // Makes any memory fit for an RDMA write: a source readable by the device, a sink by the peer.
 #pragma once
 
-#include <boost/circular_buffer.hpp>
-
 #include <array>
 #include <cstdint>
 #include <random>
@@ -11,6 +9,7 @@
 
 #include "lnd_rdma/data/canaries.hpp"
 #include "lnd_rdma/data/staging.hpp"
+#include "lnd_rdma/data/window_pool.hpp"
 #include "lnd_rdma/shared.hpp"
 #include "lnd_rdma/wire/codec.hpp"
 
@@ -44,7 +43,9 @@ struct Source {
 // One worker's. Errc::busy means: try again once something has been released.
 class BulkMemory {
  public:
-  BulkMemory(const Device& device, RegionView& regions, Shared& shared, Tally& tally);
+  BulkMemory(WorkerQueues& queues, RegionView& regions, Shared& shared, Tally& tally);
+
+  WindowPool& windows() { return windows_; }
 
   // If it leaves a window in the exposure, the caller must bind that with `rkey`.
   Errc expose(const lnd::Payload& sink, unsigned max_fragments, bool forwarded, Exposure& exposure,
@@ -73,7 +74,6 @@ class BulkMemory {
                        Offer& offer);
   Result<void> register_sink(const Survey& where, Exposure& exposure);
   Result<void> register_under_window(const Survey& where, Exposure& exposure, Offer& offer);
-  Owned<ibv_mw> take_window();
   template <class Acquire>
   Errc stage(Staging& staging, Lease& lease, std::size_t size, Acquire acquire);
 
@@ -83,8 +83,7 @@ class BulkMemory {
   Tally& tally_;
   Staging sources_, sinks_;
   std::mt19937_64 secrets_;
-  // First in, first out, since a window's key recurs after 256 binds.
-  boost::circular_buffer<Owned<ibv_mw>> windows_;
+  WindowPool windows_;
   // A kernel source has room for 256 writes and the DONE.
   std::array<RemoteFragment, max_descriptor_fragments - 1> fragments_;
 };

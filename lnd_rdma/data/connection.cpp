@@ -21,7 +21,7 @@ bool is_timed(const Transfer& transfer) {
 
 }  // namespace
 
-Connection::Connection(WorkerState& worker, std::unique_ptr<Link> link, const Terms& terms)
+Connection::Connection(WorkerState& worker, std::shared_ptr<Link> link, const Terms& terms)
     : worker_(worker),
       tally_(worker.tally),
       link_(std::move(link)),
@@ -197,43 +197,60 @@ void Connection::close(Cause cause) {
   };
   state_ = State::closing;
   await_memory([this] { worker_.closing.push_back(this); });
-  if (!link_->queue_pair().move_to_error()) {
-    state_ = State::drained;
-  } else if (!awaits_last_receive_) {
-    start_drain();
-  }
+  worker_.shared.ask(request::Stop{worker_.index, link_});
 }
 
 void Connection::abandon(Cause cause) {
-  awaits_last_receive_ = true;  // Which keeps close() from posting.
   close(std::move(cause));
-  state_ = State::drained;
+  if (state_ < State::releasing) {
+    link_->stop();
+    give_up_link();
+  }
+  link_->dismantle();
+  state_ = State::released;
+}
+
+void Connection::stopped(bool flushes) {
+  if (state_ != State::closing) return;
+  state_ = flushes ? State::draining : State::drained;
+  drain_start_ = worker_.now;
+  if (flushes && !awaits_last_receive_) start_drain();
 }
 
 // Destroying the queue pair sooner could lose shared buffers along with their completions.
 void Connection::last_receive_reached() {
-  if (std::exchange(awaits_last_receive_, false) && state_ == State::closing) start_drain();
+  if (std::exchange(awaits_last_receive_, false) && state_ == State::draining) start_drain();
 }
 
 // bnxt_re before rdma-core 47 takes no post in the error state.
-void Connection::start_drain() { marker_refused_ = !send_queue_.post_drain_marker(); }
-
-void Connection::completions_ran_out() {
-  if (marker_refused_ || (drain_start_ && worker_.now >= *drain_start_ + idle_drain_time)) {
-    state_ = State::drained;
-  }
+void Connection::start_drain() {
+  lacks_marker_ = worker_.device->can.flushes_by_firmware || !send_queue_.post_drain_marker();
 }
 
-bool Connection::may_tear_down() {
-  if (!drain_start_) drain_start_ = worker_.now;
-  return state_ == State::drained || worker_.now >= *drain_start_ + drain_time;
+void Connection::completions_ran_out() {
+  if (state_ != State::draining) return;
+  if (lacks_marker_ || worker_.now >= drain_start_ + idle_drain_time) state_ = State::drained;
+}
+
+bool Connection::may_release() const {
+  return state_ == State::drained ||
+         (state_ == State::draining && worker_.now >= drain_start_ + drain_time);
+}
+
+void Connection::release() {
+  give_up_link();
+  state_ = State::releasing;
+}
+
+void Connection::give_up_link() {
+  for (Transfer& transfer : transfers_) {
+    if (transfer.exposure.window) link_->add_bound_window(std::move(transfer.exposure.window));
+  }
+  if (link_->receives() != nullptr) tally_.receive_buffer_bytes -= link_->receives()->size_bytes();
+  worker_.shared.ask(request::Release{worker_.index, link_});
 }
 
 void Connection::tear_down() {
-  // A queue pair in error executes no invalidation, and cannot be destroyed under a bound window.
-  for (Transfer& transfer : transfers_) transfer.exposure.window.reset();
-  link_->queue_pair().destroy();
-  if (link_->receives() != nullptr) tally_.receive_buffer_bytes -= link_->receives()->size_bytes();
   ++tally_.connections_closed;
 
   const lnd::Outcome failure{cause_.status, cause_.health};

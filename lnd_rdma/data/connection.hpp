@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "lnd_rdma/data/send_queue.hpp"
@@ -29,11 +28,14 @@ class Connection {
   enum class State : std::uint8_t {
     pending,  // The handshake's last packet is still to come.
     open,
-    closing,  // The queue pair is in the error state, and its completions are being collected.
+    closing,   // The connector is putting the queue pair in the error state.
+    draining,  // The queue pair's last completions are being collected.
     drained,
+    releasing,  // The connector is destroying the queue pair.
+    released,
   };
 
-  Connection(WorkerState& worker, std::unique_ptr<Link> link, const Terms& terms);
+  Connection(WorkerState& worker, std::shared_ptr<Link> link, const Terms& terms);
 
   State state() const { return state_; }
   Link& link() const { return *link_; }
@@ -51,16 +53,20 @@ class Connection {
   // Completes the receive, unless a device may still touch its memory.
   void abort_receive(Transfer& transfer);
   void close(Cause cause);
-  // The same, for a device that may never complete anything again.
+  // Closes and releases at once, without the connector and without waiting for completions.
   void abandon(Cause cause);
+  void stopped(bool flushes);
   void last_receive_reached();
   void marker_completed() { state_ = State::drained; }
-  // A poll found nothing, which ends the drain on a device that took no marker.
+  // A poll has emptied the completion queues, which ends a drain that has no marker.
   void completions_ran_out();
   [[gnu::cold]] void completion_failed(ibv_wc_status status);
-  // For a closing connection: whether it is drained, or has had long enough.
-  bool may_tear_down();
-  // Destroys the queue pair, and only then gives every buffer back to the core.
+  // Whether it is drained, or has had long enough.
+  bool may_release() const;
+  // Asks the connector to destroy the queue pair. No completion may be passed in after this.
+  void release();
+  void released() { state_ = State::released; }
+  // Once released: gives every buffer back to the core.
   void tear_down();
 
   // send.cpp
@@ -93,6 +99,7 @@ class Connection {
   bool detach(Transfer& transfer);
   bool transfers_are_overdue();
   void start_drain();
+  void give_up_link();
   [[gnu::cold]] void refuse_message(Fault fault);
   void time_out(lnd::Health health, const char* what);
   void fail_unsent(Queue<lnd::Send>& sends);
@@ -149,7 +156,7 @@ class Connection {
 
   WorkerState& worker_;
   Tally& tally_;
-  std::unique_ptr<Link> link_;
+  std::shared_ptr<Link> link_;
   State state_ = State::pending;
   Credits credits_;
   Codec codec_;
@@ -168,13 +175,13 @@ class Connection {
   bool extended_ = false;  // The peer has shown that it is a ulnet node.
   bool heard_ = false, deaf_ = false;
   bool confirmation_due_ = false, noop_due_ = false, probe_due_ = false;
-  bool awaits_last_receive_ = false, marker_refused_ = false;
+  bool awaits_last_receive_ = false, lacks_marker_ = false;
   unsigned stalled_ticks_ = 0, staged_sinks_ = 0, staged_sources_ = 0;
   std::size_t unsignalled_bytes_ = 0;
   // Sinks are numbered as they are offered. The lowest number that has ended since the last tick.
   std::uint64_t sinks_offered_ = 0, earliest_sink_done_ = UINT64_MAX;
   TimePoint last_sent_{}, last_heard_{};
-  std::optional<TimePoint> drain_start_;
+  TimePoint drain_start_{};
   Cause cause_;
 };
 

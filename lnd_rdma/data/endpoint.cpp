@@ -26,8 +26,7 @@ Result<std::unique_ptr<lnd::Endpoint>> RdmaEndpoint::open(Shared& shared, unsign
 }
 
 RdmaEndpoint::RdmaEndpoint(Shared& shared, unsigned worker, lnd::Host& host, UniqueFd epoll)
-    : index_(worker),
-      notices_(shared.workers[worker].notices),
+    : notices_(shared.workers[worker].notices),
       epoll_(std::move(epoll)),
       state_(shared, worker, host) {}
 
@@ -57,8 +56,9 @@ void RdmaEndpoint::flush(TimePoint now) {
 
 bool RdmaEndpoint::poll(TimePoint now) {
   state_.now = now;
-  bool worked = state_.device && poll_completions();
-  if (!state_.closing.empty() && !worked) [[unlikely]] {
+  bool more_may_wait = false;
+  bool worked = state_.device && poll_completions(more_may_wait);
+  if (!state_.closing.empty() && !more_may_wait) [[unlikely]] {
     for (Connection* connection : state_.closing) connection->completions_ran_out();
   }
   if (has_notices()) [[unlikely]] {
@@ -72,7 +72,7 @@ bool RdmaEndpoint::poll(TimePoint now) {
   return worked || !state_.dirty.empty();
 }
 
-bool RdmaEndpoint::poll_completions() {
+bool RdmaEndpoint::poll_completions(bool& more_may_wait) {
   const std::span batch{completions_.data(), state_.shared.live.poll_batch.get()};
   const auto take_all = [this](unsigned count) {
     for (unsigned i = 0; i < count; ++i) take(completions_[i]);
@@ -82,6 +82,7 @@ bool RdmaEndpoint::poll_completions() {
   };
   if (polled_ != 0) {
     take_all(std::exchange(polled_, 0));
+    more_may_wait = true;
     return true;
   }
   bool worked = false;
@@ -91,6 +92,7 @@ bool RdmaEndpoint::poll_completions() {
     if (const unsigned count = queues[i]->poll(batch)) {
       take_all(count);
       worked = true;
+      more_may_wait = more_may_wait || count == batch.size();
     }
   }
   return worked;
@@ -189,7 +191,7 @@ lnd::Wait RdmaEndpoint::prepare_wait(TimePoint now) {
   state_.now = now;
   if (polled_ != 0 || !state_.dirty.empty() || has_notices()) return {.busy = true};
   for (Connection* connection : state_.closing) {
-    if (connection->may_tear_down()) return {.busy = true};
+    if (connection->may_release()) return {.busy = true};
   }
   if (state_.device) {
     // Events are taken here and not on waking, which would delay the message that woke us.

@@ -45,7 +45,7 @@ class RdmaEndpoint final : public lnd::Endpoint {
   };
 
   // endpoint.cpp
-  bool poll_completions();
+  bool poll_completions(bool& more_may_wait);
   void take(const ibv_wc& completion);
   void take_receive(Connection& connection, const ReceiveQueue& buffers, const ibv_wc& completion);
   Connection* find_connection(std::uint32_t queue_pair_number);
@@ -67,10 +67,13 @@ class RdmaEndpoint final : public lnd::Endpoint {
   void take(const notice::Broken& broken);
   void take(const notice::LastReceive& reached);
   void take(const notice::DialEnded& ended);
-  void take(notice::Unused& unused);
+  void take(const notice::Stopped& stopped);
+  void take(const notice::Released& released);
+  void take(notice::MadeWindows& made);
   void take(const notice::DeviceLost& lost);
   void open_connection(Connection& connection);
   bool reap();
+  void forget_queue_pair(Connection& connection);
   void remove(Connection& connection);
   void settle(Peer& peer, const Cause& cause, bool failed);
   void fail_waiting(Peer& peer, const Cause& cause);
@@ -79,7 +82,6 @@ class RdmaEndpoint final : public lnd::Endpoint {
   Peer* last_peer_ = nullptr;
   Connection* last_connection_ = nullptr;
   std::uint32_t last_queue_pair_number_ = 0;
-  const unsigned index_;
   Mailbox<Notice>& notices_;
   std::vector<Notice> postponed_;
   bool closed_ = false;

@@ -56,8 +56,8 @@ void RdmaEndpoint::send_to_other(lnd::Send& send) {
 }
 
 void RdmaEndpoint::dial(Peer& peer) {
-  for (; peer.dials < state_.shared.settings.conns_per_peer; ++peer.dials) {
-    state_.shared.ask(request::Dial{index_, peer.id.nid.nid4()});
+  for (; peer.dials < state_.shared.connections_per_peer; ++peer.dials) {
+    state_.shared.ask(request::Dial{state_.index, peer.id.nid.nid4()});
   }
 }
 
@@ -181,7 +181,19 @@ void RdmaEndpoint::take(const notice::DialEnded& ended) {
   settle(peer, ended.cause, failed && peer.dials == 0);
 }
 
-void RdmaEndpoint::take(notice::Unused& unused) { unused.link.reset(); }
+void RdmaEndpoint::take(const notice::Stopped& stopped) {
+  if (Connection* connection = find_link(stopped.link_id)) connection->stopped(stopped.flushes);
+}
+
+void RdmaEndpoint::take(const notice::Released& released) {
+  if (Connection* connection = find_link(released.link_id)) connection->released();
+}
+
+void RdmaEndpoint::take(notice::MadeWindows& made) {
+  if (!state_.device || state_.device->queues != made.queues) return;
+  state_.device->bulk.windows().refill(std::move(made.windows));
+  state_.wake_starved();
+}
 
 void RdmaEndpoint::take(const notice::DeviceLost& lost) { leave_device(lost.cause); }
 
@@ -193,12 +205,24 @@ void RdmaEndpoint::open_connection(Connection& connection) {
 
 bool RdmaEndpoint::reap() {
   auto& closing = state_.closing;
-  const auto ready = std::partition(closing.begin(), closing.end(),
-                                    [](Connection* each) { return !each->may_tear_down(); });
+  for (Connection* connection : closing) {
+    if (!connection->may_release()) continue;
+    forget_queue_pair(*connection);
+    connection->release();
+  }
+  const auto ready = std::partition(closing.begin(), closing.end(), [](Connection* each) {
+    return each->state() != Connection::State::released;
+  });
   if (ready == closing.end()) return false;
   std::for_each(ready, closing.end(), [this](Connection* each) { remove(*each); });
   closing.erase(ready, closing.end());
   return true;
+}
+
+// A new queue pair may have its number as soon as it is destroyed.
+void RdmaEndpoint::forget_queue_pair(Connection& connection) {
+  by_queue_pair_.erase(connection.link().queue_pair().number());
+  last_connection_ = nullptr;
 }
 
 void RdmaEndpoint::remove(Connection& connection) {
@@ -208,12 +232,9 @@ void RdmaEndpoint::remove(Connection& connection) {
   const bool routine = closed_ || cause.status == Errc::connection_lost;
   state_.shared.log(routine ? LogLevel::debug : LogLevel::warning, cause.why);
 
-  by_queue_pair_.erase(connection.link().queue_pair().number());
   std::erase(peer.connections, &connection);
-  last_connection_ = nullptr;
   connection.tear_down();
   connections_.erase(link_id);
-  state_.shared.ask(request::Release{link_id});
 
   if (cause.status == Errc::protocol_error) {
     for (Connection* other : peer.connections) {
@@ -243,6 +264,8 @@ void RdmaEndpoint::fail_waiting(Peer& peer, const Cause& cause) {
 void RdmaEndpoint::leave_device(const Cause& cause) {
   if (!state_.device) return;
   for (const auto& [link_id, connection] : connections_) connection->abandon(cause);
+  by_queue_pair_.clear();
+  last_connection_ = nullptr;
   reap();
   polled_ = 0;
   ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, state_.device->queues->channel().fd, nullptr);

@@ -1,5 +1,6 @@
 #include "lnd_rdma/data/staging.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <utility>
@@ -10,6 +11,7 @@ namespace ulnet::rdma {
 namespace {
 
 constexpr std::size_t smallest_bounce_bytes = 4096;
+constexpr std::ptrdiff_t max_searched_bounces = 64;
 
 std::size_t bounce_class(std::size_t size_bytes) {
   return std::bit_width((size_bytes - 1) / smallest_bounce_bytes);
@@ -28,19 +30,37 @@ bool Staging::charge(Lease& lease, std::size_t size_bytes) {
 Result<void> Staging::add_bounce(Lease& lease, std::size_t size_bytes) {
   const std::size_t size_class = bounce_class(size_bytes);
   if (auto& ready = idle_[size_class]; !ready.empty()) {
-    lease.bounce = std::move(ready.back().memory);
-    // A peer that says DONE without writing must not be given another's data.
-    if (ready.back().writer != lease.writer) {
-      std::memset(lease.bounce.pages.data(), 0, lease.bounce.pages.size());
-    }
+    // One that the same writer had last needs no cleaning.
+    const auto recent = ready.end() - std::min(std::ssize(ready), max_searched_bounces);
+    const auto own = std::find_if(recent, ready.end(),
+                                  [&](const Idle& each) { return each.writer == lease.writer; });
+    if (own != ready.end() && ready.back().writer != lease.writer) std::swap(*own, ready.back());
+    Idle reused = std::move(ready.back());
     ready.pop_back();
-    idle_bytes_ -= lease.bounce.pages.size();
+    idle_bytes_ -= reused.memory.pages.size();
+    if (reused.writer != lease.writer) {
+      if (auto cleaned = clean(reused.memory); !cleaned) return cleaned;
+    }
+    lease.bounce = std::move(reused.memory);
     return {};
   }
   trim(device_.settings().staging_bytes);
   auto made = device_.allocate(smallest_bounce_bytes << size_class, bounce_access_);
   if (!made) return made.error();
   lease.bounce = std::move(*made);
+  return {};
+}
+
+// A new writer must not be given the last one's data, and the last one must lose its key.
+Result<void> Staging::clean(PinnedMemory& bounce) const {
+  const Pages& pages = bounce.pages;
+  const bool has_key = device_.capabilities().bounces_keep_keys;
+  if (has_key) bounce.region.reset();
+  std::memset(pages.data(), 0, pages.size());
+  if (!has_key) return {};
+  auto region = device_.register_memory(pages.data(), pages.size(), bounce_access_);
+  if (!region) return region.error();
+  bounce.region = std::move(*region);
   return {};
 }
 

@@ -43,6 +43,8 @@ class Staging {
     std::uint32_t writer;
   };
 
+  Result<void> clean(PinnedMemory& bounce) const;
+
   const Device& device_;
   unsigned bounce_access_;
   std::size_t charged_bytes_ = 0, idle_bytes_ = 0;

@@ -18,7 +18,7 @@ struct OnDevice {
         can(queues->device().capabilities()),
         slots(queues->slots()),
         regions(queues->device().regions()),
-        bulk(queues->device(), regions, shared, tally) {}
+        bulk(*queues, regions, shared, tally) {}
 
   const std::shared_ptr<WorkerQueues> queues;
   const Capabilities can;
@@ -30,10 +30,10 @@ struct OnDevice {
 
 struct WorkerState {
   WorkerState(Shared& interface, unsigned worker, lnd::Host& core)
-      : shared(interface), host(core), tally(interface.workers[worker].tally) {}
+      : shared(interface), index(worker), host(core), tally(interface.workers[worker].tally) {}
 
   void tick_soon() { next_tick = std::min(next_tick, now + tick_interval); }
-  // A send slot or staging memory has come back.
+  // A send slot, a window or staging memory has come back.
   void wake_starved() {
     while (Connection* connection = starved.pop_front()) {
       connection->starved = false;
@@ -42,6 +42,7 @@ struct WorkerState {
   }
 
   Shared& shared;
+  const unsigned index;
   lnd::Host& host;
   Tally& tally;
   TimePoint now{};

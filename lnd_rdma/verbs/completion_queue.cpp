@@ -25,10 +25,6 @@ Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(const Device& d
     attributes.channel = channel;
     attributes.comp_vector = vector;
     attributes.wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM;
-    if (can.thread_domains) {
-      attributes.comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS;
-      attributes.flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
-    }
     mlx5dv_cq_init_attr mlx5{};
     mlx5.comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE;
     mlx5.cqe_size = can.cqe_bytes;

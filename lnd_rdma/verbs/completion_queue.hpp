@@ -9,7 +9,8 @@
 namespace ulnet::rdma {
 
 // For both sends and receives. An overrun would kill every queue pair on it, so each reserves
-// room for all of its work requests. Only that may be done from several threads.
+// room for all of its work requests. The queue keeps its lock, because destroying a queue pair
+// sweeps it, and the connector does that.
 class CompletionQueue {
  public:
   static Result<std::unique_ptr<CompletionQueue>> create(const Device& device,

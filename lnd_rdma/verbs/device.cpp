@@ -4,16 +4,40 @@
 #include <sys/resource.h>
 
 #include <cerrno>
+#include <mutex>
 
 #include "lnet/base/format.hpp"
+#include "lnet/base/no_memory.hpp"
 
 namespace ulnet::rdma {
 
 void make_nonblocking(int fd) { ::fcntl(fd, F_SETFL, ::fcntl(fd, F_GETFL) | O_NONBLOCK); }
 
+namespace {
+
+// An older kernel lets a fork leave pinned pages, the provider's queues among them, to the child.
+// libibverbs then has to keep each out of children, which it does for the whole process.
+Result<const char*> prepare_for_fork() {
+  static std::mutex mutex;
+  const std::lock_guard lock{mutex};
+  const ibv_fork_status status = ::ibv_is_fork_initialized();
+  if (status == IBV_FORK_UNNEEDED) return "safe";
+  if (status == IBV_FORK_ENABLED || ::ibv_fork_init() == 0) {
+    return "safe: a child lacks the registered pages";
+  }
+  return fail(
+      Errc::not_supported,
+      "a fork() can corrupt this process's RDMA transfers: the kernel does not protect "
+      "pinned pages, and memory was registered before ibv_fork_init(). Set RDMAV_FORK_SAFE=1");
+}
+
+}  // namespace
+
 Result<std::shared_ptr<Device>> Device::open(const rdma_cm_id& bound, const Settings& settings) {
   std::shared_ptr<Device> device{new Device{settings, bound.port_num}};
   device->name_ = ::ibv_get_device_name(bound.verbs->device);
+  const auto fork = prepare_for_fork();
+  device->properties_["fork"] = fork ? *fork : "unsafe: " + fork.error().message();
   device->context_.reset(::ibv_open_device(bound.verbs->device));
   if (!device->context_) return fail_errno(errno, "cannot open {}", device->name_);
   make_nonblocking(device->context_->async_fd);
@@ -41,11 +65,9 @@ unsigned Device::sink_access() const {
   return IBV_ACCESS_LOCAL_WRITE;
 }
 
-// Relaxed ordering is safe, since data is read only after a completion.
 Result<Owned<ibv_mr>> Device::register_memory(void* data, std::size_t size_bytes,
                                               unsigned access) const {
-  Owned<ibv_mr> region{::ibv_reg_mr_iova2(domain(), data, size_bytes, address_of(data),
-                                          access | IBV_ACCESS_RELAXED_ORDERING)};
+  Owned<ibv_mr> region{::ibv_reg_mr_iova2(domain(), data, size_bytes, address_of(data), access)};
   if (region) return region;
   const int cause = errno;
   return failure(cause, fmt::format("a registration of {} bytes", size_bytes));
@@ -53,8 +75,8 @@ Result<Owned<ibv_mr>> Device::register_memory(void* data, std::size_t size_bytes
 
 Result<Owned<ibv_mr>> Device::register_dmabuf(int fd, std::uint64_t offset, std::size_t size_bytes,
                                               unsigned access) const {
-  Owned<ibv_mr> region{::ibv_reg_dmabuf_mr(domain(), offset, size_bytes, offset, fd,
-                                           static_cast<int>(access | IBV_ACCESS_RELAXED_ORDERING))};
+  Owned<ibv_mr> region{
+      ::ibv_reg_dmabuf_mr(domain(), offset, size_bytes, offset, fd, static_cast<int>(access))};
   if (region) return region;
   return fail_errno(errno, "cannot register {} bytes of a dmabuf with {}", size_bytes, name_);
 }
@@ -63,9 +85,20 @@ Result<PinnedMemory> Device::allocate(std::size_t size_bytes, unsigned access) c
   const std::size_t unit = size_bytes >= Pages::huge_page_bytes ? Pages::huge_page_bytes : 4096;
   auto pages = Pages::map((size_bytes + unit - 1) / unit * unit, capabilities_.numa_node);
   if (!pages) return pages.error();
-  auto region = register_memory(pages->data(), size_bytes, access);
+  auto region = register_memory(pages->data(), pages->size(), access);
   if (!region) return region.error();
   return PinnedMemory{std::move(*pages), std::move(*region)};
+}
+
+Windows Device::make_windows(unsigned count) const {
+  Windows windows;
+  if (!if_memory_allows([&] { windows.reserve(count); })) return windows;
+  while (windows.size() < count) {
+    Owned<ibv_mw> window{::ibv_alloc_mw(domain(), IBV_MW_TYPE_2)};
+    if (!window) break;
+    windows.push_back(std::move(window));
+  }
+  return windows;
 }
 
 Error Device::failure(int errno_value, std::string_view what) const {
@@ -85,9 +118,10 @@ Error Device::failure(int errno_value, std::string_view what) const {
 Result<void> Device::add_region(const lnd::Region& region) {
   const bool dmabuf = region.dmabuf_fd >= 0;
   if (dmabuf && !capabilities_.dmabuf) return {};  // The core sends none of it through us.
+  const unsigned access = sink_access() | lasting_access;
   auto registration = dmabuf ? register_dmabuf(region.dmabuf_fd, region.dmabuf_offset, region.size,
-                                               sink_access() & ~IBV_ACCESS_MW_BIND)
-                             : register_memory(region.data, region.size, sink_access());
+                                               access & ~IBV_ACCESS_MW_BIND)
+                             : register_memory(region.data, region.size, access);
   if (!registration) return registration.error();
   regions_.add(region, std::move(*registration));
   return {};

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "lnd_rdma/settings.hpp"
 #include "lnd_rdma/verbs/owned.hpp"
@@ -21,8 +22,10 @@ struct Capabilities {
   Transport transport = Transport::infiniband;
   bool mlx5 = false;
   bool soft_roce = false;
-  bool gathers_inline = false;  // An inline send may have several entries.
+  bool gathers_inline = false;       // An inline send may have several entries.
+  bool flushes_by_firmware = false;  // A post in the error state is a slow command.
   int numa_node = -1;
+  unsigned links = 1;  // Of a bond. Each queue pair sends on one of them.
   unsigned max_completions = 0, max_work_requests = 0;
   unsigned max_inline = 0, send_sge = 0;
   unsigned inline_threshold = 0;  // For `auto`.
@@ -30,12 +33,15 @@ struct Capabilities {
   unsigned scatter_bytes = 0;     // The largest message that arrives inside its completion.
   unsigned srq_depth = 0;         // 0: each connection has its own receive queue.
   SinkKey sink_key = SinkKey::transfer;
+  // Without windows, a bounce buffer keeps its key for as long as one connection fills it.
+  bool bounces_keep_keys = false;
   bool remote_invalidation = false;
   bool thread_domains = false;
   bool extended_verbs = false;
   bool dmabuf = false;
 };
 
+using Windows = std::vector<Owned<ibv_mw>>;
 using Properties = std::map<std::string, std::string>;
 
 // The driver's own buffers.
@@ -64,7 +70,10 @@ class Device {
   Result<Owned<ibv_mr>> register_memory(void* data, std::size_t size_bytes, unsigned access) const;
   Result<Owned<ibv_mr>> register_dmabuf(int fd, std::uint64_t offset, std::size_t size_bytes,
                                         unsigned access) const;
+  // Whole pages, all registered.
   Result<PinnedMemory> allocate(std::size_t size_bytes, unsigned access) const;
+  // As many of them as the device and the memory allow.
+  Windows make_windows(unsigned count) const;
   // For a verb that failed to make `what`. Names RLIMIT_MEMLOCK where that may be the cause.
   Error failure(int errno_value, std::string_view what) const;
 
@@ -92,6 +101,10 @@ class Device {
   Owned<ibv_pd> domain_;
   RegionKeys regions_;
 };
+
+// Relaxed ordering is safe, since data is read only after a completion. It is only for keys that
+// last: under Linux 6.1, mlx5 cannot take such a key from its cache, and asks the firmware.
+inline constexpr unsigned lasting_access = IBV_ACCESS_RELAXED_ORDERING;
 
 void make_nonblocking(int fd);
 

@@ -8,6 +8,15 @@
 #include "lnet/base/no_memory.hpp"
 
 namespace ulnet::rdma {
+namespace {
+
+unsigned completions_for(const WorkerQueues& queues, unsigned queue_depth) {
+  const Device& device = queues.device();
+  return QueuePair::send_depth_for(device, queue_depth) +
+         (queues.shared_queue() != nullptr ? 0 : QueuePair::receive_depth_for(device, queue_depth));
+}
+
+}  // namespace
 
 Result<std::shared_ptr<WorkerQueues>> WorkerQueues::create(std::shared_ptr<Device> device,
                                                            unsigned worker) {
@@ -19,6 +28,9 @@ Result<std::shared_ptr<WorkerQueues>> WorkerQueues::create(std::shared_ptr<Devic
   if (on.capabilities().thread_domains) queues->make_thread_domain();
   if (auto grown = queues->slots_.grow(); !grown) return grown.error();
   if (auto made = queues->make_shared_queue(); !made) return made.error();
+  if (on.capabilities().sink_key == SinkKey::window) {
+    queues->first_windows_ = on.make_windows(first_windows);
+  }
   return queues;
 }
 
@@ -69,9 +81,7 @@ Result<std::unique_ptr<Link>> Link::create(const std::shared_ptr<WorkerQueues>& 
                                            std::uint32_t id, unsigned queue_depth) {
   const Device& device = queues->device();
   ibv_srq* shared = queues->shared_queue();
-  const unsigned entries =
-      QueuePair::send_depth_for(device, queue_depth) +
-      (shared != nullptr ? 0 : QueuePair::receive_depth_for(device, queue_depth));
+  const unsigned entries = completions_for(*queues, queue_depth);
   const auto completions = queues->reserve_completions(entries);
   if (!completions) return completions.error();
 
@@ -86,11 +96,14 @@ Result<std::unique_ptr<Link>> Link::create(const std::shared_ptr<WorkerQueues>& 
 }
 
 Result<void> Link::initialise(rdma_cm_id& cm_id) {
-  return queue_pair_.move_to(IBV_QPS_INIT, cm_id, queues_->device());
+  auto moved = queue_pair_.move_to(IBV_QPS_INIT, cm_id, queues_->device());
+  if (moved) queue_pair_.offer_options(cm_id);
+  return moved;
 }
 
 Result<void> Link::start(rdma_cm_id& cm_id, unsigned queue_depth) {
   const Device& device = queues_->device();
+  queue_pair_.adopt_options(cm_id);
   // Again for an initiator: only now do the attributes allow the peer to write.
   if (auto moved = initialise(cm_id); !moved) return moved;
   if (queues_->shared_queue() == nullptr) {
@@ -99,9 +112,29 @@ Result<void> Link::start(rdma_cm_id& cm_id, unsigned queue_depth) {
                              QueuePair::receive_depth_for(device, queue_depth));
     if (!receives) return receives.error();
     receives_ = std::move(*receives);
+    // The depth may have come down from the proposal.
+    const unsigned needed =
+        queue_pair_.send_depth() + QueuePair::receive_depth_for(device, queue_depth);
+    completions_.unreserve(std::exchange(reserved_, needed) - needed);
   }
   if (auto moved = queue_pair_.move_to(IBV_QPS_RTR, cm_id, device); !moved) return moved;
   return queue_pair_.move_to(IBV_QPS_RTS, cm_id, device);
+}
+
+bool Link::stop() {
+  const std::lock_guard lock{ending_mutex_};
+  return queue_pair_.handle() != nullptr && queue_pair_.move_to_error();
+}
+
+void Link::add_bound_window(Owned<ibv_mw> window) {
+  await_memory([&] { bound_windows_.push_back(std::move(window)); });
+}
+
+void Link::dismantle() {
+  const std::lock_guard lock{ending_mutex_};
+  bound_windows_.clear();  // Soft-RoCE destroys no queue pair that has one.
+  queue_pair_.destroy();
+  receives_.reset();
 }
 
 }  // namespace ulnet::rdma

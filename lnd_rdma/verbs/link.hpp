@@ -1,10 +1,10 @@
-// The verbs objects of a worker, and of each of its connections. The connector makes them, which
-// is slow; once handed over, only the worker uses them, and it destroys every queue pair, because
-// that touches a completion queue which has no lock.
+// The verbs objects of a worker, and of each of its connections. The connector makes and destroys
+// them, which is slow. In between, only the worker uses them.
 #pragma once
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "lnd_rdma/verbs/completion_queue.hpp"
@@ -16,13 +16,17 @@ namespace ulnet::rdma {
 
 class WorkerQueues {
  public:
+  static constexpr unsigned first_windows = 16;
+
   static Result<std::shared_ptr<WorkerQueues>> create(std::shared_ptr<Device> device,
                                                       unsigned worker);
 
   Device& device() const { return *device_; }
+  unsigned worker() const { return worker_; }
   ibv_pd* domain() const { return parent_domain_ ? parent_domain_.get() : device_->domain(); }
   ibv_comp_channel& channel() const { return *channel_; }
   SendSlots& slots() { return slots_; }
+  Windows take_first_windows() { return std::move(first_windows_); }
   // Both are null unless the receive queue is shared.
   ibv_srq* shared_queue() const { return shared_queue_.get(); }
   ReceiveQueue* shared_receives() const { return shared_receives_.get(); }
@@ -40,6 +44,7 @@ class WorkerQueues {
   std::shared_ptr<Device> device_;
   unsigned worker_;
   SendSlots slots_;
+  Windows first_windows_;
   Owned<ibv_td> thread_domain_;
   Owned<ibv_pd> parent_domain_;
   Owned<ibv_comp_channel> channel_;
@@ -59,6 +64,14 @@ class Link {
   // Once the depth is agreed: posts the receives, and lets the queue pair send.
   Result<void> start(rdma_cm_id& cm_id, unsigned queue_depth);
 
+  // The connector calls these two when asked, and a worker that cannot wait for it does too.
+  // Stops all access to memory, and flushes what is posted. False if nothing will be flushed.
+  bool stop();
+  // Destroys the queue pair, its bound windows and its receive buffers.
+  void dismantle();
+  // Before dismantle(). A queue pair in error executes no invalidation.
+  void add_bound_window(Owned<ibv_mw> window);
+
   std::uint32_t id() const { return id_; }
   const std::shared_ptr<WorkerQueues>& queues() const { return queues_; }
   CompletionQueue& completions() const { return completions_; }
@@ -76,8 +89,10 @@ class Link {
   std::uint32_t id_;
   CompletionQueue& completions_;
   unsigned reserved_;
+  std::mutex ending_mutex_;
   std::unique_ptr<ReceiveQueue> receives_;
   QueuePair queue_pair_;
+  Windows bound_windows_;
 };
 
 }  // namespace ulnet::rdma

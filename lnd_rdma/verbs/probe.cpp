@@ -8,12 +8,14 @@
 #include "lnd_rdma/verbs/completion_queue.hpp"
 #include "lnd_rdma/verbs/device.hpp"
 #include "lnd_rdma/verbs/queue_pair.hpp"
+#include "lnd_rdma/verbs/sysfs.hpp"
 #include "lnet/base/format.hpp"
 
 namespace ulnet::rdma {
 namespace {
 
-constexpr std::uint32_t soft_roce_vendor = 0xffffff;
+constexpr std::uint32_t soft_roce_vendor = 0xffffff, broadcom_vendor = 0x14e4,
+                        intel_vendor = 0x8086;
 constexpr unsigned soft_roce_max_inline = 512;
 constexpr unsigned blue_flame_bytes = 236;  // What mlx5 can write to the device with the doorbell.
 constexpr unsigned min_cqe_bytes = 64;
@@ -52,6 +54,7 @@ Result<void> Device::probe() {
   // Other providers take such a list without complaint, and some send other bytes: bnxt_re before
   // rdma-core 47 overlaps the entries, and irdma before 44 sends only the first.
   can.gathers_inline = can.mlx5 || can.soft_roce;
+  can.flushes_by_firmware = limits.vendor_id == intel_vendor;
   can.numa_node = numa_node_of(*device);
   can.max_completions = limits.max_cqe;
   can.max_work_requests = limits.max_qp_wr;
@@ -76,7 +79,9 @@ Result<void> Device::probe() {
 
   constexpr const char* transports[] = {"InfiniBand", "RoCE", "iWARP"};
   constexpr const char* sink_keys[] = {"window", "transfer", "plain"};
+  can.links = links_of_port(name_, port_);
   properties_["device"] = name_;
+  properties_["links"] = std::to_string(can.links);
   properties_["port"] = std::to_string(port_);
   properties_["transport"] = transports[static_cast<int>(can.transport)];
   properties_["numa_node"] = std::to_string(can.numa_node);
@@ -104,6 +109,8 @@ void Device::probe_windows(const ibv_device_attr& limits) {
     capabilities_.sink_key = SinkKey::window;
   } else if (settings_.sink_key == SinkKey::plain) {
     capabilities_.sink_key = SinkKey::plain;
+  } else {
+    capabilities_.bounces_keep_keys = settings_.sink_key == SinkKey::window;
   }
   capabilities_.remote_invalidation =
       decide("remote_invalidation", settings_.remote_invalidation, obstacle);
@@ -120,7 +127,7 @@ void Device::probe_thread_domains() {
 // A provider that has the call gets as far as objecting to the descriptor.
 void Device::probe_dmabuf() {
   const Owned<ibv_mr> region{::ibv_reg_dmabuf_mr(domain(), 0, 4096, 0, -1, 0)};
-  const bool missing = errno == EOPNOTSUPP || errno == EPROTONOSUPPORT;
+  const bool missing = errno == EOPNOTSUPP || errno == EPROTONOSUPPORT || errno == ENOTTY;
   capabilities_.dmabuf = decide("dmabuf", true, missing ? "the device cannot register one" : "");
 }
 
@@ -130,6 +137,8 @@ void Device::probe_shared_receive_queue(const ibv_device_attr& limits) {
     obstacle = "the device has none";
   } else if (capabilities_.transport == Transport::iwarp) {
     obstacle = "iWARP cannot make a sender wait when it is empty";
+  } else if (limits.vendor_id == broadcom_vendor) {  // No query gives a provider's version.
+    obstacle = "bnxt_re before rdma-core 64 crashes when a queue pair on one fails";
   }
   if (decide("shared_receive_queue", settings_.shared_receive_queue, obstacle)) {
     capabilities_.srq_depth = std::min<unsigned>(settings_.srq_depth, limits.max_srq_wr);

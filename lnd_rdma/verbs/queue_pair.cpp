@@ -68,7 +68,8 @@ Attributes queue_pair_attributes(const QueuePair::Setup& setup, const ibv_qp_cap
 
 // Credits do not bound work requests. What does not fit waits, and a transfer can go in parts.
 unsigned QueuePair::send_depth_for(const Device& device, unsigned queue_depth) {
-  return std::min(std::max(std::bit_ceil(4 * queue_depth), min_send_depth),
+  const unsigned sends = std::min(queue_depth, device.settings().peer_credits);
+  return std::min(std::max(std::bit_ceil(4 * sends), min_send_depth),
                   device.capabilities().max_work_requests);
 }
 
@@ -114,6 +115,7 @@ bool QueuePair::try_create(const Device& device, const Setup& setup, ibv_qp_cap 
     granted = attributes.cap;
   }
   if (!queue_pair_) return false;
+  number_ = queue_pair_->qp_num;
   if (can.extended_verbs) extended_ = ::ibv_qp_to_qp_ex(handle());
   send_depth_ = std::min(granted.max_send_wr, wanted.max_send_wr);
   max_gather_ = std::min(granted.max_send_sge, device.settings().send_sge);
@@ -133,10 +135,27 @@ Result<void> QueuePair::move_to(ibv_qp_state state, rdma_cm_id& id, const Device
   attributes.timeout = settings.ack_timeout.value_or(
       device.capabilities().transport == Transport::roce ? ethernet_ack_timeout
                                                          : attributes.timeout);
+  // rdma_cm gives an accepted connection the caller's class.
+  if (settings.tos && attributes.ah_attr.is_global != 0) {
+    attributes.ah_attr.grh.traffic_class = static_cast<std::uint8_t>(*settings.tos);
+  }
   if (const int cause = ::ibv_modify_qp(handle(), &attributes, mask)) {
     return fail_errno(cause, "cannot change the state of a queue pair on {}", device.name());
   }
   return {};
+}
+
+// Each call fails where the provider, the device or the kernel lacks ECE, and then none is used.
+void QueuePair::adopt_options(rdma_cm_id& id) {
+  ibv_ece own{}, peers{};
+  if (::ibv_query_ece(handle(), &own) != 0 || ::rdma_get_remote_ece(&id, &peers) != 0) return;
+  own.options = peers.vendor_id == own.vendor_id ? peers.options : 0;
+  ::ibv_set_ece(handle(), &own);
+}
+
+void QueuePair::offer_options(rdma_cm_id& id) {
+  ibv_ece own{};
+  if (::ibv_query_ece(handle(), &own) == 0) ::rdma_set_local_ece(&id, &own);
 }
 
 bool QueuePair::move_to_error() {

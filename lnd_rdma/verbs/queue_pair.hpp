@@ -24,13 +24,18 @@ class QueuePair {
   static Result<QueuePair> create(const Device& device, const Setup& setup);
 
   ibv_qp* handle() const { return queue_pair_.get(); }
-  std::uint32_t number() const { return queue_pair_->qp_num; }
+  std::uint32_t number() const { return number_; }
   unsigned send_depth() const { return send_depth_; }
   unsigned max_inline() const { return max_inline_; }
   unsigned max_gather() const { return max_gather_; }
 
   // With the attributes that the connection manager has for that state.
   Result<void> move_to(ibv_qp_state state, rdma_cm_id& id, const Device& device);
+  // Enhanced connection establishment (ECE), by which two devices of one vendor agree on options
+  // such as selective repeat. The peer's take effect with the next change of state, and what the
+  // device then has goes out with our request or accept.
+  void adopt_options(rdma_cm_id& id);
+  void offer_options(rdma_cm_id& id);
   // Stops all access to memory, and flushes what is posted. False if the device is gone.
   bool move_to_error();
   // Returns an errno.
@@ -46,6 +51,7 @@ class QueuePair {
 
   Owned<ibv_qp> queue_pair_;
   ibv_qp_ex* extended_ = nullptr;
+  std::uint32_t number_ = 0;
   unsigned send_depth_ = 0, max_inline_ = 0, max_gather_ = 0;
 };
 

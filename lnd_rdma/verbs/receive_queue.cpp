@@ -6,7 +6,8 @@ namespace ulnet::rdma {
 
 Result<std::unique_ptr<ReceiveQueue>> ReceiveQueue::create(const Device& device,
                                                            const Target& target, unsigned buffers) {
-  auto memory = device.allocate(buffers * frame_stride_bytes, IBV_ACCESS_LOCAL_WRITE);
+  auto memory =
+      device.allocate(buffers * frame_stride_bytes, IBV_ACCESS_LOCAL_WRITE | lasting_access);
   if (!memory) return memory.error();
   auto queue = std::make_unique<ReceiveQueue>();
   queue->target_ = target;

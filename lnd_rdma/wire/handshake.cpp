@@ -128,9 +128,12 @@ std::variant<Terms, Refusal> judge_request(const Identity& self, const Hello& re
   }
 
   const bool extended = request.offer && self.features;
+  const std::uint16_t deepest = request.offer ? self.limits.queue_depth : self.deepest_queue();
   if (!extended && requester.reads_rejects) {
-    if (request.limits.queue_depth > self.limits.queue_depth) {
-      return refuse(RejectReason::queue_depth, "its queue is deeper than peer_credits");
+    if (request.limits.queue_depth > deepest) {
+      Refusal refusal = refuse(RejectReason::queue_depth, "its queue is deeper than we take");
+      refusal.reject.limits.queue_depth = deepest;
+      return refusal;
     }
     if (request.limits.max_fragments > self.limits.max_fragments) {
       return refuse(RejectReason::fragments, "it proposed too many fragments");
@@ -152,7 +155,7 @@ std::variant<Terms, Refusal> judge_request(const Identity& self, const Hello& re
   }
 
   return Terms{{self.nid, self.incarnation, ends.source_nid, ends.source_stamp},
-               {std::min(request.limits.queue_depth, self.limits.queue_depth),
+               {std::min(request.limits.queue_depth, deepest),
                 std::min(request.limits.max_fragments, self.limits.max_fragments)},
                false,
                extended ? self.features : std::nullopt};

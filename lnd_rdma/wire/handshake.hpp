@@ -1,6 +1,7 @@
 // Connecting: the private data of a request, an accept and a reject, and each side's decisions.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -75,6 +76,11 @@ struct Identity {
   Limits limits{};
   std::optional<Features> features{};  // None: no offer and no answer.
   Role role = Role::node;
+  // A kernel may go this deep. Some return credits by the mark of their own depth even after they
+  // have agreed to less, and so only when we have spent nearly all.
+  std::uint16_t kernel_queue_depth = 0;
+
+  std::uint16_t deepest_queue() const { return std::max(limits.queue_depth, kernel_queue_depth); }
 };
 
 // What a handshake settles.

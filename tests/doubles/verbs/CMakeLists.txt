@@ -17,7 +17,7 @@ target_include_directories(verbs_double INTERFACE .)
 target_link_libraries(verbs_double PRIVATE fmt::fmt)
 set_target_properties(verbs_double PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-# A test program links one testbed: the double's, or rdma-core's.
+# A test program links one testbed: the double's, or rdma-core's on a device or on the rig.
 pkg_check_modules(verbs_test_rdma_core REQUIRED IMPORTED_TARGET GLOBAL libibverbs librdmacm libmlx5)
 
 # ulnet_test_objects(NAME SOURCES files... [LIBRARIES targets...]): test code for several programs.
@@ -34,6 +34,8 @@ ulnet_test_objects(verbs_testbed_double SOURCES support/testbed_double.cpp
   LIBRARIES verbs_test_support verbs_double)
 ulnet_test_objects(verbs_testbed_real SOURCES support/testbed_real.cpp
   LIBRARIES verbs_test_support PkgConfig::verbs_test_rdma_core)
+ulnet_test_objects(verbs_testbed_rig SOURCES support/testbed_rig.cpp
+  LIBRARIES verbs_test_support ulnet_rig PkgConfig::verbs_test_rdma_core)
 
 ulnet_test_objects(verbs_agreement SOURCES checks/agreement_test.cpp LIBRARIES verbs_test_support)
 ulnet_test(verbs_double_test SOURCES checks/strictness_test.cpp

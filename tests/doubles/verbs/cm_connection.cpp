@@ -192,7 +192,7 @@ int rdma_create_qp_ex(rdma_cm_id* handle, ibv_qp_init_attr_ex* request) {
     violation("rdma_create_qp: the id has a queue pair, or no device");
     return minus_one_with(EINVAL);
   }
-  id.qp = create_queue_pair(unwrap(id.verbs), *request, true);
+  id.qp = create_queue_pair(unwrap(id.verbs), *request);
   if (id.qp == nullptr) return -1;
   id.pd = request->pd;
   const int error = move_attached_queue_pair(id, IBV_QPS_INIT);

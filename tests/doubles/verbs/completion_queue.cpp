@@ -1,18 +1,12 @@
 // Completion queues, both ways to poll them, and completion channels.
 #include <infiniband/mlx5dv.h>
 
-#include <cstring>
-
 #include "state.hpp"
 
 namespace verbs_double {
 namespace {
 
-constexpr size_t most_scattered_bytes = 64;
-
 const Profile& profile_of(const Cq& cq) { return unwrap(cq.context).adapter->profile; }
-
-std::atomic<int>* sole_caller(Cq& cq) { return cq.single_threaded ? &cq.callers : nullptr; }
 
 // Executes what could produce an entry on this queue.
 void advance_producers(Cq& cq) {
@@ -29,8 +23,6 @@ bool consume(Cq& cq, ibv_wc& completion) {
   completion = entry.wc;
   if (entry.sender != nullptr) {
     retire_sends(*entry.sender, entry.retires_to, entry.wc.status == IBV_WC_SUCCESS);
-  } else if (entry.scatter_to != nullptr) {
-    std::memcpy(entry.scatter_to, cq.payloads.at(cq.consumed), entry.wc.byte_len);
   }
   ++cq.consumed;
   return true;
@@ -38,7 +30,7 @@ bool consume(Cq& cq, ibv_wc& completion) {
 
 int poll_completions(ibv_cq* handle, int most, ibv_wc* completions) {
   Cq& cq = unwrap(handle);
-  const DataPathLock lock(sole_caller(cq));
+  const DataPathLock lock;
   if (cq.polling) violation("ibv_poll_cq: between ibv_start_poll and ibv_end_poll");
   if (cq.consumed == cq.produced) advance_producers(cq);
   int count = 0;
@@ -67,7 +59,7 @@ int move_to_next(Cq& cq) {
 
 int start_poll(ibv_cq_ex* handle, ibv_poll_cq_attr* attributes) {
   Cq& cq = unwrap(handle);
-  const DataPathLock lock(sole_caller(cq));
+  const DataPathLock lock;
   if (profile_of(cq).extended_polling == Support::broken) {
     violation("ibv_start_poll: broken in this provider");
   }
@@ -83,14 +75,14 @@ int start_poll(ibv_cq_ex* handle, ibv_poll_cq_attr* attributes) {
 
 int next_poll(ibv_cq_ex* handle) {
   Cq& cq = unwrap(handle);
-  const DataPathLock lock(sole_caller(cq));
+  const DataPathLock lock;
   if (!cq.polling) violation("ibv_next_poll: no poll has started");
   return move_to_next(cq);
 }
 
 void end_poll(ibv_cq_ex* handle) {
   Cq& cq = unwrap(handle);
-  const DataPathLock lock(sole_caller(cq));
+  const DataPathLock lock;
   if (!cq.polling) violation("ibv_end_poll: no poll has started");
   cq.polling = false;
 }
@@ -144,11 +136,7 @@ Cq* create_completion_queue(ibv_context* handle, const ibv_cq_init_attr_ex& requ
   cq->cq_context = request.cq_context;
   cq->cqe = static_cast<int>(capacity);
   cq->entries.resize(capacity);
-  if (profile.mlx5dv) cq->payloads.resize(capacity, most_scattered_bytes);
-  cq->entry_bytes = entry_bytes;
   cq->readable_fields = request.wc_flags;
-  cq->single_threaded = (request.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 &&
-                        (request.flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) != 0;
   if (has_domain) {
     cq->parent_domain = &unwrap(request.parent_domain);
     ++cq->parent_domain->users;
@@ -227,32 +215,6 @@ ibv_cq_ex* mlx5dv_create_cq(ibv_context* context, ibv_cq_init_attr_ex* request,
     return null_with(EINVAL);
   }
   return create_extended(context, request, entry_bytes);
-}
-
-int ibv_resize_cq(ibv_cq* handle, int entries) {
-  const Lock lock = lock_fabric();
-  Cq& cq = unwrap(handle);
-  const Profile& profile = profile_of(cq);
-  const auto capacity = static_cast<uint32_t>(entries);
-  if (const int error = creation_error(unwrap(cq.context))) return error;
-  if (capacity > profile.max_cq_entries || capacity < cq.produced - cq.consumed) return EINVAL;
-  if (entries <= cq.cqe) return 0;
-  const size_t added_bytes = static_cast<size_t>(entries - cq.cqe) * cq.entry_bytes;
-  if (profile.pins_queues && !cq.pinned.charge(added_bytes)) return ENOMEM;
-  Ring<Cqe> larger;
-  Ring<std::byte> payloads;
-  larger.resize(capacity);
-  if (profile.mlx5dv) payloads.resize(capacity, most_scattered_bytes);
-  for (uint64_t position = cq.consumed; position != cq.produced; ++position) {
-    *larger.at(position) = *cq.entries.at(position);
-    if (profile.mlx5dv) {
-      std::memcpy(payloads.at(position), cq.payloads.at(position), most_scattered_bytes);
-    }
-  }
-  cq.entries = std::move(larger);
-  cq.payloads = std::move(payloads);
-  cq.cqe = entries;
-  return 0;
 }
 
 int ibv_destroy_cq(ibv_cq* handle) {

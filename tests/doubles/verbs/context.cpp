@@ -186,6 +186,12 @@ int ibv_fork_init() { return 0; }
 
 ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 
+// The double's devices have no ECE.
+int ibv_query_ece(ibv_qp* /*qp*/, ibv_ece* /*ece*/) { return EOPNOTSUPP; }
+int ibv_set_ece(ibv_qp* /*qp*/, ibv_ece* /*ece*/) { return EOPNOTSUPP; }
+int rdma_get_remote_ece(rdma_cm_id* /*id*/, ibv_ece* /*ece*/) { return minus_one_with(EOPNOTSUPP); }
+int rdma_set_local_ece(rdma_cm_id* /*id*/, ibv_ece* /*ece*/) { return minus_one_with(EOPNOTSUPP); }
+
 bool mlx5dv_is_supported(ibv_device* device) {
   return static_cast<Adapter*>(device)->profile.mlx5dv;
 }

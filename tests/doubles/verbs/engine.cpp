@@ -38,7 +38,7 @@ ibv_wc_opcode completion_opcode(const Wqe& wqe) {
 
 void fail_receive(Qp& qp, uint64_t wr_id, ibv_wc_status status) {
   if (Cqe* entry = produce_completion(*qp.receive_cq, true)) {
-    *entry = {failed_completion(qp, wr_id, status), nullptr, 0, nullptr};
+    *entry = {failed_completion(qp, wr_id, status), nullptr, 0};
   }
 }
 
@@ -119,7 +119,7 @@ void deliver(Qp& qp, const Wqe& wqe, Qp& target, uint64_t wr_id, std::span<const
   Cq& cq = *target.receive_cq;
   Cqe* entry = produce_completion(cq, (wqe.flags & IBV_SEND_SOLICITED) != 0);
   if (entry == nullptr) return;
-  *entry = {good_completion(target, wr_id, IBV_WC_RECV), nullptr, 0, nullptr};
+  *entry = {good_completion(target, wr_id, IBV_WC_RECV), nullptr, 0};
   entry->wc.byte_len = wqe.size_bytes;
   if (wqe.opcode == IBV_WR_SEND_WITH_INV) {
     entry->wc.wc_flags =
@@ -128,12 +128,6 @@ void deliver(Qp& qp, const Wqe& wqe, Qp& target, uint64_t wr_id, std::span<const
   }
   ++target.adapter->counters.received;
   if (wqe.size_bytes == 0) return;
-  if (target.scatter_to_cqe && wqe.size_bytes <= std::min(cq.entry_bytes / 2, buffer[0].length)) {
-    entry->scatter_to = receive_address(target, buffer[0]);
-    gather(qp, qp.executed, 0, wqe.size_bytes, cq.payloads.at(cq.produced - 1));
-    ++target.adapter->counters.scattered_to_cqe;
-    return;
-  }
   size_t offset = 0;
   for (const ibv_sge& part : buffer) {
     const size_t size = std::min<size_t>(part.length, wqe.size_bytes - offset);
@@ -216,7 +210,7 @@ void report_sends(Qp& qp) {
     if (Cqe* entry = produce_completion(*qp.send_cq, !succeeded)) {
       *entry = {succeeded ? good_completion(qp, wqe.wr_id, completion_opcode(wqe))
                           : failed_completion(qp, wqe.wr_id, wqe.status),
-                &qp, qp.reported, nullptr};
+                &qp, qp.reported};
     }
   }
 }

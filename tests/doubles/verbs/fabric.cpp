@@ -76,9 +76,6 @@ Usage Device::usage() const {
     ++usage.shared_receive_queues;
     usage.posted_receive_bytes += posted_bytes(srq->queue);
   }
-  for (const auto& cq : state->completion_queues) {
-    if (belongs_to(adapter_, cq->context) && cq->entry_bytes == 128) ++usage.wide_completion_queues;
-  }
   for (const auto& region : state->regions) {
     if (!belongs_to(adapter_, region->context)) continue;
     ++usage.regions;
@@ -93,16 +90,6 @@ Usage Device::usage() const {
     usage.remotely_writable_bytes += window->length;
   }
   return usage;
-}
-
-void Device::record() {
-  const Lock lock = lock_fabric();
-  adapter_->recording = true;
-}
-
-std::vector<PostedRequest> Device::take_recorded() {
-  const Lock lock = lock_fabric();
-  return std::exchange(adapter_->recorded, {});
 }
 
 void Device::set_paused(bool paused) {

@@ -54,6 +54,7 @@ ibv_mr* add_region(std::unique_ptr<Mr> made, ibv_pd* pd, size_t length, uint64_t
   region.lkey = region.rkey = add_key(adapter, {.region = &region});
   ++unwrap(pd).users;
   ++adapter.counters.registrations;
+  if ((access & IBV_ACCESS_RELAXED_ORDERING) != 0) ++adapter.counters.relaxed_registrations;
   return &region;
 }
 

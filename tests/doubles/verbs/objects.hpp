@@ -99,11 +99,9 @@ struct Adapter : ibv_device {
   std::vector<const Adapter*> parted;
   bool paused = false;
   bool completions_held = false;
-  bool recording = false;
   std::optional<unsigned> creations_before_failure;
   bool refuses_posts_after_error = false;
   Counters counters;
-  std::vector<PostedRequest> recorded;
 
   Key find_key(uint32_t key) const { return (key >> 8) < keys.size() ? keys[key >> 8] : Key{}; }
   bool reachable() const { return present && port_up; }
@@ -126,25 +124,20 @@ struct Channel : ibv_comp_channel {
 
 struct Cqe {
   ibv_wc wc;
-  Qp* sender;             // Set for a send completion, until the queue pair is destroyed.
-  uint64_t retires_to;    // The send queue position that polling this entry frees up to.
-  std::byte* scatter_to;  // Where polling copies the payload that the entry holds.
+  Qp* sender;           // Set for a send completion, until the queue pair is destroyed.
+  uint64_t retires_to;  // The send queue position that polling this entry frees up to.
 };
 
 struct Cq : ibv_cq_ex {
   enum class Armed { no, solicited, all };
 
   Ring<Cqe> entries;
-  Ring<std::byte> payloads;
   uint64_t produced = 0;
   uint64_t consumed = 0;
-  uint32_t entry_bytes = 64;
   uint64_t readable_fields = 0;
   Armed armed = Armed::no;
   bool failed = false;
-  bool single_threaded = false;
   bool polling = false;
-  std::atomic<int> callers = 0;
   ibv_wc current{};
   Pd* parent_domain = nullptr;
   std::vector<Qp*> queue_pairs;
@@ -212,7 +205,6 @@ struct Qp : ibv_qp_ex {
   ibv_qp_state state = IBV_QPS_RESET;  // The device's view; `qp_base.state` is the caller's.
   ibv_qp_attr attributes{};
   bool signal_all = false;
-  bool scatter_to_cqe = false;
   std::optional<uint64_t> builder_operations;
   Qp* peer = nullptr;
 

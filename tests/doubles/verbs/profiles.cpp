@@ -42,7 +42,6 @@ Profile Profile::three_sge() {
           .max_inline_bytes = 48,
           .advertises_windows = false,
           .shared_receive_queue = false,
-          .gathers_inline = false,
           .extended_polling = Support::sound};
 }
 
@@ -64,8 +63,7 @@ Profile Profile::no_windows() {
           .max_sge = 6,
           .max_inline_bytes = 96,
           .windows = false,
-          .send_with_invalidate = false,
-          .gathers_inline = false};
+          .send_with_invalidate = false};
 }
 
 std::vector<Profile> Profile::all() {

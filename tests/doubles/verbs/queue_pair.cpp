@@ -123,9 +123,6 @@ void forget_completions(Cq& cq, const Qp& qp) {
       if (purges) continue;
       entry.sender = nullptr;
     }
-    if (entry.scatter_to != nullptr && kept != position) {
-      std::copy_n(cq.payloads.at(position), entry.wc.byte_len, cq.payloads.at(kept));
-    }
     *cq.entries.at(kept++) = entry;
   }
   cq.produced = kept;
@@ -138,11 +135,11 @@ void install_queue_pair_operations(Context& context) {
   if (context.adapter->profile.work_request_api == Support::absent) return;
   context.create_qp_ex = [](ibv_context* handle, ibv_qp_init_attr_ex* request) {
     const Lock lock = lock_fabric();
-    return create_queue_pair(unwrap(handle), *request, true);
+    return create_queue_pair(unwrap(handle), *request);
   };
 }
 
-ibv_qp* create_queue_pair(Context& context, ibv_qp_init_attr_ex& request, bool scatter_to_cqe) {
+ibv_qp* create_queue_pair(Context& context, ibv_qp_init_attr_ex& request) {
   if (const int error = request_error(context, request)) return null_with(error);
   const Profile& profile = context.adapter->profile;
   auto qp = std::make_unique<Qp>();
@@ -169,7 +166,6 @@ ibv_qp* create_queue_pair(Context& context, ibv_qp_init_attr_ex& request, bool s
   qp->srq = static_cast<Srq*>(request.srq);
   qp->attributes.cap = granted;
   qp->signal_all = request.sq_sig_all != 0;
-  qp->scatter_to_cqe = scatter_to_cqe && profile.mlx5dv;
   qp->requests.resize(granted.max_send_wr);
   const uint32_t inline_entries = round_up(granted.max_inline_data, entry_bytes) / entry_bytes;
   qp->request_data.resize(granted.max_send_wr, std::max(granted.max_send_sge, inline_entries));
@@ -231,27 +227,16 @@ using namespace verbs_double;
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* request) {
   const Lock lock = lock_fabric();
   ibv_qp_init_attr_ex extended = extend(*request, pd);
-  ibv_qp* qp = create_queue_pair(unwrap(pd->context), extended, true);
+  ibv_qp* qp = create_queue_pair(unwrap(pd->context), extended);
   request->cap = extended.cap;
   return qp;
 }
 
 ibv_qp* mlx5dv_create_qp(ibv_context* context, ibv_qp_init_attr_ex* request,
-                         mlx5dv_qp_init_attr* vendor) {
-  constexpr uint32_t both =
-      MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE | MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE;
+                         mlx5dv_qp_init_attr* /*vendor*/) {
   if (!mlx5dv_is_supported(context->device)) return null_with(EOPNOTSUPP);
   const Lock lock = lock_fabric();
-  const bool has_flags =
-      vendor != nullptr && (vendor->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS) != 0;
-  const uint32_t flags = has_flags ? vendor->create_flags : 0;
-  if ((flags & both) == both) {
-    violation("{}: scatter to CQE is both allowed and disabled", __func__);
-    return null_with(EINVAL);
-  }
-  if ((flags & ~both) != 0) return null_with(EOPNOTSUPP);
-  return create_queue_pair(unwrap(context), *request,
-                           (flags & MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE) == 0);
+  return create_queue_pair(unwrap(context), *request);
 }
 
 ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* handle) {

@@ -102,9 +102,6 @@ int set_entries(Qp& qp, Wqe& wqe, std::span<const ibv_sge> entries) {
     return refuse(overflow_error(qp), "more gather entries than were granted");
   }
   if (wqe.is_inline()) {
-    if (entries.size() > 1 && !qp.adapter->profile.gathers_inline) {
-      return refuse(EINVAL, "the provider garbles an inline list");
-    }
     for (const ibv_sge& entry : entries) {
       const int error = append_inline(qp, wqe, reinterpret_cast<void*>(entry.addr), entry.length);
       if (error != 0) return error;
@@ -128,16 +125,7 @@ void ring_doorbell(Qp& qp) {
   ++adapter.counters.doorbells;
   const uint64_t end = qp.posted + std::exchange(qp.staged, 0);
   for (uint64_t position = qp.posted; !instant() && position != end; ++position) {
-    const Wqe& wqe = *qp.requests.at(position);
-    count_request(adapter.counters, wqe);
-    if (adapter.recording) [[unlikely]] {
-      const auto entries = qp.entries_at(position);
-      adapter.recorded.push_back({wqe.opcode,
-                                  wqe.is_inline(),
-                                  (wqe.flags & IBV_SEND_SIGNALED) != 0,
-                                  wqe.size_bytes,
-                                  {entries.begin(), entries.end()}});
-    }
+    count_request(adapter.counters, *qp.requests.at(position));
   }
   qp.posted = end;
   advance_if_awaited(qp);
@@ -152,9 +140,8 @@ int post_send(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** refused) {
     error = refuses ? EINVAL : injected_error();
   }
   while (request != nullptr && error == 0) {
-    if (request->opcode == IBV_WR_RDMA_WRITE && request->num_sge == 0) {
-      if (request->sg_list != nullptr) violation("irdma reads the list of an empty write");
-      if (qp.staged != 0) violation("bnxt_re gives an empty write the length of the one before");
+    if (request->opcode == IBV_WR_RDMA_WRITE && request->num_sge == 0 && qp.staged != 0) {
+      violation("bnxt_re 47 to 49 gives an empty write the length of the request before it");
     }
     if (Wqe* wqe = begin_request(qp, *request, error)) {
       error = set_entries(qp, *wqe, {request->sg_list, static_cast<size_t>(request->num_sge)});

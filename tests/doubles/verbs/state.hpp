@@ -169,7 +169,7 @@ void fail_completion_queue(Cq& cq);
 
 // queue_pair.cpp
 void install_queue_pair_operations(Context& context);
-ibv_qp* create_queue_pair(Context& context, ibv_qp_init_attr_ex& request, bool scatter_to_cqe);
+ibv_qp* create_queue_pair(Context& context, ibv_qp_init_attr_ex& request);
 int modify_queue_pair(Qp& qp, const ibv_qp_attr& attributes, int mask);
 inline ibv_qp_init_attr_ex extend(const ibv_qp_init_attr& request, ibv_pd* pd) {
   ibv_qp_init_attr_ex extended{};

@@ -34,7 +34,6 @@ struct Profile {
   bool advertises_windows = true;
   bool send_with_invalidate = true;
   bool shared_receive_queue = true;
-  bool gathers_inline = true;  // If not, an inline request with several entries is a violation.
   // As Soft-RoCE in Linux 6.1: no event for a queue pair's error or its last request, no flush of a
   // receive posted after the error, the kernel's bit in place of IBV_WC_WITH_INV, and a window
   // that opens its whole region.
@@ -72,10 +71,10 @@ struct Counters {
   uint64_t receive_posts = 0;     // Calls, not buffers.
   uint64_t receive_buffers = 0;
   uint64_t received = 0;
-  uint64_t scattered_to_cqe = 0;
   uint64_t extended_polls = 0;  // Completions taken with ibv_start_poll or ibv_next_poll.
   uint64_t rnr_waits = 0;       // Sends that found no receive buffer at the peer.
   uint64_t registrations = 0;
+  uint64_t relaxed_registrations = 0;
   uint64_t refused_queue_pairs = 0;
   uint64_t connects = 0;
   uint64_t rejects = 0;
@@ -88,20 +87,11 @@ struct Usage {
   size_t queue_pairs = 0;
   size_t thread_domain_queue_pairs = 0;
   size_t shared_receive_queues = 0;
-  size_t wide_completion_queues = 0;  // With 128-byte entries.
   size_t regions = 0;
   size_t registered_bytes = 0;
   size_t remotely_writable_bytes = 0;  // Through a region's own key or a bound window.
   size_t bound_windows = 0;
   size_t posted_receive_bytes = 0;
-};
-
-struct PostedRequest {
-  ibv_wr_opcode opcode;
-  bool is_inline;
-  bool signalled;
-  uint32_t size_bytes;
-  std::vector<ibv_sge> entries;
 };
 
 struct Adapter;
@@ -116,10 +106,6 @@ class Device {
   void claim_to_be_iwarp();
   Counters counters() const;
   Usage usage() const;
-
-  // Keeps each later work request for take_recorded(). Recording allocates.
-  void record();
-  std::vector<PostedRequest> take_recorded();
 
   // A paused device executes its send queues only in step(). It still receives.
   void set_paused(bool paused);

@@ -94,6 +94,51 @@ TEST_CASE("an initiator follows rejects down to what the acceptor takes") {
   CHECK(rig.station.counted("connections_extended") == 0);
 }
 
+TEST_CASE("a kernel with many credits keeps its depth, whichever side dials") {
+  constexpr uint16_t depth = 128;
+  WireRig rig(any_profile());
+  WirePeer& peer = rig.peer;
+  SECTION("the kernel") {
+    CHECK(refused(peer, peer.handshake().set(field::queue_depth, 255), Refusal::queue_size)
+              .get(field::refusal_queue_depth) == depth);
+    const CmNotice answer = peer.dial(peer.handshake().set(field::queue_depth, depth));
+    REQUIRE(answer.type == RDMA_CM_EVENT_ESTABLISHED);
+    CHECK(Message{answer.private_data}.get(field::queue_depth) == depth);
+  }
+  SECTION("the station, which then sends past the kernel's mark without a credit returned") {
+    peer.endpoint.listen(service_port);
+    for (int i = 0; i < 100; ++i) rig.put(rig.station, peer.nid(), 1, {}, false);
+    REQUIRE(peer.await_request().get(field::queue_depth) == depth);
+    peer.accept(peer.handshake(Kind::connack).set(field::queue_depth, depth));
+    for (int i = 0; i < 100; ++i) peer.receive(Kind::immediate);
+  }
+}
+
+TEST_CASE("a dial starts from the limits that the peer last took, until the peer restarts") {
+  WireRig rig(any_profile());
+  WirePeer& peer = rig.peer;
+  peer.endpoint.listen(service_port);
+  uint64_t connections = 0;
+  const auto next_proposal = [&] {
+    Tracker& put = rig.put(rig.station, peer.nid(), 1, {}, false);
+    const uint16_t proposed = peer.await_request().get(field::queue_depth);
+    peer.accept(peer.handshake(Kind::connack));
+    peer.receive(Kind::immediate);
+    REQUIRE(rig.finish(put) == Errc::ok);
+    peer.endpoint.close();
+    ++connections;
+    rig.until("the close",
+              [&] { return rig.station.counted("connections_closed") == connections; });
+    rig.settle();
+    return proposed;
+  };
+  CHECK(next_proposal() > WirePeer::queue_depth);
+  CHECK(next_proposal() == WirePeer::queue_depth);
+  ++peer.stamp;
+  CHECK(next_proposal() == WirePeer::queue_depth);
+  CHECK(next_proposal() > WirePeer::queue_depth);
+}
+
 TEST_CASE("a connection that cannot be made fails the messages that wait for it") {
   WireRig rig(any_profile());
   WirePeer& peer = rig.peer;

@@ -63,10 +63,6 @@ std::string Station::log() const {
   return log_;
 }
 
-Station& Rig::add_unstarted(size_t address_index) {
-  return stations_.emplace_back(bed.address(address_index));
-}
-
 Station& Rig::add_at(size_t address_index, const Tunables& tunables) {
   Station& station = add_unstarted(address_index);
   if (const auto started = station.start(tunables); !started) FAIL(started.error().message());
@@ -75,6 +71,7 @@ Station& Rig::add_at(size_t address_index, const Tunables& tunables) {
 }
 
 void Rig::turn() {
+  bed.step();
   for (Station& station : stations_) station.worker().progress();
 }
 
@@ -92,6 +89,7 @@ void Rig::until(const std::string& what, const std::function<bool()>& done) {
 
 void Rig::settle() {
   for (int idle_turns = 0; idle_turns < 10; ++idle_turns) {
+    bed.step();
     for (Station& station : stations_) {
       if (station.worker().progress()) idle_turns = 0;
     }

@@ -80,7 +80,8 @@ class Rig {
   // Each on the testbed's next address, unless one is named.
   Station& add(const Tunables& tunables = {}) { return add_at(stations_.size(), tunables); }
   Station& add_at(size_t address_index, const Tunables& tunables = {});
-  Station& add_unstarted(size_t address_index);
+  Station& add_unstarted(size_t address_index) { return add_unstarted(bed.address(address_index)); }
+  Station& add_unstarted(const std::string& address) { return stations_.emplace_back(address); }
   void end_stations() { stations_.clear(); }
 
   void turn();

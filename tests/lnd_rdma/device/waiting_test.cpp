@@ -30,7 +30,7 @@ TEST_CASE("a probe writes nothing, whatever was posted before it") {
   CHECK(duo.a.counted("connections_closed") == 0);
 }
 
-TEST_CASE("messages may be held, and wait for credits, for longer than the timeout") {
+TEST_CASE("messages may be held, and wait for credits, for longer than the timeout", "[waits]") {
   Duo duo(Testbed::profiles().front(), {{"timeout", "1"}, {"peer_credits", "2"}});
   const Fragments data = whole(duo.a.pool_memory(9000));
   Tracker* const puts[] = {&start_held_put(duo, 1, data), &start_held_put(duo, 1, data),
@@ -41,7 +41,8 @@ TEST_CASE("messages may be held, and wait for credits, for longer than the timeo
   CHECK(duo.a.counted("timeouts") + duo.b.counted("timeouts") == 0);
 }
 
-TEST_CASE("a sink's time starts again when an earlier one ends, and not when a later one does") {
+TEST_CASE("a sink's time starts again when an earlier one ends, and not when a later one does",
+          "[waits]") {
   const bool in_order = GENERATE(true, false);
   WireRig rig(Testbed::profiles().front(), {{"timeout", "2"}});
   WirePeer& peer = rig.peer;

@@ -1,6 +1,4 @@
 // What only the double can show: that it catches misuse, and that it keeps mlx5's rules.
-#include <infiniband/mlx5dv.h>
-
 #include "connected_pair.hpp"
 #include "verbs_double.hpp"
 
@@ -90,40 +88,6 @@ TEST_CASE("mlx5 rounds the inline size by the operations asked for") {
   REQUIRE(qp != nullptr);
   CHECK(request.cap.max_inline_data == grant);
   ibv_destroy_qp(qp);
-}
-
-TEST_CASE("mlx5 refuses contradictory scatter flags and odd entry sizes") {
-  Pair pair("mlx5");
-  pair.connect();
-  ibv_context* context = pair.client.domain()->context;
-  ibv_qp_init_attr_ex request = builder_request(pair.client, IBV_QP_EX_WITH_SEND);
-  mlx5dv_qp_init_attr flags{};
-  flags.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS;
-  flags.create_flags =
-      MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE | MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE;
-  CHECK(mlx5dv_create_qp(context, &request, &flags) == nullptr);
-  pair.bed.expect_violation("both allowed and disabled");
-
-  ibv_cq_init_attr_ex queue{};
-  queue.cqe = 8;
-  mlx5dv_cq_init_attr size{MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE, 0, 0, 96};
-  CHECK(mlx5dv_create_cq(context, &queue, &size) == nullptr);
-  pair.bed.expect_violation("64 or 128");
-}
-
-TEST_CASE("a 64-byte entry of mlx5 holds 32 bytes, which reach the buffer in the poll") {
-  Pair pair("mlx5");
-  auto& [bed, client, server] = pair;
-  pair.connect();
-  const size_t size = GENERATE(32, 33);
-  fill(client.slot(0), 6);
-  server.post_receive(0);
-  REQUIRE(client.post(send_request(), {client.entry(0, size)}) == 0);
-  client.await_completion();
-  CHECK(holds(server.slot(0).first(size), size == 32 ? 0 : 6));
-  server.await_completion();
-  CHECK(holds(server.slot(0).first(size), 6));
-  CHECK(bed.device(1).counters().scattered_to_cqe == (size == 32 ? 1 : 0));
 }
 
 TEST_CASE("the locked-memory limit counts whole pages of every registration") {

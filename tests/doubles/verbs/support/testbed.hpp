@@ -1,5 +1,6 @@
-// Where a verbs test runs. A test compiled once is linked twice: with testbed_double.cpp it runs
-// over each profile of the double, and with testbed_real.cpp over rdma-core.
+// Where a verbs test runs. A test compiled once is linked three times: with testbed_double.cpp it
+// runs over each profile of the double, with testbed_rig.cpp over each provider of the rig, and
+// with testbed_real.cpp over a device.
 #pragma once
 
 #include <cstddef>
@@ -17,7 +18,7 @@ namespace verbs_test {
 // Destroying it fails the test if the double saw a misuse or holds a leaked object.
 class Testbed {
  public:
-  // The double's profiles, or the one name "device".
+  // The double's profiles, the rig's models, or the one name "device".
   static std::vector<std::string> profiles();
   // Those of them that have memory windows and SEND_WITH_INV, as Soft-RoCE does.
   static std::vector<std::string> profiles_with_windows();
@@ -27,6 +28,8 @@ class Testbed {
 
   // A real device has two addresses. The double has a device for each address asked for.
   std::string address(size_t index);
+  // Lets devices that run on a thread of their own catch up.
+  void step();
   // The test has just misused verbs on purpose; the double must have said so, in these words.
   void expect_violation(const std::string& words);
   // Only in a lab guest or over the double.

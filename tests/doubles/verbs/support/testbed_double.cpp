@@ -48,6 +48,8 @@ std::string Testbed::address(size_t index) {
   return address_of(index);
 }
 
+void Testbed::step() {}
+
 void Testbed::expect_violation(const std::string& words) {
   const auto violations = parts_->fabric.take_violations();
   CHECK(!violations.empty());

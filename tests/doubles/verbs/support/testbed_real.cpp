@@ -28,6 +28,8 @@ Testbed::~Testbed() = default;
 
 std::string Testbed::address(size_t index) { return parts_->addresses.at(index); }
 
+void Testbed::step() {}
+
 void Testbed::expect_violation(const std::string& /*words*/) {}
 
 // The link of a real host is not ours to take down.

@@ -59,6 +59,7 @@ TEST_CASE("on iWARP, a caller that never sends its first message is closed, and 
   WirePeer silent(rig, station, 2);
   silent.open();
   silent.await_disconnect();
+  rig.until("the close", [&] { return station.counted("connections_closed") == 1; });
   CHECK(station.counted("timeouts") == 1);
   CHECK_THAT(station.log(), Catch::Contains(to_string(silent.nid()) + ": it did not send"));
 

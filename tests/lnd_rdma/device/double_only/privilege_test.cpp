@@ -1,9 +1,6 @@
 // Who may speak for a NID: a host's users, and a process beside the kernel's own LNet.
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
-
 #include "../rig.hpp"
+#include "sysfs.hpp"
 #include "verbs_double.hpp"
 
 namespace verbs_test {
@@ -57,28 +54,9 @@ TEST_CASE("a node that dials from a high port keeps its NID only if the admin al
   CHECK((server.log().find("require_privileged_port") == std::string::npos) == keeps_nid);
 }
 
-// What sysfs shows of a loaded ko2iblnd.
-class KernelModule {
- public:
-  KernelModule() {
-    const auto parameters = root_ / "module/ko2iblnd/parameters";
-    std::filesystem::create_directories(parameters);
-    std::ofstream{parameters / "service"} << "987\n";
-    setenv("SYSFS_PATH", root_.c_str(), 1);
-  }
-  ~KernelModule() {
-    unsetenv("SYSFS_PATH");
-    std::error_code ignored;
-    std::filesystem::remove_all(root_, ignored);
-  }
-
- private:
-  std::filesystem::path root_ =
-      std::filesystem::temp_directory_path() / ("ulnet-sysfs-" + std::to_string(getpid()));
-};
-
 TEST_CASE("beside ko2iblnd a node is sent to an address of its own") {
-  const KernelModule module;
+  const Sysfs sysfs;
+  sysfs.write("module/ko2iblnd/parameters/service", "987");
   Rig rig("mlx5");
   rig.add(on_default_port);  // Holds the port as the kernel does.
   const Tunables only_dials = with(on_default_port, {{"accept", "none"}});

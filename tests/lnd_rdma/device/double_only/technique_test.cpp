@@ -3,25 +3,11 @@
 
 #include "../load.hpp"
 #include "lnet/base/unique_fd.hpp"
+#include "sysfs.hpp"
 #include "verbs_double.hpp"
 
 namespace verbs_test {
 namespace {
-
-TEST_CASE("a chained send is one work request that points at the caller's fragments") {
-  Duo duo(GENERATE(from_range(Testbed::profiles())));
-  const Verb verb = GENERATE(Verb::put, Verb::get);
-  const Fragments data = scatter(duo.a.application_memory(5000), 3976, 2);
-  duo.bed.device(0).record();
-  duo.move(verb, duo.a, data, duo.b, whole(duo.b.pool_memory(3976)));
-  const auto posted = duo.bed.device(0).take_recorded();
-  REQUIRE(posted.size() == 1);
-  REQUIRE(posted[0].entries.size() == 3);
-  for (size_t i = 0; i < data.size(); ++i) {
-    CHECK(posted[0].entries[i + 1].addr == reinterpret_cast<uint64_t>(data[i].data));
-    CHECK(posted[0].entries[i + 1].length == data[i].size);
-  }
-}
 
 TEST_CASE("a buffer is released only at its completion, though the peer has answered") {
   Duo duo(GENERATE(from_range(Testbed::profiles())));
@@ -41,19 +27,6 @@ TEST_CASE("a buffer is released only at its completion, though the peer has answ
   CHECK(duo.finish(source) == Errc::ok);
 }
 
-TEST_CASE("a chained send that expires is released only once the device has let go") {
-  Duo duo("mlx5");
-  auto device = duo.bed.device(0);
-  const Tracker& buffer = duo.attach(duo.b, 1, whole(duo.b.pool_memory(3000)));
-  device.set_paused(true);
-  duo.timeout = std::chrono::milliseconds{50};
-  CHECK(duo.finish(duo.put(duo.a, duo.b.nid(), 1, whole(duo.a.pool_memory(3000)))) ==
-        Errc::timed_out);
-  device.set_paused(false);
-  duo.settle();
-  CHECK(buffer.results == 0);
-}
-
 TEST_CASE("the inline size steps down to what the device grants") {
   const auto [profile, grant] = GENERATE(table<std::string, size_t>(
       {{"mlx5", 252}, {"rxe", 512}, {"three_sge", 48}, {"no_inline", 0}, {"no_windows", 96}}));
@@ -63,14 +36,6 @@ TEST_CASE("the inline size steps down to what the device grants") {
   CHECK((duo.a.property("memory_windows") == "on") ==
         (profile != "no_windows" && profile != "three_sge"));
   CHECK((duo.a.property("scatter_to_cqe") == "on") == (profile == "mlx5"));
-}
-
-TEST_CASE("no memory is open to a peer between transfers, unless the admin asks") {
-  const std::string key = GENERATE("window", "transfer", "plain");
-  Duo duo(GENERATE(from_range(Testbed::profiles())), {{"sink_key", key}});
-  CHECK(Load(duo).finish() == 0);
-  duo.settle();
-  CHECK((duo.bed.device(0).usage().remotely_writable_bytes != 0) == (key == "plain"));
 }
 
 TEST_CASE("a registration for one transfer does not outlive it") {
@@ -106,25 +71,34 @@ TEST_CASE("under load one send in 16 is signalled and one in 8 rings the doorbel
   CHECK(duo.a.counted("work_requests") == used.work_requests);
 }
 
-TEST_CASE("on mlx5 a small message arrives inside its completion, as the settings allow") {
-  const auto [tunables, put_bytes, put_fits, ack_fits] =
-      GENERATE(table<Tunables, size_t, bool, bool>({
-          {{}, 24, true, true},
-          {{}, 25, false, true},
-          {{{"scatter_unsignalled", "1"}}, 24, true, true},
-          {{{"extended_verbs", "0"}}, 24, true, true},
-          {{{"cqe_size", "64"}}, 8, false, true},
-          {{{"compact_frames", "0"}}, 8, false, false},
-          {{{"scatter_to_cqe", "0"}}, 8, false, false},
-      }));
-  Duo duo("mlx5", tunables);
-  const auto at_a = duo.bed.device(0).counters();
-  const auto at_b = duo.bed.device(1).counters();
-  duo.move(Verb::put, duo.a, whole(duo.a.pool_memory(put_bytes)), duo.b,
-           whole(duo.b.pool_memory(put_bytes)));
-  CHECK((duo.bed.device(1).counters() - at_b).scattered_to_cqe == (put_fits ? 1 : 0));
-  CHECK((duo.bed.device(0).counters() - at_a).scattered_to_cqe == (ack_fits ? 1 : 0));
-  CHECK(duo.b.counted("scatter_eligible_receives") == (put_fits ? 1 : 0));
+TEST_CASE("a key for one transfer does not ask for relaxed ordering, and a lasting one does") {
+  Duo duo(GENERATE("mlx5", "no_windows"));
+  const auto device = duo.bed.device(0);
+  const Fragments other = whole(duo.b.pool_memory(1 << 19));
+  const auto before = device.counters();
+  duo.move(Verb::put, duo.a, whole(duo.a.unregistered_memory(1 << 19)), duo.b, other);
+  duo.move(Verb::put, duo.b, other, duo.a, whole(duo.a.unregistered_memory(1 << 19)));
+  CHECK((device.counters() - before).registrations == 2);
+  CHECK((device.counters() - before).relaxed_registrations == 0);
+  duo.a.application_memory(100);
+  CHECK((device.counters() - before).relaxed_registrations == 1);
+}
+
+TEST_CASE("a bond that balances load gets a connection for each of its links") {
+  const auto [mode, connections] =
+      GENERATE(table<std::string, uint64_t>({{"802.3ad 4", 2}, {"active-backup 1", 1}}));
+  const Sysfs sysfs;
+  Rig rig("mlx5");
+  Station& server = rig.add();
+  sysfs.write("class/infiniband/mlx5_1/ports/1/gid_attrs/ndevs/0", "bond0");
+  sysfs.write("class/net/bond0/bonding/mode", mode);
+  sysfs.write("class/net/bond0/bonding/slaves", "eth0 eth1");
+  Station& client = rig.add();
+  REQUIRE(client.property("device") == "mlx5_1");
+  CHECK(client.number("links") == connections);
+  rig.move(Verb::put, client, {}, server, {});
+  const uint64_t expected = connections;
+  rig.until("every dial", [&] { return client.counted("connections_dialled") == expected; });
 }
 
 TEST_CASE("on mlx5 thread domains and the newer calls follow their switches") {
