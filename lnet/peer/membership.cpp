@@ -138,6 +138,11 @@ void Membership::claim_nids(PeerNi& speaker, const wire::PingBuffer& buffer,
     if (network.peers.find(entry.nid) == nullptr) node_.forgetting.note_growth();
     PeerNi* ni = network.peers.find_or_add(entry.nid);
     if (ni == nullptr || ni->peer->configured || contains_ni(listed, ni)) continue;
+    // A name that its peer has dropped and another node lists has probably moved there.
+    if (ni->former && ni->routes == 0 && !is_same_node(*ni->peer, buffer)) {
+      PeerTable::detach(*ni);
+      ni = network.peers.find_or_add(entry.nid);
+    }
     const Peer& owner = *ni->peer;
     // Two records of one node, each of which lists the other, are joined with their evidence.
     const bool is_twin = is_same_node(owner, buffer) && owner.answer.lists(speaker.nid);

@@ -36,9 +36,15 @@ void HopChecks::ping(Link& link, bool is_first) {
                           .timeout = ping_timeout,
                           .repeat = true};
   ask(worker_.node(), question, [this, &link, is_first](auto&, const Event& event) {
-    if (is_first && event.status == Errc::connection_lost) return ping(link, false);
-    trust(link);
-    worker_.post_task([this, &link] { release(link); });
+    worker_.post_task([this, &link, may_retry = is_first && event.status == Errc::connection_lost] {
+      // The rail may be dead, so a new connection is waited for only if no other rail would do.
+      if (may_retry && !worker_.paths().has_alternative(link)) {
+        const std::lock_guard lock{worker_.node().network.mutex};
+        return ping(link, false);
+      }
+      trust(link);
+      release(link);
+    });
   });
 }
 

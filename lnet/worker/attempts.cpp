@@ -90,6 +90,11 @@ void Worker::advance_backlog(PeerView& view) {
 
 // After an attempt that may have arrived, a PUT goes only to a node that would know the copy.
 bool Worker::may_send_to(const Operation& operation, const PeerView& view) const {
+  // The router may yet repeat it to that node, which is harmless only if the node has restarted.
+  if (operation.bound_to != 0 && operation.instance != view.instance &&
+      operation.bound_to != wire::addressee_tag(view.primary)) [[unlikely]] {
+    return false;
+  }
   if (!operation.progress.may_have_arrived || operation.allow_repeats) [[likely]] {
     return true;
   }
@@ -191,6 +196,9 @@ void Worker::watch_attempt(Operation& operation, PeerView& view, const Choice& c
   }
   if (choice.gateway != nullptr) {
     operation.gateway = *choice.gateway;
+    if (operation.progress.numbered && may_be_repeated(operation, choice)) {
+      operation.bound_to = wire::addressee_tag(view.primary);
+    }
     // No overdue response would tell of what such a PUT meets beyond the router.
     if (!operation.wants_response && choice.has_others && view.id.pid == lustre_pid &&
         paths_.is_trial_due(choice)) {

@@ -26,7 +26,7 @@ bool Worker::has_left(OperationId id) {
 void Worker::forgo_response(OperationId id) {
   Operation& operation = *find_operation(static_cast<std::uint64_t>(id));
   if (!operation.progress.response_open) return cancel_operation(static_cast<std::uint64_t>(id));
-  note_success(operation);
+  sample_rate(operation);  // The answer may have come through another gateway.
   settle(operation, Errc::ok);
 }
 

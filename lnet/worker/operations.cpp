@@ -70,6 +70,7 @@ Result<OperationId> Worker::submit(MessageType type, const PutRequest& request, 
   operation.refusal.reset();
   operation.view = nullptr;
   operation.result_bytes = operation.bulk_bytes = 0;
+  operation.bound_to = 0;
   operation.resends = 0;
   operation.link = nullptr;
   operation.home = static_cast<std::uint8_t>(index_);
@@ -194,12 +195,16 @@ void Worker::response_arrived(Message& response) {
 }
 
 void Worker::note_success(Operation& operation) {
-  if (!operation.progress.loads_link) return;
-  if (operation.progress.routed && operation.view != nullptr) {
+  if (operation.progress.loads_link && operation.progress.routed && operation.view != nullptr) {
     operation.view->note_answer(operation.gateway, now());
   }
+  sample_rate(operation);
+}
+
+void Worker::sample_rate(const Operation& operation) {
   // The time of a small message says nothing of a link's rate.
-  if (operation.weight_bytes() >= 2 * LinkLoad::bytes_per_message) {
+  if (operation.progress.loads_link &&
+      operation.weight_bytes() >= 2 * LinkLoad::bytes_per_message) {
     operation.link->load.add_sample(operation.bytes_ahead, now() - operation.launched, now());
   }
 }

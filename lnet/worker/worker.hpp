@@ -199,6 +199,7 @@ class Worker final : public ulnet::Worker {
   [[gnu::flatten, gnu::noinline]] void start(Operation& operation);
 
   void operation_left(Operation& operation);
+  void sample_rate(const Operation& operation);
   void note_success(Operation& operation);
   Operation* claim_response(const wire::Header& header, const PeerView& source,
                             const Link& arrival);

@@ -1,4 +1,6 @@
 // Load makes senders wait, and what is dropped all the same is logged.
+#include <ulnet/rpc.hpp>
+
 #include "tests/lnet/scenario.hpp"
 
 namespace ulnet::sim {
@@ -25,6 +27,34 @@ TEST_CASE_METHOD(Scenario,
   CHECK(tally.served == 2 * burst);
   CHECK(a.counter("drop_count") + b.counter("drop_count") == 0);
   CHECK(peer_ni(a, b.nid()).credits.min > -2 * 16'384);
+  cluster.stop_all();
+}
+
+TEST_CASE_METHOD(Scenario, "calls with bulk, one at a time, keep off a slow rail") {
+  Host& a = add({"10.0.0.1@tcp", "10.0.1.1@tcp1"});
+  Host& b = add({"10.0.0.2@tcp", "10.0.1.2@tcp1"});
+  fabric.set_speed(b.nid(0), 4'000'000);
+  fabric.set_speed(b.nid(1), 100'000);
+  test::Bytes source(40'000), sink(40'000);
+  std::optional<rpc::Request> served;
+  auto service = expect(rpc::Service::create(b.node(), {.portal = 20}, [&](rpc::Request request) {
+    served.emplace(std::move(request)).read_bulk(std::span{sink}).then([&](const Result<>&) {
+      served->reply();
+    });
+  }));
+  auto client = expect(rpc::Client::create(a.node()));
+  int calls = 0;
+  for (const TimePoint end = world.now() + 3s; world.now() < end; ++calls) {
+    std::optional<Errc> status;
+    client->call({.server = b.nid(), .portal = 20, .bulk_source = std::span{source}})
+        .then([&](const Result<rpc::Reply>& reply) { status = reply.code(); });
+    REQUIRE(world.run_until([&] { return status.has_value(); }, 1min));
+    REQUIRE(status == Errc::ok);
+  }
+  CHECK(calls > 150);  // The fast rail alone could do 300, and the two in turn do 15.
+  served.reset();
+  client.reset();
+  service.reset();
   cluster.stop_all();
 }
 
