@@ -5,5 +5,8 @@ target_link_libraries(chaos-node PRIVATE ulnet)
 set(run ${CMAKE_CURRENT_SOURCE_DIR}/run --build ${PROJECT_BINARY_DIR})
 add_test(NAME chaos-tcp COMMAND ${run} --seconds 15 --seed 1 tcp)
 add_test(NAME chaos-planted-bugs COMMAND ${run} planted-bugs)
-set_tests_properties(chaos-tcp chaos-planted-bugs PROPERTIES LABELS "chaos;tcp" SKIP_RETURN_CODE 77
-                                                             TIMEOUT 600)
+add_test(NAME chaos-defaults COMMAND ${run} --seconds 0 --seed 1 defaults)
+set_tests_properties(chaos-tcp chaos-planted-bugs chaos-defaults PROPERTIES LABELS "chaos;tcp"
+                                                                            SKIP_RETURN_CODE 77)
+set_tests_properties(chaos-tcp chaos-defaults PROPERTIES TIMEOUT 150)
+set_tests_properties(chaos-planted-bugs PROPERTIES TIMEOUT 60)

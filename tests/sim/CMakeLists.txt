@@ -19,3 +19,11 @@ target_compile_options(sim_scale PRIVATE -O0)
 target_link_libraries(sim_scale PRIVATE simulator)
 add_test(NAME sim_scale_killed COMMAND sim_scale 200 killed)
 add_test(NAME sim_scale_silent COMMAND sim_scale 200 silent)
+
+# Unoptimised and sanitized builds take ten times as long.
+if(CMAKE_BUILD_TYPE STREQUAL "Release")
+  set(limit_seconds 30)
+else()
+  set(limit_seconds 300)
+endif()
+set_tests_properties(sim_lnd sim_scale_killed sim_scale_silent PROPERTIES TIMEOUT ${limit_seconds})

@@ -77,13 +77,20 @@ const Transfer* keep_trying(Run& run, Site& site, TimePoint end) {
 
 // Between ulnet nodes a cut rail fails no operation, and places no PUT twice.
 Report play_cut_rail(Run& run) {
-  Site site{run, {.client_rails = 2, .server_rails = 2, .routers = run.world.below(3)}};
+  Site site{run,
+            {.clients = 2, .client_rails = 2, .server_rails = 2, .routers = run.world.below(3)}};
   site.warm_up();
   const Nid nid = any_rail(run, site);
   // On a slow cable the cut falls in the middle of a message.
   if (run.world.one_in(2) && run.fabric.can_shape(nid.net())) run.fabric.set_speed(nid, 100'000);
   const TimePoint struck = fill_the_wires(run, site);
   cut(run, nid);
+  // A router that loses any connection doubts its others, just while one of those is dying.
+  run.world.after(run.world.between(0s, 2s), [&] {
+    run.tell("the other client restarts");
+    site.clients.back()->stop();
+    site.clients.back()->start();
+  });
   site.pace(8s, [&] { exchange(run, site, 0, large_bytes); });
   site.require_served("recovery", longest_recovery, struck);
   return mend_and_finish(run, site, nid);

@@ -8,3 +8,5 @@ target_compile_options(sim_drivers PRIVATE -O0)
 target_link_libraries(sim_drivers PRIVATE simulator_stories simulated_drivers)
 # A seed takes half a second unoptimised. From 200 up, a run must also reach the rarer branches.
 add_test(NAME sim_drivers COMMAND sim_drivers --seeds 60)
+get_directory_property(limit_seconds DIRECTORY .. DEFINITION limit_seconds)
+set_tests_properties(sim_drivers PROPERTIES TIMEOUT ${limit_seconds})
