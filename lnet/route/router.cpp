@@ -48,6 +48,20 @@ void Router::keep_waiting(Message& message, TimePoint until) {
   send_holding_notice(message);
 }
 
+Router::NextHops Router::next_hops_of(const Message& message) {
+  NextHops hops;
+  PeerView* destination = worker_.paths().view(message.forward_to->id);
+  if (destination == nullptr || destination->ni == nullptr) return hops;
+  worker_.paths().for_each_next_hop(*destination, [&](const Link& link) {
+    if (link.last_stall.get() > worker_.now() - stall_report_life) {
+      hops.any_stalled = true;
+    } else {
+      hops.last_heard = std::max(hops.last_heard, link.last_sign_of_life.get());
+    }
+  });
+  return hops;
+}
+
 // The hop's pings wait behind a message that is held or slow, and must not be taken for lost.
 void Router::send_holding_notice(const Message& message) {
   Link& hop = *message.arrival;
@@ -60,13 +74,7 @@ void Router::send_holding_notice(const Message& message) {
                               .source = hop.next_hop,
                               .type = MessageType::get,
                               .handle = {wire::handle_bit::from_ulnet, 0}};
-  PeerView* destination = worker_.paths().view(message.forward_to->id);
-  bool is_blocked = false;
-  if (message.place == Place::share_queue && destination != nullptr && destination->ni != nullptr) {
-    worker_.paths().for_each_next_hop(*destination, [&](const Link& link) {
-      is_blocked = is_blocked || link.last_stall.get() > now - stall_report_life;
-    });
-  }
+  const bool is_blocked = message.place == Place::share_queue && next_hops_of(message).any_stalled;
   worker_.notify_sender(question, hop, is_blocked ? wire::Refusal::blocked : wire::Refusal::holding,
                         {});
 }
@@ -167,7 +175,7 @@ bool Router::drop_overdue(TimePoint now) {
     ForwardShare& share = *message->forward_to->forward_share;
     // This worker's messages may only be queued behind those of the others.
     if (const PeerNi* ni = message->forward_to->ni) share.note_progress(ni->last_forwarded.get());
-    if (const TimePoint due = share.stalled_at(now); due > now) {
+    if (const TimePoint due = share.stalled_at(now, next_hops_of(*message).last_heard); due > now) {
       keep_waiting(*message, due);
       continue;
     }
@@ -252,13 +260,13 @@ void Router::send_on(Message& message, bool is_resend) {
   message.header.destination.nid = *choice.destination;
   message.stands_in = *choice.destination != destination->id.nid;
   message.link_epoch = choice.link->epoch.get();
-  message.forward_to->forward_share->begin_send(now);
+  message.forward_to->forward_share->begin_send(message.header.payload_bytes, now);
   worker_.send_by(message, *choice.link);
 }
 
 void Router::left(Message& message) {
   const bool ok = message.outcome.status == Errc::ok;
-  message.forward_to->forward_share->end_send(ok, worker_.now());
+  message.forward_to->forward_share->end_send(message.header.payload_bytes, ok, worker_.now());
   // Seldom, since the workers share the value.
   if (PeerNi* ni = message.forward_to->ni;
       ok && message.header.payload_bytes != 0 && ni != nullptr &&

@@ -60,6 +60,13 @@ class Router {
     std::vector<std::byte*> free;
   };
 
+  // The links by which a message may go on.
+  struct NextHops {
+    bool any_stalled = false;
+    TimePoint last_heard = TimePoint::min();  // By one that has not stalled.
+  };
+
+  NextHops next_hops_of(const Message& message);
   [[gnu::noinline]] bool drop_overdue(TimePoint now);
   static std::size_t pool_of(const Message& message);
   int share_limit(std::size_t pool) const;

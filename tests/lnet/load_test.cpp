@@ -1,7 +1,7 @@
 // Load makes senders wait, and what is dropped all the same is logged.
 #include <ulnet/rpc.hpp>
 
-#include "tests/lnet/scenario.hpp"
+#include "tests/lnet/routed.hpp"
 
 namespace ulnet::sim {
 namespace {
@@ -56,6 +56,22 @@ TEST_CASE_METHOD(Scenario, "calls with bulk, one at a time, keep off a slow rail
   client.reset();
   service.reset();
   cluster.stop_all();
+}
+
+TEST_CASE_METHOD(Routed,
+                 "a router waits for a live destination that takes seconds over a message") {
+  expect(client.control().remove_route(net_of("o2ib"), second.nid(0)));
+  expect(server.control().remove_route(net_of("tcp"), second.nid(1)));
+  change(first, &control::Settings::large_buffers, 4);
+  send(client, server, 1);
+  fabric.set_speed(server.nid(), 100'000);
+  for (int i = 0; i < 3; ++i) traffic.start(client, server, {.size = 500'000, .ack = false});
+  for (int i = 0; i < 17; ++i) {
+    traffic.start(server, client, {.ack = false});
+    world.run_for(1s);
+  }
+  for (const Transfer& transfer : traffic.transfers) CHECK(transfer.arrivals.size() == 1);
+  CHECK(first.counter("drop_count") == 0);
 }
 
 TEST_CASE_METHOD(Scenario, "drops are logged with their cause, once in ten seconds") {
