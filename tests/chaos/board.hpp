@@ -86,6 +86,8 @@ struct NodeRecord {
 // While the script promises that a sound path exists, each operation that starts must succeed.
 struct Promise {
   Count allowed_ms;  // How long one may take. 0 while nothing is promised.
+  // No operation starts from the end of a promise until the script next awaits calm.
+  std::atomic<bool> draining;
   Count in_flight, ended, slowest_ms;
 };
 

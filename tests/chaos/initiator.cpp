@@ -48,7 +48,7 @@ void Initiator::tick() {
   for (Slot& slot : slots_) {
     if (slot.entry.serial != 0) watch(slot, now);
   }
-  if (site_.record().only_serves) return;
+  if (site_.record().only_serves || site_.board.promise.draining) return;
   const std::size_t burst = one_in(random_, 16) ? 16 : below(random_, 3);
   for (std::size_t i = 0; i < burst; ++i) start_one();
 }

@@ -101,6 +101,7 @@ bool is_flat(const NodeRecord& node, std::size_t calms, const Resource& resource
 
 bool await_calm(Board& board, Duration patience, bool every_cable) {
   const TimePoint end = std::chrono::steady_clock::now() + patience;
+  board.promise.draining = false;
   auto conditions = conditions_of_calm(board, every_cable);
   for (const NodeRecord& node : std::span{board.nodes}.first(board.node_count)) {
     conditions.emplace_back(
@@ -127,6 +128,7 @@ bool await_calm(Board& board, Duration patience, bool every_cable) {
 bool end_promise(Board& board, Duration patience) {
   const TimePoint end = std::chrono::steady_clock::now() + patience;
   Promise& promise = board.promise;
+  promise.draining = true;
   promise.allowed_ms = 0;
   while (promise.in_flight != 0) {
     if (std::chrono::steady_clock::now() > end || !is_in_order(board)) return false;

@@ -85,17 +85,22 @@ Report play_addresses(Run& run) {
              .routers = routers,
              .kernel_routers = world.one_in(4)}};
   run.traffic.name_lag = longest_name_lag;
+  const std::array primaries{site.servers[0]->nid(), site.servers[1]->nid()};
   bool measuring = false;
   const auto call = [&] {
-    Host &client = *site.clients[world.below(2)], &server = *site.servers[world.below(2)];
+    Host& client = *site.clients[world.below(2)];
+    const std::size_t which = world.below(2);
+    Host& server = *site.servers[which];
     const std::size_t name = world.below(server.config.nids.size());
     const bool has_moved = std::ranges::all_of(site.servers, [&](const Host* each) {
       return each->last_had(server.nid(name)) != TimePoint::min();
     });
     for (auto count = 1 + world.below(3); count > 0; --count) {
       Order order = site.any_order(0, 300);
-      // Through a kernel router, the PUT that finds out that its name has moved must fail.
-      if (measuring && has_moved && !run.kernel_routers.empty()) order = {.get = true};
+      // Through a kernel router, a PUT fails if its name has come to mean another primary NID.
+      if (measuring && (has_moved || server.nid() != primaries[which]) &&
+          !run.kernel_routers.empty())
+        order = {.get = true};
       order.timeout = 2 * longest_recovery;
       run.traffic.start(client, server, order, name);
     }
