@@ -18,6 +18,7 @@
 #include "lnet/peer/membership.hpp"
 #include "lnet/peer/network.hpp"
 #include "lnet/peer/recovery.hpp"
+#include "lnet/route/answer_watch.hpp"
 #include "lnet/route/gateway_checks.hpp"
 #include "lnet/route/route_trials.hpp"
 #include "lnet/worker/put_ledger.hpp"
@@ -96,6 +97,7 @@ class Node {
   RouteTrials route_trials{*this};
   NodeControl control{*this};
   PutLedger ledger;
+  AnswerWatch answer_watch;
   std::vector<std::unique_ptr<Worker>> workers;
 
  private:

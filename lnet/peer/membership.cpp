@@ -137,7 +137,13 @@ void Membership::claim_nids(PeerNi& speaker, const wire::PingBuffer& buffer,
     }
     if (network.peers.find(entry.nid) == nullptr) node_.forgetting.note_growth();
     PeerNi* ni = network.peers.find_or_add(entry.nid);
-    if (ni == nullptr || ni->peer->configured || contains_ni(listed, ni)) continue;
+    if (ni == nullptr || contains_ni(listed, ni)) continue;
+    if (ni->peer->configured) {
+      // The configuration may be out of date, and messages from the NID may be this node's.
+      if (is_news) contested.push_back(ni);
+      ++ni->version;
+      continue;
+    }
     // A name that its peer has dropped and another node lists has probably moved there.
     if (ni->former && ni->routes == 0 && !is_same_node(*ni->peer, buffer)) {
       PeerTable::detach(*ni);

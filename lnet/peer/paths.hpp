@@ -71,8 +71,8 @@ struct PeerView {
   Nid primary;
   std::uint64_t instance = 0;  // 0 unless it is a ulnet node.
   std::uint64_t addressee_tag = 0;
-  // Both start at random, so that handles are hard to guess, and no two views' numbers overlap.
-  std::uint64_t salt = 0, next_put_number = 0;
+  // All start at random, so that handles are hard to guess, and no two views' numbers overlap.
+  std::uint64_t salt = 0, next_put_number = 0, next_get_number = 0;
   std::shared_ptr<const NidList> nids;
   std::vector<std::uint64_t> cookies;  // One for each NID of its peer.
   std::vector<Link*> arrivals;

@@ -16,7 +16,7 @@ PeerView* Paths::find_or_add(const ProcessId& id) {
   view->id = id;
   view->addressee_tag = wire::addressee_tag(id.nid);
   view->salt = node_.draw_secret() >> wire::sequence_shift;
-  view->next_put_number = node_.draw_secret() >> wire::sequence_shift;
+  view->next_get_number = view->next_put_number = node_.draw_secret() >> wire::sequence_shift;
   return views_.emplace(id, std::move(view)).first->second.get();
 }
 
@@ -70,10 +70,20 @@ void Paths::read_identity(PeerView& view, const PeerNi& ni, NidList& nids) {
   const bool is_disowned = peer.configured && !ni.rival.is_any();
   if (!is_disowned && node_.membership.may_name_peer(ni)) view.instance = peer.answer.instance;
   view.is_former_name = ni.former;
+  if (is_disowned) {
+    // It speaks for the node that answers there, if that node lists it.
+    const PeerNi* owner = network.peers.find(ni.rival);
+    if (owner != nullptr && !owner->peer->configured && owner->vouched &&
+        owner->peer->answer.lists(ni.nid) &&
+        network.is_protected(owner->nid.net()) == network.is_protected(ni.nid.net())) {
+      view.primary = owner->peer->primary;
+      for (const PeerNi* each : owner->peer->nis) nids.push_back(each->nid);
+    }
+  }
   if (is_disowned || !node_.membership.is_attributed(ni)) return nids.push_back(ni.nid);
   const bool is_protected = network.is_protected(ni.nid.net());
   const auto belongs = [&](const PeerNi* each) {
-    return node_.membership.is_attributed(*each) &&
+    return node_.membership.is_attributed(*each) && !(peer.configured && !each->rival.is_any()) &&
            network.is_protected(each->nid.net()) == is_protected;
   };
   for (const auto* nis : {&peer.nis, &peer.former_nis}) {

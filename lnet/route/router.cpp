@@ -3,6 +3,16 @@
 #include "lnet/node/node.hpp"
 
 namespace ulnet::core {
+namespace {
+
+// A ulnet sender names one NID and leaves the rails to the last hop. A kernel has chosen itself.
+bool leaves_rail_open(const wire::Header& header) {
+  return (header.type == MessageType::put || header.type == MessageType::get) &&
+         header.portal != wire::ping_portal && wire::is_from_ulnet(header.handle) &&
+         !wire::has_any(header.handle, wire::handle_bit::pinned);
+}
+
+}  // namespace
 
 std::array<int, 3> Router::pool_limits(const control::Settings& settings, unsigned workers) {
   const auto part = [&](std::uint32_t total) { return std::max<int>(1, total / workers); };
@@ -195,20 +205,25 @@ void Router::forward(Message& message) {
     message.outcome.status = Errc::no_memory;
     return finish(message, DropCause::no_room);
   }
+  const wire::Header& header = message.header;
+  AnswerWatch& watch = worker_.node().answer_watch;
+  if (!watch.is_empty() && (header.type == MessageType::ack || header.type == MessageType::reply)) {
+    watch.end(header.handle, !wire::refusal_in(header), worker_.now());
+  }
   message.outgoing() = message.incoming();
   send_on(message, false);
 }
 
-// A ulnet sender names one NID and leaves the rails to the last hop. A kernel has chosen itself.
 Choice Router::choose_next_hop(const Message& message, PeerView& destination) {
   using Reach = Operation::Reach;
   Paths& paths = worker_.paths();
   const wire::Header& header = message.header;
   const bool request = header.type == MessageType::put || header.type == MessageType::get;
   const bool is_ping = request && header.portal == wire::ping_portal;
-  Wish wish{.reach = Reach::same_nid, .any_source = true, .size_bytes = header.payload_bytes};
-  if (request && !is_ping && wire::is_from_ulnet(header.handle) &&
-      !wire::has_any(header.handle, wire::handle_bit::pinned) && paths.is_neighbour(destination)) {
+  Wish wish{.reach = Reach::same_nid,
+            .any_source = true,
+            .size_bytes = header.payload_bytes + (request ? header.length_bytes : 0)};
+  if (leaves_rail_open(header) && paths.is_neighbour(destination)) {
     wish.reach = Reach::same_net;
   }
   const Choice choice = paths.choose(destination, wish);
@@ -257,6 +272,11 @@ void Router::send_on(Message& message, bool is_resend) {
     message.outcome = {.status = Errc::unreachable, .never_left = true};
     return finish(message, DropCause::destination_stalled);
   }
+  if (choice.has_others && choice.gateway == nullptr && leaves_rail_open(message.header) &&
+      wire::wants_ack(message.header.handle)) {
+    if (is_resend) worker_.node().answer_watch.end(message.header.handle, false, now);
+    worker_.node().answer_watch.add(message.header, *choice.link, now);
+  }
   message.header.destination.nid = *choice.destination;
   message.stands_in = *choice.destination != destination->id.nid;
   message.link_epoch = choice.link->epoch.get();
@@ -289,6 +309,7 @@ void Router::finish(Message& message, DropCause cause) {
     worker_.counters().forwarded_bytes += message.header.payload_bytes;
   } else {
     message.header.destination = message.forward_to->id;
+    worker_.node().answer_watch.end(message.header.handle, false, worker_.now());
     worker_.count_drop(message.header, *message.arrival, cause);
   }
   Pool& pool = pools_[pool_of(message)];

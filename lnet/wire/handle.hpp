@@ -14,7 +14,8 @@ namespace ulnet::wire {
 namespace handle_bit {
 // A kernel's cookie is a time in nanoseconds, which never has this bit.
 inline constexpr std::uint64_t from_ulnet = std::uint64_t{1} << 63;
-// A PUT with a sequence number, by which its target recognises a copy.
+// A request with a sequence number, by which its target recognises a copy. A REPLY keeps the bit
+// only to ask for a receipt.
 inline constexpr std::uint64_t numbered = std::uint64_t{1} << 62;
 // A PUT that wants no ACK, although it has a handle.
 inline constexpr std::uint64_t no_ack = std::uint64_t{1} << 61;
@@ -33,10 +34,10 @@ inline constexpr std::uint64_t addressee = std::uint64_t{0xfffff} << addressee_s
 inline constexpr std::uint64_t secret = (std::uint64_t{1} << addressee_shift) - 1;
 }  // namespace handle_bit
 
-// The upper 36 bits of a numbered PUT's Handle::object_cookie are its sequence number. Each worker
-// of the sender counts for itself, and names itself in these bits.
+// The upper 36 bits of a numbered request's Handle::object_cookie are its sequence number. Each
+// worker of the sender counts its PUTs and its GETs apart, and these bits say which count it is.
 inline constexpr unsigned sequence_shift = 28;
-inline constexpr std::uint64_t sending_worker_bits = 0xfc;
+inline constexpr std::uint64_t counter_bits = 0xfd;
 
 inline bool is_from_ulnet(const Handle& handle) {
   return (handle.node_cookie & handle_bit::from_ulnet) != 0 && !handle.is_none();
@@ -54,10 +55,9 @@ inline bool wants_ack(const Handle& handle) {
   return !handle.is_none() && !has_any(handle, handle_bit::no_ack);
 }
 
-// Names the numbered PUTs that one worker sends to one process.
+// Names the numbered PUTs, or GETs, that one worker sends to one process.
 inline std::uint64_t stream_of(const Handle& handle) {
-  return (handle.node_cookie & handle_bit::secret) << 8 |
-         (handle.object_cookie & sending_worker_bits);
+  return (handle.node_cookie & handle_bit::secret) << 8 | (handle.object_cookie & counter_bits);
 }
 inline std::uint64_t sequence_of(const Handle& handle) {
   return handle.object_cookie >> sequence_shift;
@@ -93,6 +93,8 @@ enum class Refusal : std::uint32_t {
   holding,
   // Likewise, and it holds that message for a next hop that has stalled.
   blocked,
+  // From the initiator of a numbered GET: the REPLY has arrived, so no copy will follow.
+  receipt,
 };
 
 // A refusal's match bits hold a time, in milliseconds.
@@ -107,7 +109,7 @@ inline std::chrono::milliseconds time_in_refusal(const Header& header) {
 
 inline std::optional<Refusal> refusal_in(const Header& header) {
   const auto value = Refusal{header.length_bytes};
-  if (value < Refusal::wrong_node || value > Refusal::blocked || header.type != MessageType::ack)
+  if (value < Refusal::wrong_node || value > Refusal::receipt || header.type != MessageType::ack)
       [[likely]] {
     return std::nullopt;
   }

@@ -10,6 +10,7 @@ namespace {
 constexpr unsigned request_window = 16384;
 // Attempts that were refused or held up before they could arrive. They do not count as resends.
 constexpr unsigned max_detours = 8;
+constexpr unsigned max_early_copies = 3;
 // How long after its answer a peer behind a kernel router is taken not to have restarted.
 constexpr std::chrono::seconds instance_life{1};
 
@@ -138,9 +139,13 @@ wire::Handle Worker::make_handle(Operation& operation, PeerView& view, const Cho
     // Only ulnet has processes with a PID of their own. A kernel would acknowledge any handle.
     const bool full_node = view.id.pid == lustre_pid;
     if (!operation.wants_response && view.instance == 0 && full_node) return {};
-    if (operation.header.type == MessageType::put && !operation.allow_repeats &&
-        !std::exchange(progress.numbered, true)) {
-      operation.number = view.next_put_number++;
+    // A GET that may be sent again needs a number to find a buffer that its original has used up.
+    const bool get = operation.header.type == MessageType::get;
+    const bool needs_number =
+        get ? operation.allow_repeats && view.instance != 0 && !is_on_portal_zero(operation)
+            : !operation.allow_repeats;
+    if (needs_number && !std::exchange(progress.numbered, true)) {
+      operation.number = get ? view.next_get_number++ : view.next_put_number++;
     }
     if (progress.numbered) cookie |= bit::numbered;
     if (!operation.wants_response) cookie |= bit::no_ack;
@@ -196,7 +201,8 @@ void Worker::watch_attempt(Operation& operation, PeerView& view, const Choice& c
   }
   if (choice.gateway != nullptr) {
     operation.gateway = *choice.gateway;
-    if (operation.progress.numbered && may_be_repeated(operation, choice)) {
+    if (operation.progress.numbered && !operation.allow_repeats &&
+        may_be_repeated(operation, choice)) {
       operation.bound_to = wire::addressee_tag(view.primary);
     }
     // No overdue response would tell of what such a PUT meets beyond the router.
@@ -257,6 +263,11 @@ void Worker::attempt_failed(Operation& operation, const lnd::Outcome& outcome) {
   unload_link(operation);
   if (const auto refusal = std::exchange(operation.refusal, std::nullopt)) {
     return attempt_refused(operation, *refusal);
+  }
+  // A GET that the driver answers cannot wait at its target for its original to break off.
+  if (outcome.status == Errc::no_match && operation.progress.may_have_arrived &&
+      operation.progress.numbered && ++operation.progress.detours <= max_early_copies) {
+    return attempt_refused(operation, wire::Refusal::busy);
   }
   if (!outcome.never_left) operation.progress.may_have_arrived = true;
   if (outcome.never_left && outcome.health == lnd::Health::ok &&

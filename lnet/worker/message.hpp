@@ -48,7 +48,7 @@ enum class Role : std::uint8_t {
   forwarded,  // Passing through this router.
   held_back,  // A request beyond its sender's share, which waits unread.
   copy,       // A copy of a PUT, which waits unread until its original ends.
-  parked,     // A PUT that broke off, and keeps its place in the buffer for a copy.
+  parked,     // A request that keeps its place in a buffer, in case a copy comes.
   answered,   // A request that is not placed, but turns into an ACK or a refusal.
   discarded,  // Held, and then dropped.
   unlink,     // Carries a buffer's last event.
@@ -90,8 +90,9 @@ struct Message : lnd::Send, lnd::Receive {
   bool direct_get = false;  // The driver answers it.
   // It goes to another NID than its name, on evidence that lasts as long as `link_epoch`.
   bool stands_in = false;
-  bool parked = false;                         // Under the lock of its stream.
-  bool extended = false;                       // Its send has outlived one deadline in the driver.
+  bool has_receipt = false;  // A GET's REPLY has arrived. Under the lock of its stream.
+  bool parked = false;       // Under the lock of its stream.
+  bool extended = false;     // Its send has outlived one deadline in the driver.
   DropCause drop_cause = DropCause::no_match;  // With Role::discarded.
   // Another thread may ask for an abort, so these two say whether and whom to ask.
   std::atomic<bool> aborted{false};
@@ -114,7 +115,7 @@ struct Message : lnd::Send, lnd::Receive {
   Nid initiator;
   Operation* operation = nullptr;  // A response's.
 
-  PutStream* stream = nullptr;  // A numbered PUT's, while it is in the ledger.
+  PutStream* stream = nullptr;  // A numbered request's, while it is in the ledger.
 
   // The rest is seldom touched.
   ListHook ledger_hook;

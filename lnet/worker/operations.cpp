@@ -180,7 +180,13 @@ void Worker::response_arrived(Message& response) {
   if (status == Errc::ok && (operation.refusal = wire::refusal_in(header))) [[unlikely]] {
     operation.refuser_uptime = wire::time_in_refusal(header);
   }
-  pass_to<Stage::recycle>(response.home, response);
+  if (status == Errc::ok && header.type == MessageType::reply &&
+      wire::has_any(header.handle, wire::handle_bit::numbered)) [[unlikely]] {
+    answer_only(response, static_cast<std::uint32_t>(wire::Refusal::receipt));
+    respond(response, MessageType::ack);
+  } else {
+    pass_to<Stage::recycle>(response.home, response);
+  }
   operation.progress.response_open = false;
   if (status == Errc::bad_address) return settle(operation, status);  // No other path would help.
   if (status != Errc::ok || operation.refusal) {

@@ -11,9 +11,9 @@ namespace {
 
 std::uint64_t put_number(const Message& put) { return wire::sequence_of(put.header.handle); }
 
-Message* find_original(PutStream& stream, const Message& copy) {
+Message* find_original(PutStream& stream, const wire::Handle& handle) {
   for (Message& each : stream.originals) {
-    if (put_number(each) == put_number(copy)) return &each;
+    if (put_number(each) == wire::sequence_of(handle)) return &each;
   }
   return nullptr;
 }
@@ -31,7 +31,7 @@ ReadyQueue release_copies(PutStream& stream, const Message& original) {
 }
 
 bool may_succeed(Message& original, const Message& copy) {
-  return original.parked && original.header.payload_bytes == copy.header.payload_bytes &&
+  return original.parked && original.requested_bytes == copy.requested_bytes &&
          (!original.incoming().on_device() || copy.arrival->local.carries_device_memory.get());
 }
 
@@ -50,8 +50,8 @@ class RunCounter {
 
 }  // namespace
 
-PutLedger::Shard& PutLedger::shard_of(const Message& put) {
-  const std::uint64_t id = wire::stream_of(put.header.handle);
+PutLedger::Shard& PutLedger::shard_of(const wire::Handle& handle) {
+  const std::uint64_t id = wire::stream_of(handle);
   return shards_[(id >> 8 ^ id >> 2) % shard_count];
 }
 
@@ -82,6 +82,7 @@ void PutLedger::forget_old_streams(Shard& shard, TimePoint now) {
 }
 
 PutLedger::Admission PutLedger::begin(Message& put, TimePoint now) try {
+  put.has_receipt = false;
   Shard& shard = shard_of(put);
   const std::lock_guard lock{shard.lock};
   PutStream& stream = stream_for(shard, wire::stream_of(put.header.handle), now);
@@ -104,12 +105,13 @@ PutLedger::Admission PutLedger::begin(Message& put, TimePoint now) try {
 }
 
 PutLedger::Admission PutLedger::admit_again(PutStream& stream, Message& put, std::uint32_t kept) {
-  Message* original = find_original(stream, put);
+  Message* original = find_original(stream, put.header.handle);
   if (original == nullptr) {
     put.answer = kept;
     return Admission::copy;
   }
   if (!may_succeed(*original, put)) {
+    if (put.direct_get) return Admission::cannot_wait;
     put.held = true;
     stream.copies.push_back(put);
     return Admission::waits;
@@ -136,10 +138,21 @@ ReadyQueue PutLedger::end(Message& put, std::optional<std::uint32_t> kept, TimeP
   return release_copies(stream, put);
 }
 
-ReadyQueue PutLedger::park(Message& put) {
+std::optional<ReadyQueue> PutLedger::park(Message& put) {
   const std::lock_guard lock{shard_of(put).lock};
+  if (put.has_receipt) return std::nullopt;
   put.parked = true;
   return release_copies(*put.stream, put);
+}
+
+Message* PutLedger::take_receipt(const wire::Handle& handle) {
+  Shard& shard = shard_of(handle);
+  const std::lock_guard lock{shard.lock};
+  const auto stream = shard.streams.find(wire::stream_of(handle));
+  Message* get = stream != shard.streams.end() ? find_original(stream->second, handle) : nullptr;
+  if (get == nullptr) return nullptr;
+  get->has_receipt = true;
+  return get->parked ? get : nullptr;
 }
 
 bool PutLedger::unpark(Message& put) {
@@ -152,7 +165,7 @@ Message* PutLedger::original_of(const Message& copy) {
   Shard& shard = shard_of(copy);
   const std::lock_guard lock{shard.lock};
   if (!copy.ledger_hook.is_linked()) return nullptr;
-  return find_original(shard.streams.at(wire::stream_of(copy.header.handle)), copy);
+  return find_original(shard.streams.at(wire::stream_of(copy.header.handle)), copy.header.handle);
 }
 
 bool PutLedger::stop_waiting(Message& copy) {

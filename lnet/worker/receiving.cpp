@@ -172,6 +172,7 @@ lnd::Verdict::Kind Worker::take_request(Message& request, const PeerView& source
     if (const auto kind = screen(request)) return *kind;
   }
   if (node_.portals.match(request, source.nids) == Match::matched) [[likely]] {
+    if (request.stream != nullptr && header.type == MessageType::get) review_numbered_get(request);
     return lnd::Verdict::place;
   }
   if (request.held) return lnd::Verdict::hold;
@@ -209,6 +210,10 @@ lnd::Verdict Worker::take_response(Message& response, const PeerView& source) {
 bool Worker::take_notice(const wire::Header& header, const Link& arrival) {
   if (arrival.remote == nullptr) return false;
   const auto refusal = wire::refusal_in(header);
+  if (refusal == wire::Refusal::receipt) {
+    take_receipt(header.handle);
+    return true;
+  }
   if (refusal == wire::Refusal::wrong_node) doubt(header.source.nid);
   if (refusal >= wire::Refusal::recent_loss) {
     const std::lock_guard lock{node_.network.mutex};
@@ -381,6 +386,7 @@ void Worker::response_left(Message& message) {
     drop_log_.add(header, DropCause::response_failed, now());
   }
   if (header.type == MessageType::ack) return recycle(message);
+  if (message.stream != nullptr && parks(message)) return;
   pass_to<Stage::event>(SlotId::worker(message.buffer->id), message);
 }
 

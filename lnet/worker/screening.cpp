@@ -22,8 +22,12 @@ constexpr std::chrono::seconds unread_patience{3};
 // be delivering the original, though.
 constexpr std::chrono::milliseconds direct_original_patience{100};
 constexpr std::chrono::seconds routed_original_patience{2};
-// Longer than a sender takes to find that a rail is silent.
-constexpr std::chrono::seconds parking_time{3};
+// Longer than a sender takes to find that a rail or a route is silent.
+constexpr std::chrono::seconds direct_parking_time{3}, routed_parking_time{6};
+
+bool is_same_request(const wire::Handle& one, const wire::Handle& other) {
+  return one.object_cookie == other.object_cookie && wire::stream_of(one) == wire::stream_of(other);
+}
 
 }  // namespace
 
@@ -89,10 +93,7 @@ std::optional<lnd::Verdict::Kind> Worker::screen(Message& request) {
     wire::set_time_in_refusal(request.header, now() - node_.started);
     return answer_only(request, static_cast<std::uint32_t>(wire::Refusal::wrong_node));
   }
-  if (header.type != MessageType::put ||
-      !wire::has_any(header.handle, wire::handle_bit::numbered)) {
-    return std::nullopt;
-  }
+  if (!wire::has_any(header.handle, wire::handle_bit::numbered)) return std::nullopt;
   switch (node_.ledger.begin(request, now())) {
     case PutLedger::Admission::original:
       return std::nullopt;
@@ -108,6 +109,9 @@ std::optional<lnd::Verdict::Kind> Worker::screen(Message& request) {
       request.role = Role::copy;
       wait_deadlines_.arm(request, now() + direct_original_patience);
       return lnd::Verdict::hold;
+    case PutLedger::Admission::cannot_wait:
+      count_drop(header, *request.arrival, DropCause::no_match);
+      return lnd::Verdict::drop;
     case PutLedger::Admission::no_memory:
       break;
   }
@@ -119,16 +123,50 @@ void Worker::leave_ledger(Message& put, std::optional<std::uint32_t> kept) {
   if (put.stream != nullptr) send_home(node_.ledger.end(put, kept, now()));
 }
 
-// A PUT that broke off may have used up its buffer, and its copy would then find none.
-bool Worker::parks(Message& put) {
-  if (put.stream == nullptr || put.outcome.status == Errc::cancelled || node_.is_stopping() ||
-      !node_.portals.table(SlotId::worker(put.buffer->id)).is_used_up_by_messages(*put.buffer)) {
+bool Worker::uses_up_buffer(const Message& request) {
+  return node_.portals.table(SlotId::worker(request.buffer->id))
+      .is_used_up_by_messages(*request.buffer);
+}
+
+// A copy of a GET can be served like any other GET, unless its original has used the buffer up.
+void Worker::review_numbered_get(Message& get) {
+  if (uses_up_buffer(get)) return;
+  leave_ledger(get, std::nullopt);
+  get.header.handle.node_cookie &= ~wire::handle_bit::numbered;
+}
+
+// A PUT that broke off, or a GET whose REPLY may be lost, keeps its place in a buffer that it has
+// used up. Its copy would otherwise find none.
+bool Worker::parks(Message& request) {
+  if (request.stream == nullptr || request.outcome.status == Errc::cancelled ||
+      request.outcome.status == Errc::bad_address || node_.is_stopping() ||
+      !uses_up_buffer(request)) {
     return false;
   }
-  put.role = Role::parked;
-  wait_deadlines_.arm(put, now() + parking_time);
-  send_home(node_.ledger.park(put));
+  auto copies = node_.ledger.park(request);
+  if (!copies) return false;
+  const wire::Header& header = request.header;
+  const ProcessId& initiator =
+      header.type == MessageType::reply ? header.destination : header.source;
+  request.role = Role::parked;
+  wait_deadlines_.arm(
+      request,
+      now() + (initiator == request.arrival->next_hop ? direct_parking_time : routed_parking_time));
+  send_home(std::move(*copies));
   return true;
+}
+
+void Worker::take_receipt(const wire::Handle& handle) {
+  Message* get = node_.ledger.take_receipt(handle);
+  if (get == nullptr) return;
+  Worker& owner = *node_.workers[get->home];
+  const auto end_parking = [&owner, get, handle] {
+    if (get->role != Role::parked || !is_same_request(get->header.handle, handle)) return;
+    get->outcome.status = Errc::ok;
+    owner.wait_deadlines_.disarm(*get);
+    owner.wait_deadlines_.arm(*get, owner.now());
+  };
+  &owner == this ? end_parking() : owner.post_task(end_parking);
 }
 
 // The original's connection is probably dead, which its driver may take long to find out.
@@ -140,12 +178,11 @@ void Worker::hurry_original_of(Message& copy) {
   Worker& owner = *node_.workers[original->home];
   owner.post_task([&owner, original, is_second_try, handle = copy.header.handle] {
     const wire::Header& header = original->header;
-    if (!original->receiving || header.handle.object_cookie != handle.object_cookie ||
-        wire::stream_of(header.handle) != wire::stream_of(handle)) {
-      return;
-    }
-    if (is_second_try || header.source == original->arrival->next_hop) {
-      owner.disconnect(*original->arrival);
+    const bool replying = original->transmitter.load(std::memory_order_relaxed) == owner.index();
+    if (!(original->receiving || replying) || !is_same_request(header.handle, handle)) return;
+    const ProcessId& initiator = replying ? header.destination : header.source;
+    if (is_second_try || initiator == original->arrival->next_hop) {
+      owner.disconnect(replying ? *original->link : *original->arrival);
     }
   });
 }
@@ -153,8 +190,8 @@ void Worker::hurry_original_of(Message& copy) {
 void Worker::wait_due(Message& message) {
   if (message.role == Role::copy) return hurry_original_of(message);
   if (message.role == Role::parked) {
-    if (!node_.ledger.unpark(message)) return recycle(message);
     message.role = Role::request;
+    if (!node_.ledger.unpark(message)) return recycle(message);
     return pass_to<Stage::event>(SlotId::worker(message.buffer->id), message);
   }
   Link& arrival = *message.arrival;

@@ -304,7 +304,10 @@ class Worker final : public ulnet::Worker {
   bool is_addressee(const wire::Handle& handle) const;
   [[gnu::noinline]] std::optional<lnd::Verdict::Kind> screen(Message& request);
   void leave_ledger(Message& put, std::optional<std::uint32_t> kept);
-  [[gnu::noinline]] bool parks(Message& put);
+  bool uses_up_buffer(const Message& request);
+  [[gnu::noinline]] void review_numbered_get(Message& get);
+  [[gnu::noinline]] bool parks(Message& request);
+  void take_receipt(const wire::Handle& handle);
   void hurry_original_of(Message& copy);
   [[gnu::cold, gnu::noinline]] void wait_due(Message& message);
   [[gnu::noinline]] bool stop_waiting(Message& message);

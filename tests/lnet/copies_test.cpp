@@ -45,6 +45,35 @@ TEST_CASE_METHOD(LostAck, "a PUT that may have been placed is not given to a res
   cluster.stop_all();
 }
 
+TEST_CASE_METHOD(LostAck, "a GET from a one-time buffer survives the loss of its REPLY") {
+  const auto cable = GENERATE(Cable::whole, Cable::silent, Cable::unplugged);
+  const auto cut_after = GENERATE(20us, 60us, 100us, 140us);
+  send(a, b, 4);
+  std::array<std::array<char, 4000>, 8> sources{}, sinks{};
+  test::Events served, results;
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    sources[i].fill(static_cast<char>('a' + i));
+    const Fragment source{sources[i].data(), sources[i].size()},
+        sink{sinks[i].data(), sinks[i].size()};
+    expect(b.node().worker(i % 3).attach(
+        {.portal = 20, .match_bits = i},
+        {.fragments = {&source, 1}, .accept_get = true, .threshold = 1, .handler = &served}));
+    expect(a.node().worker().get({.target = {b.nid()},
+                                  .portal = 20,
+                                  .match_bits = i,
+                                  .fragments = {&sink, 1},
+                                  .handler = &results}));
+  }
+  world.run_for(cut_after);
+  fabric.set_cable(b.nid(1), cable);
+  world.run_for(cable == Cable::whole ? 100ms : 6s);
+  CHECK(results.count(Errc::ok) == 8);
+  CHECK(served.size() == 8);
+  CHECK(served.count(Errc::ok) == 8);
+  CHECK(sinks == sources);
+  cluster.stop_all();
+}
+
 // Copies as a kernel router makes them: the same header again.
 struct Copies : test::WiredNode {
   ~Copies() { node->stop(); }

@@ -79,6 +79,35 @@ TEST_CASE_METHOD(Neighbours, "a NID that a running peer drops is its name until 
   CHECK(stranger.count == 5);
 }
 
+TEST_CASE_METHOD(Neighbours,
+                 "a configured NID that another node has is that node's, and is named") {
+  expect(a.control().add_peer({b.nid(0), {d.nid(1)}}));
+  named.open_at(b);
+  stranger.open_at(d);
+  put(a, b.nid(), 10, true, results);
+  CHECK(send(a, d, 2) == 2);
+  world.run_for(1s);
+  CHECK(named.count == 10);
+  CHECK(stranger.count == 0);
+  CHECK(logged("10.0.1.3@tcp1 is configured as a NID of peer 10.0.0.2@tcp, but") == 1);
+  const Transfer& from_d = traffic.run(d, a, {.source = d.nid(1)}, 1);
+  CHECK(from_d.arrivals.at(0).initiator.nid == d.nid(0));
+}
+
+TEST_CASE_METHOD(Neighbours, "a NID that two nodes list is a conflict, and serves only its owner") {
+  send(a, b, 4);
+  Host& twin = add({"10.0.0.4@tcp", "10.0.1.2@tcp1"});
+  named.open_at(b);
+  stranger.open_at(twin);
+  put(a, twin.nid(), 6, true, results);
+  put(a, b.nid(), 10, true, results);
+  world.run_for(2s);
+  CHECK(named.count == 10);
+  CHECK(stranger.count == 6);
+  CHECK(a.control().address_conflicts().size() == 1);
+  CHECK(logged("lists 10.0.1.2@tcp1 as its own") >= 1);
+}
+
 struct BehindRouters : Inboxes, Routed {
   const std::vector<control::RouteConfig> back{{net_of("tcp"), first.nid(1)},
                                                {net_of("tcp"), second.nid(1)}};
@@ -99,6 +128,18 @@ TEST_CASE_METHOD(BehindRouters, "a stranger that inherits a server's second NID 
   world.run_for(5s);
   CHECK(named.count == 20);
   CHECK(stranger.count == 0);
+}
+
+TEST_CASE_METHOD(BehindRouters, "the last router keeps large requests off a slow rail") {
+  const bool get = GENERATE(false, true);
+  fabric.set_speed(wide.nid(0), 100'000'000);
+  fabric.set_speed(wide.nid(1), 1'000'000);
+  expect(client.control().remove_route(net_of("o2ib"), second.nid(0)));
+  world.run_for(100ms);
+  CHECK(send(client, wide, 8, {.get = get, .size = 100'000}) == 8);
+  const TimePoint before = world.now();
+  CHECK(send(client, wide, 40, {.get = get, .size = 100'000}) == 40);
+  CHECK(world.now() - before < 400ms);  // Taking turns would need 2 s.
 }
 
 TEST_CASE_METHOD(BehindRouters, "a server that has restarted unseen fails no PUT") {
