@@ -26,7 +26,7 @@ expect_configuration() {
 guest1() {
   start_lnetd tcp:eth0
   check "ulnetctl configures a node" configure
-  ulnetctl export --backup >ulnet-backup.yaml
+  ulnetctl export --backup --lnetctl >ulnet-backup.yaml
   stop_lnetd
 
   start_kernel
