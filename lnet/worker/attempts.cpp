@@ -33,6 +33,36 @@ void Worker::fail_soon(Operation& operation, Errc status) {
   enqueue(operation, Stage::left);
 }
 
+// The common case: a first attempt on the only path, with nothing to wait for. False: not that.
+bool Worker::launch_directly(Operation& operation) {
+  if (operation.progress.has_result || node_.is_stopping() || is_on_portal_zero(operation) ||
+      operation.reach != Operation::Reach::any_nid || operation.fragments.on_device()) {
+    return false;
+  }
+  PeerView* view = paths_.view(operation.target);
+  if (view == nullptr || !view->has_one_path || !view->discovered || view->discovery_asked ||
+      !view->backlog.empty() || !has_place_in_window(operation, *view)) {
+    return false;
+  }
+  take_place_in_window(operation, *view);
+  Link& link = *view->paths.front().link;
+  wire::Header& header = operation.header;
+  header.source.nid = link.local.nid;
+  header.handle = {};
+  if (operation.wants_response) {
+    const std::uint64_t id = operation.id.load(std::memory_order_relaxed);
+    header.handle = {wire::handle_bit::from_ulnet | link.cookie,
+                     id + (view->salt << wire::sequence_shift)};
+    operation.response_ticket.store(ticket_for(header.handle), std::memory_order_release);
+    operation.progress.response_open = true;
+  }
+  operation.outgoing() = operation.fragments.all();
+  operation.stands_in = false;
+  operation.progress.sending = true;
+  send_by(operation, link);
+  return true;
+}
+
 void Worker::dispatch(Operation& operation) {
   if (operation.progress.has_result) return fail_soon(operation, operation.result);
   if (node_.is_stopping()) return fail_soon(operation, Errc::shut_down);

@@ -131,7 +131,7 @@ void Worker::start(Operation& operation) {
   }
   operation.started = now();
   operation_deadlines_.arm(operation, after(now(), timeout));
-  dispatch(operation);
+  if (!launch_directly(operation)) dispatch(operation);
 }
 
 void Worker::operation_left(Operation& operation) {

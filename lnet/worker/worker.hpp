@@ -216,7 +216,8 @@ class Worker final : public ulnet::Worker {
     Worker& worker;
   };
   [[gnu::noinline]] void fail_soon(Operation& operation, Errc status);
-  void dispatch(Operation& operation);
+  bool launch_directly(Operation& operation);
+  [[gnu::flatten, gnu::noinline]] void dispatch(Operation& operation);
   bool enter_window(Operation& operation, PeerView& view);
   bool has_place_in_window(const Operation& operation, const PeerView& view) const;
   static void take_place_in_window(Operation& operation, PeerView& view);
