@@ -155,6 +155,7 @@ void Membership::claim_nids(PeerNi& speaker, const wire::PingBuffer& buffer,
     if (&owner != peer.get() && owner.has_answered && !is_twin) {
       // Only the NID itself can settle whose it is.
       if (std::exchange(ni->rival, speaker.nid) == speaker.nid && !is_news) continue;
+      PeerTable::touch(owner);
       ni->conflict_reported = false;
       contested.push_back(ni);
       continue;
@@ -219,6 +220,12 @@ std::string Membership::conflict_over(const PeerNi& ni) const {
   }
   return fmt::format("node {} lists {} as its own, but node {} answers there", ni.rival, ni.nid,
                      ni.peer->answer.primary());
+}
+
+bool Membership::is_disputed(const PeerNi& ni) const {
+  if (ni.rival.is_any()) return false;
+  const PeerNi* rival = node_.network.peers.find(ni.rival);
+  return rival != nullptr && rival->confirmed && !conflict_over(ni).empty();
 }
 
 void Membership::report_conflict(PeerNi& ni) {

@@ -20,6 +20,8 @@ class Membership {
   bool may_name_peer(const PeerNi& ni) const;
   // Whether messages from this NID count as its peer's.
   bool is_attributed(const PeerNi& ni) const;
+  // Whether another live node lists this NID too, so that the address may answer as either.
+  bool is_disputed(const PeerNi& ni) const;
   // One sentence for each NID that two nodes list.
   std::vector<std::string> conflicts() const;
 

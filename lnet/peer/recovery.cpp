@@ -15,7 +15,7 @@ constexpr std::chrono::seconds recovery_ping_timeout{10};
 // A probe that runs out of time costs its connection, so a rail that stays bad is left to hold one.
 constexpr std::chrono::seconds full_size_probe_timeout{30};
 constexpr std::chrono::seconds local_mend_period{1};
-constexpr std::uint32_t pings_for_a_stranger = 3;
+constexpr std::uint32_t pings_for_a_stranger = 3, longest_gateway_pause_seconds = 2;
 
 bool is_local_fault(Health health) {
   return health >= Health::local_interrupt && health <= Health::local_error;
@@ -79,6 +79,7 @@ void Recovery::connection_lost(Link& link, Errc status, std::string_view why) {
   node_.log(routine ? LogLevel::debug : LogLevel::warning, "{}: lost {}: {}", link.local.nid,
             link.next_hop, why);
   if_memory_allows([&] { link.last_failure = why; });
+  retry_siblings(link);
   // A dial that fails loses nothing that had left.
   if (std::exchange(link.heard_since_loss, false) ||
       link.last_sent > std::max(link.last_loss.get(), TimePoint{})) {
@@ -188,7 +189,11 @@ void Recovery::watch(Link& link) {
 }
 
 void Recovery::schedule_ping(Link& link) {
-  const std::uint32_t longest = node_.network.settings.max_recovery_ping_interval;
+  std::uint32_t longest = node_.network.settings.max_recovery_ping_interval;
+  // A gateway that is back cannot tell those who use it, and it may be their only way.
+  if (link.remote->peer && PeerTable::is_gateway(*link.remote->peer)) {
+    longest = std::min(longest, longest_gateway_pause_seconds);
+  }
   const Duration delay =
       link.unanswered_pings == 0
           ? Duration{prompt_ping_delay}
@@ -278,6 +283,18 @@ void Recovery::link_changed(LocalNi& local, bool up) {
     for (Link* link : local.links) node_.workers[link->worker]->fail_over_soon(*link);
   }
   node_.announcer.review();
+}
+
+void Recovery::retry_siblings(const Link& link) {
+  if (!link.remote->peer || link.suspect.get()) return;
+  for (PeerNi* ni : link.remote->peer->nis) {
+    for (const auto& other : ni->links) {
+      if (other.get() == &link || other->next_ping <= node_.now() + std::chrono::seconds{1})
+        continue;
+      other->recovering = false;
+      watch(*other);
+    }
+  }
 }
 
 void Recovery::retry_links(LocalNi& local) {

@@ -18,6 +18,8 @@ class Recovery {
   // A message came by a link that asked to hear of it.
   [[gnu::noinline]] void heard(Link& link);
   void link_changed(LocalNi& local, bool up);
+  // A link that was sound is failing, so the peer's other links are pinged without their back-off.
+  void retry_siblings(const Link& link);
   // Pings by the NI's failed links again, without the back-off.
   void retry_links(LocalNi& local);
   // What the peer's ping buffer, which came from `messenger`, says of one of its NIs.

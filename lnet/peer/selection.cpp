@@ -44,7 +44,7 @@ constexpr Criteria route_criteria{
     "the route has a worse priority",
     "the route has more hops",
     "the gateway is less healthy",
-    "the gateway has more bytes unanswered",
+    "the gateway is slower or busier",
     "the gateway has more bytes queued",
     "the gateway has fewer free credits",
     its_turn};
@@ -65,6 +65,17 @@ bool suits(const PeerView& view, const PeerView::Path& path, const Wish& wish) {
          (wish.steering == nullptr || wish.steering->through.is_any()) &&
          (wish.source == nullptr || wish.source == &local) &&
          (!wish.on_device || local.carries_device_memory.get());
+}
+
+// In nanoseconds for each KiB; the largest value if none is known.
+std::int64_t fastest_pace(const PeerView& view) {
+  std::int64_t fastest = std::numeric_limits<std::int64_t>::max();
+  for (const auto& path : view.paths) {
+    if (const auto pace = path.link->load.ns_per_kib(); pace != 0 && !is_failing(*path.link)) {
+      fastest = std::min(fastest, pace);
+    }
+  }
+  return fastest;
 }
 
 bool is_freshly_checked(const PeerNi& ni, TimePoint now) {
@@ -107,12 +118,7 @@ class Paths::Trace {
 // How long a message would take on each path and net, in bytes of the fastest link's time.
 void Paths::estimate_delays(PeerView& view, const Wish& wish) {
   constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
-  std::int64_t fastest = never;
-  for (const auto& path : view.paths) {
-    if (const auto pace = path.link->load.ns_per_kib(); pace != 0 && !is_failing(*path.link)) {
-      fastest = std::min(fastest, pace);
-    }
-  }
+  const std::int64_t fastest = fastest_pace(view);
   for (auto& net : view.nets) net.delay = never;
   const TimePoint time = now();
   for (auto& path : view.paths) {
@@ -247,6 +253,7 @@ PeerView::Member* Paths::best_routed_member(PeerView& view, const Wish& wish) {
     const PeerNi& ni = *member.ni;
     const bool named = &ni == view.ni;
     if (!within_reach(view, member, wish.reach) ||
+        (named && wish.steering != nullptr && wish.steering->other_nid) ||
         (!named && !member.usable && !member.hopeful && is_freshly_checked(ni, now()))) {
       continue;
     }
@@ -277,6 +284,10 @@ Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
   const NidList& preferred = member->preferred_gateways;
   const Wish first_hop{wish.source, Reach::same_net, true, wish.on_device, wish.size_bytes};
 
+  std::int64_t fastest = std::numeric_limits<std::int64_t>::max();
+  for (const RouteEntry& entry : routes) {
+    if (entry.route->alive.get()) fastest = std::min(fastest, fastest_pace(*entry.gateway));
+  }
   RouteEntry* best = nullptr;
   const PeerView::Path* best_hop = nullptr;
   Rank best_rank{};
@@ -297,7 +308,7 @@ Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
         config.priority,
         std::max(config.hops, 1),
         -link.remote->health.get(),
-        link.load.unfinished_bytes(),
+        (link.load.unfinished_bytes() + wish.size_bytes + 1) * link.load.slowness(fastest, now()),
         link.queued_bytes.get(),
         link.credits.demand(),
         age(entry.last_used)};
@@ -317,7 +328,7 @@ Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
           &member->ni->nid,
           view.ni->cookie,
           Errc::ok,
-          routes.size() > 1 || best->gateway->paths.size() > 1 || view.nets.size() > 1,
+          routes.size() > 1 || best->gateway->paths.size() > 1 || view.members.size() > 1,
           &best->gateway->id.nid,
           nullptr,
           best->gateway->instance == 0};

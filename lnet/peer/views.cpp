@@ -127,8 +127,8 @@ void Paths::build_paths(PeerView& view) {
     if (network.is_protected(ni.nid.net()) != is_protected) return;
     keep(ni.shared_from_this());
     PeerView::Member member{&ni, peer_priorities(network.policies, ni.nid), former};
-    member.usable = &ni == view.ni || ni.confirmed;
-    member.hopeful = !member.usable && !ni.check_failed;
+    member.usable = &ni == view.ni || (ni.confirmed && !node_.membership.is_disputed(ni));
+    member.hopeful = !member.usable && !ni.confirmed && !ni.check_failed;
     const Net net = ni.nid.net();
     while (member.net < view.nets.size() && view.nets[member.net].net != net) ++member.net;
     if (member.net == view.nets.size()) view.nets.push_back({net});

@@ -102,9 +102,24 @@ void RouteTrials::ask_elsewhere(const Key& key, Trial& trial) {
   if (std::exchange(trial.asked_elsewhere, true)) return;
   ask(node_, {.target = {key.first}, .timeout = ping_timeout, .steering = {.avoid = key.second}},
       in_round(key, [this, key](Trial& trial, const auto& answer, const Event& /*event*/) {
-        trial.passed_elsewhere = answer && answer->lists(key.first);
-        judge(key, trial);
+        if (answer && answer->lists(key.first)) {
+          trial.passed_elsewhere = true;
+        } else {
+          trial.other_route_failed = true;
+        }
+        weigh_other_ways(key, trial);
       }));
+  ask(node_, {.target = {key.first}, .timeout = ping_timeout, .steering = {.other_nid = true}},
+      in_round(key, [this, key](Trial& trial, const auto& answer, const Event& /*event*/) {
+        trial.other_nid_passed = answer && answer->lists(key.first);
+        weigh_other_ways(key, trial);
+      }));
+}
+
+void RouteTrials::weigh_other_ways(const Key& key, Trial& trial) {
+  if (trial.other_route_failed && trial.other_nid_passed)
+    trial.passed_elsewhere = *trial.other_nid_passed;
+  judge(key, trial);
 }
 
 void RouteTrials::judge(const Key& key, Trial& trial) {
@@ -115,6 +130,16 @@ void RouteTrials::judge(const Key& key, Trial& trial) {
   const bool failing =
       !*trial.passed && *trial.passed_elsewhere && (was_failing || !*trial.only_queued);
   set_failing(key, trial, failing);
+  // The NID itself seems dead. Any route that does reach it will pass its own trial at once.
+  if (failing && !was_failing && trial.other_route_failed) {
+    for (const auto& route : node_.network.routes.to(key.first.net())) {
+      const Key other{key.first, route->config.gateway};
+      examine(other.second, other.first);
+      if (const auto found = trials_.find(other); found != trials_.end()) {
+        set_failing(other, found->second, true);
+      }
+    }
+  }
   node_.network.schedule(overdue, in_round(key, [this, key, failing](Trial& trial) {
                            if (route_of(key) != nullptr && (failing || trial.wanted)) {
                              start(key, trial);

@@ -39,6 +39,8 @@ class RouteTrials {
     bool running = false;
     bool wanted = false;  // Since the latest one began.
     bool asked_elsewhere = false;
+    bool other_route_failed = false;
+    std::optional<bool> other_nid_passed{};
     std::uint64_t messages_before = 0;  // Inflow::messages at its start.
     std::optional<bool> only_queued{};  // What a router has last said of the ping, if anything.
     std::optional<bool> passed{}, passed_elsewhere{};
@@ -57,6 +59,7 @@ class RouteTrials {
   bool was_only_queued(const Key& key, const Trial& trial) const;
   void start(const Key& key, Trial& trial);
   void ask_elsewhere(const Key& key, Trial& trial);
+  void weigh_other_ways(const Key& key, Trial& trial);
   void judge(const Key& key, Trial& trial);
   void set_failing(const Key& key, Trial& trial, bool failing);
   // A step that runs only if the trial is still in the same round.

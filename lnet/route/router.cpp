@@ -243,9 +243,9 @@ Choice Router::choose_next_hop(const Message& message, PeerView& destination) {
 
 // Tells the sender of a route trial how its destination fares here. False: the next hop is stuck,
 // and the ping must fail, although it might pass where bulk does not.
-bool Router::answer_trial(const Message& ping, PeerView& destination, const Choice& choice) {
+bool Router::answer_trial(const Message& ping, const Choice& choice) {
   const TimePoint now = worker_.now();
-  worker_.report_losses(ping, destination);
+
   const Link& link = *choice.link;
   if (link.last_stall.get() > now - stall_report_life) return false;
   const bool vouches = choice.gateway == nullptr && !link.report_next_arrival.get();
@@ -264,13 +264,14 @@ void Router::send_on(Message& message, bool is_resend) {
   const auto is_given_up = [](const Link& link) {
     return !link.remote->up.get() && link.local.drops_for_dead_peers.get();
   };
+  if (is_trial && is_known) worker_.report_losses(message, *destination);
   if (choice.link == nullptr || is_given_up(*choice.link) || (is_resend && !choice.is_sound())) {
     message.outcome = {.status = Errc::unreachable, .never_left = true};
     return finish(message, DropCause::no_way_on);
   }
-  if (is_trial && !answer_trial(message, *destination, choice)) {
+  if (is_trial && !answer_trial(message, choice)) {
     message.outcome = {.status = Errc::unreachable, .never_left = true};
-    return finish(message, DropCause::destination_stalled);
+    return finish(message, DropCause::next_hop_silent);
   }
   if (choice.has_others && choice.gateway == nullptr && leaves_rail_open(message.header) &&
       wire::wants_ack(message.header.handle)) {

@@ -81,7 +81,7 @@ class Router {
   void keep_waiting(Message& message, TimePoint until);
   void send_holding_notice(const Message& message);
   lnd::Verdict::Kind turn_away(Message& message);
-  bool answer_trial(const Message& ping, PeerView& destination, const Choice& choice);
+  bool answer_trial(const Message& ping, const Choice& choice);
   Choice choose_next_hop(const Message& message, PeerView& destination);
   void finish(Message& message, DropCause cause);
 

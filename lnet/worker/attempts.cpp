@@ -40,14 +40,15 @@ bool Worker::launch_directly(Operation& operation) {
     return false;
   }
   PeerView* view = paths_.view(operation.target);
-  if (view == nullptr || !view->has_one_path || !view->discovered || view->discovery_asked ||
-      !view->backlog.empty() || !has_place_in_window(operation, *view)) {
+  if (view == nullptr || !(view->has_one_path || view->ni == nullptr) || !view->discovered ||
+      view->discovery_asked || !view->backlog.empty() || !has_place_in_window(operation, *view)) {
     return false;
   }
+  const bool to_self = view->ni == nullptr;
   take_place_in_window(operation, *view);
-  Link& link = *view->paths.front().link;
+  Link& link = to_self ? *interfaces_.front()->ports[index_]->loopback : *view->paths.front().link;
   wire::Header& header = operation.header;
-  header.source.nid = link.local.nid;
+  header.source.nid = to_self ? header.destination.nid : link.local.nid;
   header.handle = {};
   if (operation.wants_response) {
     const std::uint64_t id = operation.id.load(std::memory_order_relaxed);
@@ -56,7 +57,8 @@ bool Worker::launch_directly(Operation& operation) {
     operation.response_ticket.store(ticket_for(header.handle), std::memory_order_release);
     operation.progress.response_open = true;
   }
-  operation.outgoing() = operation.fragments.all();
+  operation.outgoing() =
+      to_self && header.type == MessageType::get ? lnd::Payload{} : operation.fragments.all();
   operation.stands_in = false;
   operation.progress.sending = true;
   send_by(operation, link);
@@ -368,28 +370,34 @@ void Worker::attempt_refused(Operation& operation, wire::Refusal refusal) {
     operation.progress.may_have_arrived = true;
     allow_extra_resend(operation);
     if (leave_route(operation)) return;
-    operation.steering.avoid = {};  // The same router may well have a new connection.
+    operation.steering = {};  // The same router may well have a new connection.
     if (!resend(operation)) settle(operation, Errc::connection_lost);
   } else if (!leave_route(operation)) {
     settle(operation, Errc::unreachable);
   }
 }
 
-// Resends through any other gateway than that of the last attempt. Returns whether it has.
+// Resends by another gateway or NID than that of the last attempt. Returns whether it has.
 bool Worker::leave_route(Operation& operation) {
   if (!operation.progress.routed || !operation.progress.has_other_paths) return false;
-  if (!operation.progress.steered) {
-    operation.steering = {};
-  } else if (is_on_portal_zero(operation) && operation.resends == 0) {
+  if (operation.progress.steered && is_on_portal_zero(operation) && operation.resends == 0) {
     return false;  // It belongs to a trial of one way.
   }
   if (operation.target.pid == lustre_pid) {
     const std::lock_guard lock{node_.network.mutex};
     node_.route_trials.examine(operation.gateway, operation.header.destination.nid);
   }
-  operation.progress.steered = true;
-  operation.steering.avoid = operation.gateway;
-  return resend(operation);
+  // After a second gateway has failed too, another NID of the peer is the better hope.
+  const bool is_second = std::exchange(operation.progress.steered, true);
+  const auto resend_with = [&](const Steering& steering) {
+    operation.steering = steering;
+    return resend(operation);
+  };
+  const Steering other_gateway{.avoid = operation.gateway}, other_nid{.other_nid = true};
+  const bool may_stand_in =
+      !is_on_portal_zero(operation) && operation.header.destination == operation.target;
+  if (is_second && may_stand_in && resend_with(other_nid)) return true;
+  return resend_with(other_gateway) || (may_stand_in && resend_with(other_nid));
 }
 
 void Worker::doubt(const Nid& nid) {

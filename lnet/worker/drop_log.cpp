@@ -35,6 +35,8 @@ std::string_view explain_drop(DropCause cause) {
       return "the destination is down, or there is no route to it";
     case DropCause::forwarding_failed:
       return "the connection to the next hop failed";
+    case DropCause::next_hop_silent:
+      return "it tests the route, and the next hop acknowledges nothing";
     case DropCause::destination_stalled:
       return "the destination has stopped taking messages";
   }

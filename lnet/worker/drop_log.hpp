@@ -24,6 +24,7 @@ enum class DropCause : std::uint8_t {
   not_a_router,
   no_way_on,
   forwarding_failed,
+  next_hop_silent,
   destination_stalled,
 };
 

@@ -70,6 +70,7 @@ inline constexpr unsigned no_worker = 0xff;
 // Narrows the routes that an operation may take. The wildcard is no condition.
 struct Steering {
   Nid through{}, avoid{};  // Gateways.
+  bool other_nid = false;  // Any NID of the peer but the one that is named.
 };
 
 struct Message : lnd::Send, lnd::Receive {

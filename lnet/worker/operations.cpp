@@ -63,7 +63,8 @@ Result<OperationId> Worker::submit(MessageType type, const PutRequest& request, 
   operation.wants_response = get || request.ack;
   operation.allow_repeats = (get || request.allow_repeats) && !request.at_most_once;
   operation.progress = {};
-  if (steering != nullptr && !(steering->through.is_any() && steering->avoid.is_any())) {
+  if (steering != nullptr &&
+      (steering->other_nid || !steering->through.is_any() || !steering->avoid.is_any())) {
     operation.steering = *steering;
     operation.progress.steered = true;
   }

@@ -48,6 +48,10 @@ void Port::peer_stalled(const ProcessId& peer) {
   Link* link = link_to(peer);
   if (link == nullptr) return;
   link->last_stall.set(worker.now());
+  if (!link->unproven.get()) {
+    const std::lock_guard lock{worker.node().network.mutex};
+    worker.node().recovery.retry_siblings(*link);
+  }
   // A full-size probe that is stuck does no harm, and gets through when the fault is mended.
   if (!link->unproven.get() || link->used_while_unproven.get() || link->queued_cargo != 0)
     worker.fail_over_soon(*link);

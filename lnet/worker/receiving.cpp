@@ -1,9 +1,13 @@
 // An incoming message: from its header, through its place and its event, to its response.
+#include <ulnet/rpc.hpp>
 #include "lnet/base/format.hpp"
+
 #include "lnet/node/node.hpp"
 
 namespace ulnet::core {
 namespace {
+
+constexpr std::uint32_t rpc_answer_portal = portal_count - 1;
 
 bool is_request(MessageType type) { return type == MessageType::put || type == MessageType::get; }
 
@@ -177,7 +181,9 @@ lnd::Verdict::Kind Worker::take_request(Message& request, const PeerView& source
   }
   if (request.held) return lnd::Verdict::hold;
   leave_ledger(request, std::nullopt);
-  count_drop(header, *request.arrival, DropCause::no_match);
+  // RPC answers each copy of a request, and only the first answer finds its buffer.
+  const bool is_late = header.portal == rpc_answer_portal;
+  count_drop(header, *request.arrival, is_late ? DropCause::late_response : DropCause::no_match);
   return lnd::Verdict::drop;
 }
 

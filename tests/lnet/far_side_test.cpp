@@ -74,6 +74,46 @@ TEST_CASE_METHOD(Routed,
   CHECK(send(client, server, 2, {.timeout = 1s}) == 2);
 }
 
+TEST_CASE_METHOD(Routed, "operations under way fail soon when their routed server dies") {
+  send(client, server, 2);
+  test::Events results;
+  for (int i = 0; i < 4; ++i) {
+    expect(client.node().worker().put(
+        {.target = {server.nid()}, .portal = 33, .ack = true, .handler = &results}));
+  }
+  world.run_for(100ms);
+  server.stop();
+  world.run_for(2s);
+  CHECK(results.count(Errc::unreachable) == 4);
+  cluster.stop_all();
+}
+
+TEST_CASE_METHOD(Routed, "a router that is back after a long time is used within seconds") {
+  first.stop();
+  world.run_for(70s);
+  server.config.routes = {{net_of("tcp"), first.nid(1)}};
+  first.start();
+  world.run_for(2500ms);
+  second.stop();
+  CHECK(send(client, server, 4, {.timeout = 1s}) == 4);
+}
+
+TEST_CASE_METHOD(Routed,
+                 "a dead rail's name still works after the routers have forgotten its peer") {
+  Host& wide = add({"10.0.1.30@o2ib", "10.0.1.31@o2ib"},
+                   {{}, {}, {{net_of("tcp"), first.nid(1)}, {net_of("tcp"), second.nid(1)}}});
+  CHECK(send(client, wide, 4) == 4);
+  fabric.set_cable(wide.nid(0), Cable::silent);
+  for (Host* router : {&first, &second}) {
+    router->stop();
+    router->start();
+  }
+  world.run_for(10s);
+  const TimePoint before = world.now();
+  CHECK(spread(client, wide, 10, target) == Spread{{"10.0.1.31@o2ib", 10}});
+  CHECK(world.now() - before < 5s);
+}
+
 TEST_CASE_METHOD(Routed, "a lost discovery ping or push is repeated") {
   const unsigned type = GENERATE(1, 2);
   expect(server.control().add_fault_rule(

@@ -99,6 +99,15 @@ TEST_CASE_METHOD(Rails, "a cut rail is left quickly, loses nothing, and is used 
   CHECK(peer_ni(a, b.nid(0)).health == 1000);
 }
 
+TEST_CASE_METHOD(Rails, "a rail that has mended unnoticed takes over when the other falls silent") {
+  fabric.set_cable(b.nid(1), Cable::silent);
+  send(a, b, 4);
+  world.run_for(10min);
+  fabric.set_cable(b.nid(1), Cable::whole);
+  fabric.set_cable(b.nid(0), Cable::silent);
+  CHECK(send(a, b, 4, {.timeout = 5s}) == 4);
+}
+
 TEST_CASE_METHOD(Rails, "a peer that is only slow keeps its rails and their health") {
   const Transfer& slow = traffic.run(a, b, {.attach_after = 20s});
   CHECK(slow.status() == Errc::ok);
