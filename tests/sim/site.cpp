@@ -85,10 +85,9 @@ void Site::warm_up() {
 }
 
 Order Site::any_order(std::size_t least_bytes, std::size_t most_bytes) {
-  const bool get = world_.one_in(3);
-  return {.get = get,
+  return {.get = world_.one_in(3),
           .size = least_bytes + world_.below(most_bytes - least_bytes + 1),
-          .one_shot = !get && world_.one_in(2)};
+          .one_shot = world_.one_in(2)};
 }
 
 void Site::pace(Duration time, const std::function<void()>& step) {
@@ -114,8 +113,6 @@ void Site::require_served(const char* check, Duration longest, TimePoint not_bef
     const Duration taken = transfer.ended - std::max(transfer.started, not_before);
     const bool ok = transfer.is_done() && transfer.status() == Errc::ok;
     if (ok && taken <= longest) continue;
-    // The copy that was cut short has used up the buffer, and the target has been told so.
-    if (!ok && transfer.order.one_shot && transfer.arrived_in_part) continue;
     run_.tell_peers();
     const bool placed = !transfer.order.get && !transfer.arrivals.empty();
     throw Violation{

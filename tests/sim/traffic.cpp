@@ -218,7 +218,6 @@ void Traffic::on_result(Transfer& transfer, const Event& event) {
 }
 
 void Traffic::on_arrival(Transfer& transfer, const Event& event) {
-  transfer.arrived_in_part |= event.status != Errc::ok;
   if (event.status != Errc::ok) return;
   require(holds_pattern(transfer, transfer.target), "data", transfer, "delivered wrong data");
   note_arrival(transfer, event);

@@ -50,7 +50,6 @@ class Transfer {
   BufferId buffer{};
   TimePoint started, ended;
   TimePoint given_up;  // Its deadline, or its cancel if that was sooner.
-  bool arrived_in_part = false;
   std::optional<Event> result;
   std::vector<Event> arrivals;
 };
