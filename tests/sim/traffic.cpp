@@ -31,7 +31,6 @@ std::string Transfer::describe() const {
 }
 
 void Traffic::post_decoys() {
-  decoy_sink_.resize(decoy_bytes);
   decoy_source_.assign(decoy_bytes, decoy_filling);
   cluster_.on_start = [this](Host& host) { attach_decoys(host); };
 }
@@ -45,7 +44,8 @@ void Traffic::attach_decoys(Host& host) {
   for (unsigned place = life_shift; place < life_shift + life_bits; ++place) {
     const std::uint64_t bit = std::uint64_t{1} << place;
     for (const auto& [on_portal, get] : uses) {
-      const Fragment memory{(get ? decoy_source_ : decoy_sink_).data(), decoy_bytes};
+      // A decoy keeps nothing of a PUT, since several may be arriving at once.
+      const Fragment memory{decoy_source_.data(), get ? decoy_bytes : 0};
       expect(host.node().worker().attach({.portal = on_portal,
                                           .match_bits = ~(host.life() << life_shift) & bit,
                                           .ignore_bits = ~bit},
@@ -53,6 +53,7 @@ void Traffic::attach_decoys(Host& host) {
                                           .accept_put = !get,
                                           .accept_get = get,
                                           .remote_offset = true,
+                                          .truncate = true,
                                           .handler = &decoy}));
     }
   }
@@ -62,6 +63,7 @@ void Traffic::on_decoy_event(Host& host, const Event& event) {
   if (event.type == EventType::unlink) return;
   Transfer& transfer = transfers.at(static_cast<std::uint32_t>(event.match_bits) - 1);
   if (tell) tell(fmt::format("    {} reaches a decoy of {}", transfer.describe(), host.nid()));
+  transfer.reached_decoy = true;
   const TimePoint last_had = host.last_had(transfer.named);
   require(&host == transfer.to ||
               (last_had != TimePoint::min() && transfer.started - last_had <= name_lag),
@@ -206,7 +208,10 @@ void Traffic::on_result(Transfer& transfer, const Event& event) {
   require(transfer.ended <= transfer.started + timeout + deadline_slack, "deadline", transfer,
           "ended after its deadline");
   if (event.status != Errc::ok) return;
-  require(event.size_bytes == order.size, "data", transfer, "moved the wrong number of bytes");
+  const bool acked_by_decoy =
+      !order.get && order.ack && event.size_bytes == 0 && transfer.reached_decoy;
+  require(event.size_bytes == order.size || acked_by_decoy, "data", transfer,
+          "moved the wrong number of bytes");
   if (order.get) {
     require(holds_pattern(transfer, transfer.initiator) ||
                 (!decoys_.empty() && came_from_decoy(transfer)),

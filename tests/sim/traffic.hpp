@@ -50,6 +50,7 @@ class Transfer {
   BufferId buffer{};
   TimePoint started, ended;
   TimePoint given_up;  // Its deadline, or its cancel if that was sooner.
+  bool reached_decoy = false;
   std::optional<Event> result;
   std::vector<Event> arrivals;
 };
@@ -113,7 +114,7 @@ class Traffic {
   std::size_t unreleased_operations_ = 0;
   std::uint64_t fingerprint_ = 0;
   std::deque<Decoy> decoys_;
-  test::Bytes decoy_sink_, decoy_source_;
+  test::Bytes decoy_source_;
   std::optional<Violation> violation_;
 };
 

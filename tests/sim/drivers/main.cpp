@@ -49,7 +49,8 @@ class DriverFabric final : public Fabric {
     }
     // No fault here changes a byte, so a peer that seems to break the protocol is a bug.
     for (const char* name : {"tcp: protocol_errors", "o2ib: protocol_errors"}) {
-      if (sums_[name] != 0) throw Violation{fmt::format("'{}' is {}", name, sums_[name])};
+      const auto count = std::exchange(sums_[name], 0);  // The next seed must not inherit it.
+      if (count != 0) throw Violation{"protocol", fmt::format("'{}' is {}", name, count)};
     }
   }
 
