@@ -211,7 +211,7 @@ class Paths {
   Choice choose_route(PeerView& view, const Wish& wish, Trace* trace);
   PeerView::Member* best_routed_member(PeerView& view, const Wish& wish);
   const PeerView::Path* best_path(PeerView& view, const Wish& wish, Trace* trace);
-  void mark_used(PeerView& view, const PeerView::Path& path);
+  void mark_used(PeerView& view, const PeerView::Path& path, bool chose_nid);
 
   Node& node_;
   const unsigned worker_;

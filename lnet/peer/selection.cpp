@@ -198,10 +198,12 @@ const PeerView::Path* Paths::best_path(PeerView& view, const Wish& wish, Trace* 
   return best;
 }
 
-void Paths::mark_used(PeerView& view, const PeerView::Path& path) {
+// A message that had no choice of NID does not take that NID's turn. Pings between large messages
+// would otherwise send each of those the other way.
+void Paths::mark_used(PeerView& view, const PeerView::Path& path, bool chose_nid) {
+  path.link->local.ports[worker_]->last_used = ++uses_;
   auto& member = view.members[path.member];
-  member.last_used = view.nets[member.net].last_used = ++uses_;
-  path.link->local.ports[worker_]->last_used = uses_;
+  if (chose_nid) member.last_used = view.nets[member.net].last_used = uses_;
 }
 
 Choice Paths::choose_among(PeerView& view, Wish wish, Trace* trace) {
@@ -212,7 +214,7 @@ Choice Paths::choose_among(PeerView& view, Wish wish, Trace* trace) {
   }
   Choice choice;
   if (const auto* path = best_path(view, wish, trace)) {
-    if (trace == nullptr) mark_used(view, *path);
+    if (trace == nullptr) mark_used(view, *path, wish.reach != Reach::same_nid);
     const std::uint64_t cookie = view.id.pid == lustre_pid ? view.ni->cookie : path->link->cookie;
     choice = {path->link, &path->link->next_hop.nid, cookie, Errc::ok, view.paths.size() > 1};
   } else {
@@ -321,8 +323,8 @@ Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
   }
   if (best == nullptr) return {.error = Errc::unreachable};
   if (trace == nullptr) {
-    mark_used(*best->gateway, *best_hop);
-    best->last_used = member->last_used = view.nets[member->net].last_used = uses_;
+    mark_used(*best->gateway, *best_hop, true);
+    if (wish.steering == nullptr) best->last_used = uses_;
   }
   return {best_hop->link,
           &member->ni->nid,

@@ -133,13 +133,13 @@ TEST_CASE_METHOD(BehindRouters, "a stranger that inherits a server's second NID 
 TEST_CASE_METHOD(BehindRouters, "the last router keeps large requests off a slow rail") {
   const bool get = GENERATE(false, true);
   fabric.set_speed(wide.nid(0), 100'000'000);
-  fabric.set_speed(wide.nid(1), 1'000'000);
+  fabric.set_speed(wide.nid(1), 100'000);  // So slow that trials of the route come in between.
   expect(client.control().remove_route(net_of("o2ib"), second.nid(0)));
   world.run_for(100ms);
   CHECK(send(client, wide, 8, {.get = get, .size = 100'000}) == 8);
   const TimePoint before = world.now();
   CHECK(send(client, wide, 40, {.get = get, .size = 100'000}) == 40);
-  CHECK(world.now() - before < 400ms);  // Taking turns would need 2 s.
+  CHECK(world.now() - before < 2s);  // Taking turns would need 20 s.
 }
 
 TEST_CASE_METHOD(BehindRouters, "a server that has restarted unseen fails no PUT") {
