@@ -17,6 +17,12 @@ bool is_same_node(const Peer& peer, const wire::PingBuffer& buffer) {
          (is_same_instance(peer, buffer) || peer.answer.primary() == buffer.primary());
 }
 
+const PeerNi* first_vouched(const Peer& peer) {
+  const auto found =
+      std::find_if(peer.nis.begin(), peer.nis.end(), [](const PeerNi* ni) { return ni->vouched; });
+  return found != peer.nis.end() ? *found : nullptr;
+}
+
 bool contains_ni(const std::vector<PeerNi*>& nis, const PeerNi* ni) {
   return std::find(nis.begin(), nis.end(), ni) != nis.end();
 }
@@ -67,14 +73,15 @@ std::vector<PeerNi*> Membership::take_evidence(PeerNi& ni, const wire::PingBuffe
     if (!peer) peer = std::make_shared<Peer>();
     contested = before->nis;  // The addresses of the others may have changed hands too.
     PeerTable::move_to(peer, ni);
-    if (std::none_of(before->nis.begin(), before->nis.end(),
-                     [](const PeerNi* other) { return other->vouched; })) {
+    if (first_vouched(*before) == nullptr) {
       PeerTable::dissolve(*before);  // Only claims are left, and nobody who made them.
     }
   }
   const bool same_instance = is_same_instance(*peer, buffer);
+  ni.vouched = true;
+  ni.confirmed = true;  // So that a conflict over another NID that it lists counts as current.
   if (peer->has_answered && peer->answer.instance != buffer.instance) {
-    for (PeerNi* each : peer->nis) each->confirmed = false;
+    for (PeerNi* each : peer->nis) each->confirmed = each == &ni;
     peer->acked_sequence = peer->acked_additions = 0;
   }
   // Otherwise a later buffer has overtaken this one.
@@ -89,9 +96,14 @@ std::vector<PeerNi*> Membership::take_evidence(PeerNi& ni, const wire::PingBuffe
     peer->has_answered = true;
     peer->answer = buffer;
   }
-  ni.vouched = true;
   ni.confirmed = !ni.former;
   if (ni.confirmed) report_conflict(ni);
+  // The peer that it has left may still have the address too, until that peer says otherwise.
+  if (const PeerNi* left = first_vouched(*before);
+      peer != before && left != nullptr && before->answer.lists(ni.nid)) {
+    ni.rival = left->nid;
+    ni.conflict_reported = false;
+  }
   return contested;
 }
 
@@ -154,7 +166,10 @@ void Membership::claim_nids(PeerNi& speaker, const wire::PingBuffer& buffer,
     const bool is_twin = is_same_node(owner, buffer) && owner.answer.lists(speaker.nid);
     if (&owner != peer.get() && owner.has_answered && !is_twin) {
       // Only the NID itself can settle whose it is.
-      if (std::exchange(ni->rival, speaker.nid) == speaker.nid && !is_news) continue;
+      if (std::exchange(ni->rival, speaker.nid) == speaker.nid && !is_news) {
+        report_conflict(*ni);
+        continue;
+      }
       PeerTable::touch(owner);
       ni->conflict_reported = false;
       contested.push_back(ni);
@@ -173,6 +188,12 @@ void Membership::claim_nids(PeerNi& speaker, const wire::PingBuffer& buffer,
     if (rival == nullptr || rival->peer == peer || !rival->peer->answer.lists(ni->nid)) {
       ni->rival = {};
     }
+  }
+  // A NID that it no longer claims may carry traffic for its owner again.
+  for (const auto& entry :
+       is_news ? std::span{peer->answer.entries} : std::span<wire::PingBuffer::Entry>{}) {
+    const PeerNi* given_up = buffer.lists(entry.nid) ? nullptr : network.peers.find(entry.nid);
+    if (given_up != nullptr) PeerTable::touch(*given_up->peer);
   }
   if (!listed.empty()) drop_unlisted(speaker, listed, is_same_instance(*peer, buffer));
 }
@@ -212,20 +233,24 @@ std::string Membership::conflict_over(const PeerNi& ni) const {
     return fmt::format("{} is configured as a NID of peer {}, but it answers as node {}", ni.nid,
                        ni.peer->primary, ni.rival);
   }
-  const PeerNi* rival = node_.network.peers.find(ni.rival);
-  if (rival == nullptr || rival->peer == ni.peer || !ni.confirmed ||
-      !rival->peer->answer.lists(ni.nid) || !rival->peer->multi_rail ||
-      is_same_instance(*rival->peer, ni.peer->answer)) {
-    return {};
-  }
+  const PeerNi* rival = rival_of(ni);
+  if (rival == nullptr || !rival->confirmed) return {};
   return fmt::format("node {} lists {} as its own, but node {} answers there", ni.rival, ni.nid,
                      ni.peer->answer.primary());
 }
 
+// A NID of another node whose latest answer lists this NI, which has answered for itself.
+const PeerNi* Membership::rival_of(const PeerNi& ni) const {
+  const PeerNi* rival = ni.confirmed ? node_.network.peers.find(ni.rival) : nullptr;
+  const bool lists_it = rival != nullptr && rival->peer != ni.peer && rival->peer->multi_rail &&
+                        rival->peer->answer.lists(ni.nid) &&
+                        !is_same_instance(*rival->peer, ni.peer->answer);
+  return lists_it ? rival : nullptr;
+}
+
 bool Membership::is_disputed(const PeerNi& ni) const {
-  if (ni.rival.is_any()) return false;
-  const PeerNi* rival = node_.network.peers.find(ni.rival);
-  return rival != nullptr && rival->confirmed && !conflict_over(ni).empty();
+  const PeerNi* rival = rival_of(ni);
+  return rival != nullptr && (rival->confirmed || rival->asking);
 }
 
 void Membership::report_conflict(PeerNi& ni) {

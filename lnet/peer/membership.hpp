@@ -34,6 +34,7 @@ class Membership {
   void stand_alone(PeerNi& ni);
   void claim_nids(PeerNi& speaker, const wire::PingBuffer& buffer, std::vector<PeerNi*>& contested);
   void drop_unlisted(PeerNi& speaker, const std::vector<PeerNi*>& listed, bool same_instance);
+  const PeerNi* rival_of(const PeerNi& ni) const;
   std::string conflict_over(const PeerNi& ni) const;
   void report_conflict(PeerNi& ni);
 

@@ -182,7 +182,7 @@ lnd::Verdict::Kind Worker::take_request(Message& request, const PeerView& source
   if (request.held) return lnd::Verdict::hold;
   leave_ledger(request, std::nullopt);
   // RPC answers each copy of a request, and only the first answer finds its buffer.
-  const bool is_late = header.portal == rpc_answer_portal;
+  const bool is_late = header.portal == rpc_answer_portal && header.type == MessageType::put;
   count_drop(header, *request.arrival, is_late ? DropCause::late_response : DropCause::no_match);
   return lnd::Verdict::drop;
 }
