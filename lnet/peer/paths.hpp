@@ -67,7 +67,8 @@ struct PeerView {
   bool discovered = false;
   bool has_one_path = false;  // Straight to the NID that is named, which is all that it has.
   bool is_former_name = false;
-  bool has_paths = false;  // Built by the first send.
+  bool is_disputed = false;  // Two nodes have listed this NID.
+  bool has_paths = false;    // Built by the first send.
   Nid primary;
   std::uint64_t instance = 0;  // 0 unless it is a ulnet node.
   std::uint64_t addressee_tag = 0;

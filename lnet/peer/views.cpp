@@ -70,6 +70,7 @@ void Paths::read_identity(PeerView& view, const PeerNi& ni, NidList& nids) {
   const bool is_disowned = peer.configured && !ni.rival.is_any();
   if (!is_disowned && node_.membership.may_name_peer(ni)) view.instance = peer.answer.instance;
   view.is_former_name = ni.former;
+  view.is_disputed = !ni.rival.is_any();
   if (is_disowned) {
     // It speaks for the node that answers there, if that node lists it.
     const PeerNi* owner = network.peers.find(ni.rival);

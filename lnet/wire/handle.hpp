@@ -82,6 +82,7 @@ enum class Refusal : std::uint32_t {
   unreachable,              // A router had no way on. The request has not arrived.
   busy,                     // A router had no room. The request has not arrived.
   lost,                     // A router's connection broke. The request may have arrived.
+  disputed_source,  // It matched nothing, and the target knows two nodes that list its source NID.
   // Beside the answer to a route trial: the router lost a connection to that destination, and
   // the time says how long ago.
   recent_loss,

@@ -366,6 +366,16 @@ void Worker::attempt_refused(Operation& operation, wire::Refusal refusal) {
     doubt(operation.header.destination.nid);
     return detour(operation, Errc::unreachable);
   }
+  if (refusal == wire::Refusal::disputed_source) {
+    LocalNi& local = operation.link->local;
+    node_.log(LogLevel::warning, "address conflict: {} knows another node that lists {}",
+              operation.target.nid, local.nid);
+    {
+      const std::lock_guard lock{node_.network.mutex};
+      node_.recovery.set_health(local, 1);  // It ranks last, but is not announced as down.
+    }
+    return detour(operation, Errc::no_match);
+  }
   if (refusal == wire::Refusal::lost) {
     operation.progress.may_have_arrived = true;
     allow_extra_resend(operation);

@@ -184,6 +184,10 @@ lnd::Verdict::Kind Worker::take_request(Message& request, const PeerView& source
   // RPC answers each copy of a request, and only the first answer finds its buffer.
   const bool is_late = header.portal == rpc_answer_portal && header.type == MessageType::put;
   count_drop(header, *request.arrival, is_late ? DropCause::late_response : DropCause::no_match);
+  // The buffer may be for the other node that lists the source, which has other NIDs to send from.
+  if (source.is_disputed && may_refuse(request)) {
+    return answer_only(request, static_cast<std::uint32_t>(wire::Refusal::disputed_source));
+  }
   return lnd::Verdict::drop;
 }
 
@@ -232,7 +236,9 @@ bool Worker::take_notice(const wire::Header& header, const Link& arrival) {
   // The PUT has long had its result, so only the log can tell.
   node_.log(LogLevel::warning, "a PUT without ACK to {} was lost: {}", header.source,
             refusal == wire::Refusal::wrong_node ? "another node has that NID now"
-                                                 : "a router could not pass it on");
+            : refusal == wire::Refusal::disputed_source
+                ? "another node lists the NID that it was sent from"
+                : "a router could not pass it on");
   return true;
 }
 

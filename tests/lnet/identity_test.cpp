@@ -142,6 +142,27 @@ TEST_CASE_METHOD(BehindRouters, "the last router keeps large requests off a slow
   CHECK(world.now() - before < 2s);  // Taking turns would need 20 s.
 }
 
+TEST_CASE_METHOD(Scenario,
+                 "a node whose request is refused for a disputed source sends from another") {
+  Host& a = add({"10.0.0.1@tcp"});
+  Host& b = add({"10.0.0.2@tcp", "10.0.0.3@tcp"});
+  Host& c = add({"10.0.0.4@tcp"});
+  send(a, c, 1);
+  send(b, a, 4);
+
+  expect(a.control().add_peer({c.nid(), {b.nid(1)}}));
+  send(a, c, 1);
+  world.run_for(100ms);
+  REQUIRE(a.control().address_conflicts().size() == 1);
+  test::Events results;
+  expect(b.node().worker().put(
+      {.target = {a.nid()}, .portal = 20, .ack = true, .source = b.nid(1), .handler = &results}));
+  world.run_for(100ms);
+  CHECK(results.count(Errc::no_match) == 1);
+  CHECK(spread(b, a, 4, source) == Spread{{"10.0.0.2@tcp", 4}});
+  cluster.stop_all();
+}
+
 TEST_CASE_METHOD(BehindRouters, "a server that has restarted unseen fails no PUT") {
   CHECK(send(client, wide, 2) == 2);
   wide.stop();
