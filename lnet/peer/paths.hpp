@@ -42,7 +42,9 @@ struct PeerView {
     std::uint32_t member;
     Priorities local_priorities;
     bool preferred;
-    std::int64_t delay = 0;  // Scratch for one choice.
+    // Scratch for one choice.
+    bool suits = false;
+    std::int64_t delay = 0;
   };
 
   // When a response last came through a gateway.
@@ -203,9 +205,9 @@ class Paths {
   bool read_peer(PeerView& view);
   void read_identity(PeerView& view, const PeerNi& ni, NidList& nids);
   TimePoint now() const;
-  void estimate_delays(PeerView& view, const Wish& wish);
+  void survey(PeerView& view, const Wish& wish);
   static bool is_open(const RouteEntry& entry, const Wish& wish);
-  void build_paths(PeerView& view);
+  [[gnu::noinline]] void build_paths(PeerView& view);
   std::vector<RouteEntry>& routes_to(Net net);
 
   [[gnu::noinline]] Choice choose_among(PeerView& view, Wish wish, Trace* trace);

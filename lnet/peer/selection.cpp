@@ -13,6 +13,7 @@ using Reach = Operation::Reach;
 using Rank = std::array<std::int64_t, 20>;
 using Criteria = std::array<std::string_view, 20>;
 
+constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
 constexpr std::string_view its_turn = "it is another's turn";
 
 constexpr Criteria path_criteria{"the local link is down",
@@ -69,7 +70,7 @@ bool suits(const PeerView& view, const PeerView::Path& path, const Wish& wish) {
 
 // In nanoseconds for each KiB; the largest value if none is known.
 std::int64_t fastest_pace(const PeerView& view) {
-  std::int64_t fastest = std::numeric_limits<std::int64_t>::max();
+  std::int64_t fastest = never;
   for (const auto& path : view.paths) {
     if (const auto pace = path.link->load.ns_per_kib(); pace != 0 && !is_failing(*path.link)) {
       fastest = std::min(fastest, pace);
@@ -89,7 +90,8 @@ std::int64_t age(std::uint64_t last_used) { return static_cast<std::int64_t>(las
 // Collects the candidates of one choice, to explain it.
 class Paths::Trace {
  public:
-  void add(const Link& link, const Nid& destination, const Rank& rank, const Criteria& criteria) {
+  [[gnu::noinline]] void add(const Link& link, const Nid& destination, const Rank& rank,
+                             const Criteria& criteria) {
     states_.push_back({link.local.nid, link.next_hop.nid, destination});
     ranks_.push_back(rank);
     criteria_ = &criteria;
@@ -115,85 +117,99 @@ class Paths::Trace {
   const Criteria* criteria_ = nullptr;
 };
 
-// How long a message would take on each path and net, in bytes of the fastest link's time.
-void Paths::estimate_delays(PeerView& view, const Wish& wish) {
-  constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
+// Finds the paths that suit, and how long the message would take on each of them and on each net,
+// in messages of the fastest link's time.
+void Paths::survey(PeerView& view, const Wish& wish) {
   const std::int64_t fastest = fastest_pace(view);
-  for (auto& net : view.nets) net.delay = never;
-  const TimePoint time = now();
+  for (auto& net : view.nets) {
+    net.health = net.local_health = 0;
+    net.delay = never;
+  }
   for (auto& path : view.paths) {
     const Link& link = *path.link;
-    const bool counts = suits(view, path, wish) && !is_failing(link) && !link.unproven.get();
+    auto& net = view.nets[view.members[path.member].net];
+    net.health = std::max(net.health, link.remote->health.get());
+    if (link.local.link_up.get())
+      net.local_health = std::max(net.local_health, link.local.health.get());
+    path.suits = suits(view, path, wish);
+    path.delay = never;
+    if (!path.suits || is_failing(link) || link.unproven.get()) continue;
     const std::int64_t queued =
         link.queued_bytes.get() + link.credits.demand() * LinkLoad::bytes_per_message;
     const std::int64_t bytes = std::max(link.load.unfinished_bytes(), queued) + wish.size_bytes;
-    path.delay = counts
-                     ? (bytes / LinkLoad::bytes_per_message + 1) * link.load.slowness(fastest, time)
-                     : never;
-    auto& net = view.nets[view.members[path.member].net];
+    path.delay = bytes / LinkLoad::bytes_per_message + 1;
+    if (fastest != never) path.delay *= link.load.slowness(fastest, now());
     net.delay = std::min(net.delay, path.delay);
   }
 }
 
-const PeerView::Path* Paths::best_path(PeerView& view, const Wish& wish, Trace* trace) {
+[[gnu::flatten]] const PeerView::Path* Paths::best_path(PeerView& view, const Wish& wish,
+                                                        Trace* trace) {
   if (!view.has_paths) await_memory([&] { build_paths(view); });
   if (view.paths.size() == 1 && trace == nullptr) {
     return suits(view, view.paths.front(), wish) ? &view.paths.front() : nullptr;
   }
-  for (auto& net : view.nets) net.health = net.local_health = 0;
-  for (const auto& path : view.paths) {
-    auto& net = view.nets[view.members[path.member].net];
-    net.health = std::max(net.health, path.link->remote->health.get());
-    if (path.link->local.link_up.get()) {
-      net.local_health = std::max(net.local_health, path.link->local.health.get());
-    }
-  }
-  estimate_delays(view, wish);
+  survey(view, wish);
   const auto least_delay_from = [&](const LocalNi& local) {
-    std::int64_t least = std::numeric_limits<std::int64_t>::max();
+    std::int64_t least = never;
     for (const auto& path : view.paths) {
       if (&path.link->local == &local) least = std::min(least, path.delay);
     }
     return least;
   };
+  // Gives each criterion to `weigh` in order, until that returns true. Most choices end early.
+  const auto for_each_criterion = [&](auto weigh) {
+    using Path = const PeerView::Path&;
+    const auto member = [&](Path path) -> const auto& { return view.members[path.member]; };
+    const auto net = [&](Path path) -> const auto& { return view.nets[member(path).net]; };
+    const auto own_port = [&](Path path) -> const Port& {
+      return *path.link->local.ports[worker_];
+    };
+    return weigh([](Path path) { return !path.link->local.link_up.get(); }) ||
+           weigh([](Path path) { return is_failing(*path.link); }) ||
+           weigh([](Path path) { return path.link->unproven.get(); }) ||
+           weigh([&](Path path) { return -net(path).health; }) ||
+           weigh([&](Path path) { return member(path).priorities.net; }) ||
+           weigh([&](Path path) { return -net(path).local_health; }) ||
+           weigh([](Path path) { return path.local_priorities.net; }) ||
+           weigh([&](Path path) { return net(path).delay; }) ||
+           weigh([&](Path path) { return age(net(path).last_used); }) ||
+           weigh([](Path path) { return -path.link->local.health.get(); }) ||
+           weigh([](Path path) { return path.local_priorities.nid; }) ||
+           weigh([&](Path path) { return own_port(path).numa_distance; }) ||
+           weigh([&](Path path) { return least_delay_from(path.link->local); }) ||
+           weigh([](Path path) {
+             const LocalNi& local = path.link->local;
+             return local.ports[path.link->worker]->credits.demand() -
+                    local.credits_per_worker.get();
+           }) ||
+           weigh([&](Path path) { return age(own_port(path).last_used); }) ||
+           weigh([](Path path) { return -path.link->remote->health.get(); }) ||
+           weigh([&](Path path) { return member(path).priorities.nid; }) ||
+           weigh([](Path path) { return !path.preferred; }) ||
+           weigh([](Path path) { return path.delay; }) ||
+           weigh([&](Path path) { return age(member(path).last_used); });
+  };
   const PeerView::Path* best = nullptr;
-  Rank best_rank{};
-  const LocalNi* last_local = nullptr;
-  std::int64_t local_delay = 0;
   for (const auto& path : view.paths) {
-    if (!suits(view, path, wish)) continue;
-    const Link& link = *path.link;
-    const auto& member = view.members[path.member];
-    const auto& net = view.nets[member.net];
-    const Port& own_port = *link.local.ports[worker_];
-    if (std::exchange(last_local, &link.local) != &link.local)
-      local_delay = least_delay_from(link.local);
-    const Rank rank{
-        !link.local.link_up.get(),
-        is_failing(link),
-        link.unproven.get(),
-        -net.health,
-        member.priorities.net,
-        -net.local_health,
-        path.local_priorities.net,
-        net.delay,
-        age(net.last_used),
-        -link.local.health.get(),
-        path.local_priorities.nid,
-        own_port.numa_distance,
-        local_delay,
-        link.local.ports[link.worker]->credits.demand() - link.local.credits_per_worker.get(),
-        age(own_port.last_used),
-        -link.remote->health.get(),
-        member.priorities.nid,
-        !path.preferred,
-        path.delay,
-        age(member.last_used)};
-    if (trace != nullptr) trace->add(link, link.next_hop.nid, rank, path_criteria);
-    if (best == nullptr || rank < best_rank) {
-      best = &path;
-      best_rank = rank;
+    if (!path.suits) continue;
+    if (trace != nullptr) [[unlikely]] {
+      Rank rank{};
+      for_each_criterion([&, next = rank.begin()](auto value_of) mutable {
+        *next++ = value_of(path);
+        return false;
+      });
+      trace->add(*path.link, path.link->next_hop.nid, rank, path_criteria);
     }
+    if (best == nullptr) {
+      best = &path;
+      continue;
+    }
+    for_each_criterion([&](auto value_of) {
+      const auto own = value_of(path), rivals = value_of(*best);
+      if (own < rivals) best = &path;
+      return own != rivals;
+    });
   }
   return best;
 }
@@ -286,7 +302,7 @@ Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
   const NidList& preferred = member->preferred_gateways;
   const Wish first_hop{wish.source, Reach::same_net, true, wish.on_device, wish.size_bytes};
 
-  std::int64_t fastest = std::numeric_limits<std::int64_t>::max();
+  std::int64_t fastest = never;
   for (const RouteEntry& entry : routes) {
     if (entry.route->alive.get()) fastest = std::min(fastest, fastest_pace(*entry.gateway));
   }
