@@ -104,6 +104,8 @@ class SocketInterface final : public lnd::Interface {
     properties["conns_per_peer"] = std::to_string(site_.local.bulk_connections);
     if (!site_.tls) return;
     properties["tls_expires"] = site_.tls->expiry();
+    if (auto problem = site_.tls->problem(); !problem.empty())
+      properties["tls_problem"] = std::move(problem);
     statistics.counters["tls_sessions"] = site_.tls_sessions.get();
     statistics.counters["tls_kernel_sessions"] = site_.tls_kernel_sessions.get();
   }

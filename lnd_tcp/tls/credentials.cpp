@@ -82,8 +82,10 @@ Result<void> load_authorities(SSL_CTX* ssl, const PemFile& ca) {
   return {};
 }
 
-// A node both dials and answers, so its certificate must serve either end.
-Result<void> verify_own(SSL_CTX* ssl, const PemFile& certificate, const PemFile& ca) {
+// A node both dials and answers, so its certificate must serve either end. With `may_have_ended` a
+// revoked or expired one passes, since it still shows that these are the right CAs.
+Result<void> verify_own(SSL_CTX* ssl, const PemFile& certificate, const PemFile& ca,
+                        bool may_have_ended = false) {
   STACK_OF(X509)* chain = nullptr;
   SSL_CTX_get0_chain_certs(ssl, &chain);
   for (const int purpose : {X509_PURPOSE_SSL_SERVER, X509_PURPOSE_SSL_CLIENT}) {
@@ -94,9 +96,12 @@ Result<void> verify_own(SSL_CTX* ssl, const PemFile& certificate, const PemFile&
     }
     X509_STORE_CTX_set_purpose(check.get(), purpose);
     if (X509_verify_cert(check.get()) == 1) continue;
+    const int error = X509_STORE_CTX_get_error(check.get());
+    if (may_have_ended &&
+        (error == X509_V_ERR_CERT_REVOKED || error == X509_V_ERR_CERT_HAS_EXPIRED))
+      continue;
     return certificate.problem(
-        fmt::format("checked against {}: {}", ca.path,
-                    X509_verify_cert_error_string(X509_STORE_CTX_get_error(check.get()))));
+        fmt::format("checked against {}: {}", ca.path, X509_verify_cert_error_string(error)));
   }
   return {};
 }
@@ -107,13 +112,7 @@ struct EmptyErrorQueue {
   ~EmptyErrorQueue() { ERR_clear_error(); }
 };
 
-Result<std::shared_ptr<TlsContext>> make_context(const TlsSettings& settings, const Nid& nid) {
-  const EmptyErrorQueue before_and_after;
-  const PemFile certificate{"tls_certificate", settings.certificate};
-  const PemFile key{"tls_key", settings.key}, ca{"tls_ca", settings.ca};
-  for (const PemFile& file : {certificate, key, ca}) {
-    if (auto usable = file.check(); !usable) return usable.error();
-  }
+Result<std::shared_ptr<TlsContext>> make_empty_context(const TlsSettings& settings) {
   auto context = std::make_shared<TlsContext>();
   context->session_io = make_session_io();
   context->ssl.reset(SSL_CTX_new(TLS_method()));
@@ -133,6 +132,40 @@ Result<std::shared_ptr<TlsContext>> make_context(const TlsSettings& settings, co
   SSL_CTX_clear_options(ssl, SSL_OP_ENABLE_KTLS);
   SSL_CTX_set_alpn_select_cb(ssl, TlsSession::choose_protocol, nullptr);
   context->kernel = settings.kernel;
+  return context;
+}
+
+// The certificate and key that are in use, with the CAs and revocation lists that the file has now.
+Result<std::shared_ptr<TlsContext>> renew_authorities(const TlsSettings& settings,
+                                                      const TlsContext& old) {
+  const EmptyErrorQueue before_and_after;
+  const PemFile certificate{"tls_certificate", settings.certificate}, ca{"tls_ca", settings.ca};
+  if (auto usable = ca.check(); !usable) return usable.error();
+  auto context = make_empty_context(settings);
+  if (!context) return context;
+  SSL_CTX* ssl = (*context)->ssl.get();
+  STACK_OF(X509)* chain = nullptr;
+  SSL_CTX_get0_chain_certs(old.ssl.get(), &chain);
+  if (SSL_CTX_use_cert_and_key(ssl, SSL_CTX_get0_certificate(old.ssl.get()),
+                               SSL_CTX_get0_privatekey(old.ssl.get()), chain, 1) != 1) {
+    return certificate.problem(take_openssl_error(), Errc::no_memory);
+  }
+  auto loaded = load_authorities(ssl, ca);
+  if (loaded) loaded = verify_own(ssl, certificate, ca, true);
+  if (!loaded) return loaded.error();
+  return context;
+}
+
+Result<std::shared_ptr<TlsContext>> make_context(const TlsSettings& settings, const Nid& nid) {
+  const EmptyErrorQueue before_and_after;
+  const PemFile certificate{"tls_certificate", settings.certificate};
+  const PemFile key{"tls_key", settings.key}, ca{"tls_ca", settings.ca};
+  for (const PemFile& file : {certificate, key, ca}) {
+    if (auto usable = file.check(); !usable) return usable.error();
+  }
+  auto context = make_empty_context(settings);
+  if (!context) return context;
+  SSL_CTX* ssl = (*context)->ssl.get();
 
   if (SSL_CTX_use_certificate_chain_file(ssl, certificate.path.c_str()) != 1) {
     return certificate.problem("it holds no usable certificate in PEM form: " +
@@ -189,8 +222,20 @@ Result<void> TlsCredentials::read_files() {
   stamps_ = stamps();
   retry_time_ = std::chrono::steady_clock::now() + renewal_retry_time;
   auto context = make_context(settings_, nid_);
-  if (!context) return context.error();
+  if (!context) {
+    problem_ = context.error().message();
+    // A fault in this node's own files must not keep a revoked peer trusted.
+    if (context_ && stamps_.back() != authorities_in_use_) {
+      if (const auto renewed = renew_authorities(settings_, *context_)) {
+        context_ = *renewed;
+        authorities_in_use_ = stamps_.back();
+      }
+    }
+    return context.error();
+  }
   context_ = *context;
+  authorities_in_use_ = stamps_.back();
+  problem_.clear();
   retry_time_ = TimePoint::max();
   return {};
 }
@@ -213,5 +258,10 @@ std::shared_ptr<const TlsContext> TlsCredentials::current() {
 }
 
 std::string TlsCredentials::expiry() { return expiry_of(*current()); }
+
+std::string TlsCredentials::problem() {
+  const std::lock_guard lock{mutex_};
+  return problem_;
+}
 
 }  // namespace ulnet::tcp

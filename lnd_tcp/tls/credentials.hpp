@@ -22,9 +22,10 @@ class TlsCredentials {
   static Result<void> check(const TlsSettings& settings, const Nid& nid);
 
   // Any thread may call these. Files that have changed are read again, and if they do not pass, the
-  // last that did stay in use.
+  // last certificate and key that did stay in use.
   std::shared_ptr<const TlsContext> current();
-  std::string expiry();  // Of the certificate that a new connection would show, in UTC.
+  std::string expiry();   // Of the certificate that a new connection would show, in UTC.
+  std::string problem();  // Why the files did not pass; empty if they did.
 
  private:
   using Stamp = std::array<std::int64_t, 4>;  // Changes with a file's content.
@@ -40,6 +41,8 @@ class TlsCredentials {
   lnd::InterfaceHost& node_;
   std::mutex mutex_;  // For the rest.
   std::array<Stamp, 3> stamps_{};
+  Stamp authorities_in_use_{};
+  std::string problem_;
   TimePoint retry_time_ = TimePoint::max();
   std::shared_ptr<const TlsContext> context_;
 };

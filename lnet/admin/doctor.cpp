@@ -158,7 +158,13 @@ class Doctor {
     for (const auto& each : call_.node.statistics().interfaces) {
       const auto end = each.properties.find("tls_expires");
       if (each.nid != nid || end == each.properties.end()) continue;
+      const auto problem = each.properties.find("tls_problem");
       if (end->second > fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)))) {
+        if (problem != each.properties.end()) {
+          return wrong("certificate",
+                       fail(Errc::invalid_argument, "{} keeps the certificate that it had: {}", nid,
+                            problem->second));
+        }
         return fine("certificate", fmt::format("that of {} lasts until {}", nid, end->second));
       }
       return wrong("certificate",

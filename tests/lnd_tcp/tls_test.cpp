@@ -403,6 +403,11 @@ TEST_CASE(
   const auto peer = BarePeer::call(net.caller, net.server.own, files);
   REQUIRE(decode_hello(peer.read(56)));
   if (revoked) {
+    // A fault in the node's own files does not put the revocation off.
+    if (GENERATE(false, true)) {
+      std::filesystem::permissions(net.files.at("tls_key"), std::filesystem::perms::others_read,
+                                   std::filesystem::perm_options::add);
+    }
     net.authority.run("revoke peer");
     std::filesystem::rename(net.authority.path("trust.pem"), net.authority.path("ca.pem"));
   }
