@@ -25,6 +25,7 @@ Connector::Connector(Shared& shared, std::uint64_t incarnation)
 
 Result<std::unique_ptr<Connector>> Connector::open(Shared& shared, std::uint64_t incarnation) {
   std::unique_ptr<Connector> connector{new Connector{shared, incarnation}};
+  (void)prepare_for_fork();  // The device reports the result.
   connector->channel_.reset(::rdma_create_event_channel());
   if (!connector->channel_) {
     const int cause = errno;

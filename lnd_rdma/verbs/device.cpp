@@ -13,10 +13,6 @@ namespace ulnet::rdma {
 
 void make_nonblocking(int fd) { ::fcntl(fd, F_SETFL, ::fcntl(fd, F_GETFL) | O_NONBLOCK); }
 
-namespace {
-
-// An older kernel lets a fork leave pinned pages, the provider's queues among them, to the child.
-// libibverbs then has to keep each out of children, which it does for the whole process.
 Result<const char*> prepare_for_fork() {
   static std::mutex mutex;
   const std::lock_guard lock{mutex};
@@ -30,8 +26,6 @@ Result<const char*> prepare_for_fork() {
       "a fork() can corrupt this process's RDMA transfers: the kernel does not protect "
       "pinned pages, and memory was registered before ibv_fork_init(). Set RDMAV_FORK_SAFE=1");
 }
-
-}  // namespace
 
 Result<std::shared_ptr<Device>> Device::open(const rdma_cm_id& bound, const Settings& settings) {
   std::shared_ptr<Device> device{new Device{settings, bound.port_num}};

@@ -108,4 +108,9 @@ inline constexpr unsigned lasting_access = IBV_ACCESS_RELAXED_ORDERING;
 
 void make_nonblocking(int fd);
 
+// An older kernel lets a fork leave pinned pages, the provider's queues among them, to the child.
+// libibverbs then has to keep each out of children, which it does for the whole process. Call this
+// before librdmacm opens the devices, since irdma registers memory even then.
+Result<const char*> prepare_for_fork();
+
 }  // namespace ulnet::rdma
