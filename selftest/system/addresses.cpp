@@ -52,7 +52,7 @@ std::string first_line_of(const std::filesystem::path& file) {
 // A RoCE port names its interfaces, VLANs included; IPoIB's hang off the PCI device.
 std::set<std::string> interfaces_of_active_rdma_ports() {
   std::set<std::string> names;
-  for (const auto& device : entries_of("/sys/class/infiniband")) {
+  for (const auto& device : entries_of(rdma_devices_folder())) {
     for (const auto& port : entries_of(device / "ports")) {
       if (!first_line_of(port / "state").ends_with("ACTIVE")) continue;
       for (int gid = 0; gid < 16; ++gid) {
@@ -80,6 +80,11 @@ Result<AddressList> look_up(const std::string& host) {
 }
 
 }  // namespace
+
+std::filesystem::path rdma_devices_folder() {
+  const char* root = ::secure_getenv("SYSFS_PATH");
+  return std::filesystem::path{root != nullptr ? root : "/sys"} / "class/infiniband";
+}
 
 Result<Nid> nid_of_interface(const std::string& text, Net net) {
   if (text.find('@') != std::string::npos) return Nid::parse(text);

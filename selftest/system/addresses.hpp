@@ -1,6 +1,7 @@
 // Finding a NID for this host, or for another. Nothing here sends to the NID.
 #pragma once
 
+#include <filesystem>
 #include <string>
 
 #include <ulnet/nid.hpp>
@@ -20,5 +21,8 @@ Nid random_loopback_nid(Net net);
 bool is_loopback(const Nid& nid);
 bool is_local(const Nid& nid);
 std::string address_text(const Nid& nid);
+
+// Where sysfs lists the RDMA devices, found as libibverbs finds it.
+std::filesystem::path rdma_devices_folder();
 
 }  // namespace ulnet::selftest

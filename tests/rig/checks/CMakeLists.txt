@@ -28,3 +28,8 @@ ulnet_rig_variant(classic_verbs mlx5 extended_verbs=0 cqe_size=64)
 ulnet_rig_variant(shared_receives mlx5 shared_receive_queue=1 extensions=0)
 # Before rdma-core 64 this provider crashes with a shared queue, so the driver must do without.
 ulnet_rig_variant(shared_receives bnxt_re shared_receive_queue=1)
+
+# The selftest finds a device by itself. irdma registers memory as soon as it is opened, which must
+# not come before the driver's preparation for fork().
+ulnet_rig_test(rig_selftest_irdma irdma $<TARGET_FILE:lnet-selftest> run --net o2ib --check --seconds 0.5)
+set_tests_properties(rig_selftest_irdma PROPERTIES FAIL_REGULAR_EXPRESSION unsafe)

@@ -20,3 +20,6 @@ expect 2 "'mlx5:0' is not MODEL" mlx5:0 true
 expect 2 'at most 31 devices' mlx5:32 true
 expect 2 'no lib/libibverbs.so.1 under /nowhere' --prefix /nowhere mlx5 true
 expect 2 'usage:' mlx5
+# A signal to the launcher must reach its command.
+# shellcheck disable=SC2016 # The command expands it.
+expect 9 '' mlx5 bash -c 'trap "exit 9" TERM; kill "$PPID"; for _ in {1..50}; do sleep 0.1; done'

@@ -101,6 +101,8 @@ void publish(const Adapter& adapter) {
   put_file(device + "/ports/1/gids/0", in_groups(bytes_of(adapter.gid())));
   put_file(device + "/ports/1/gid_attrs/types/0", model.ethernet ? "RoCE v2" : "IB/RoCE v1");
   put_file(device + "/ports/1/pkeys/0", "0xffff");
+  put_file(device + "/ports/1/state", "4: ACTIVE");
+  put_file(device + "/ports/1/gid_attrs/ndevs/0", fmt::format("rig{}", adapter.index));
   put_link(device + "/device", pci);
   put_link(sys + "/class/infiniband/" + adapter.name(), device);
   // libibverbs tells a replaced device from the old one by this folder's time.
