@@ -180,8 +180,13 @@ void Discovery::send_check(PeerNi& ni, Duration timeout, bool is_first) {
       });
 }
 
+// This node may have taken the NID itself while the buffer was on its way.
+bool Discovery::is_evidence(const PeerNi& ni, const wire::PingBuffer& buffer) const {
+  return ni.peer && buffer.lists(ni.nid) && !node_.network.names_this_node(ni.nid);
+}
+
 void Discovery::checked(PeerNi& ni, const Result<wire::PingBuffer>& answer, const Event& event) {
-  if (ni.peer && answer && answer->lists(ni.nid)) return take(ni, *answer, &event);
+  if (answer && is_evidence(ni, *answer)) return take(ni, *answer, &event);
   ni.asking = ni.in_question = false;
   ni.checked_at.set(node_.now());
   // An answer that does not list the NID came from a node that a router took for its owner.
@@ -202,7 +207,7 @@ void Discovery::checked(PeerNi& ni, const Result<wire::PingBuffer>& answer, cons
 }
 
 void Discovery::learn(PeerNi& ni, const wire::PingBuffer& buffer) {
-  if (ni.peer && buffer.lists(ni.nid)) take(ni, buffer, nullptr);
+  if (is_evidence(ni, buffer)) take(ni, buffer, nullptr);
 }
 
 void Discovery::take(PeerNi& ni, const wire::PingBuffer& buffer, const Event* answer) {

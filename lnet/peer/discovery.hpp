@@ -54,6 +54,7 @@ class Discovery {
   bool owes_push(const Peer& peer) const;
   void check(PeerNi& ni);
   void send_check(PeerNi& ni, Duration timeout, bool is_first);
+  bool is_evidence(const PeerNi& ni, const wire::PingBuffer& buffer) const;
   void checked(PeerNi& ni, const Result<wire::PingBuffer>& answer, const Event& event);
   void take(PeerNi& ni, const wire::PingBuffer& buffer, const Event* answer);
   void serve(PeerNi& name);

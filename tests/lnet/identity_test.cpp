@@ -39,6 +39,28 @@ struct Neighbours : Inboxes, Scenario {
   Host& d = add({"10.0.0.3@tcp", "10.0.1.3@tcp1"});
 };
 
+TEST_CASE_METHOD(Neighbours, "a push from a NID that this node has taken meanwhile is ignored") {
+  CHECK(send(a, b, 4) == 4);
+  const Nid contested = b.nid(1);
+  expect(a.control().add_fault_rule(
+      {.kind = control::FaultRule::Kind::delay,
+       .message_mask = 1U << static_cast<unsigned>(wire::MessageType::put),
+       .rate = 1,
+       .latency = 500ms}));
+  b.stop();
+  fabric.set_cable(b.nid(0), Cable::unplugged);  // Its push can only come from the other NID.
+  b.start();
+  traffic.start(b, a, {.get = true, .timeout = 1s}, 1);
+  world.run_for(100ms);
+  a.gain_address(contested);
+  world.run_for(1s);
+  a.control().remove_fault_rules([](const auto&) { return true; });
+  a.give_up_address(contested);
+  fabric.set_cable(b.nid(0), Cable::whole);
+  world.run_for(5s);
+  CHECK(send(a, b, 4) == 4);
+}
+
 TEST_CASE_METHOD(Neighbours, "servers that swap their second rails keep their own traffic") {
   const bool ack = GENERATE(false, true);
   const Duration pause = GENERATE(Duration{0s}, Duration{5s});
