@@ -85,7 +85,10 @@ TEST_CASE("a dial whose answer has been taken back ends as a lost connection") {
   Station& b = rig.add_unstarted(1);
   for (Station* station : {&a, &b}) REQUIRE(station->start({}).code() == Errc::ok);
   rig.bed.fabric().fail_call(fault.call, fault.successes, EINVAL);
-  CHECK(rig.finish(rig.put(a, b.nid(), 1, whole(a.pool_memory(8)))) == Errc::connection_lost);
+  rig.attach(b, 1, whole(b.pool_memory(8)));
+  // Discovery asks a second time only after a lost connection. Any other error would fail the PUT.
+  CHECK(rig.finish(rig.put(a, b.nid(), 1, whole(a.pool_memory(8)))) == Errc::ok);
+  CHECK_THAT(a.log(), Catch::Contains("lost 12345-192.0.2.2@o2ib"));
   CHECK_FALSE(rig.bed.fabric().call_failure_pending());
 }
 
