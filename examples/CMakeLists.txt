@@ -9,4 +9,4 @@ add_subdirectory(ulfs)
 add_subdirectory(tutorial)
 add_test(NAME example_tutorial
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tutorial/check ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-set_tests_properties(example_tutorial PROPERTIES TIMEOUT 300)
+set_tests_properties(example_hello example_tutorial PROPERTIES TIMEOUT 30)

@@ -12,12 +12,14 @@ function(ulnet_test_program name)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} ulnet_core Catch2::Catch2WithMain)
 endfunction()
 
-# The same, run by ctest under its name, with [LABELS labels...].
+# The same, run by ctest under its name, with [LABELS labels...]. One that needs more than a few
+# seconds sets its own ulnet_time_limit().
 function(ulnet_test name)
   cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES;LABELS" ${ARGN})
   ulnet_test_program(${name} SOURCES ${arg_SOURCES} LIBRARIES ${arg_LIBRARIES})
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 600)
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}")
+  ulnet_time_limit(30 ${name})
 endfunction()
 
 file(GLOB_RECURSE lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CMakeLists.txt)

@@ -10,4 +10,4 @@ ulnet_time_limit(240 admin_site_files)
 
 add_test(NAME admin_rdma COMMAND ${PROJECT_SOURCE_DIR}/utils/lab/with-rdma
                                  ${CMAKE_CURRENT_SOURCE_DIR}/rdma.sh $<TARGET_FILE_DIR:lnetd>)
-set_tests_properties(admin_rdma PROPERTIES LABELS "admin;rdma" TIMEOUT 600)
+set_tests_properties(admin_rdma PROPERTIES LABELS "admin;rdma" TIMEOUT 180)

@@ -29,5 +29,5 @@ if(TARGET ulnet_o2ib)
   add_dependencies(many-processes ulnet_o2ib)
   add_test(NAME many-processes-rdma
            COMMAND ${PROJECT_SOURCE_DIR}/utils/lab/with-rdma $<TARGET_FILE:many-processes> o2ib)
-  set_tests_properties(many-processes-rdma PROPERTIES LABELS rdma TIMEOUT 300)
+  set_tests_properties(many-processes-rdma PROPERTIES LABELS rdma TIMEOUT 150)
 endif()

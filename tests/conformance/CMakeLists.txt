@@ -6,7 +6,7 @@ target_link_libraries(conformance_suite PUBLIC ulnet_rpc Catch2::Catch2)
 # Builds every program that runs the suite.
 add_custom_target(conformance)
 
-# A test's limit is some ten times its usual time, which a busy machine can use up. Sanitizers and
+# A test's limit is four to ten times its usual time, which a busy machine can use up. Sanitizers and
 # counting lines make it several times slower again.
 function(ulnet_time_limit seconds)
   if(CMAKE_CXX_FLAGS MATCHES "-fsanitize|-fprofile")
@@ -23,9 +23,9 @@ function(ulnet_conformance name)
   add_test(NAME ${name} COMMAND ${arg_WRAPPER} $<TARGET_FILE:${name}>)
   set_tests_properties(${name} PROPERTIES LABELS "conformance;${arg_LABELS}")
   if("rdma" IN_LIST arg_LABELS)  # It may run in an emulated guest.
-    set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+    ulnet_time_limit(300 ${name})
   else()
-    ulnet_time_limit(120 ${name})
+    ulnet_time_limit(60 ${name})
   endif()
 endfunction()
 

@@ -12,4 +12,4 @@ set_target_properties(unix_driver numbered_driver other_release_driver PROPERTIE
 
 add_test(NAME driver_modules COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/modules.sh
                                      $<TARGET_FILE_DIR:lnetd> ${CMAKE_CURRENT_BINARY_DIR})
-set_tests_properties(driver_modules PROPERTIES LABELS drivers TIMEOUT 600)
+set_tests_properties(driver_modules PROPERTIES LABELS drivers TIMEOUT 30)

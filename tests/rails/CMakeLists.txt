@@ -6,7 +6,7 @@ function(rails_case name label)
   add_test(NAME rails-${name}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE:rails-node> ${name})
   set_tests_properties(rails-${name} PROPERTIES LABELS "rails;${label}" SKIP_RETURN_CODE 77
-                                                TIMEOUT 900)
+                                                TIMEOUT 180)
 endfunction()
 
 foreach(name two-nets one-net slow-peer routers)

@@ -14,5 +14,6 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/with-rig ${CMAKE_RUNTIME_OUTPUT_DIR
 # ulnet_rig_test(NAME DEVICES COMMAND...): runs the command under `with-rig DEVICES`.
 function(ulnet_rig_test name devices)
   add_test(NAME ${name} COMMAND ${PROJECT_BINARY_DIR}/tests/bin/with-rig ${devices} ${ARGN})
-  set_tests_properties(${name} PROPERTIES LABELS rig TIMEOUT 120)
+  set_tests_properties(${name} PROPERTIES LABELS rig)
+  ulnet_time_limit(45 ${name})
 endfunction()

@@ -10,4 +10,4 @@ foreach(script cli_tcp cli_lst cli_cluster man_page)
 endforeach()
 add_test(NAME selftest_cli_rdma COMMAND ${PROJECT_SOURCE_DIR}/utils/lab/with-rdma
                                         ${CMAKE_CURRENT_SOURCE_DIR}/cli_rdma.sh ${program})
-set_tests_properties(selftest_cli_rdma PROPERTIES LABELS rdma TIMEOUT 600)
+set_tests_properties(selftest_cli_rdma PROPERTIES LABELS rdma TIMEOUT 360)

@@ -14,4 +14,4 @@ set(count ${CMAKE_CURRENT_SOURCE_DIR}/run --build ${PROJECT_BINARY_DIR})
 add_test(NAME instructions_per_message COMMAND ${count})
 add_test(NAME instructions_check_finds_a_planted_rise COMMAND ${count} --prove)
 set_tests_properties(instructions_per_message instructions_check_finds_a_planted_rise
-                     PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+                     PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 60)

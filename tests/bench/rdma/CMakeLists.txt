@@ -7,7 +7,7 @@ ulnet_rig_test(rig_native_bench_on_mlx5 mlx5 $<TARGET_FILE:rdma-native-bench> --
                --cold-mib 1)
 add_test(NAME rig_send_paths_on_mlx5 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/paths ${PROJECT_BINARY_DIR}
                                              --samples 1 --cold-mib 1)
-set_tests_properties(rig_send_paths_on_mlx5 PROPERTIES LABELS rig TIMEOUT 120)
+set_tests_properties(rig_send_paths_on_mlx5 PROPERTIES LABELS rig TIMEOUT 60)
 
 # Only the comparison needs the other libraries, and ./run says so if this was left out.
 pkg_check_modules(rdma_rivals QUIET IMPORTED_TARGET ucx libfabric)

@@ -10,13 +10,14 @@ ulnet_test(rdma_double_test
           double_only/privilege_test.cpp
           double_only/minimum_test.cpp double_only/technique_test.cpp
   LIBRARIES rdma_device_cases ulnet_rdma_objects verbs_testbed_double)
+ulnet_time_limit(400 rdma_double_test)
 
 # The double's own checks against real verbs share this guest.
 ulnet_test_program(rdma_real_test
   LIBRARIES rdma_device_cases ulnet_rdma_objects verbs_agreement verbs_testbed_real)
 add_test(NAME rdma_real_test
   COMMAND ${PROJECT_SOURCE_DIR}/utils/lab/with-rdma $<TARGET_FILE:rdma_real_test>)
-set_tests_properties(rdma_real_test PROPERTIES LABELS rdma TIMEOUT 600)
+set_tests_properties(rdma_real_test PROPERTIES LABELS rdma TIMEOUT 400)
 
 ulnet_test_objects(rdma_conformance_subjects SOURCES conformance_subjects.cpp
   LIBRARIES ulnet_core verbs_test_support)
@@ -31,6 +32,7 @@ ulnet_test_program(rdma_provider_test SOURCES provider/card_test.cpp provider/te
   LIBRARIES rdma_device_cases ulnet_rdma_objects verbs_testbed_rig)
 ulnet_rig_test(rig_driver_on_every_provider mlx5:4,mlx5-roce:4,bnxt_re:4,irdma:4
   $<TARGET_FILE:rdma_provider_test> ~[waits])
+ulnet_time_limit(120 rig_driver_on_every_provider)
 # librdmacm before 52 sorts devices by their addresses cut to 32 bits, and loses some when one that
 # has returned lies in another thread's heap.
 set_property(TEST rig_driver_on_every_provider APPEND PROPERTY ENVIRONMENT MALLOC_ARENA_MAX=1)
