@@ -37,9 +37,9 @@ class Discovery {
   void push_to_all();
   // The node at this NID may have restarted, or be another. The NID must answer again.
   static void doubt(PeerNi& ni);
-  // The peer has dropped this NID. While it is used as a name, looks for a new owner each second.
-  // The NI's connection has been reset.
+  // The NI's connection has been reset, so requests in its name briefly wait for its own answer.
   void question(PeerNi& name);
+  // The peer has dropped this NID. While it is used as a name, looks for a new owner each second.
   void watch_former_name(PeerNi& name);
   // Discovery was switched on or off here.
   void switched();
