@@ -175,6 +175,7 @@ class Connection {
   bool extended_ = false;  // The peer has shown that it is a ulnet node.
   bool heard_ = false, deaf_ = false;
   bool confirmation_due_ = false, noop_due_ = false, probe_due_ = false;
+  bool bind_waits_ = false;  // For the send queue to empty.
   bool awaits_last_receive_ = false, lacks_marker_ = false;
   unsigned stalled_ticks_ = 0, staged_sinks_ = 0, staged_sources_ = 0;
   std::size_t unsignalled_bytes_ = 0;

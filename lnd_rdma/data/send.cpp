@@ -42,11 +42,12 @@ void Connection::pump() {
     ++tally_.noops_sent;
     ++tally_.connections_extended;
   }
+  bind_waits_ = false;
   // Answers need no credit. Bulk goes last, so that it delays nothing short.
   if (!revocations_.empty()) post_revocations();
   if (!put_acks_.empty()) post_put_acks();
   post_messages();
-  if (!writes_.empty()) post_writes();
+  if (!writes_.empty() && !bind_waits_) post_writes();
   if (credits_.must_return() || noop_due_ || probe_due_) post_upkeep();
   if (!send_queue_.end()) return;
 
@@ -91,7 +92,7 @@ void Connection::post_messages() {
     deferred_.push_front(send);
     break;
   }
-  while (!sends_.empty()) {
+  while (!sends_.empty() && !bind_waits_) {
     if (!credits_.can_send_immediate()) {
       ++tally_.credit_waits;
       return;

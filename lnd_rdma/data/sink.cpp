@@ -42,6 +42,14 @@ void Connection::refuse_put(Transfer& transfer, Errc status) {
 
 // Posts the bind. The device finishes it before the message that carries the key.
 Errc Connection::expose(Transfer& transfer, Offer& offer) {
+  // When Soft-RoCE sends a packet again, it also repeats each bind that is queued behind that
+  // packet, and then stalls for good. So there a bind goes only into an empty queue, and the rest
+  // waits.
+  const auto& can = worker_.device->can;
+  if (can.soft_roce && can.sink_key == SinkKey::window && !send_queue_.empty()) [[unlikely]] {
+    bind_waits_ = probe_due_ = true;  // A probe's completion retires the unsignalled tail.
+    return Errc::busy;
+  }
   Exposure& exposure = transfer.exposure;
   // A sink is held until its peer acts, so a silent peer must not keep the others from theirs.
   exposure.lease.may_exceed_budget = staged_sinks_ == 0;

@@ -27,6 +27,22 @@ TEST_CASE("a buffer is released only at its completion, though the peer has answ
   CHECK(duo.finish(source) == Errc::ok);
 }
 
+TEST_CASE("on Soft-RoCE, and only there, a bind waits until earlier sends have completed") {
+  const std::string profile = GENERATE("rxe", "mlx5");
+  Duo duo(profile);
+  duo.attach(duo.b, 1, whole(duo.b.pool_memory(8)));
+  duo.attach(duo.b, 2, whole(duo.b.pool_memory(9000)));
+  auto device = duo.bed.device(0);
+  device.set_completions_held(true);
+  duo.put(duo.a, duo.b.nid(), 1, whole(duo.a.pool_memory(8)), false);
+  Tracker& bulk = duo.get(duo.a, duo.b.nid(), 2, whole(duo.a.pool_memory(9000)));
+  duo.settle();
+  CHECK(duo.a.counted("sink_windows") == (profile == "rxe" ? 0 : 1));
+  device.set_completions_held(false);
+  CHECK(duo.finish(bulk) == Errc::ok);
+  CHECK(duo.a.counted("sink_windows") == 1);
+}
+
 TEST_CASE("the inline size steps down to what the device grants") {
   const auto [profile, grant] = GENERATE(table<std::string, size_t>(
       {{"mlx5", 252}, {"rxe", 512}, {"three_sge", 48}, {"no_inline", 0}, {"no_windows", 96}}));
