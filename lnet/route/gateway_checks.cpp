@@ -6,9 +6,9 @@
 
 namespace ulnet::core {
 
-void GatewayChecks::start(PeerNi& gateway) {
+void GatewayChecks::start(PeerNi& gateway, Duration delay) {
   const auto round = await_memory([&] { return ++rounds_[gateway.nid]; });
-  node_.network.schedule({}, [this, &gateway, round] { check(gateway, round); });
+  node_.network.schedule(delay, [this, &gateway, round] { check(gateway, round); });
 }
 
 void GatewayChecks::start_all(const Peer& peer) {
@@ -38,6 +38,15 @@ void GatewayChecks::check(PeerNi& gateway, std::uint64_t round) {
     if (answer) {
       PeerNi* asked = node_.network.peers.find(event.target.nid);
       if (asked != nullptr) node_.discovery.learn(*asked, *answer);
+      // A node that does not listen, or has discovery off, gets no push when the route comes up.
+      const bool gets_pushes =
+          gateway.peer && node_.discovery.takes_pushes(*gateway.peer) &&
+          std::all_of(node_.network.interfaces.begin(), node_.network.interfaces.end(),
+                      [](const LocalNi* local) { return local->listens; });
+      if (gateway.peer && !gets_pushes && rounds_[gateway.nid] == round &&
+          node_.network.routes.serves_cut_off_net(*gateway.peer)) {
+        start(gateway, cut_off_check_period);
+      }
       return;
     }
     for (PeerNi* ni : peer->nis) {

@@ -12,13 +12,15 @@ class GatewayChecks {
  public:
   explicit GatewayChecks(Node& node) : node_(node) {}
 
-  // Checks now, and from then on for as long as it is a gateway.
-  void start(PeerNi& gateway);
+  // Checks after the delay, and from then on for as long as it is a gateway.
+  void start(PeerNi& gateway, Duration delay = {});
   void start_all(const Peer& peer);
   // Judges the peer's routes again, and logs what changed.
   void review(const Peer& peer);
 
  private:
+  static constexpr std::chrono::seconds cut_off_check_period{1};
+
   void check(PeerNi& gateway, std::uint64_t round);
 
   Node& node_;

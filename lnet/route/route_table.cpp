@@ -121,6 +121,14 @@ bool RouteTable::has_stand_in(const Peer& gateway) const {
   return false;
 }
 
+bool RouteTable::serves_cut_off_net(const Peer& gateway) const {
+  const auto routes = through(gateway);
+  return std::any_of(routes.begin(), routes.end(), [&](const Route* own) {
+    const auto all = to(own->config.net);
+    return std::none_of(all.begin(), all.end(), [](const auto& each) { return each->alive.get(); });
+  });
+}
+
 std::vector<PeerNi*> RouteTable::gateways() const {
   std::vector<PeerNi*> all;
   all.reserve(by_gateway_.size());

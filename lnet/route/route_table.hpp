@@ -33,6 +33,8 @@ class RouteTable {
   std::vector<control::RouteState> review(const Peer& gateway);
   // Whether a net that this gateway serves has a live route through another.
   bool has_stand_in(const Peer& gateway) const;
+  // Whether a net that this gateway serves has no live route at all.
+  bool serves_cut_off_net(const Peer& gateway) const;
   std::vector<PeerNi*> gateways() const;
   control::RouteState state(const Route& route) const;
   std::vector<control::RouteState> states() const;

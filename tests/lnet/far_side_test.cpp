@@ -114,6 +114,17 @@ TEST_CASE_METHOD(Routed,
   CHECK(world.now() - before < 5s);
 }
 
+TEST_CASE_METHOD(Scenario,
+                 "a node that gets no pushes soon finds that its only router now routes") {
+  Host& router = add({"10.0.0.1@tcp", "10.0.1.1@tcp1"});
+  Host& client = add({"10.0.0.10@tcp"}, {{}, {.discovery = 0}, {{net_of("tcp1"), router.nid(0)}}});
+  world.run_for(5s);
+  REQUIRE_FALSE(client.control().routes().at(0).up);
+  change(router, &control::Settings::routing, 1);
+  world.run_for(1500ms);
+  CHECK(client.control().routes().at(0).up);
+}
+
 TEST_CASE_METHOD(Routed, "a lost discovery ping or push is repeated") {
   const unsigned type = GENERATE(1, 2);
   expect(server.control().add_fault_rule(
