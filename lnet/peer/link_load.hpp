@@ -30,7 +30,9 @@ class LinkLoad {
     const std::int64_t sample = std::max<std::int64_t>(1, took.count() * 1024 / bytes);
     ns_per_kib_.set(std::min(sample, last_sample_.get()));
     last_sample_.set(sample);
-    believed_until_.set(now + std::min<Duration>(took * patience, longest_belief));
+    believed_until_.set(took < least_telling_time
+                            ? now
+                            : now + std::min<Duration>(took * patience, longest_belief));
   }
   // 0 if unknown.
   std::int64_t ns_per_kib() const { return ns_per_kib_.get(); }
@@ -45,6 +47,8 @@ class LinkLoad {
   // A slow link is tried again after so many times what it last took, so trying costs about 5%.
   static constexpr int patience = 20;
   static constexpr std::chrono::seconds longest_belief{60};
+  // A busy host can delay any message for less.
+  static constexpr std::chrono::milliseconds least_telling_time{25};
 
   std::atomic<std::int64_t> unfinished_bytes_{0};
   Published<std::int64_t> ns_per_kib_, last_sample_;

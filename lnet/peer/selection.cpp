@@ -14,6 +14,7 @@ using Rank = std::array<std::int64_t, 20>;
 using Criteria = std::array<std::string_view, 20>;
 
 constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
+constexpr std::int64_t even_delay_ratio = 2;
 constexpr std::string_view its_turn = "it is another's turn";
 
 constexpr Criteria path_criteria{"the local link is down",
@@ -121,6 +122,7 @@ class Paths::Trace {
 // in messages of the fastest link's time.
 void Paths::survey(PeerView& view, const Wish& wish) {
   const std::int64_t fastest = fastest_pace(view);
+  std::int64_t least = never;
   for (auto& net : view.nets) {
     net.health = net.local_health = 0;
     net.delay = never;
@@ -139,6 +141,13 @@ void Paths::survey(PeerView& view, const Wish& wish) {
     const std::int64_t bytes = std::max(link.load.unfinished_bytes(), queued) + wish.size_bytes;
     path.delay = bytes / LinkLoad::bytes_per_message + 1;
     if (fastest != never) path.delay *= link.load.slowness(fastest, now());
+    least = std::min(least, path.delay);
+  }
+  // Rails that are about as good take turns, so that equal ones carry equal shares.
+  for (auto& path : view.paths) {
+    if (path.delay == never) continue;
+    if (path.delay <= even_delay_ratio * least) path.delay = least;
+    auto& net = view.nets[view.members[path.member].net];
     net.delay = std::min(net.delay, path.delay);
   }
 }
