@@ -129,6 +129,17 @@ bool MatchTable::is_used_up_by_messages(const Buffer& buffer) {
   return buffer.descriptor.threshold != unlimited || !buffer.descriptor.remote_offset;
 }
 
+bool MatchTable::awaits_other_sender(const wire::Header& header, const NidList& sender_nids) {
+  const std::lock_guard lock{lock_};
+  const Chain& chain = bucket(header.portal, header.match_bits);
+  return std::any_of(chain.begin(), chain.end(), [&](const Buffer& buffer) {
+    const MatchEntry& entry = buffer.entry;
+    return entry.portal == header.portal && entry.match_bits == header.match_bits &&
+           !entry.from.nid.is_any() &&
+           std::find(sender_nids.begin(), sender_nids.end(), entry.from.nid) == sender_nids.end();
+  });
+}
+
 bool MatchTable::is_linked(BufferId id) {
   const std::lock_guard lock{lock_};
   return find_linked(id) != nullptr;

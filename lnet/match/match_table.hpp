@@ -55,6 +55,8 @@ class MatchTable {
   }
   // Whether each message uses something up: the buffer's threshold, or its room.
   bool is_used_up_by_messages(const Buffer& buffer);
+  // Whether a buffer waits for these very match bits from one NID, which is none of these.
+  bool awaits_other_sender(const wire::Header& header, const NidList& sender_nids);
   bool is_linked(BufferId id);
   std::vector<BufferId> linked_ids();
 

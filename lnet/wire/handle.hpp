@@ -80,7 +80,7 @@ inline std::uint64_t addressee_tag(const Nid& nid) {
 enum class Refusal : std::uint32_t {
   wrong_node = 0xffffff00,  // Another node than the addressee got it. The time is its uptime.
   unreachable,              // A router had no way on. The request has not arrived.
-  busy,                     // A router had no room. The request has not arrived.
+  busy,                     // It was not placed, and may be sent again after a pause.
   lost,                     // A router's connection broke. The request may have arrived.
   disputed_source,  // It matched nothing, and the target knows two nodes that list its source NID.
   // Beside the answer to a route trial: the router lost a connection to that destination, and

@@ -184,9 +184,13 @@ lnd::Verdict::Kind Worker::take_request(Message& request, const PeerView& source
   // RPC answers each copy of a request, and only the first answer finds its buffer.
   const bool is_late = header.portal == rpc_answer_portal && header.type == MessageType::put;
   count_drop(header, *request.arrival, is_late ? DropCause::late_response : DropCause::no_match);
+  const bool doubted = doubts_sender(request, source);
   // The buffer may be for the other node that lists the source, which has other NIDs to send from.
   if (source.is_disputed && may_refuse(request)) {
     return answer_only(request, static_cast<std::uint32_t>(wire::Refusal::disputed_source));
+  }
+  if (doubted && may_refuse(request)) {
+    return answer_only(request, static_cast<std::uint32_t>(wire::Refusal::busy));
   }
   return lnd::Verdict::drop;
 }

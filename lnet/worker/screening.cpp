@@ -119,6 +119,24 @@ std::optional<lnd::Verdict::Kind> Worker::screen(Message& request) {
   return lnd::Verdict::drop;
 }
 
+// Behind a router nothing shows that an address has changed hands. So if a buffer would have taken
+// the request from another node, its source is asked who it is now.
+bool Worker::doubts_sender(const Message& request, const PeerView& source) {
+  const wire::Header& header = request.header;
+  if (header.source == request.arrival->next_hop || header.source.pid != lustre_pid ||
+      source.ni == nullptr)
+    return false;
+  for (unsigned worker = 0; worker < outboxes_.size(); ++worker) {
+    if (!node_.portals.table(worker).awaits_other_sender(header, *source.nids)) continue;
+    const std::lock_guard lock{node_.network.mutex};
+    if (source.ni->peer && source.ni->evidence_waiters.empty()) {
+      node_.discovery.request_evidence(*source.ni, [](Errc /*status*/) {});
+    }
+    return true;
+  }
+  return false;
+}
+
 void Worker::leave_ledger(Message& put, std::optional<std::uint32_t> kept) {
   if (put.stream != nullptr) send_home(node_.ledger.end(put, kept, now()));
 }

@@ -309,6 +309,7 @@ class Worker final : public ulnet::Worker {
   [[gnu::noinline]] void review_numbered_get(Message& get);
   [[gnu::noinline]] bool parks(Message& request);
   void take_receipt(const wire::Handle& handle);
+  [[gnu::noinline]] bool doubts_sender(const Message& request, const PeerView& source);
   void hurry_original_of(Message& copy);
   [[gnu::cold, gnu::noinline]] void wait_due(Message& message);
   [[gnu::noinline]] bool stop_waiting(Message& message);

@@ -185,6 +185,22 @@ TEST_CASE_METHOD(Scenario,
   cluster.stop_all();
 }
 
+TEST_CASE_METHOD(BehindRouters, "a routed request for another node's buffer has its source asked") {
+  CHECK(send(wide, client, 2) == 2);
+  test::Events arrivals;
+  expect(client.node().worker().attach({.portal = 20, .from = {server.nid()}},
+                                       {.accept_get = true, .handler = &arrivals}));
+  const auto answers = [&] { return wide.counter("recv_count"); };
+  const auto before = answers();
+  expect(wide.node().worker().get(
+      {.target = {client.nid()}, .portal = 20, .timeout = 1500ms, .handler = &results}));
+  world.run_for(2s);
+  CHECK(answers() - before >= 4);  // Two attempts, each with a refusal and a ping.
+  CHECK(arrivals.size() == 0);
+  CHECK(results.count(Errc::timed_out) == 1);
+  cluster.stop_all();
+}
+
 TEST_CASE_METHOD(BehindRouters, "a server that has restarted unseen fails no PUT") {
   CHECK(send(client, wide, 2) == 2);
   wide.stop();
