@@ -15,6 +15,8 @@ using Criteria = std::array<std::string_view, 20>;
 
 constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
 constexpr std::int64_t even_delay_ratio = 2;
+// Half a full-size message. A rail that is further behind must not be given the next one.
+constexpr std::int64_t even_delay_gap = (512 << 10) / LinkLoad::bytes_per_message;
 constexpr std::string_view its_turn = "it is another's turn";
 
 constexpr Criteria path_criteria{"the local link is down",
@@ -146,7 +148,8 @@ void Paths::survey(PeerView& view, const Wish& wish) {
   // Rails that are about as good take turns, so that equal ones carry equal shares.
   for (auto& path : view.paths) {
     if (path.delay == never) continue;
-    if (path.delay <= even_delay_ratio * least) path.delay = least;
+    if (path.delay <= std::min(even_delay_ratio * least, least + even_delay_gap))
+      path.delay = least;
     auto& net = view.nets[view.members[path.member].net];
     net.delay = std::min(net.delay, path.delay);
   }
