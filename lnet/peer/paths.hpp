@@ -72,7 +72,8 @@ struct PeerView {
   bool is_disputed = false;  // Two nodes have listed this NID.
   bool has_paths = false;    // Built by the first send.
   Nid primary;
-  std::uint64_t instance = 0;  // 0 unless it is a ulnet node.
+  std::uint64_t instance = 0;                  // 0 unless it is a ulnet node.
+  TimePoint instance_seen = TimePoint::min();  // When that instance last answered through a router.
   std::uint64_t addressee_tag = 0;
   // All start at random, so that handles are hard to guess, and no two views' numbers overlap.
   std::uint64_t salt = 0, next_put_number = 0, next_get_number = 0;

@@ -20,7 +20,7 @@ bool is_on_portal_zero(const Operation& operation) {
 
 // A kernel router may send a copy long after the original, when the target has restarted.
 bool may_be_repeated(const Operation& operation, const Choice& choice) {
-  return choice.through_kernel && !operation.allow_repeats;
+  return choice.through_kernel && !operation.allow_repeats && !is_on_portal_zero(operation);
 }
 
 }  // namespace
@@ -80,9 +80,10 @@ void Worker::dispatch(Operation& operation) {
   const Choice choice = choose_path(operation, *view);
   if (choice.unconfirmed != nullptr) return hold(operation, *view, choice.unconfirmed);
   if (choice.link == nullptr) return fail_soon(operation, choice.error);
-  // A refusal comes too late for a PUT without ACK, so the instance that it names must be recent.
-  if (!operation.wants_response && view->instance != 0 && may_be_repeated(operation, choice) &&
-      *choice.destination == view->id.nid && view->ni->checked_at.get() <= now() - instance_life)
+  // The PUT cannot move to another instance afterwards, so the one that it names must be recent.
+  if (view->instance != 0 && may_be_repeated(operation, choice) &&
+      !operation.progress.left_through_kernel && *choice.destination == view->id.nid &&
+      std::max(view->ni->checked_at.get(), view->instance_seen) <= now() - instance_life)
       [[unlikely]] {
     return hold(operation, *view, view->ni);
   }
@@ -123,11 +124,8 @@ void Worker::advance_backlog(PeerView& view) {
 
 // After an attempt that may have arrived, a PUT goes only to a node that would know the copy.
 bool Worker::may_send_to(const Operation& operation, const PeerView& view) const {
-  // The router may yet repeat it to that node, which is harmless only if the node has restarted.
-  if (operation.bound_to != 0 && operation.instance != view.instance &&
-      operation.bound_to != wire::addressee_tag(view.primary)) [[unlikely]] {
-    return false;
-  }
+  // The router may yet repeat it to that instance, and nothing can prove that the instance is gone.
+  if (operation.progress.left_through_kernel && operation.instance != view.instance) return false;
   if (!operation.progress.may_have_arrived || operation.allow_repeats) [[likely]] {
     return true;
   }
@@ -233,9 +231,8 @@ void Worker::watch_attempt(Operation& operation, PeerView& view, const Choice& c
   }
   if (choice.gateway != nullptr) {
     operation.gateway = *choice.gateway;
-    if (operation.progress.numbered && !operation.allow_repeats &&
-        may_be_repeated(operation, choice)) {
-      operation.bound_to = wire::addressee_tag(view.primary);
+    if (operation.progress.numbered && may_be_repeated(operation, choice)) {
+      operation.progress.left_through_kernel = true;
     }
     // No overdue response would tell of what such a PUT meets beyond the router.
     if (!operation.wants_response && choice.has_others && view.id.pid == lustre_pid &&

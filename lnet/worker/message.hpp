@@ -174,6 +174,7 @@ struct Operation : Message {
     bool may_have_arrived = false;  // By an earlier attempt.
     bool numbered = false;
     bool routed = false;
+    bool left_through_kernel = false;  // A kernel router has had it, and may repeat it.
     bool steered = false;
     bool loads_link = false;
     std::uint8_t detours = 0;
@@ -190,8 +191,6 @@ struct Operation : Message {
   // Only for an operation that has several paths, or is routed.
   std::uint64_t number = 0;
   TimePoint first_launched, launched;
-  // Once a kernel router has had this PUT: the tag of the primary NID of the node that it was for.
-  std::uint64_t bound_to = 0;
   std::uint32_t bulk_bytes = 0;  // See Worker::expect_bulk().
   std::int64_t bytes_ahead = 0;  // On its link when it was launched, its own among them.
   Nid gateway;

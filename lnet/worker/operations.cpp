@@ -71,7 +71,6 @@ Result<OperationId> Worker::submit(MessageType type, const PutRequest& request, 
   operation.refusal.reset();
   operation.view = nullptr;
   operation.result_bytes = operation.bulk_bytes = 0;
-  operation.bound_to = 0;
   operation.resends = 0;
   operation.link = nullptr;
   operation.home = static_cast<std::uint8_t>(index_);
@@ -202,8 +201,9 @@ void Worker::response_arrived(Message& response) {
 }
 
 void Worker::note_success(Operation& operation) {
-  if (operation.progress.loads_link && operation.progress.routed && operation.view != nullptr) {
-    operation.view->note_answer(operation.gateway, now());
+  if (PeerView* view = operation.view; view != nullptr && operation.progress.routed) {
+    if (operation.progress.loads_link) view->note_answer(operation.gateway, now());
+    if (operation.instance == view->instance) view->instance_seen = now();
   }
   sample_rate(operation);
 }

@@ -1,5 +1,6 @@
 // A message reaches the node that was named, or none.
 #include "tests/lnet/routed.hpp"
+#include "tests/sim/kernel_router.hpp"
 
 namespace ulnet::sim {
 namespace {
@@ -198,6 +199,30 @@ TEST_CASE_METHOD(BehindRouters, "a routed request for another node's buffer has 
   CHECK(answers() - before >= 4);  // Two attempts, each with a refusal and a ping.
   CHECK(arrivals.size() == 0);
   CHECK(results.count(Errc::timed_out) == 1);
+  cluster.stop_all();
+}
+
+TEST_CASE_METHOD(Scenario, "a PUT that a kernel router has had goes to no other instance") {
+  const KernelRouter router{world, fabric, {nid_of("10.0.0.1@tcp"), nid_of("10.0.1.1@tcp1")}};
+  Host& client = add({"10.0.0.10@tcp"});
+  Host& server = add({"10.0.1.20@tcp1"});
+  expect(client.control().add_route({net_of("tcp1"), router.nids[0]}));
+  expect(server.control().add_route({net_of("tcp"), router.nids[1]}));
+  CHECK(send(client, server, 2) == 2);
+  server.stop();
+  server.start();
+  expect(server.control().add_route({net_of("tcp"), router.nids[1]}));
+
+  SECTION("so it fails if its target was replaced just now") {
+    world.run_for(100ms);
+    const Transfer& put = traffic.run(client, server);
+    CHECK(put.status() == Errc::connection_lost);
+    CHECK(put.arrivals.empty());
+  }
+  SECTION("so a target that has been silent for a second is asked who it is first") {
+    world.run_for(1100ms);
+  }
+  CHECK(send(client, server, 2) == 2);
   cluster.stop_all();
 }
 
