@@ -9,8 +9,7 @@
 #include <string_view>
 
 #include <ulnet/lnd/endpoint.hpp>
-
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
 
 namespace ulnet::rdma {
 

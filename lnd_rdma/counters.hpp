@@ -2,8 +2,7 @@
 #pragma once
 
 #include <ulnet/statistics.hpp>
-
-#include "lnet/base/counter.hpp"
+#include <ulnet/support/counter.hpp>
 
 // clang-format off
 #define ULNET_RDMA_COUNTERS(X)                                                                   \

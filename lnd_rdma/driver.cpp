@@ -9,9 +9,10 @@
 #include <random>
 #include <thread>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_rdma/connect/connector.hpp"
 #include "lnd_rdma/data/endpoint.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::rdma {
 namespace {

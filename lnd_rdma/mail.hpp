@@ -93,7 +93,7 @@ template <class T>
 class Mailbox {
  public:
   void post(T item) {
-    await_memory([&] {
+    with_reserve([&] {
       const std::lock_guard lock{mutex_};
       items_.push_back(std::move(item));
       filled_.store(true);

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::rdma {
 namespace {

@@ -10,8 +10,8 @@
 #include <span>
 
 #include <ulnet/lnd/driver.hpp>
+#include <ulnet/support/counter.hpp>
 
-#include "lnet/base/counter.hpp"
 #include "lnet/config/nid_ranges.hpp"
 
 namespace ulnet::rdma {

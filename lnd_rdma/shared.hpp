@@ -9,10 +9,11 @@
 #include <memory>
 #include <mutex>
 
+#include <ulnet/support/unique_fd.hpp>
+
 #include "lnd_rdma/counters.hpp"
 #include "lnd_rdma/mail.hpp"
 #include "lnd_rdma/settings.hpp"
-#include "lnet/base/unique_fd.hpp"
 
 namespace ulnet::rdma {
 

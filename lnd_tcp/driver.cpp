@@ -1,11 +1,12 @@
 // Puts the endpoints, the engines and the control thread together.
 #include <ulnet/driver.hpp>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_tcp/system/control_thread.hpp"
 #include "lnd_tcp/system/engines.hpp"
 #include "lnd_tcp/system/socket.hpp"
 #include "lnd_tcp/tls/engine.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::tcp {
 namespace {

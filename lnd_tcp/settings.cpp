@@ -2,8 +2,9 @@
 
 #include <bit>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_tcp/protocol/wire.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::tcp {
 namespace {

@@ -3,8 +3,9 @@
 
 #include <cerrno>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_rdma/connect/connector.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::rdma {
 
@@ -118,7 +119,7 @@ void Connector::accept(Owned<rdma_cm_id> cm_id, const ProcessId& peer, const Ter
   rdma_conn_param answer = parameters(*contact.link, private_data);
   hand_over(contact, terms);
   contact.admitted_from = contact.cm_id->route.addr.dst_sin.sin_addr.s_addr;
-  await_memory([&] { admission_.add_handshake(*contact.admitted_from); });
+  with_reserve([&] { admission_.add_handshake(*contact.admitted_from); });
   ++tally_.connections_accepted;
   if (terms.alias) ++tally_.callers_anonymous;
   if (::rdma_accept(contact.cm_id.get(), &answer) != 0) {

@@ -4,8 +4,9 @@
 
 #include <cerrno>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_rdma/verbs/sysfs.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::rdma {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::rdma {
 
@@ -131,7 +131,7 @@ Connector::Contact& Connector::add_contact(const ProcessId& peer, unsigned worke
   do {
     ++last_id_;
   } while (last_id_ == 0 || contacts_.contains(last_id_));
-  return await_memory([&]() -> Contact& {
+  return with_reserve([&]() -> Contact& {
     Contact& contact = contacts_[last_id_] = {last_id_, peer, worker};
     peers_[peer].contacts.push_back(&contact);
     return contact;
@@ -147,7 +147,7 @@ Connector::Contact* Connector::find_contact(const void* context) {
 // for good. The port is asked, since a failed send can be reported before the port's event.
 void Connector::remove_contact(Contact& contact) {
   if (contact.cm_id && device_ && !device_->port_is_active()) {
-    await_memory([&] { awaiting_link_.push_back(std::move(contact.cm_id)); });
+    with_reserve([&] { awaiting_link_.push_back(std::move(contact.cm_id)); });
   }
   contact.link.reset();
   enter(contact, Stage::broken);
@@ -165,7 +165,7 @@ void Connector::enter(Contact& contact, Stage stage, TimePoint deadline) {
   }
   contact.stage = stage;
   contact.deadline = deadline;
-  if (deadline != TimePoint::max()) await_memory([&] { deadlines_.emplace(deadline, contact.id); });
+  if (deadline != TimePoint::max()) with_reserve([&] { deadlines_.emplace(deadline, contact.id); });
 }
 
 Result<void> Connector::make_link(Contact& contact, unsigned queue_depth) {

@@ -1,8 +1,9 @@
 // Finding the device, following its port, and starting again when it has gone or failed.
 #include <cerrno>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_rdma/connect/connector.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::rdma {
 namespace {

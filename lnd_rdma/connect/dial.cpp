@@ -4,8 +4,9 @@
 #include <algorithm>
 #include <cerrno>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_rdma/connect/connector.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::rdma {
 namespace {

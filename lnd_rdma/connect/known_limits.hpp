@@ -6,8 +6,9 @@
 #include <optional>
 #include <unordered_map>
 
+#include <ulnet/support/no_memory.hpp>
+
 #include "lnd_rdma/wire/handshake.hpp"
-#include "lnet/base/no_memory.hpp"
 
 namespace ulnet::rdma {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
 
 namespace ulnet::rdma {
 

@@ -1,6 +1,7 @@
 // A connection's life: opening, timers and closing.
+#include <ulnet/support/format.hpp>
+
 #include "lnd_rdma/data/worker_state.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::rdma {
 namespace {
@@ -196,7 +197,7 @@ void Connection::close(Cause cause) {
     return fmt::format("lost a connection to {}: {}", peer().nid, cause_.why.text());
   };
   state_ = State::closing;
-  await_memory([this] { worker_.closing.push_back(this); });
+  with_reserve([this] { worker_.closing.push_back(this); });
   worker_.shared.ask(request::Stop{worker_.index, link_});
 }
 

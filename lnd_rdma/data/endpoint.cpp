@@ -6,7 +6,7 @@
 
 #include <cerrno>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::rdma {
 namespace {

@@ -7,8 +7,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include <ulnet/support/unique_fd.hpp>
+
 #include "lnd_rdma/data/worker_state.hpp"
-#include "lnet/base/unique_fd.hpp"
 
 namespace ulnet::rdma {
 

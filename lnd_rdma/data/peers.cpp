@@ -4,8 +4,9 @@
 #include <algorithm>
 #include <cerrno>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_rdma/data/endpoint.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::rdma {
 namespace {
@@ -22,7 +23,7 @@ bool RdmaEndpoint::Peer::expects_connection() const {
 }
 
 RdmaEndpoint::Peer& RdmaEndpoint::peer_for(const ProcessId& id) {
-  return await_memory([&] { return peers_.try_emplace(id, Peer{id}); }).first->second;
+  return with_reserve([&] { return peers_.try_emplace(id, Peer{id}); }).first->second;
 }
 
 RdmaEndpoint::Peer* RdmaEndpoint::find_peer(const ProcessId& id) {
@@ -106,7 +107,7 @@ void RdmaEndpoint::adopt_links() {
 }
 
 void RdmaEndpoint::postpone(Notice notice) {
-  await_memory([&] { postponed_.push_back(std::move(notice)); });
+  with_reserve([&] { postponed_.push_back(std::move(notice)); });
 }
 
 void RdmaEndpoint::take_notices() {
@@ -120,7 +121,7 @@ void RdmaEndpoint::take(notice::Opened& opened) {
   Link& link = *opened.link;
   int watch_error = 0;
   if (!state_.device) {
-    await_memory([&] { state_.device.emplace(link.queues(), state_.shared, state_.tally); });
+    with_reserve([&] { state_.device.emplace(link.queues(), state_.shared, state_.tally); });
     epoll_event readable{EPOLLIN, {}};
     if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, link.queues()->channel().fd, &readable) != 0) {
       watch_error = errno;
@@ -128,10 +129,10 @@ void RdmaEndpoint::take(notice::Opened& opened) {
   }
   auto& queues = state_.device->completion_queues;
   if (std::find(queues.begin(), queues.end(), &link.completions()) == queues.end()) {
-    await_memory([&] { queues.push_back(&link.completions()); });
+    with_reserve([&] { queues.push_back(&link.completions()); });
   }
 
-  Connection* const connection = await_memory([&] {
+  Connection* const connection = with_reserve([&] {
     auto& owner = connections_[link.id()];
     Connection*& by_number = by_queue_pair_[link.queue_pair().number()];
     owner = std::make_unique<Connection>(state_, std::move(opened.link), opened.terms);
@@ -147,7 +148,7 @@ void RdmaEndpoint::take(notice::Opened& opened) {
     const Why why{[&] { return fmt::format("{} has restarted", peer.id.nid); }};
     state_.host.peer_lost(peer.id, Errc::connection_lost, why.text());
   }
-  await_memory([&] { peer.connections.push_back(connection); });
+  with_reserve([&] { peer.connections.push_back(connection); });
   if (opened.terms.initiator) --peer.dials;
 
   // Without the channel this worker could sleep through completions.

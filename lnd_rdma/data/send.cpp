@@ -1,7 +1,8 @@
 // What a connection posts, in which order, and the three paths of an IMMEDIATE's payload.
 // Forcing the per-message steps inline saves a sixth of the instructions.
+#include <ulnet/support/format.hpp>
+
 #include "lnd_rdma/data/worker_state.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::rdma {
 

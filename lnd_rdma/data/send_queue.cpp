@@ -3,7 +3,7 @@
 #include <bit>
 #include <utility>
 
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
 
 namespace ulnet::rdma {
 
@@ -11,7 +11,7 @@ SendQueue::SendQueue(Link& link, SendBatch& batch, const LiveSettings& live, Tal
     : mask_(std::bit_ceil(link.queue_pair().send_depth()) - 1),
       capacity_(link.queue_pair().send_depth() - 1),  // One is kept for the drain marker.
       link_id_(link.id()),
-      ring_(await_memory([this] { return std::vector<Posted>(mask_ + 1); })),
+      ring_(with_reserve([this] { return std::vector<Posted>(mask_ + 1); })),
       queue_pair_(link.queue_pair()),
       batch_(batch),
       live_(live),

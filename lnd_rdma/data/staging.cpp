@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
 
 namespace ulnet::rdma {
 namespace {

@@ -2,16 +2,15 @@
 #pragma once
 
 #include <boost/intrusive/list.hpp>
-
 #include <cstdint>
 #include <deque>
 #include <vector>
 
 #include <ulnet/lnd/endpoint.hpp>
+#include <ulnet/support/no_memory.hpp>
+#include <ulnet/support/queue.hpp>
 
 #include "lnd_rdma/data/bulk_memory.hpp"
-#include "lnet/base/no_memory.hpp"
-#include "lnet/base/queue.hpp"
 
 namespace ulnet::rdma {
 

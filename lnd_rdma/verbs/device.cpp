@@ -6,8 +6,8 @@
 #include <cerrno>
 #include <mutex>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/no_memory.hpp>
 
 namespace ulnet::rdma {
 

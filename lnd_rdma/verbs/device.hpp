@@ -8,10 +8,11 @@
 #include <string>
 #include <vector>
 
+#include <ulnet/support/pages.hpp>
+
 #include "lnd_rdma/settings.hpp"
 #include "lnd_rdma/verbs/owned.hpp"
 #include "lnd_rdma/verbs/regions.hpp"
-#include "lnet/base/pages.hpp"
 
 namespace ulnet::rdma {
 

@@ -4,8 +4,8 @@
 #include <bit>
 #include <cerrno>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/no_memory.hpp>
 
 namespace ulnet::rdma {
 namespace {
@@ -85,7 +85,7 @@ Result<std::unique_ptr<Link>> Link::create(const std::shared_ptr<WorkerQueues>& 
   const auto completions = queues->reserve_completions(entries);
   if (!completions) return completions.error();
 
-  std::unique_ptr<Link> link{await_memory([&] {
+  std::unique_ptr<Link> link{with_reserve([&] {
     return new Link{queues, id, **completions, entries};
   })};
   auto queue_pair = QueuePair::create(
@@ -127,7 +127,7 @@ bool Link::stop() {
 }
 
 void Link::add_bound_window(Owned<ibv_mw> window) {
-  await_memory([&] { bound_windows_.push_back(std::move(window)); });
+  with_reserve([&] { bound_windows_.push_back(std::move(window)); });
 }
 
 void Link::dismantle() {

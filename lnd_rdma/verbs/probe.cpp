@@ -5,11 +5,12 @@
 #include <cerrno>
 #include <fstream>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_rdma/verbs/completion_queue.hpp"
 #include "lnd_rdma/verbs/device.hpp"
 #include "lnd_rdma/verbs/queue_pair.hpp"
 #include "lnd_rdma/verbs/sysfs.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::rdma {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
 
 namespace ulnet::rdma {
 
@@ -27,7 +27,7 @@ void RegionKeys::remove(const lnd::Region& region) {
 }
 
 void RegionView::reload() {
-  await_memory([this] {
+  with_reserve([this] {
     const std::lock_guard lock{keys_.mutex_};
     generation_ = keys_.generation_.load(std::memory_order_relaxed);
     last_ = &none;

@@ -6,7 +6,8 @@
 #include <optional>
 #include <span>
 
-#include "lnet/base/bytes.hpp"
+#include <ulnet/support/bytes.hpp>
+
 #include "lnet/wire/header.hpp"
 
 namespace ulnet::rdma {

@@ -1,9 +1,10 @@
 // How links get their connections: dialling, and answering those who dial us.
 #include <algorithm>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_tcp/endpoint/endpoint.hpp"
 #include "lnd_tcp/protocol/handshake.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::tcp {
 namespace {

@@ -1,8 +1,7 @@
 #pragma once
 
 #include <ulnet/statistics.hpp>
-
-#include "lnet/base/counter.hpp"
+#include <ulnet/support/counter.hpp>
 
 namespace ulnet::tcp {
 

@@ -4,7 +4,7 @@
 #include <cerrno>
 #include <functional>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::tcp {
 namespace {

@@ -3,8 +3,9 @@
 // when both farewells have passed, so nothing is lost. The end that dials opens the new one.
 #include <algorithm>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_tcp/endpoint/endpoint.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::tcp {
 namespace {

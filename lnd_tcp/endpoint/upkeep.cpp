@@ -2,8 +2,9 @@
 // A link that is idle and healthy has none.
 #include <algorithm>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_tcp/endpoint/endpoint.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::tcp {
 namespace {

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <ulnet/lnd/endpoint.hpp>
+#include <ulnet/support/queue.hpp>
 
 #include "lnd_tcp/protocol/gather.hpp"
 #include "lnd_tcp/protocol/wire.hpp"
-#include "lnet/base/queue.hpp"
 
 namespace ulnet::tcp {
 

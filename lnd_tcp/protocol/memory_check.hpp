@@ -2,8 +2,7 @@
 #pragma once
 
 #include <ulnet/lnd/payload.hpp>
-
-#include "lnet/base/accessible.hpp"
+#include <ulnet/support/accessible.hpp>
 
 namespace ulnet::tcp {
 

@@ -1,6 +1,6 @@
 #include "lnd_tcp/protocol/wire.hpp"
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::tcp {
 namespace {

@@ -7,11 +7,12 @@
 #include <boost/asio/steady_timer.hpp>
 #include <utility>
 
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/unique_fd.hpp>
+
 #include "lnd_tcp/system/site.hpp"
 #include "lnd_tcp/system/socket.hpp"
 #include "lnd_tcp/tls/session.hpp"
-#include "lnet/base/format.hpp"
-#include "lnet/base/unique_fd.hpp"
 
 namespace ulnet::tcp {
 

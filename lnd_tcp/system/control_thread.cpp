@@ -12,9 +12,10 @@
 #include <map>
 #include <thread>
 
+#include <ulnet/support/no_memory.hpp>
+
 #include "lnd_tcp/system/dial.hpp"
 #include "lnd_tcp/system/listener.hpp"
-#include "lnet/base/no_memory.hpp"
 
 namespace ulnet::tcp {
 namespace {
@@ -76,7 +77,7 @@ class AsioThread final : public ControlThread {
 
   void run(const std::function<void()>& task) override {
     const auto job =
-        await_memory([&] { return std::make_shared<std::packaged_task<void()>>(task); });
+        with_reserve([&] { return std::make_shared<std::packaged_task<void()>>(task); });
     auto done = job->get_future();
     post([job] { (*job)(); });
     done.get();
@@ -108,7 +109,7 @@ class AsioThread final : public ControlThread {
   using DialKey = std::tuple<const Site*, unsigned, std::uint64_t>;
 
   void post(const Callback<void()>& task) {
-    await_memory([&] { asio::post(io_, task); });
+    with_reserve([&] { asio::post(io_, task); });
   }
 
   Result<void> listen(Site& site) {
@@ -139,7 +140,7 @@ class AsioThread final : public ControlThread {
     timer->expires_after(delay);
     timer->async_wait([this, &site, weak = std::weak_ptr{timer}](const ErrorCode& error) {
       if (error || weak.expired()) return;
-      await_memory([&] { review_after(site, site.review_certificates()); });
+      with_reserve([&] { review_after(site, site.review_certificates()); });
     });
   }
 
@@ -179,7 +180,7 @@ class AsioThread final : public ControlThread {
       while (recv(netlink_.native_handle(), nullptr, 0, MSG_TRUNC) > 0 || errno == ENOBUFS) {
         errno = 0;
       }
-      await_memory([&] {
+      with_reserve([&] {
         for (Site* site : sites_) {
           const bool up = site->device.is_running();
           if (site->link_up != up) site->local.node.link_changed(up);

@@ -12,8 +12,8 @@
 #include <memory>
 #include <vector>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/unique_fd.hpp>
 
 namespace ulnet::tcp {
 namespace {

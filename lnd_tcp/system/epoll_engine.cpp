@@ -4,10 +4,11 @@
 #include <array>
 #include <cerrno>
 
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/unique_fd.hpp>
+
 #include "lnd_tcp/system/engines.hpp"
 #include "lnd_tcp/system/socket.hpp"
-#include "lnet/base/format.hpp"
-#include "lnet/base/unique_fd.hpp"
 
 namespace ulnet::tcp {
 namespace {

@@ -3,10 +3,11 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include <ulnet/support/no_memory.hpp>
+
 #include "lnd_tcp/protocol/handshake.hpp"
 #include "lnd_tcp/system/asio.hpp"
 #include "lnd_tcp/system/waiting_room.hpp"
-#include "lnet/base/no_memory.hpp"
 
 namespace ulnet::tcp {
 
@@ -130,7 +131,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
                       error == EMFILE ? "; see ulimit -n" : ""));
     });
     pause_.expires_after(std::chrono::milliseconds{makes_room ? 0 : 100});
-    await_memory([&] { pause_.async_wait(then_accept()); });  // Nothing else would wake us again.
+    with_reserve([&] { pause_.async_wait(then_accept()); });  // Nothing else would wake us again.
   }
 
   // A new descriptor is the lowest that is free, so all below it are taken.

@@ -1,9 +1,10 @@
 #include "lnd_tcp/system/site.hpp"
 
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/no_memory.hpp>
+
 #include "lnd_tcp/system/socket.hpp"
 #include "lnd_tcp/tls/session.hpp"
-#include "lnet/base/format.hpp"
-#include "lnet/base/no_memory.hpp"
 
 namespace ulnet::tcp {
 
@@ -15,7 +16,7 @@ Mailbox::~Mailbox() {
 
 bool Mailbox::post(Connector::Event event, std::size_t max_offers) {
   // A link that never heard the end of its dial would not dial again.
-  return await_memory([&] {
+  return with_reserve([&] {
     const std::lock_guard lock{mutex_};
     if (event.kind == Connector::Event::offered && events_.size() >= max_offers) {
       close_socket(event.stream, true);
@@ -58,7 +59,7 @@ std::shared_ptr<void> AddressCounts::lease(const Nid& address, std::size_t limit
 void Site::deliver(unsigned worker, Connector::Event event) {
   if (event.tls) {
     ++tls_sessions;
-    await_memory([&] { tls_review.add(event.tls, event.peer, worker); });
+    with_reserve([&] { tls_review.add(event.tls, event.peer, worker); });
   }
   if (event.tls && event.tls->kernel_sends()) ++tls_kernel_sessions;
   const ProcessId peer = event.peer;

@@ -7,8 +7,8 @@
 #include <array>
 #include <cerrno>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/unique_fd.hpp>
 
 namespace ulnet::tcp {
 namespace {

@@ -10,9 +10,10 @@
 #include <cstring>
 #include <thread>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_tcp/system/engines.hpp"
 #include "lnd_tcp/system/socket.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::tcp {
 namespace {

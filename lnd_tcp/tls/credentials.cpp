@@ -6,10 +6,11 @@
 
 #include <filesystem>
 
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/unique_fd.hpp>
+
 #include "lnd_tcp/tls/openssl.hpp"
 #include "lnd_tcp/tls/session.hpp"
-#include "lnet/base/format.hpp"
-#include "lnet/base/unique_fd.hpp"
 
 namespace ulnet::tcp {
 namespace {

@@ -4,9 +4,10 @@
 #include <array>
 #include <cerrno>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_tcp/tls/memory_guard.hpp"
 #include "lnd_tcp/tls/session.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::tcp {
 namespace {

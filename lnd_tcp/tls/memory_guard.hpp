@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "lnet/base/accessible.hpp"
+#include <ulnet/support/accessible.hpp>
 
 namespace ulnet::tcp {
 

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/config/pattern.hpp"
 
 namespace ulnet::tcp {

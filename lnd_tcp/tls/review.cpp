@@ -1,7 +1,8 @@
 #include "lnd_tcp/tls/review.hpp"
 
+#include <ulnet/support/no_memory.hpp>
+
 #include "lnd_tcp/tls/session.hpp"
-#include "lnet/base/no_memory.hpp"
 
 namespace ulnet::tcp {
 namespace {
@@ -23,7 +24,7 @@ Duration TlsReview::run(const std::shared_ptr<const TlsContext>& context, const 
     if (++checks > max_checks_per_run) return {};
     const std::string problem = session->standing().check(context);
     if (problem.empty() && !session->standing().is_outdated()) continue;
-    await_memory([&] { report(each.worker, each.peer, problem); });
+    with_reserve([&] { report(each.worker, each.peer, problem); });
   }
   return interval;
 }

@@ -4,10 +4,11 @@
 #include <array>
 #include <cerrno>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_tcp/protocol/handshake.hpp"
 #include "lnd_tcp/system/socket.hpp"
 #include "lnd_tcp/tls/openssl.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::tcp {
 namespace {

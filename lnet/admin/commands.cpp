@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnet/admin/handlers.hpp"
-#include "lnet/base/format.hpp"
 #include "lnet/config/words.hpp"
 
 namespace ulnet::admin {

@@ -3,12 +3,13 @@
 
 #include <algorithm>
 
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "lnet/admin/handlers.hpp"
 #include "lnet/admin/host_checks.hpp"
 #include "lnet/admin/probe.hpp"
 #include "lnet/admin/service.hpp"
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
 #include "lnet/config/apply.hpp"
 #include "lnet/config/pattern.hpp"
 #include "lnet/wire/net_types.hpp"

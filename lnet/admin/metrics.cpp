@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "lnet/base/format.hpp"
-#include "lnet/control/control.hpp"
+#include <ulnet/control/control.hpp>
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::admin {
 namespace {

@@ -2,9 +2,10 @@
 // is, but fail on what exists already, or does not.
 #include <algorithm>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnet/admin/handlers.hpp"
 #include "lnet/admin/service.hpp"
-#include "lnet/base/format.hpp"
 #include "lnet/config/driver_options.hpp"
 #include "lnet/config/pattern.hpp"
 #include "lnet/config/readers.hpp"

@@ -4,10 +4,11 @@
 #include <cmath>
 #include <set>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnet/admin/handlers.hpp"
 #include "lnet/admin/metrics.hpp"
 #include "lnet/admin/views.hpp"
-#include "lnet/base/format.hpp"
 #include "lnet/config/words.hpp"
 
 namespace ulnet::admin {

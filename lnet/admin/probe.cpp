@@ -6,8 +6,9 @@
 #include <array>
 #include <cstring>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/unique_fd.hpp>
+
 #include "lnet/config/host.hpp"
 
 namespace ulnet::admin {

@@ -1,10 +1,11 @@
 // Commands that ask other nodes, or ask for the way to them.
 #include <algorithm>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnet/admin/handlers.hpp"
 #include "lnet/admin/probe.hpp"
 #include "lnet/admin/service.hpp"
-#include "lnet/base/format.hpp"
 #include "lnet/config/pattern.hpp"
 
 namespace ulnet::admin {

@@ -4,7 +4,8 @@
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/config/typography.hpp"
 #include "lnet/config/words.hpp"
 

@@ -1,10 +1,11 @@
 // Selection policies and fault rules.
 #include <algorithm>
 
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "lnet/admin/handlers.hpp"
 #include "lnet/admin/views.hpp"
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
 #include "lnet/config/pattern.hpp"
 #include "lnet/config/words.hpp"
 

@@ -1,10 +1,11 @@
 #include "lnet/admin/service.hpp"
 
+#include <ulnet/support/format.hpp>
+
 #include "lnet/admin/backup.hpp"
 #include "lnet/admin/host_checks.hpp"
 #include "lnet/admin/metrics.hpp"
 #include "lnet/admin/views.hpp"
-#include "lnet/base/format.hpp"
 #include "lnet/config/apply.hpp"
 #include "lnet/config/readers.hpp"
 #include "lnet/config/words.hpp"

@@ -6,12 +6,13 @@
 #include <mutex>
 #include <optional>
 
+#include <ulnet/control/control.hpp>
+
 #include "lnet/admin/commands.hpp"
 #include "lnet/admin/protocol.hpp"
 #include "lnet/admin/socket.hpp"
 #include "lnet/config/plan.hpp"
 #include "lnet/config/reload_guard.hpp"
-#include "lnet/control/control.hpp"
 
 namespace ulnet::admin {
 

@@ -1,8 +1,9 @@
 // Commands that print a part of the node.
+#include <ulnet/support/format.hpp>
+
 #include "lnet/admin/backup.hpp"
 #include "lnet/admin/handlers.hpp"
 #include "lnet/admin/views.hpp"
-#include "lnet/base/format.hpp"
 #include "lnet/config/pattern.hpp"
 
 namespace ulnet::admin {

@@ -11,9 +11,10 @@
 #include <array>
 #include <vector>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/no_memory.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/no_memory.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "lnet/config/limits.hpp"
 
 namespace ulnet::admin {

@@ -12,8 +12,7 @@
 #include <thread>
 
 #include <ulnet/result.hpp>
-
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/unique_fd.hpp>
 
 namespace ulnet::admin {
 

@@ -5,9 +5,9 @@
 #include <set>
 
 #include <ulnet/lnd/driver.hpp>
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
 #include "lnet/config/driver_options.hpp"
 #include "lnet/config/settings.hpp"
 #include "lnet/config/words.hpp"

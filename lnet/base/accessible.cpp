@@ -1,4 +1,4 @@
-#include "lnet/base/accessible.hpp"
+#include <ulnet/support/accessible.hpp>
 
 #include <linux/futex.h>
 #include <sys/mman.h>

@@ -1,4 +1,4 @@
-#include "lnet/base/pages.hpp"
+#include <ulnet/support/pages.hpp>
 
 #include <linux/mempolicy.h>
 #include <linux/mman.h>
@@ -10,7 +10,7 @@
 #include <cerrno>
 #include <cstdint>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet {
 namespace {

@@ -4,7 +4,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "lnet/base/errno_range.hpp"
+#include <ulnet/support/errno_range.hpp>
 
 namespace ulnet {
 

@@ -7,8 +7,7 @@
 #include <vector>
 
 #include <ulnet/result.hpp>
-
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
 
 namespace ulnet {
 

@@ -6,9 +6,9 @@
 #include <mutex>
 
 #include <ulnet/admin.hpp>
+#include <ulnet/node.hpp>
 
 #include "lnet/c/boundary.hpp"
-#include "lnet/node/node.hpp"
 
 namespace ulnet::c {
 
@@ -36,7 +36,7 @@ class EventCallbacks {
 
 // For a call that waits for a worker or drives one, which inside a callback would never end.
 inline int check_outside_callback(Node& node) {
-  if (!core::Node::of(node).is_in_handler()) return 0;
+  if (!node.is_in_handler()) return 0;
   return report(Errc::busy, "a callback can neither block nor drive a worker");
 }
 

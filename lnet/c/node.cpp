@@ -1,5 +1,7 @@
 // Nodes and their memory.
-#include "lnet/base/format.hpp"
+#include <ulnet/control/control.hpp>
+#include <ulnet/support/format.hpp>
+
 #include "lnet/c/handles.hpp"
 
 using namespace ulnet;
@@ -54,7 +56,7 @@ int create_node(const ulnet_node_options& given, ulnet_node** out) {
 Result<void> add_listed_interface(ulnet_node& self, const char* text, const char* const* tunables) {
   const auto nid = Nid::parse(text);
   if (!nid) return nid.error();
-  if (nid->net().type == NetType::o2ib && !core::Node::of(*self.node).driver_for(NetType::o2ib)) {
+  if (nid->net().type == NetType::o2ib && !control::Control::of(*self.node).driver(NetType::o2ib)) {
     return self.without_rdma;
   }
   InterfaceConfig config{.nid = *nid};

@@ -1,7 +1,8 @@
 // Clients, services and requests.
 #include <ulnet/rpc.hpp>
 
-#include "lnet/base/errno_range.hpp"
+#include <ulnet/support/errno_range.hpp>
+
 #include "lnet/c/handles.hpp"
 
 struct ulnet_client {

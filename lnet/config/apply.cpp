@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include <ulnet/control/control.hpp>
 #include <ulnet/lnd/driver.hpp>
+#include <ulnet/support/format.hpp>
 
-#include "lnet/base/format.hpp"
 #include "lnet/config/driver_options.hpp"
 #include "lnet/config/settings.hpp"
-#include "lnet/control/control.hpp"
 #include "lnet/wire/net_types.hpp"
 
 namespace ulnet::config {

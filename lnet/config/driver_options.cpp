@@ -1,7 +1,8 @@
 #include "lnet/config/driver_options.hpp"
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "lnet/config/nid_ranges.hpp"
 #include "lnet/config/typography.hpp"
 #include "lnet/config/words.hpp"

@@ -6,9 +6,10 @@
 #include <array>
 #include <cerrno>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+#include <ulnet/support/unique_fd.hpp>
+
 #include "lnet/config/limits.hpp"
 #include "lnet/config/readers.hpp"
 #include "lnet/config/words.hpp"

@@ -8,7 +8,8 @@
 #include <bit>
 #include <cstring>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/config/pattern.hpp"
 #include "lnet/wire/net_types.hpp"
 

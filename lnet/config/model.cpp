@@ -1,6 +1,7 @@
 #include "lnet/config/model.hpp"
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/config/limits.hpp"
 #include "lnet/config/pattern.hpp"
 #include "lnet/config/words.hpp"

@@ -9,10 +9,10 @@
 #include <vector>
 
 #include <ulnet/admin.hpp>
+#include <ulnet/control/topology.hpp>
 #include <ulnet/lnd/driver.hpp>
 
 #include "lnet/config/host.hpp"
-#include "lnet/control/topology.hpp"
 
 namespace ulnet::config {
 

@@ -1,8 +1,9 @@
 // modprobe's syntax, and the options of LNet's modules.
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "lnet/config/driver_options.hpp"
 #include "lnet/config/limits.hpp"
 #include "lnet/config/readers.hpp"

@@ -7,8 +7,9 @@
 #include <memory>
 #include <unordered_set>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "lnet/config/host.hpp"
 #include "lnet/config/words.hpp"
 #include "lnet/wire/net_types.hpp"

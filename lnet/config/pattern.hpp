@@ -6,10 +6,10 @@
 #include <string_view>
 #include <vector>
 
+#include <ulnet/control/topology.hpp>
 #include <ulnet/nid.hpp>
 
 #include "lnet/config/limits.hpp"
-#include "lnet/control/topology.hpp"
 
 namespace ulnet::config {
 

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/config/driver_options.hpp"
 #include "lnet/config/limits.hpp"
 #include "lnet/config/settings.hpp"

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/config/apply.hpp"
 #include "lnet/config/driver_options.hpp"
 #include "lnet/config/readers.hpp"

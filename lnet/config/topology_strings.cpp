@@ -1,8 +1,9 @@
 // The strings of `networks=`, `ip2nets=` and `routes=`, and the lines of lnet_routes.conf.
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "lnet/config/pattern.hpp"
 #include "lnet/config/readers.hpp"
 #include "lnet/config/words.hpp"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
 
 namespace ulnet::config {
 namespace {

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "lnet/config/words.hpp"
 
 namespace ulnet::config {

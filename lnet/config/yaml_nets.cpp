@@ -1,7 +1,8 @@
 // The sections `net` and `ip2nets`.
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/config/driver_options.hpp"
 #include "lnet/config/pattern.hpp"
 #include "lnet/config/readers.hpp"

@@ -2,8 +2,9 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "lnet/config/pattern.hpp"
 #include "lnet/config/readers.hpp"
 #include "lnet/config/settings.hpp"

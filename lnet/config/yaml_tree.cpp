@@ -6,7 +6,8 @@
 #include <map>
 #include <optional>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/config/limits.hpp"
 #include "lnet/config/words.hpp"
 

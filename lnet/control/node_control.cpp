@@ -1,7 +1,8 @@
 // The calls that change a running node.
 #include "lnet/control/node_control.hpp"
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/node/node.hpp"
 
 namespace ulnet {

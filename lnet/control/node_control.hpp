@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lnet/control/control.hpp"
+#include <ulnet/control/control.hpp>
 
 namespace ulnet::core {
 

@@ -1,5 +1,5 @@
-#include "lnet/base/format.hpp"
-#include "lnet/control/topology.hpp"
+#include <ulnet/control/topology.hpp>
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::control {
 

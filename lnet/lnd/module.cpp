@@ -7,8 +7,7 @@
 #include <sstream>
 
 #include <ulnet/lnd/module.hpp>
-
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet {
 namespace {

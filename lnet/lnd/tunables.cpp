@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include <ulnet/lnd/driver.hpp>
-
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
 
 namespace ulnet::lnd {
 namespace {

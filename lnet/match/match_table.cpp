@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
 
 namespace ulnet::core {
 namespace {

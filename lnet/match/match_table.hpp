@@ -4,8 +4,9 @@
 #include <atomic>
 #include <vector>
 
+#include <ulnet/support/spin_lock.hpp>
+
 #include "lnet/base/slab.hpp"
-#include "lnet/base/spin_lock.hpp"
 #include "lnet/worker/message.hpp"
 
 namespace ulnet::core {

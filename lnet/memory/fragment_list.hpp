@@ -6,8 +6,7 @@
 
 #include <ulnet/lnd/payload.hpp>
 #include <ulnet/result.hpp>
-
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
 
 namespace ulnet::core {
 

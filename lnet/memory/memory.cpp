@@ -6,8 +6,8 @@
 #include <bit>
 #include <cerrno>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/no_memory.hpp>
 
 namespace ulnet {
 
@@ -152,7 +152,7 @@ void Memory::release(std::span<std::byte> bytes) {
   const Entry& entry = *entry_at(bytes.data());
   if (entry.pooled) {
     const auto shift = std::max<unsigned>(smallest_shift, std::bit_width(bytes.size() - 1));
-    await_memory([&] { free_blocks_[shift].push_back(bytes.data()); });
+    with_reserve([&] { free_blocks_[shift].push_back(bytes.data()); });
     return;
   }
   for (auto* interface : interfaces_) interface->remove_region(entry.region);

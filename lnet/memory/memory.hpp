@@ -7,9 +7,8 @@
 #include <vector>
 
 #include <ulnet/lnd/driver.hpp>
-
-#include "lnet/base/pages.hpp"
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/pages.hpp>
+#include <ulnet/support/unique_fd.hpp>
 
 namespace ulnet::core {
 

@@ -1,5 +1,6 @@
 // The public face of a node.
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/node/node.hpp"
 #include "lnet/peer/exchange.hpp"
 
@@ -26,7 +27,7 @@ Result<std::unique_ptr<Node>> Node::create(NodeOptions options) try {
   return Errc::no_memory;
 }
 
-Node::Node(std::unique_ptr<core::Node> core) : core_(std::move(core)) {}
+Node::Node(std::unique_ptr<core::Node> core) : core_(std::move(core)) { core_->face = this; }
 Node::~Node() { stop(); }
 void Node::stop() { core_->stop(); }
 
@@ -105,6 +106,43 @@ Result<PingReply> Node::ping(const ProcessId& target, const PingOptions& options
   return Errc::no_memory;
 }
 
+Result<void> Node::reserve_portal(std::uint32_t portal) {
+  if (portal == wire::ping_portal || portal >= portal_count) return Errc::invalid_argument;
+  return core_->portals.reserve(portal) ? Errc::ok : Errc::exists;
+}
+
+void Node::release_portal(std::uint32_t portal) {
+  if (portal < portal_count) core_->portals.end_reservation(portal);
+}
+
+Nid Node::primary_nid(const Nid& peer) const {
+  const core::Network& network = core_->network;
+  const std::lock_guard lock{network.mutex};
+  if (network.names_this_node(peer) && peer != Nid::loopback())
+    return network.interfaces.at(1)->nid;
+  const core::PeerNi* ni = network.peers.find(peer);
+  return ni != nullptr && core_->membership.is_attributed(*ni) ? ni->peer->primary : peer;
+}
+
+Result<unsigned> Node::distance(const Nid& peer) const {
+  const core::Network& network = core_->network;
+  const std::lock_guard lock{network.mutex};
+  if (network.names_this_node(peer)) return 0U;
+  if (network.is_local(peer.net())) return 1U;
+  int hops = INT_MAX;
+  for (const auto& route : network.routes.to(peer.net()))
+    hops = std::min(hops, route->config.hops < 1 ? 1 : route->config.hops);
+  if (hops == INT_MAX) return Errc::no_route;
+  return static_cast<unsigned>(hops) + 1;
+}
+
+bool Node::is_device_memory(std::span<const Fragment> fragments) const {
+  return core_->memory.on_device(fragments);
+}
+bool Node::is_stopping() const { return core_->is_stopping(); }
+bool Node::is_in_handler() const { return core_->is_in_handler(); }
+void Node::drive_until(const std::atomic<bool>& done) { core_->drive_until(done); }
+std::uint64_t Node::draw_secret() { return core_->draw_secret(); }
 Statistics Node::statistics() const { return core_->statistics(); }
 
 }  // namespace ulnet

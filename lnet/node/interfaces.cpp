@@ -1,7 +1,8 @@
 // Adds and removes a node's interfaces while it runs.
 #include <climits>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/node/node.hpp"
 
 namespace ulnet::core {
@@ -111,7 +112,7 @@ Result<void> Node::add_interface(const InterfaceConfig& config) {
   network.routes.remove_to(nid.net());
   network.review_protection(nid.net());
   if (local.is_protected.get()) {
-    for (const auto& route : await_memory([&] { return network.routes.states(); })) {
+    for (const auto& route : with_reserve([&] { return network.routes.states(); })) {
       if (route.gateway.net() == nid.net()) network.review_protection(route.net);
     }
   }
@@ -132,7 +133,7 @@ Result<void> Node::remove_interface(const Nid& nid) {
     local->active = false;
     std::erase(network.interfaces, local);
     if (!network.is_local(nid.net()))
-      await_memory([&] { network.routes.remove_through(nid.net()); });
+      with_reserve([&] { network.routes.remove_through(nid.net()); });
     network.publish();
     announcer.review();
   }

@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "lnet/base/counter.hpp"
-#include "lnet/base/queue.hpp"
+#include <ulnet/support/counter.hpp>
+#include <ulnet/support/queue.hpp>
 
 namespace ulnet::core {
 namespace {

@@ -5,8 +5,9 @@
 
 #include <csignal>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/no_memory.hpp>
+
 #include "lnet/node/driven_workers.hpp"
 #include "lnet/node/loopback.hpp"
 

@@ -4,9 +4,9 @@
 #include <thread>
 
 #include <ulnet/node.hpp>
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/no_memory.hpp>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/no_memory.hpp"
 #include "lnet/control/node_control.hpp"
 #include "lnet/match/portals.hpp"
 #include "lnet/memory/memory.hpp"
@@ -78,6 +78,7 @@ class Node {
   Statistics statistics();
   void reset_statistics();
 
+  ulnet::Node* face = nullptr;
   // Destroyed bottom up: the workers' buffers and queues point into the parts above them.
   const NodeOptions options;
   const Environment environment;

@@ -15,7 +15,7 @@ class PortalZeroBuffer final : public EventHandler {
   void on_event(const Event& event) override {
     if (event.type == EventType::put && event.status == Errc::ok) {
       const std::lock_guard lock{node_.network.mutex};
-      await_memory([&] { node_.discovery.pushed(event.source, *bytes_); });
+      with_reserve([&] { node_.discovery.pushed(event.source, *bytes_); });
     }
     if (event.released) delete this;
   }
@@ -45,7 +45,7 @@ bool Announcer::is_announced_up(const LocalNi& local) const {
 }
 
 void Announcer::review() {
-  if (await_memory([&] { return rebuild(); })) await_memory([&] { node_.discovery.push_to_all(); });
+  if (with_reserve([&] { return rebuild(); })) with_reserve([&] { node_.discovery.push_to_all(); });
 }
 
 bool Announcer::rebuild() {

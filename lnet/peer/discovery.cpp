@@ -21,7 +21,7 @@ const PeerNi* witness_of(const Peer& peer) {
 }
 
 std::vector<PeerNi*> names_of(const Peer& peer) {
-  return await_memory([&] {
+  return with_reserve([&] {
     std::vector<PeerNi*> names = peer.nis;
     names.insert(names.end(), peer.former_nis.begin(), peer.former_nis.end());
     return names;
@@ -59,7 +59,7 @@ bool Discovery::is_ready(const PeerNi& name) const {
 }
 
 void Discovery::request(PeerNi& name, bool force, Callback<void(Errc)> waiter) {
-  const auto peer = await_memory([&] { return node_.network.peers.find_or_add(name.nid); })->peer;
+  const auto peer = with_reserve([&] { return node_.network.peers.find_or_add(name.nid); })->peer;
   if (!force && is_ready(name)) return waiter(Errc::ok);
   if (force) {
     for (PeerNi* ni : peer->nis) doubt(*ni);
@@ -72,12 +72,12 @@ void Discovery::request(PeerNi& name, bool force, Callback<void(Errc)> waiter) {
     if (all_failed) ni->check_failed = false;
   }
   if (!peer->multi_rail || !node_.membership.may_name_peer(name)) name.check_failed = false;
-  await_memory([&] { name.waiters.push_back(waiter.release()); });
+  with_reserve([&] { name.waiters.push_back(waiter.release()); });
   step(peer);
 }
 
 void Discovery::request_evidence(PeerNi& ni, Callback<void(Errc)> waiter) {
-  await_memory([&] { ni.evidence_waiters.push_back(waiter.release()); });
+  with_reserve([&] { ni.evidence_waiters.push_back(waiter.release()); });
   check(ni);
 }
 

@@ -72,7 +72,7 @@ class PortalZeroOperation final : public EventHandler {
       exchange.node.workers.front()->cancel(is_repeat_ ? *exchange.first : *exchange.latest);
     }
     const std::size_t size = std::min<std::size_t>(event.size_bytes, bytes_->size());
-    await_memory([&] { exchange.on_result(event, std::span{*bytes_}.first(size)); });
+    with_reserve([&] { exchange.on_result(event, std::span{*bytes_}.first(size)); });
   }
 
   ExchangeRef exchange_;
@@ -88,7 +88,7 @@ void repeat_later(const ExchangeRef& exchange) {
     // One that is still queued has not been lost.
     if (worker.has_left(*exchange->latest)) {
       if (exchange->latest != exchange->first) worker.cancel(*exchange->latest);
-      const auto posted = await_memory([&] { return PortalZeroOperation::start(exchange); });
+      const auto posted = with_reserve([&] { return PortalZeroOperation::start(exchange); });
       exchange->latest = posted ? *posted : *exchange->first;
     }
     repeat_later(exchange);
@@ -103,7 +103,7 @@ void begin_exchange(PortalZeroExchange plan) {
     if (exchange->question.repeat) repeat_later(exchange);
   } else if (posted.code() != Errc::shut_down) {
     exchange->node.network.schedule({}, [exchange, code = posted.code()] {
-      await_memory([&] { exchange->on_result(Event{.status = code}, {}); });
+      with_reserve([&] { exchange->on_result(Event{.status = code}, {}); });
     });
   }
 }
@@ -127,12 +127,12 @@ void ask_for(Node& node, const Question& question, std::size_t room, const OnAns
 
 void ask(Node& node, const Question& question, const OnAnswer& on_answer) {
   const std::size_t room = question.full_size ? wire::full_size_probe_bytes : first_ping_bytes;
-  await_memory([&] { ask_for(node, question, room, on_answer); });
+  with_reserve([&] { ask_for(node, question, room, on_answer); });
 }
 
 void push(Node& node, const Question& question, const SharedBytes& buffer,
           const Callback<void(Errc)>& on_result) {
-  await_memory([&] {
+  with_reserve([&] {
     begin_exchange({node, MessageType::put, question, buffer,
                     [on_result](const Event& event, auto) { on_result(event.status); }});
   });

@@ -6,7 +6,8 @@
 #include <functional>
 #include <memory>
 
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
+
 #include "lnet/wire/ping_buffer.hpp"
 #include "lnet/worker/message.hpp"
 

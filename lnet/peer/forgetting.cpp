@@ -1,6 +1,7 @@
 #include "lnet/peer/forgetting.hpp"
 
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
+
 #include "lnet/node/node.hpp"
 
 namespace ulnet::core {
@@ -57,7 +58,7 @@ void Forgetting::note_growth() {
   growth_ = views_left_ = 0;
   for (const auto& each : node_.workers) {
     each->post_task([this, &worker = *each] {
-      const std::size_t views = await_memory([&] { return worker.forget_idle_views(); });
+      const std::size_t views = with_reserve([&] { return worker.forget_idle_views(); });
       const std::lock_guard lock{node_.network.mutex};
       views_left_ += views;
       if (--workers_to_sweep_ == 0) sweep_table();
@@ -84,7 +85,7 @@ void Forgetting::sweep_table() {
   // Each record that goes here is dropped when this returns, after the lists that point at it.
   std::vector<std::shared_ptr<Link>> gone;
   const auto drop = [&](const std::shared_ptr<Link>& link) {
-    await_memory([&] { gone.push_back(link); });
+    with_reserve([&] { gone.push_back(link); });
     return link->forgotten = true;
   };
   // A client with no address of its own has a new PID each time that it connects.

@@ -4,8 +4,7 @@
 #include <atomic>
 
 #include <ulnet/portals.hpp>
-
-#include "lnet/base/counter.hpp"
+#include <ulnet/support/counter.hpp>
 
 namespace ulnet::core {
 

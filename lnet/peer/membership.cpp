@@ -210,7 +210,7 @@ void Membership::drop_unlisted(PeerNi& speaker, const std::vector<PeerNi*>& list
     // NID. Only an instance proves that it is the same peer.
     const bool is_in_use = ni->addressed || ni->routes != 0 || ni->nid == peer.primary;
     if (same_instance && is_in_use && ni->vouched && has_same_protection(ni->nid, speaker.nid)) {
-      await_memory([&] { peer.former_nis.push_back(ni); });
+      with_reserve([&] { peer.former_nis.push_back(ni); });
       std::erase(peer.nis, ni);
       ni->former = true;
       ni->confirmed = false;

@@ -1,6 +1,7 @@
 #include "lnet/peer/network.hpp"
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/node/node.hpp"
 
 namespace ulnet::core {
@@ -32,7 +33,7 @@ void Network::review_protection(Net net) {
             }));
   });
   if (by_tls) {
-    await_memory([&] { protected_nets_.insert(net); });
+    with_reserve([&] { protected_nets_.insert(net); });
   } else {
     protected_nets_.erase(net);
   }
@@ -45,7 +46,7 @@ void Network::publish() {
 
 void Network::schedule(Duration delay, Callback<void()> task) {
   const TimePoint due = node_.now() + delay;
-  await_memory([&] { return tasks_.emplace(due, nullptr); })->second = task.release();
+  with_reserve([&] { return tasks_.emplace(due, nullptr); })->second = task.release();
   if (due >= next_task_.get()) return;
   next_task_.set(due);
   node_.workers.front()->wake();

@@ -5,7 +5,8 @@
 #include <mutex>
 #include <set>
 
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
+
 #include "lnet/peer/peer_table.hpp"
 #include "lnet/peer/policies.hpp"
 #include "lnet/route/faults.hpp"

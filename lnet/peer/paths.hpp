@@ -6,7 +6,8 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <map>
 
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
+
 #include "lnet/peer/policies.hpp"
 #include "lnet/peer/records.hpp"
 #include "lnet/route/forward_share.hpp"
@@ -136,7 +137,7 @@ class Paths {
   PeerView* view(const ProcessId& id) {
     PeerView* view = recent_;
     if (view == nullptr || view->id != id) [[unlikely]] {
-      view = recent_ = await_memory([&] { return find_or_add(id); });
+      view = recent_ = with_reserve([&] { return find_or_add(id); });
       if (view == nullptr) return nullptr;
       view->used = true;
     }
@@ -148,7 +149,7 @@ class Paths {
     for (Link* link : view.arrivals) {
       if (&link->local == &local) return *link;
     }
-    return await_memory([&]() -> Link& { return add_arrival(view, local); });
+    return with_reserve([&]() -> Link& { return add_arrival(view, local); });
   }
 
   // For a view of a remote NID.
@@ -164,7 +165,7 @@ class Paths {
   // A NID on a local net that has a sound link, and lacks only its own answer. Null if none has.
   PeerNi* unconfirmed_rail(PeerView& view);
   bool is_neighbour(PeerView& view) {
-    if (!view.has_paths) await_memory([&] { build_paths(view); });
+    if (!view.has_paths) with_reserve([&] { build_paths(view); });
     return !view.paths.empty();
   }
   // Every link by which messages for this destination may have left.

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/no_memory.hpp>
+
 #include "lnet/node/node.hpp"
 
 namespace ulnet::core {
@@ -72,7 +73,7 @@ PeerNi* PeerTable::find_or_add(const Nid& nid) {
 
 void PeerTable::erase(PeerNi& ni) {
   const auto found = by_nid_.find(ni.nid);
-  await_memory([&] { free_slots_.push_back(found->second); });
+  with_reserve([&] { free_slots_.push_back(found->second); });
   by_nid_.erase(found);
   records_[free_slots_.back()].reset();
 }
@@ -85,7 +86,7 @@ Link& PeerTable::link(LocalNi& local, PeerNi& remote, std::uint32_t pid) {
   Link& link = *remote.links.emplace_back(
       std::make_shared<Link>(local, &remote, next_hop, local.worker_of(next_hop),
                              pid == lustre_pid ? remote.cookie : node_.draw_cookie()));
-  await_memory([&] { local.links.push_back(&link); });
+  with_reserve([&] { local.links.push_back(&link); });
   return link;
 }
 
@@ -98,7 +99,7 @@ void PeerTable::move_to(const std::shared_ptr<Peer>& peer, PeerNi& ni) {
     ni.peer = peer;
   }
   if (peer->nis.empty()) peer->primary = ni.nid;
-  await_memory([&] { peer->nis.push_back(&ni); });
+  with_reserve([&] { peer->nis.push_back(&ni); });
   touch(*peer);
 }
 
@@ -113,7 +114,7 @@ void PeerTable::detach(PeerNi& ni) {
 }
 
 void PeerTable::dissolve(Peer& peer) {
-  for (PeerNi* ni : await_memory([&] { return peer.nis; })) detach(*ni);
+  for (PeerNi* ni : with_reserve([&] { return peer.nis; })) detach(*ni);
 }
 
 void PeerTable::touch(const Peer& peer) {

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "lnet/control/topology.hpp"
+#include <ulnet/control/topology.hpp>
 
 namespace ulnet::core {
 

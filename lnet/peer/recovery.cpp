@@ -1,6 +1,7 @@
 #include "lnet/peer/recovery.hpp"
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/node/node.hpp"
 #include "lnet/peer/exchange.hpp"
 

@@ -2,7 +2,8 @@
 // position at which two lists differ decides.
 #include <limits>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/node/node.hpp"
 #include "lnet/peer/paths.hpp"
 
@@ -157,7 +158,7 @@ void Paths::survey(PeerView& view, const Wish& wish) {
 
 [[gnu::flatten]] const PeerView::Path* Paths::best_path(PeerView& view, const Wish& wish,
                                                         Trace* trace) {
-  if (!view.has_paths) await_memory([&] { build_paths(view); });
+  if (!view.has_paths) with_reserve([&] { build_paths(view); });
   if (view.paths.size() == 1 && trace == nullptr) {
     return suits(view, view.paths.front(), wish) ? &view.paths.front() : nullptr;
   }
@@ -324,7 +325,7 @@ Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
   for (RouteEntry& entry : routes) {
     PeerView& gateway = *entry.gateway;
     if (!is_open(entry, wish) ||
-        !(is_current(gateway) || await_memory([&] { return refresh(gateway); })))
+        !(is_current(gateway) || with_reserve([&] { return refresh(gateway); })))
       continue;
     const auto* hop = gateway.ni != nullptr ? best_path(gateway, first_hop, nullptr) : nullptr;
     if (hop == nullptr) continue;
@@ -365,7 +366,7 @@ Choice Paths::choose_route(PeerView& view, const Wish& wish, Trace* trace) {
 }
 
 PeerNi* Paths::unconfirmed_rail(PeerView& view) {
-  if (!view.has_paths) await_memory([&] { build_paths(view); });
+  if (!view.has_paths) with_reserve([&] { build_paths(view); });
   for (const auto& path : view.paths) {
     const Link& link = *path.link;
     if (view.members[path.member].hopeful && !link.suspect.get() && link.local.link_up.get()) {
@@ -378,7 +379,7 @@ PeerNi* Paths::unconfirmed_rail(PeerView& view) {
 bool Paths::has_alternative(const Link& link) {
   PeerView* peer = view(link.next_hop);
   if (peer == nullptr || peer->ni == nullptr) return false;
-  if (!peer->has_paths) await_memory([&] { build_paths(*peer); });
+  if (!peer->has_paths) with_reserve([&] { build_paths(*peer); });
   const auto is_sound_other = [&](const PeerView::Path& path) {
     const auto& member = peer->members[path.member];
     return path.link != &link && (member.usable || member.hopeful) && !is_failing(*path.link) &&
@@ -389,7 +390,7 @@ bool Paths::has_alternative(const Link& link) {
   }
   const std::lock_guard lock{node_.network.mutex};
   return link.remote->peer &&
-         await_memory([&] { return node_.network.routes.has_stand_in(*link.remote->peer); });
+         with_reserve([&] { return node_.network.routes.has_stand_in(*link.remote->peer); });
 }
 
 bool Paths::is_dead_end(const Link& link, Net net) {
@@ -397,7 +398,7 @@ bool Paths::is_dead_end(const Link& link, Net net) {
   for (const RouteEntry& entry : routes_to(net)) {
     if (!entry.route->alive.get()) continue;
     PeerView& gateway = *entry.gateway;
-    if (!is_current(gateway) && !await_memory([&] { return refresh(gateway); })) continue;
+    if (!is_current(gateway) && !with_reserve([&] { return refresh(gateway); })) continue;
     if (std::any_of(gateway.members.begin(), gateway.members.end(),
                     [&](const auto& member) { return member.ni == link.remote; })) {
       return false;

@@ -21,7 +21,7 @@ PeerView* Paths::find_or_add(const ProcessId& id) {
 }
 
 bool Paths::refresh(PeerView& view) {
-  return await_memory([&] { return read_peer(view); });
+  return with_reserve([&] { return read_peer(view); });
 }
 
 bool Paths::read_peer(PeerView& view) {
@@ -167,7 +167,7 @@ void Paths::build_paths(PeerView& view) {
 
 std::vector<Paths::RouteEntry>& Paths::routes_to(Net net) {
   if (const auto found = routes_.find(net); found != routes_.end()) return found->second;
-  return await_memory([&]() -> std::vector<RouteEntry>& {
+  return with_reserve([&]() -> std::vector<RouteEntry>& {
     const std::lock_guard lock{node_.network.mutex};
     std::vector<RouteEntry> entries;
     for (const auto& route : node_.network.routes.to(net)) {

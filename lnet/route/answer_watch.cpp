@@ -1,6 +1,7 @@
 #include "lnet/route/answer_watch.hpp"
 
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
+
 #include "lnet/wire/handle.hpp"
 
 namespace ulnet::core {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
 
 namespace ulnet::core {
 
@@ -41,7 +41,7 @@ bool FaultInjector::delays(Message& message, const Nid& local_nid, TimePoint now
     if (fault->rule().kind != FaultKind::delay || !fault->hits(message.header, local_nid, now)) {
       continue;
     }
-    await_memory([&] { delayed_.push_back({&message, now + fault->rule().latency, fault}); });
+    with_reserve([&] { delayed_.push_back({&message, now + fault->rule().latency, fault}); });
     next_due_ = std::min(next_due_, delayed_.back().due);
     return true;
   }

@@ -1,6 +1,6 @@
 #include "lnet/route/faults.hpp"
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::core {
 

@@ -6,7 +6,7 @@
 #include <random>
 #include <vector>
 
-#include "lnet/control/topology.hpp"
+#include <ulnet/control/topology.hpp>
 
 namespace ulnet::core {
 

@@ -1,13 +1,14 @@
 #include "lnet/route/gateway_checks.hpp"
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/node/node.hpp"
 #include "lnet/peer/exchange.hpp"
 
 namespace ulnet::core {
 
 void GatewayChecks::start(PeerNi& gateway, Duration delay) {
-  const auto round = await_memory([&] { return ++rounds_[gateway.nid]; });
+  const auto round = with_reserve([&] { return ++rounds_[gateway.nid]; });
   node_.network.schedule(delay, [this, &gateway, round] { check(gateway, round); });
 }
 
@@ -57,7 +58,7 @@ void GatewayChecks::check(PeerNi& gateway, std::uint64_t round) {
 }
 
 void GatewayChecks::review(const Peer& peer) {
-  for (const auto& route : await_memory([&] { return node_.network.routes.review(peer); })) {
+  for (const auto& route : with_reserve([&] { return node_.network.routes.review(peer); })) {
     node_.log(route.up ? LogLevel::info : LogLevel::warning, "the route to {} through {} is {}{}",
               route.net, route.gateway, route.up ? "up" : "down: ", route.why_down);
   }

@@ -20,7 +20,7 @@ bool HopChecks::hold_if_in_doubt(Message& message, Link& link) {
     link.in_doubt.set(true);
     ping(link, true);
   }
-  await_memory([&] { waiting_[&link].push_back(message); });
+  with_reserve([&] { waiting_[&link].push_back(message); });
   return true;
 }
 

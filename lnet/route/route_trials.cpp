@@ -28,7 +28,7 @@ RouteTrials::Findings RouteTrials::examine(const Nid& gateway, const Nid& destin
                                            TimePoint last_answer) {
   const Key key{destination, gateway};
   if (trials_.size() >= max_trials && !trials_.contains(key)) return {};
-  const auto [entry, is_new] = await_memory([&] { return trials_.try_emplace(key); });
+  const auto [entry, is_new] = with_reserve([&] { return trials_.try_emplace(key); });
   Trial& trial = entry->second;
   trial.wanted = true;
   trial.findings.last_answer = std::max(trial.findings.last_answer, last_answer);
@@ -157,7 +157,7 @@ void RouteTrials::set_failing(const Key& key, Trial& trial, bool failing) {
   if (failing == was_failing) return;
   trial.findings.failing_since = failing ? node_.now() : TimePoint::min();
   if (failing) {
-    await_memory([&] { route->unreached.push_back(key.first); });
+    with_reserve([&] { route->unreached.push_back(key.first); });
     node_.log(LogLevel::warning, "{} does not answer through {}, but does by another way",
               key.first, key.second);
   } else {

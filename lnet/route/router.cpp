@@ -35,7 +35,7 @@ int Router::share_limit(std::size_t pool) const {
 lnd::Verdict::Kind Router::admit(Message& message, PeerView& destination) {
   message.arrival->last_sign_of_life.set(worker_.now());
   if (!destination.forward_share)
-    destination.forward_share = await_memory([] { return std::make_unique<ForwardShare>(); });
+    destination.forward_share = with_reserve([] { return std::make_unique<ForwardShare>(); });
   ForwardShare& share = *destination.forward_share;
   const std::size_t pool = pool_of(message);
   message.forward_to = &destination;

@@ -5,8 +5,7 @@
 #include <algorithm>
 
 #include <ulnet/memory.hpp>
-
-#include "lnet/base/accessible.hpp"
+#include <ulnet/support/accessible.hpp>
 
 namespace ulnet::rpc {
 

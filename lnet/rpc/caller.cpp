@@ -1,7 +1,7 @@
 // A client: its slots and its life.
 #include "lnet/rpc/caller.hpp"
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::rpc {
 
@@ -11,7 +11,7 @@ Result<OutgoingCall*> Caller::take_slot() {
   }
   const std::lock_guard lock{growth_mutex_};
   if (slot_count_ == wire::max_slots) return Errc::limit_reached;
-  auto memory = worker.node().memory.allocate(wire::header_bytes + wire::checksum_bytes);
+  auto memory = worker.node().allocate(wire::header_bytes + wire::checksum_bytes);
   if (!memory) return memory.code();
   auto& slot = slots.adopt(std::make_unique<OutgoingCall>(*this, slot_count_, *std::move(memory)));
   ++slot_count_;
@@ -37,7 +37,7 @@ std::uint64_t Caller::id_for(const Nid& server) {
   if (const auto known = ids_.find(server); known != ids_.end()) [[likely]] {
     return known->second;
   }
-  return await_memory([&] { return ids_[server] = worker.node().draw_secret(); });
+  return with_reserve([&] { return ids_[server] = worker.node().draw_secret(); });
 }
 
 void Caller::cancel_all() {
@@ -45,12 +45,11 @@ void Caller::cancel_all() {
 }
 
 Result<std::unique_ptr<Client>> Client::create(Node& node, const ClientOptions& options) try {
-  core::Node& core = core::Node::of(node);
-  if (options.worker >= core.workers.size()) {
+  if (options.worker >= node.worker_count()) {
     return fail(Errc::invalid_argument, "there is no worker {}: the node has {}", options.worker,
-                core.workers.size());
+                node.worker_count());
   }
-  auto caller = std::make_unique<Caller>(*core.workers[options.worker]);
+  auto caller = std::make_unique<Caller>(node.worker(options.worker));
   std::unique_ptr<Client> client{new Client{*caller}};
   intrusive_ptr_add_ref(caller.release());
   return client;

@@ -3,7 +3,8 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <optional>
 
-#include "lnet/base/bytes.hpp"
+#include <ulnet/support/bytes.hpp>
+
 #include "lnet/rpc/completion.hpp"
 #include "lnet/rpc/exposed_bulk.hpp"
 #include "lnet/rpc/pool.hpp"
@@ -11,7 +12,7 @@
 namespace ulnet::rpc {
 
 // One of a client's slots, and the call that it carries. After prepare(), only the worker uses it.
-class OutgoingCall final : public detail::Completion, core::Timer, EventHandler {
+class OutgoingCall final : public detail::Completion, Timer, EventHandler {
  public:
   OutgoingCall(Caller& caller, std::uint32_t slot, RegisteredMemory memory);
 
@@ -46,7 +47,7 @@ class OutgoingCall final : public detail::Completion, core::Timer, EventHandler 
   void end_use();
 
   Caller& caller_;
-  core::Worker& worker_;
+  Worker& worker_;
   RegisteredMemory memory_;  // The request's header, then the reply's checksum.
   RequestId id_;
 
@@ -79,7 +80,7 @@ class OutgoingCall final : public detail::Completion, core::Timer, EventHandler 
 // What a Client stands for.
 class Caller final : public detail::Home {
  public:
-  explicit Caller(core::Worker& worker) : Home(worker) {}
+  explicit Caller(Worker& worker) : Home(worker) {}
 
   Pending<Reply> call(const Call& call);
   void cancel_all();

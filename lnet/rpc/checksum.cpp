@@ -2,7 +2,7 @@
 
 #include <isa-l/crc.h>
 
-#include "lnet/base/bytes.hpp"
+#include <ulnet/support/bytes.hpp>
 
 namespace ulnet::rpc {
 

@@ -68,7 +68,7 @@ Status PendingBase::wait(void* value, std::size_t size_bytes) {
     if (size_bytes != 0) std::memcpy(value, &reply, std::min(size_bytes, sizeof reply));
     return status;
   };
-  core::Node& node = completion_->home_->worker.node();
+  Node& node = completion_->home_->worker.node();
   if (!has_ended()) {
     // Waiting would never end, and returning would leave the caller's memory in use.
     if (node.is_in_handler()) {

@@ -3,10 +3,26 @@
 #include <atomic>
 #include <boost/smart_ptr/intrusive_ptr.hpp>
 #include <boost/smart_ptr/intrusive_ref_counter.hpp>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
 
+#include <ulnet/lnd/endpoint.hpp>
+#include <ulnet/node.hpp>
 #include <ulnet/rpc.hpp>
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/list.hpp>
+#include <ulnet/support/no_memory.hpp>
 
-#include "lnet/node/node.hpp"
+namespace ulnet {
+
+// Runs the task at once if the caller is on that worker, and otherwise hands it over.
+template <class Task>
+void run_on(Worker& worker, Task task) {
+  worker.is_own_thread() && !worker.node().is_stopping() ? task() : worker.post_for_certain(task);
+}
+
+}  // namespace ulnet
 
 namespace ulnet::detail {
 
@@ -14,10 +30,10 @@ namespace ulnet::detail {
 // client or a service never has to wait for the network.
 class Home : public boost::intrusive_ref_counter<Home> {
  public:
-  explicit Home(core::Worker& worker) : worker(worker) {}
+  explicit Home(Worker& worker) : worker(worker) {}
   virtual ~Home() = default;
 
-  core::Worker& worker;
+  Worker& worker;
 };
 
 // The library's end of a Pending. It is reused once both ends are done with it.

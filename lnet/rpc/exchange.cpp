@@ -1,4 +1,5 @@
-#include "lnet/base/errno_range.hpp"
+#include <ulnet/support/errno_range.hpp>
+
 #include "lnet/rpc/checksum.hpp"
 #include "lnet/rpc/lane.hpp"
 
@@ -16,7 +17,7 @@ void Exchange::begin(const Event& event, const RequestId& id, const wire::Header
   header_ = header;
   client_ = event.initiator;
   path_ = Path::of(event);
-  deadline_ = core::after(lane_.worker.now(), header.timeout);
+  deadline_ = after(lane_.worker.now(), header.timeout);
   holds_.store(1, std::memory_order_relaxed);
   cancelled_.store(false, std::memory_order_relaxed);
   failure_.store(Errc::ok, std::memory_order_relaxed);
@@ -41,14 +42,13 @@ Pending<> Exchange::transfer(wire::Channel channel, std::span<const Fragment> fr
 
 // A client with one NID for us must see all come from the NID that it called.
 Path Exchange::bulk_path() const {
-  const core::PeerView* view = lane_.worker.paths().view(path_.client);
-  return view != nullptr && view->multi_rail ? Path{path_.client, Nid{}} : path_;
+  return lane_.worker.is_multi_rail(path_.client) ? Path{path_.client, Nid{}} : path_;
 }
 
 Errc Exchange::make_room(std::size_t payload_bytes) {
   payload_bytes_ = payload_bytes;
   if (payload_bytes <= payload_.size()) return Errc::ok;
-  auto memory = lane_.worker.node().memory.allocate(std::bit_ceil(payload_bytes));
+  auto memory = lane_.worker.node().allocate(std::bit_ceil(payload_bytes));
   if (!memory) return memory.code();
   payload_ = *std::move(memory);
   return Errc::ok;
@@ -62,7 +62,7 @@ void Exchange::reply(std::span<const Fragment> body, std::int32_t status) {
     if (each.size != 0 && each.data == nullptr) return fail(Errc::invalid_argument);
     size += each.size;
   }
-  if (lane_.worker.node().memory.on_device(body)) return fail(Errc::not_supported);
+  if (lane_.worker.node().is_device_memory(body)) return fail(Errc::not_supported);
   const std::size_t prefix_bytes = header_.checksum ? wire::checksum_bytes : 0;
   if (const Errc error = make_room(prefix_bytes + size); error != Errc::ok) return fail(error);
   std::byte* out = payload_.data() + prefix_bytes;
@@ -74,7 +74,7 @@ void Exchange::reply(std::span<const Fragment> body, std::int32_t status) {
     const auto copied = payload_.bytes().subspan(prefix_bytes, size);
     store(payload_.bytes(), le32{Checksum{answer_.bits()}.add(copied).value()});
   }
-  lane_.worker.run_now_or_post([this] { end_hold(); });
+  run_on(lane_.worker, [this] { end_hold(); });
 }
 
 void Exchange::fail_for_handler(Errc error) {
@@ -86,7 +86,7 @@ void Exchange::fail_for_handler(Errc error) {
 
 void Exchange::fail(Errc error) {
   note_failure(error);
-  lane_.worker.run_now_or_post([this] {
+  run_on(lane_.worker, [this] {
     for (Transfer& transfer : transfers) transfer.cancel();
     end_hold();
   });

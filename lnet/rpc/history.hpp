@@ -5,7 +5,8 @@
 #include <mutex>
 #include <vector>
 
-#include "lnet/base/list.hpp"
+#include <ulnet/support/list.hpp>
+
 #include "lnet/rpc/wire.hpp"
 
 namespace ulnet::rpc {

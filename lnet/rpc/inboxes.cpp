@@ -1,6 +1,6 @@
 #include "lnet/rpc/inboxes.hpp"
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::rpc {
 namespace {
@@ -27,7 +27,7 @@ Result<void> Inboxes::open() {
 
 Result<void> Inboxes::allocate(Inbox& inbox) const {
   if (inbox.memory.size() != 0) return {};
-  auto memory = home_.worker.node().memory.allocate(
+  auto memory = home_.worker.node().allocate(
       std::max(smallest_inbox_bytes, std::bit_ceil(2 * message_bytes_)));
   if (!memory) return memory.error();
   inbox.memory = *std::move(memory);

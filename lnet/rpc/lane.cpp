@@ -23,7 +23,7 @@ void tell_to_cancel(Exchange& exchange) {
 
 }  // namespace
 
-Lane::Lane(core::Worker& worker, std::shared_ptr<ServiceState> state)
+Lane::Lane(Worker& worker, std::shared_ptr<ServiceState> state)
     : Home(worker),
       shared(std::move(state)),
       places(shared->options.max_requests, worker.node().draw_secret()),

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ulnet/support/counter.hpp>
+
 #include "lnet/rpc/exchange.hpp"
 #include "lnet/rpc/flows.hpp"
 #include "lnet/rpc/history.hpp"
@@ -19,7 +21,7 @@ struct ServiceState {
 // One worker's part of a service: it admits requests, and sorts out their copies.
 class Lane final : public detail::Home, Inboxes::Reader, EventHandler {
  public:
-  Lane(core::Worker& worker, std::shared_ptr<ServiceState> state);
+  Lane(Worker& worker, std::shared_ptr<ServiceState> state);
 
   // Any thread. No handler runs after close() has returned.
   Result<void> open() { return inboxes_.open(); }

@@ -1,5 +1,6 @@
 // A call at its client: from exposing its buffers, through copies of the request, to its end.
-#include "lnet/base/errno_range.hpp"
+#include <ulnet/support/errno_range.hpp>
+
 #include "lnet/rpc/access.hpp"
 #include "lnet/rpc/caller.hpp"
 #include "lnet/rpc/checksum.hpp"
@@ -53,9 +54,10 @@ Errc OutgoingCall::prepare(const Call& call) {
   if (*request_bytes > max_body_bytes || std::max(request_.size(), reply_.size()) > max_fragments) {
     return Errc::too_large;
   }
-  const core::Memory& memory = worker_.node().memory;
+  const Node& node = worker_.node();
   for (const ExposedBulk* bulk : {&source_, &sink_}) {
-    if (!memory.on_device(bulk->fragments()) && !can_use_end(bulk->fragments(), bulk == &sink_)) {
+    if (!node.is_device_memory(bulk->fragments()) &&
+        !can_use_end(bulk->fragments(), bulk == &sink_)) {
       return Errc::bad_address;
     }
   }
@@ -75,8 +77,8 @@ Errc OutgoingCall::prepare(const Call& call) {
     buffers_.reserve(1 + source_.window_count() + sink_.window_count());
     return Errc::ok;
   }
-  if (memory.on_device(request_) || memory.on_device(reply_) ||
-      memory.on_device(source_.fragments()) || memory.on_device(sink_.fragments())) {
+  if (node.is_device_memory(request_) || node.is_device_memory(reply_) ||
+      node.is_device_memory(source_.fragments()) || node.is_device_memory(sink_.fragments())) {
     return Errc::not_supported;
   }
   if (!can_read_all(source_.fragments())) return Errc::bad_address;
@@ -101,12 +103,12 @@ void OutgoingCall::checksum_source() {
 
 Pending<Reply> OutgoingCall::launch() {
   Pending<Reply> pending{begin(caller_)};
-  worker_.run_now_or_post([this] { start(); });
+  run_on(worker_, [this] { start(); });
   return pending;
 }
 
 void OutgoingCall::start() {
-  deadline_ = core::after(worker_.time(), header_.timeout);
+  deadline_ = after(worker_.now(), header_.timeout);
   id_.client = caller_.id_for(server_);
   caller_.running.push_back(*this);
   ++progress_.uses;
@@ -150,28 +152,29 @@ Errc OutgoingCall::expose(const ExposedBulk& bulk, wire::Channel channel) {
 // The request asks for an ACK that the server never gives. The core then watches the path until
 // the answer has come back along it, and that costs no message.
 void OutgoingCall::send() {
-  if (deadline_ != TimePoint::max()) header_.timeout = deadline_ - worker_.time();
+  if (deadline_ != TimePoint::max()) header_.timeout = deadline_ - worker_.now();
   if (progress_.sends++ != 0 && !progress_.refused) header_.resent = true;
   progress_.refused = false;
   wire::encode_header(header_, id_, std::span{request_}.subspan(1), memory_.bytes());
-  const auto operation = worker_.put({.target = {server_},
-                                      .portal = portal_,
-                                      .match_bits = id_.call,
-                                      .fragments = request_,
-                                      .header_data = id_.client,
-                                      .ack = true,
-                                      .handler = this,
-                                      .user_data = static_cast<std::uint64_t>(Use::request)});
+  const auto operation =
+      worker_.put({.target = {server_},
+                   .portal = portal_,
+                   .match_bits = id_.call,
+                   .fragments = request_,
+                   .header_data = id_.client,
+                   .ack = true,
+                   .handler = this,
+                   .user_data = static_cast<std::uint64_t>(Use::request),
+                   .expected_bulk_bytes = source_.shape().size_bytes + sink_.shape().size_bytes});
   if (!operation) return settle(operation.code());
   operation_ = *operation;
-  worker_.expect_bulk(operation_, source_.shape().size_bytes + sink_.shape().size_bytes);
   progress_.sending = true;
   ++progress_.uses;
   send_again_after(doubled(1s, progress_.silences, 8s));
 }
 
 void OutgoingCall::send_again_after(Duration wait) {
-  worker_.timers().arm(*this, std::min(deadline_, worker_.time() + wait));
+  worker_.arm(*this, std::min(deadline_, worker_.now() + wait));
 }
 
 void OutgoingCall::expire() {
@@ -294,7 +297,7 @@ void OutgoingCall::send_cancellation() {
 }
 
 void OutgoingCall::give_up(Errc status) {
-  progress_.gave_up = worker_.time();
+  progress_.gave_up = worker_.now();
   send_cancellation();
   if (progress_.sending) worker_.cancel(operation_);
   settle(status);
@@ -318,7 +321,7 @@ void OutgoingCall::settle(Errc status) {
 void OutgoingCall::end_use() {
   if (--progress_.uses != 0) return;
   // A connection that was closed to free the memory may have taken the cancellation with it.
-  if (progress_.gave_up && worker_.time() - *progress_.gave_up >= lnd::release_grace) {
+  if (progress_.gave_up && worker_.now() - *progress_.gave_up >= lnd::release_grace) {
     send_cancellation();
   }
   // Only now can no other copy of the reply arrive.

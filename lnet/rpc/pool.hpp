@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "lnet/base/spin_lock.hpp"
+#include <ulnet/support/spin_lock.hpp>
 
 namespace ulnet::rpc {
 

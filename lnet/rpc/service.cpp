@@ -1,5 +1,6 @@
 // A service's life.
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/rpc/lane.hpp"
 
 namespace ulnet::rpc {
@@ -12,20 +13,19 @@ class Server {
   ~Server() {
     for (Lane* lane : lanes_) lane->close();
     if (state_) state_->handler = nullptr;  // What it captured goes now, and on this thread.
-    if (reserved_) core::Node::of(node_).portals.end_reservation(portal_);
+    if (reserved_) node_.release_portal(portal_);
   }
 
   Result<void> open(const ServiceOptions& options, Service::Handler handler) {
-    core::Node& core = core::Node::of(node_);
-    reserved_ = core.portals.reserve(portal_);
+    reserved_ = static_cast<bool>(node_.reserve_portal(portal_));
     if (!reserved_) return fail(Errc::exists, "portal {} has a service already", portal_);
     state_.reset(
         new ServiceState{options,
                          std::move(handler),
-                         {options.history_bytes, node_.worker_count(), core.draw_secret()}});
-    lanes_.reserve(core.workers.size());
-    for (const auto& worker : core.workers) {
-      intrusive_ptr_add_ref(lanes_.emplace_back(new Lane{*worker, state_}));
+                         {options.history_bytes, node_.worker_count(), node_.draw_secret()}});
+    lanes_.reserve(node_.worker_count());
+    for (unsigned i = 0; i < node_.worker_count(); ++i) {
+      intrusive_ptr_add_ref(lanes_.emplace_back(new Lane{node_.worker(i), state_}));
       if (auto opened = lanes_.back()->open(); !opened) return opened;
     }
     return {};

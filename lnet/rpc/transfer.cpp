@@ -40,7 +40,7 @@ Errc Transfer::prepare(Exchange& exchange, wire::Channel channel,
   if (!size) return size.code();
   if (offset > shape.size_bytes || *size > shape.size_bytes - offset) return Errc::too_large;
   const bool is_source = channel == wire::Channel::sink;
-  if (lane_.worker.node().memory.on_device(fragments_)) {
+  if (lane_.worker.node().is_device_memory(fragments_)) {
     if (header.checksum) return Errc::not_supported;
   } else if (header.checksum && is_source ? !can_read_all(fragments_)
                                           : !can_use_end(fragments_, !is_source)) {
@@ -90,14 +90,14 @@ bool Transfer::is_intact() const {
 Pending<> Transfer::launch() {
   Pending<> pending{begin(lane_)};
   exchange_->hold();
-  lane_.worker.run_now_or_post([this] { start(); });
+  run_on(lane_.worker, [this] { start(); });
   return pending;
 }
 
 void Transfer::start() {
   exchange_->transfers.push_back(*this);
   if (exchange_->is_cancelled()) result_ = Errc::cancelled;
-  lane_.worker.timers().arm(*this, lane_.worker.time() + first_piece_timeout);
+  lane_.worker.arm(*this, lane_.worker.now() + first_piece_timeout);
   advance();
 }
 
@@ -129,8 +129,8 @@ void Transfer::advance() {
 
 // The piece's fragments are in the lane's run.
 void Transfer::post(Piece& piece) {
-  core::Worker& worker = lane_.worker;
-  piece.posted = worker.time();
+  Worker& worker = lane_.worker;
+  piece.posted = worker.now();
   const Duration timeout = exchange_->deadline() - piece.posted;
   if (timeout <= Duration{}) return abandon(Errc::timed_out);
   const Range& range = piece.range;
@@ -212,7 +212,7 @@ Flow& Transfer::flow() const {
 
 // Cancels the pieces that seem lost, so that they are tried again.
 void Transfer::expire() {
-  core::Worker& worker = lane_.worker;
+  Worker& worker = lane_.worker;
   for (Piece& piece : pieces_) {
     const Duration timeout =
         first_piece_timeout * (1 << std::min(piece.timeouts, max_timeout_doublings));
@@ -221,14 +221,14 @@ void Transfer::expire() {
       worker.cancel(piece.operation);
     }
   }
-  worker.timers().arm(*this, worker.now() + overdue_check_period);
+  worker.arm(*this, worker.now() + overdue_check_period);
 }
 
 // Tries a piece again that has failed or paused, or gives the transfer up.
 void Transfer::recover(Piece& piece) {
   if (piece.result == Errc::shut_down) return abandon(piece.result);
   if (!std::exchange(piece.pausing, false)) {
-    const TimePoint now = lane_.worker.time();
+    const TimePoint now = lane_.worker.now();
     if (piece.failures++ == 0) piece.first_failure = now;
     if (piece.result == Errc::timed_out) ++piece.timeouts;
     if (!may_pass_at_once(piece.result) || piece.failures >= prompt_piece_tries) {

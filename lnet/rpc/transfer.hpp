@@ -1,6 +1,7 @@
 #pragma once
 
-#include "lnet/base/bytes.hpp"
+#include <ulnet/support/bytes.hpp>
+
 #include "lnet/rpc/completion.hpp"
 #include "lnet/rpc/cursor.hpp"
 #include "lnet/rpc/flows.hpp"
@@ -12,7 +13,7 @@ class Lane;
 
 // One read or write of a client's bulk, in pieces of which several are under way at once. After
 // prepare(), only the worker uses it.
-class Transfer final : public detail::Completion, core::Timer, EventHandler {
+class Transfer final : public detail::Completion, Timer, EventHandler {
  public:
   explicit Transfer(Lane& lane) : lane_(lane) {}
 

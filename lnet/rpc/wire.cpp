@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "lnet/base/bytes.hpp"
+#include <ulnet/support/bytes.hpp>
+
 #include "lnet/rpc/checksum.hpp"
 
 namespace ulnet::rpc::wire {

@@ -8,8 +8,7 @@
 #include <ulnet/lnd/header.hpp>
 #include <ulnet/memory.hpp>
 #include <ulnet/nid.hpp>
-
-#include "lnet/base/bytes.hpp"
+#include <ulnet/support/bytes.hpp>
 
 namespace ulnet::wire {
 

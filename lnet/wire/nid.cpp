@@ -4,8 +4,9 @@
 
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "lnet/wire/net_types.hpp"
 
 namespace ulnet {

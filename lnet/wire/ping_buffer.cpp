@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "lnet/base/bytes.hpp"
-#include "lnet/base/format.hpp"
+#include <ulnet/support/bytes.hpp>
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::wire {
 namespace {

@@ -4,7 +4,9 @@
 namespace ulnet {
 namespace {
 
-core::Worker& core_of(Worker& worker) { return static_cast<core::Worker&>(worker); }
+core::Worker& core_of(const Worker& worker) {
+  return static_cast<core::Worker&>(const_cast<Worker&>(worker));
+}
 
 }  // namespace
 
@@ -70,6 +72,22 @@ bool Worker::post(std::function<void()> task) {
   if (self.node().is_stopping()) return false;
   self.post_task(std::move(task));
   return true;
+}
+
+void Worker::post_for_certain(std::function<void()> task) {
+  core_of(*this).post_for_certain(std::move(task));
+}
+Node& Worker::node() const { return *core_of(*this).node().face; }
+unsigned Worker::index() const { return core_of(*this).index(); }
+bool Worker::is_own_thread() const { return core_of(*this).is_own_thread(); }
+TimePoint Worker::now() const { return core_of(*this).time(); }
+void Worker::arm(Timer& timer, TimePoint due) { core_of(*this).timers().arm(timer, due); }
+void Worker::recall(BufferId buffer) { core_of(*this).recall(buffer); }
+bool Worker::has_left(OperationId operation) { return core_of(*this).has_left(operation); }
+void Worker::forgo_response(OperationId operation) { core_of(*this).forgo_response(operation); }
+bool Worker::is_multi_rail(const ProcessId& peer) {
+  const core::PeerView* view = core_of(*this).paths().view(peer);
+  return view != nullptr && view->multi_rail;
 }
 
 void Worker::flush() { core_of(*this).flush_now(); }

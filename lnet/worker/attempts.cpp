@@ -352,7 +352,7 @@ void Worker::detour(Operation& operation, Errc status) {
 void Worker::attempt_refused(Operation& operation, wire::Refusal refusal) {
   if (refusal == wire::Refusal::busy) {
     paused_.push_back(operation);
-    if (!unpauser_.is_linked()) timers_.arm(unpauser_, now() + busy_pause);
+    if (!unpauser_.is_armed()) timers_.arm(unpauser_, now() + busy_pause);
     return;
   }
   if (refusal == wire::Refusal::wrong_node) {

@@ -3,8 +3,8 @@
 #include <array>
 #include <bit>
 
-#include "lnet/base/counter.hpp"
-#include "lnet/control/topology.hpp"
+#include <ulnet/control/topology.hpp>
+#include <ulnet/support/counter.hpp>
 
 namespace ulnet::core {
 

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "lnet/base/counter.hpp"
-#include "lnet/control/topology.hpp"
+#include <ulnet/control/topology.hpp>
+#include <ulnet/support/counter.hpp>
+
 #include "lnet/worker/message.hpp"
 
 namespace ulnet::core {

@@ -3,15 +3,12 @@
 #include <algorithm>
 #include <boost/intrusive/set.hpp>
 
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
+#include <ulnet/timer.hpp>
+
 #include "lnet/worker/message.hpp"
 
 namespace ulnet::core {
-
-// The sum, or the end of time if that is sooner.
-inline TimePoint after(TimePoint now, Duration wait) {
-  return wait >= TimePoint::max() - now ? TimePoint::max() : now + wait;
-}
 
 // Messages by deadline. Nearly all come in order, and take a list; the others take a tree.
 class Deadlines {
@@ -51,7 +48,7 @@ class Deadlines {
   // Disarms all that are due, into `scratch`.
   const std::vector<Message*>& take_due(TimePoint now, std::vector<Message*>& scratch) {
     scratch.clear();
-    while (Message* due = pop_due(now)) await_memory([&] { scratch.push_back(due); });
+    while (Message* due = pop_due(now)) with_reserve([&] { scratch.push_back(due); });
     return scratch;
   }
 

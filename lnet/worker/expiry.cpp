@@ -59,7 +59,7 @@ void Worker::cancel_operation(std::uint64_t id) {
 }
 
 void Worker::end_everything() {
-  await_memory([&] {
+  with_reserve([&] {
     faults_.set_rules({});
     // Another thread's work is either in the mailbox or the table by now, or it is refused.
     const std::lock_guard no_posters{foreign_mutex_};

@@ -30,10 +30,4 @@ void Worker::forgo_response(OperationId id) {
   settle(operation, Errc::ok);
 }
 
-void Worker::expect_bulk(OperationId id, std::uint64_t bytes) {
-  constexpr std::uint64_t most_bytes = 1 << 30;
-  find_operation(static_cast<std::uint64_t>(id))->bulk_bytes =
-      static_cast<std::uint32_t>(std::min(bytes, most_bytes));
-}
-
 }  // namespace ulnet::core

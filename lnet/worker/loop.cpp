@@ -1,5 +1,6 @@
 // A worker's turn, its waiting, and the passing of messages between threads.
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/node/node.hpp"
 
 namespace ulnet::core {
@@ -307,7 +308,7 @@ void Worker::adopt_network() {
   Network& network = node_.network;
   std::vector<std::pair<Port*, lnd::Interface*>> to_open;
   std::vector<Port*> were_open;
-  await_memory([&] {
+  with_reserve([&] {
     const std::lock_guard lock{network.mutex};
     were_open = ports_;
     to_open.reserve(network.interfaces.size());
@@ -335,7 +336,7 @@ void Worker::adopt_network() {
   for (const auto& [port, driver] : to_open) open_port(*port, *driver);
   for (Port* port : ports_) {
     const int distance =
-        await_memory([&] { return node_.environment.numa_distance(port->local.numa_node.get()); });
+        with_reserve([&] { return node_.environment.numa_distance(port->local.numa_node.get()); });
     port->numa_distance = std::max(distance, static_cast<int>(settings_.numa_range));
   }
 }
@@ -359,8 +360,8 @@ void Worker::open_port(Port& port, lnd::Interface& driver) {
   }
   port.endpoint = std::move(*endpoint);
   sleeper_.watch(port.endpoint->wait_fd());
-  await_memory([&] { ports_.push_back(&port); });
-  if (port.loopback == nullptr) await_memory([&] { polled_ports_.push_back(&port); });
+  with_reserve([&] { ports_.push_back(&port); });
+  if (port.loopback == nullptr) with_reserve([&] { polled_ports_.push_back(&port); });
 }
 
 void Worker::close_port(Port& port) {

@@ -5,7 +5,8 @@
 #include <mutex>
 #include <vector>
 
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
+
 #include "lnet/worker/message.hpp"
 
 namespace ulnet::core {
@@ -21,7 +22,7 @@ class Mailbox {
   }
   void add(std::function<void()> task) {
     const std::lock_guard lock{mutex_};
-    await_memory([&] { tasks_.push_back(std::move(task)); });
+    with_reserve([&] { tasks_.push_back(std::move(task)); });
   }
   // `tasks` must be empty; its storage is reused.
   void take(ReadyQueue& messages, Tasks& tasks) {

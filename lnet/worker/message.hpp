@@ -3,16 +3,15 @@
 #pragma once
 
 #include <atomic>
-
 #include <boost/intrusive/set_hook.hpp>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include <ulnet/lnd/endpoint.hpp>
+#include <ulnet/support/list.hpp>
+#include <ulnet/support/queue.hpp>
 
-#include "lnet/base/list.hpp"
-#include "lnet/base/queue.hpp"
 #include "lnet/memory/fragment_list.hpp"
 #include "lnet/peer/link_load.hpp"
 #include "lnet/wire/handle.hpp"

@@ -1,7 +1,7 @@
 // A PUT or GET at its initiator: from the call, through attempts, to its result and release.
-#include "lnet/node/node.hpp"
+#include <ulnet/support/no_memory.hpp>
 
-#include "lnet/base/no_memory.hpp"
+#include "lnet/node/node.hpp"
 
 namespace ulnet::core {
 namespace {
@@ -70,7 +70,9 @@ Result<OperationId> Worker::submit(MessageType type, const PutRequest& request, 
   }
   operation.refusal.reset();
   operation.view = nullptr;
-  operation.result_bytes = operation.bulk_bytes = 0;
+  operation.result_bytes = 0;
+  operation.bulk_bytes =
+      static_cast<std::uint32_t>(std::min<std::uint64_t>(request.expected_bulk_bytes, 1 << 30));
   operation.resends = 0;
   operation.link = nullptr;
   operation.home = static_cast<std::uint8_t>(index_);

@@ -17,7 +17,7 @@ void Worker::probe_silent_links() {
       operation.link->last_long_response.set(now());
     }
     if (progress.routed && operation.awaits_response() && is_lost_beyond_gateway(operation)) {
-      return await_memory([&] { due_.push_back(&each); });
+      return with_reserve([&] { due_.push_back(&each); });
     }
     if (progress.has_other_paths) probe_soon(*operation.link);
   });
@@ -82,7 +82,7 @@ void Worker::end_lost_operations() {
   operation_deadlines_.for_each([&](Message& each) {
     if (static_cast<Operation&>(each).awaits_response() &&
         each.link_epoch != each.link->epoch.get()) {
-      await_memory([&] { due_.push_back(&each); });
+      with_reserve([&] { due_.push_back(&each); });
     }
   });
   for (Message* each : due_) attempt_failed(static_cast<Operation&>(*each), answer_lost);

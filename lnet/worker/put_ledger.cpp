@@ -2,7 +2,8 @@
 
 #include <mutex>
 
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/no_memory.hpp>
+
 #include "lnet/peer/records.hpp"
 #include "lnet/wire/handle.hpp"
 
@@ -132,8 +133,8 @@ ReadyQueue PutLedger::end(Message& put, std::optional<std::uint32_t> kept, TimeP
   put.ledger_hook.unlink();
   if (kept != kept_whole) [[unlikely]] {
     const RunCounter counter{shard.runs, stream.taken};
-    await_memory([&] { stream.taken.remove(put_number(put)); });
-    if (kept) await_memory([&] { stream.taken.add(put_number(put), *kept, now); });
+    with_reserve([&] { stream.taken.remove(put_number(put)); });
+    if (kept) with_reserve([&] { stream.taken.add(put_number(put), *kept, now); });
   }
   return release_copies(stream, put);
 }

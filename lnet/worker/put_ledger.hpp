@@ -3,7 +3,8 @@
 #include <array>
 #include <unordered_map>
 
-#include "lnet/base/spin_lock.hpp"
+#include <ulnet/support/spin_lock.hpp>
+
 #include "lnet/worker/message.hpp"
 #include "lnet/worker/sequence_runs.hpp"
 

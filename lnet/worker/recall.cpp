@@ -43,7 +43,7 @@ void Worker::start_sweeps() {
   for (const auto& each : node_.workers) {
     if (each->sweeper_.asked.exchange(true)) continue;
     each->post_task([&worker = *each] {
-      if (!worker.sweeper_.is_linked()) {
+      if (!worker.sweeper_.is_armed()) {
         worker.timers_.arm(worker.sweeper_, worker.now() + sweep_period);
       }
     });
@@ -68,7 +68,7 @@ bool Worker::sweep_replies() {
   due_.clear();
   send_deadlines_.for_each([&](Message& each) {
     if (is_reply_from_buffer(each) && force_time(each) != TimePoint::max()) {
-      await_memory([&] { due_.push_back(&each); });
+      with_reserve([&] { due_.push_back(&each); });
     }
   });
   for (Message* reply : due_) {

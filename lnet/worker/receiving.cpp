@@ -1,6 +1,6 @@
 // An incoming message: from its header, through its place and its event, to its response.
 #include <ulnet/rpc.hpp>
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 #include "lnet/node/node.hpp"
 

@@ -1,5 +1,6 @@
 // An outgoing message on its link's worker: credits, the driver, and what its outcome means.
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/node/node.hpp"
 
 namespace ulnet::core {

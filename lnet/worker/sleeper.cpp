@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/no_memory.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/no_memory.hpp>
 
 namespace ulnet::core {
 namespace {
@@ -41,7 +41,7 @@ bool Sleeper::fall_asleep() {
 
 void Sleeper::watch(int fd) {
   if (fd < 0) return;
-  await_memory([&] { fds_.push_back({fd, POLLIN, 0}); });
+  with_reserve([&] { fds_.push_back({fd, POLLIN, 0}); });
   if (combined_) add_to_combined(fd);
 }
 

@@ -71,8 +71,7 @@ class Worker final : public ulnet::Worker {
   bool has_left(OperationId id);
   // Ends it as a success once it has left. Its handler may run inside this call.
   void forgo_response(OperationId id);
-  // Right after the call that posted it: so many more bytes will follow on the path that it takes.
-  void expect_bulk(OperationId id, std::uint64_t bytes);
+  bool may_act_now() const;
 
   // operations.cpp: PUT and GET at their initiator.
   [[gnu::flatten, gnu::noinline]] Result<OperationId> submit(MessageType type,
@@ -189,9 +188,6 @@ class Worker final : public ulnet::Worker {
   [[gnu::noinline]] void drain();
   void flush_ports();
   void count_new_message();
-
-  // layers.cpp
-  bool may_act_now() const;
 
   // operations.cpp
   Operation* find_operation(std::uint64_t id);

@@ -5,8 +5,9 @@
 #include <cmath>
 #include <random>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "selftest/analysis/statistics.hpp"
 #include "selftest/system/signals.hpp"
 

@@ -5,7 +5,8 @@
 #include <random>
 #include <thread>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "selftest/system/addresses.hpp"
 
 namespace ulnet::selftest {

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "selftest/analysis/statistics.hpp"
 #include "selftest/report/table.hpp"
 #include "selftest/system/signals.hpp"

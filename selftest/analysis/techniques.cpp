@@ -1,6 +1,7 @@
 #include "selftest/analysis/techniques.hpp"
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "selftest/analysis/perftest.hpp"
 #include "selftest/analysis/thresholds.hpp"
 

@@ -1,7 +1,7 @@
 #include "selftest/analysis/thresholds.hpp"
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
 
 namespace ulnet::selftest {
 namespace {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "selftest/analysis/techniques.hpp"
 #include "selftest/cli/commands.hpp"
 #include "selftest/cli/output.hpp"

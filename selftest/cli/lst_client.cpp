@@ -7,8 +7,9 @@
 #include <iterator>
 #include <sstream>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "selftest/cli/output.hpp"
 #include "selftest/lst/channel.hpp"
 #include "selftest/lst/commands.hpp"

@@ -2,7 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/config/words.hpp"
 #include "selftest/lst/commands.hpp"
 

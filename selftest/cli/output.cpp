@@ -6,9 +6,10 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "lnet/base/save_file.hpp"
-#include "lnet/base/text.hpp"
 #include "selftest/report/csv.hpp"
 #include "selftest/report/html.hpp"
 #include "selftest/report/table.hpp"

@@ -1,4 +1,5 @@
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "selftest/analysis/survey.hpp"
 #include "selftest/cli/commands.hpp"
 #include "selftest/cli/output.hpp"

@@ -3,7 +3,8 @@
 #include <cstdio>
 #include <memory>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "selftest/analysis/diff.hpp"
 #include "selftest/cli/commands.hpp"
 #include "selftest/cli/output.hpp"

@@ -4,7 +4,8 @@
 #include <iostream>
 #include <thread>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "selftest/cli/commands.hpp"
 #include "selftest/cli/output.hpp"
 #include "selftest/system/addresses.hpp"

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/config/pattern.hpp"
 #include "selftest/system/addresses.hpp"
 #include "selftest/system/hostlist.hpp"

@@ -2,8 +2,9 @@
 
 #include <cerrno>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "selftest/console/trial.hpp"
 
 namespace ulnet::selftest {

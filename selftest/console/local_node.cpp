@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include <ulnet/control/control.hpp>
 #include <ulnet/lnd/driver.hpp>
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
 #include "lnet/config/words.hpp"
-#include "lnet/control/control.hpp"
 #include "selftest/system/addresses.hpp"
 
 namespace ulnet::selftest {

@@ -1,6 +1,6 @@
 #include "selftest/console/requests.hpp"
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::selftest {
 namespace {

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "selftest/system/signals.hpp"
 
 namespace ulnet::selftest {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include <ulnet/node.hpp>
+#include <ulnet/support/pages.hpp>
 
-#include "lnet/base/pages.hpp"
 #include "selftest/wire/workload.hpp"
 
 namespace ulnet::selftest {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "lnet/base/bytes.hpp"
+#include <ulnet/support/bytes.hpp>
 
 namespace ulnet::selftest {
 namespace {

@@ -6,7 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "lnet/base/queue.hpp"
+#include <ulnet/support/queue.hpp>
+
 #include "selftest/load/unit.hpp"
 #include "selftest/rpc/owned_call.hpp"
 

@@ -1,7 +1,8 @@
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "selftest/lst/commands.hpp"
 
 namespace ulnet::selftest {

@@ -9,8 +9,7 @@
 #include <string>
 
 #include <ulnet/result.hpp>
-
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/unique_fd.hpp>
 
 namespace ulnet::selftest {
 

@@ -2,7 +2,7 @@
 
 #include <sstream>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::selftest {
 namespace {

@@ -3,7 +3,8 @@
 #include <boost/algorithm/string/split.hpp>
 #include <list>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "selftest/lst/channel.hpp"
 #include "selftest/lst/commands.hpp"
 #include "selftest/lst/reception.hpp"

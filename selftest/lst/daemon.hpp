@@ -1,6 +1,7 @@
 #pragma once
 
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/unique_fd.hpp>
+
 #include "selftest/lst/session.hpp"
 
 namespace ulnet::selftest {

@@ -2,8 +2,9 @@
 
 #include <sstream>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "lnet/config/pattern.hpp"
 
 namespace ulnet::selftest {

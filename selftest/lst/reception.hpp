@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/unique_fd.hpp>
 
 namespace ulnet::selftest {
 

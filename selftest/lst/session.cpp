@@ -4,7 +4,8 @@
 #include <cerrno>
 #include <thread>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "selftest/system/addresses.hpp"
 
 namespace ulnet::selftest {

@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "selftest/lst/commands.hpp"
 
 namespace ulnet::selftest::lst_command {

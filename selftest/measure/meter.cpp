@@ -11,7 +11,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "lnet/base/text.hpp"
+#include <ulnet/support/text.hpp>
 
 namespace ulnet::selftest {
 namespace {

@@ -6,8 +6,7 @@
 #include <vector>
 
 #include <ulnet/node.hpp>
-
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/unique_fd.hpp>
 
 namespace ulnet::selftest {
 

@@ -2,7 +2,8 @@
 
 #include <sstream>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "selftest/measure/platform.hpp"
 
 namespace ulnet::selftest {

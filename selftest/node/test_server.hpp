@@ -4,7 +4,8 @@
 #include <deque>
 #include <vector>
 
-#include "lnet/base/queue.hpp"
+#include <ulnet/support/queue.hpp>
+
 #include "selftest/load/checker.hpp"
 #include "selftest/rpc/inbox.hpp"
 #include "selftest/rpc/outbox.hpp"

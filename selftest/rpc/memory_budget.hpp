@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::selftest {
 

@@ -10,7 +10,8 @@
 #include <filesystem>
 #include <thread>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "selftest/system/signals.hpp"
 
 namespace ulnet::selftest {

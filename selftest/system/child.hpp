@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/unique_fd.hpp>
+
 #include "selftest/rpc/timers.hpp"
 
 namespace ulnet::selftest {

@@ -4,8 +4,8 @@
 #include <cctype>
 #include <set>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
 
 namespace ulnet::selftest {
 namespace {

@@ -11,7 +11,8 @@
 #include <optional>
 #include <string>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "selftest/wire/workload.hpp"
 
 namespace ulnet::selftest {

@@ -6,9 +6,8 @@
 #include <type_traits>
 
 #include <ulnet/memory.hpp>
-
-#include "lnet/base/bytes.hpp"
-#include "lnet/base/format.hpp"
+#include <ulnet/support/bytes.hpp>
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::selftest::lst {
 namespace {

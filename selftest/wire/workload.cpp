@@ -1,8 +1,7 @@
 #include "selftest/wire/workload.hpp"
 
 #include <ulnet/memory.hpp>
-
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::selftest {
 

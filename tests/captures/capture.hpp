@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/wire/header.hpp"
 #include "lnet/wire/ping_buffer.hpp"
 #include "selftest/wire/lst.hpp"

@@ -9,8 +9,8 @@
 #include <future>
 
 #include <ulnet/admin.hpp>
+#include <ulnet/control/control.hpp>
 
-#include "lnet/control/control.hpp"
 #include "tests/chaos/traffic.hpp"
 
 namespace ulnet::chaos {

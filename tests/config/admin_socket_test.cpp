@@ -7,8 +7,9 @@
 #include <filesystem>
 #include <future>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnet/admin/socket.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::admin {
 namespace {

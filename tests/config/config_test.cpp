@@ -2,7 +2,8 @@
 #include <catch2/catch.hpp>
 #include <random>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/config/apply.hpp"
 #include "lnet/config/pattern.hpp"
 #include "lnet/config/readers.hpp"

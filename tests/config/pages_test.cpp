@@ -4,8 +4,8 @@
 
 #include <catch2/catch.hpp>
 
-#include "lnet/base/pages.hpp"
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/pages.hpp>
+#include <ulnet/support/unique_fd.hpp>
 
 namespace {
 

@@ -6,7 +6,8 @@
 #include <optional>
 #include <sstream>
 
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/unique_fd.hpp>
+
 #include "tests/conformance/pair.hpp"
 
 namespace ulnet::conformance {

@@ -9,11 +9,11 @@
 #include <thread>
 
 #include <ulnet/admin.hpp>
+#include <ulnet/control/control.hpp>
 #include <ulnet/rpc.hpp>
 #include <ulnet/ulnet.hpp>
 
 #include "lnet/admin/socket.hpp"
-#include "lnet/control/control.hpp"
 
 namespace ulnet::failures {
 namespace {

@@ -3,7 +3,8 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "tests/lnd_tcp/support.hpp"
 
 namespace ulnet::tcp::test {

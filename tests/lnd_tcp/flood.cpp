@@ -8,9 +8,10 @@
 #include <random>
 #include <thread>
 
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/unique_fd.hpp>
+
 #include "lnd_tcp/protocol/wire.hpp"
-#include "lnet/base/format.hpp"
-#include "lnet/base/unique_fd.hpp"
 #include "lnet/wire/ping_buffer.hpp"
 
 namespace ulnet::tcp {

@@ -7,10 +7,11 @@
 
 #include <mutex>
 #include <random>
+
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/unique_fd.hpp>
 #include <ulnet/ulnet.hpp>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/unique_fd.hpp"
 #include "tests/lnd_tcp/support.hpp"
 
 namespace ulnet::tcp::test {

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::rails {
 namespace {

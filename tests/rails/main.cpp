@@ -6,8 +6,9 @@
 #include <optional>
 #include <sstream>
 
-#include "lnet/base/format.hpp"
-#include "lnet/control/control.hpp"
+#include <ulnet/control/control.hpp>
+#include <ulnet/support/format.hpp>
+
 #include "tests/rails/load.hpp"
 
 namespace ulnet::rails {

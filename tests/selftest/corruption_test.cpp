@@ -3,7 +3,8 @@
 
 #include <thread>
 
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/unique_fd.hpp>
+
 #include "tests/selftest/rig.hpp"
 
 namespace ulnet::selftest {

@@ -1,7 +1,8 @@
 #include <catch2/catch.hpp>
 #include <random>
 
-#include "lnet/base/bytes.hpp"
+#include <ulnet/support/bytes.hpp>
+
 #include "selftest/wire/lst.hpp"
 
 namespace ulnet::selftest::lst {

@@ -1,6 +1,7 @@
 // A random cluster under random traffic and overlapping faults. Operations may fail here, so this
 // checks what must hold whatever happens.
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "tests/sim/stories.hpp"
 
 namespace ulnet::sim {

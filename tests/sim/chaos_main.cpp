@@ -2,8 +2,9 @@
 
 #include <csignal>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "tests/sim/chaos.hpp"
 #include "tests/sim/stories.hpp"
 

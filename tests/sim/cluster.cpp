@@ -1,6 +1,7 @@
 #include "tests/sim/cluster.hpp"
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/node/node.hpp"
 
 namespace ulnet::sim {

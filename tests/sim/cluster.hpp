@@ -5,7 +5,8 @@
 #include <deque>
 #include <string>
 
-#include "lnet/control/control.hpp"
+#include <ulnet/control/control.hpp>
+
 #include "tests/sim/fabric.hpp"
 
 namespace ulnet::sim {

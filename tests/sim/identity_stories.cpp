@@ -1,5 +1,6 @@
 // A message must reach the node that it names, and a PUT must be placed once. Traffic checks both.
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "tests/sim/site.hpp"
 #include "tests/sim/stories.hpp"
 

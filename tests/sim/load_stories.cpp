@@ -1,6 +1,7 @@
 // Every path is healthy, and some are slow or crowded. Nothing may be lost or sent twice. Messages,
 // speeds and router pools are scaled down together, so that a run is cheap and its times are real.
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "tests/sim/site.hpp"
 #include "tests/sim/stories.hpp"
 

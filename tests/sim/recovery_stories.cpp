@@ -1,5 +1,6 @@
 // A path fails while a sound one exists, or comes to exist.
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "tests/sim/site.hpp"
 #include "tests/sim/stories.hpp"
 

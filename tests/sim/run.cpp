@@ -1,6 +1,6 @@
 #include "tests/sim/run.hpp"
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::sim {
 

@@ -1,6 +1,7 @@
 // Many clients reach servers through routers; one router dies, and all must find the others.
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "tests/sim/traffic.hpp"
 
 namespace ulnet::sim {

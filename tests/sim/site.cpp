@@ -1,6 +1,6 @@
 #include "tests/sim/site.hpp"
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::sim {
 namespace {

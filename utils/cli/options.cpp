@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <list>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/text.hpp>
+
 #include "lnet/config/words.hpp"
 
 namespace ulnet::cli {

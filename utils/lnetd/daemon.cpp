@@ -8,14 +8,14 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include <ulnet/control/control.hpp>
 #include <ulnet/lnd/driver.hpp>
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/no_memory.hpp>
 
 #include "lnet/admin/protocol.hpp"
 #include "lnet/admin/socket.hpp"
-#include "lnet/base/format.hpp"
-#include "lnet/base/no_memory.hpp"
 #include "lnet/config/readers.hpp"
-#include "lnet/control/control.hpp"
 #include "utils/lnetd/metrics_server.hpp"
 #include "utils/lnetd/systemd.hpp"
 

@@ -4,8 +4,9 @@
 
 #include <filesystem>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnet/admin/protocol.hpp"
-#include "lnet/base/format.hpp"
 #include "lnet/config/words.hpp"
 #include "utils/cli/node_setup.hpp"
 #include "utils/cli/options.hpp"

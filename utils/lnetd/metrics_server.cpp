@@ -11,9 +11,9 @@
 #include <list>
 #include <thread>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/no_memory.hpp"
-#include "lnet/base/text.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/no_memory.hpp>
+#include <ulnet/support/text.hpp>
 
 namespace ulnet::lnetd {
 namespace {
@@ -48,7 +48,9 @@ class HttpMetrics final : public MetricsServer {
       : metrics_(std::move(metrics)), acceptor_(context_, endpoint) {
     accept();
     // A scrape that finds no memory is dropped, and the node goes on.
-    thread_ = std::thread{[this] { await_memory([&] { context_.run(); }); }};
+    thread_ = std::thread{[this] {
+      while (!if_memory_allows([&] { context_.run(); })) continue;
+    }};
   }
 
   ~HttpMetrics() override {
@@ -60,12 +62,12 @@ class HttpMetrics final : public MetricsServer {
   void accept() {
     acceptor_.async_accept([this](error_code error, Tcp::socket socket) {
       if (!error) {
-        await_memory([&] { accept(); });
+        with_reserve([&] { accept(); });
         return serve(std::make_shared<Scrape>(std::move(socket)));
       }
       pause_.expires_after(std::chrono::milliseconds{100});  // Out of descriptors, most likely.
-      await_memory(
-          [&] { pause_.async_wait([this](error_code) { await_memory([&] { accept(); }); }); });
+      with_reserve(
+          [&] { pause_.async_wait([this](error_code) { with_reserve([&] { accept(); }); }); });
     });
   }
 

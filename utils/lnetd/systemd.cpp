@@ -6,8 +6,8 @@
 
 #include <cstdlib>
 
-#include "lnet/base/format.hpp"
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/format.hpp>
+#include <ulnet/support/unique_fd.hpp>
 
 namespace ulnet::lnetd {
 

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnet/admin/host_checks.hpp"
 #include "lnet/admin/service.hpp"
-#include "lnet/base/format.hpp"
 #include "lnet/config/driver_options.hpp"
 #include "lnet/config/pattern.hpp"
 #include "utils/cli/node_setup.hpp"

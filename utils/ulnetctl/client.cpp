@@ -2,8 +2,9 @@
 
 #include <cstdio>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnet/admin/socket.hpp"
-#include "lnet/base/format.hpp"
 #include "lnet/base/save_file.hpp"
 #include "lnet/config/readers.hpp"
 #include "lnet/config/words.hpp"

@@ -4,7 +4,8 @@
 #include <boost/tokenizer.hpp>
 #include <iostream>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/config/readers.hpp"
 #include "lnet/config/words.hpp"
 #include "utils/ulnetctl/client.hpp"

@@ -1,6 +1,7 @@
 // A node is one LNet instance: interfaces, portals and workers. A process may hold any number.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -92,6 +93,18 @@ class Node {
   // drops those that wait.
   Result<void> set_lazy(std::uint32_t portal, bool lazy);
 
+  // For a service that cannot share its portal. Fails with `exists` if the portal is reserved. A
+  // reservation is an agreement among services: it does not keep Worker::attach() out.
+  Result<void> reserve_portal(std::uint32_t portal);
+  void release_portal(std::uint32_t portal);
+
+  // The primary NID of the peer that has this NID, as far as the node has discovered. It sends
+  // nothing, so a NID that the node has not used is its own primary.
+  Nid primary_nid(const Nid& peer) const;
+  // 0 for this node, 1 on a local net, and 1 more for each router of the shortest route, as
+  // LNetDist() counts. Fails with `no_route`.
+  Result<unsigned> distance(const Nid& peer) const;
+
   // From the pool, which grows on demand. Page-aligned from 4096 bytes up; not zeroed.
   Result<RegisteredMemory> allocate(std::size_t size_bytes);
   // Pins the application's memory, which must be writable and may not overlap a registration.
@@ -99,10 +112,23 @@ class Node {
   // Device memory, which the CPU never touches; only RDMA interfaces can carry it.
   Result<RegisteredMemory> register_dmabuf(int fd, std::uint64_t offset, std::size_t size_bytes);
 
+  bool is_device_memory(std::span<const Fragment> fragments) const;
+
   // Blocks. Asks a node for its interfaces.
   Result<PingReply> ping(const ProcessId& target, const PingOptions& options = {});
 
   Statistics statistics() const;
+
+  // For libraries that are built on a node.
+
+  // Whether the calling thread is inside a handler, task or timer of this node.
+  bool is_in_handler() const;
+  bool is_stopping() const;  // From the start of stop() on.
+  // Drives the calling thread's workers until one of their handlers sets the flag. It returns at
+  // once if this thread drives none.
+  void drive_until(const std::atomic<bool>& done);
+  // A number that no peer can predict.
+  std::uint64_t draw_secret();
 
  private:
   friend class core::Node;

@@ -119,7 +119,12 @@ struct PutRequest {
   // A PUT whose path fails is sent again on another, and a ulnet target knows the copy. A kernel
   // target would not, so there a PUT that may have arrived fails, unless this is set.
   bool allow_repeats = false;
+  // The bytes that the target will move in answer to this PUT. They count in the choice of a rail.
+  std::uint64_t expected_bulk_bytes = 0;
 };
+
+// The largest payload of Worker::inject().
+inline constexpr std::size_t max_inject_bytes = 1024;
 
 struct GetRequest {
   ProcessId target{};

@@ -1,7 +1,8 @@
 // What it costs to look a peer up and choose a path to it, against the number of peers.
 #include <algorithm>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/node/node.hpp"
 #include "tests/sim/cluster.hpp"
 

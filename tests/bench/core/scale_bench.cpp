@@ -6,7 +6,8 @@
 #include <numeric>
 #include <random>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "lnet/node/node.hpp"
 
 namespace ulnet::scale_bench {

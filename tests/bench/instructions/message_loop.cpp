@@ -5,11 +5,11 @@
 #include <unistd.h>
 #include <valgrind/callgrind.h>
 
+#include <ulnet/support/format.hpp>
 #include <ulnet/ulnet.hpp>
 
 #include "lnd_rdma/driver.hpp"
 #include "lnd_tcp/protocol/wire.hpp"
-#include "lnet/base/format.hpp"
 #include "lnet/node/node.hpp"
 #include "verbs_double.hpp"
 

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "lnet/control/control.hpp"
+#include <ulnet/control/control.hpp>
 
 namespace rdma_bench {
 namespace {

@@ -10,7 +10,7 @@
 #include <system_error>
 #include <vector>
 
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/unique_fd.hpp>
 
 namespace bench {
 

@@ -4,10 +4,11 @@
 #include <sys/socket.h>
 
 #include <stdexcept>
+
+#include <ulnet/control/control.hpp>
 #include <ulnet/ulnet.hpp>
 
 #include "lnd_tcp/protocol/wire.hpp"
-#include "lnet/control/control.hpp"
 #include "tests/bench/tcp/channel.hpp"
 
 namespace bench {

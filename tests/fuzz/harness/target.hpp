@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "tests/sim/world.hpp"
 
 namespace ulnet::fuzz {

@@ -1,9 +1,10 @@
 // A scripted peer against the RDMA driver and a whole core, over the verbs double.
 #include <cstring>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_rdma/wire/codec.hpp"
 #include "lnd_rdma/wire/handshake.hpp"
-#include "lnet/base/format.hpp"
 #include "raw_endpoint.hpp"
 #include "tests/fuzz/harness/application.hpp"
 #include "tests/fuzz/harness/message.hpp"

@@ -2,8 +2,9 @@
 
 #include <thread>
 
+#include <ulnet/control/control.hpp>
+
 #include "lnd_rdma/driver.hpp"
-#include "lnet/control/control.hpp"
 
 namespace verbs_test {
 

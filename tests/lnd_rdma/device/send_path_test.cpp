@@ -1,7 +1,8 @@
 // The paths of a payload: inline, chain, copy and RDMA write, from any memory.
 #include <sys/mman.h>
 
-#include "lnet/base/unique_fd.hpp"
+#include <ulnet/support/unique_fd.hpp>
+
 #include "rig.hpp"
 
 namespace verbs_test {

@@ -1,5 +1,6 @@
 // The simulator's second seam: the same chaos, over the real TCP and RDMA drivers.
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
+
 #include "tests/sim/chaos.hpp"
 #include "tests/sim/drivers/rdma_network.hpp"
 #include "tests/sim/drivers/tcp_network.hpp"

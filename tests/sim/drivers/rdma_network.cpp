@@ -2,9 +2,10 @@
 
 #include <poll.h>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_rdma/connect/connector.hpp"
 #include "lnd_rdma/data/endpoint.hpp"
-#include "lnet/base/format.hpp"
 
 namespace ulnet::sim {
 namespace {

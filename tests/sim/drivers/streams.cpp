@@ -3,7 +3,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "lnet/base/format.hpp"
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::sim {
 namespace {

@@ -3,9 +3,10 @@
 #include <cerrno>
 #include <deque>
 
+#include <ulnet/support/format.hpp>
+
 #include "lnd_tcp/endpoint/endpoint.hpp"
 #include "lnd_tcp/protocol/handshake.hpp"
-#include "lnet/base/format.hpp"
 #include "tests/sim/drivers/stream_engine.hpp"
 
 namespace ulnet::sim {

@@ -30,7 +30,8 @@ struct Region {
 class InterfaceHost {
  public:
   virtual unsigned worker_count() const = 0;
-  // The worker whose endpoint gets every send to this peer; give it the peer's connections.
+  // The peer's home worker, whose endpoint gets the sends to it. Give that one the peer's first
+  // connections, and spread further ones for bulk over the workers that follow it.
   virtual unsigned worker_of(const ProcessId& peer) const = 0;
   // Makes that worker call poll() soon, even if it is asleep or about to be.
   virtual void wake(unsigned worker) = 0;
@@ -61,6 +62,9 @@ class Interface {
   virtual Result<void> add_region(const Region& /*region*/) { return {}; }
   virtual void remove_region(const Region& /*region*/) {}
   virtual bool carries_device_memory() const { return false; }
+  // Whether the reply to a large GET comes by the connection that carried the GET. Such GETs are
+  // then spread over the workers like large PUTs.
+  virtual bool fills_sinks_directly() const { return false; }
   // Whether the interface encrypts its traffic, and makes each peer prove its NID. The answer never
   // changes while the interface exists.
   virtual bool is_protected() const { return false; }

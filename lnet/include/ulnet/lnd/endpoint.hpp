@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include <ulnet/lnd/header.hpp>
@@ -75,6 +76,41 @@ struct Verdict {
   Receive* receive = nullptr;
 };
 
+class Channel;
+
+// The core's end of a Channel.
+struct ChannelUser {
+  Channel* channel = nullptr;
+};
+
+// The straight path to one peer, for small messages that need no Send and no Receive. A driver need
+// not have any. One that does keeps a channel for each peer on the peer's home worker, and may
+// destroy it at any time. The core and the channel then forget each other.
+class Channel {
+ public:
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+
+  // Copies a message into the batch that the next flush() sends; no sent() follows. The header goes
+  // from this interface to the peer itself, and the payload is ordinary memory of at most
+  // `max_copy_bytes`. False, and no effect: the message could not leave in that flush, or would
+  // pass an earlier small one. It neither throws nor calls the host.
+  virtual bool send_copy(const wire::Header& header, const Payload& payload) = 0;
+
+  std::uint32_t max_copy_bytes = 0;  // The driver may change it at any time.
+  ChannelUser* user = nullptr;       // The core's.
+
+ protected:
+  Channel() = default;
+  ~Channel() {
+    if (user != nullptr) user->channel = nullptr;
+  }
+};
+
+// A peer's small messages all use its home worker, InterfaceHost::worker_of(). Payloads from this
+// size up are also given to the other workers that have called Host::offer_bulk().
+inline constexpr std::uint32_t min_spread_bytes = 64 << 10;
+
 class Host {
  public:
   // A header that decoded without error. `direct_get` marks a GET that carries its sink, and that
@@ -87,9 +123,25 @@ class Host {
   // Exactly once for each send, when no device can touch the memory any more.
   virtual void sent(Send& send, const Outcome& outcome) = 0;
 
-  // The last connection to a peer is gone, or none could be made: answers to completed sends
-  // will not come. Call it after delivering all that had arrived, and failing what was queued.
-  // `why` is a sentence for whoever asks about the failure.
+  // Takes a whole message in one step. The header's source is the channel's peer, its destination
+  // is this interface's NID, and `payload` has header.payload_bytes. False, and no effect: offer
+  // the message to arrived() instead.
+  virtual bool arrived_whole(Channel& /*channel*/, const wire::Header& /*header*/,
+                             const std::byte* /*payload*/) {
+    return false;
+  }
+  // Gives back a message of Channel::send_copy() that a broken connection may not have delivered,
+  // so that it can take another rail. Call it before peer_lost(), and within a minute of the copy.
+  // Only PUTs matter, and a driver that cannot tell what its peer has may leave out what has left.
+  virtual void copy_failed(const wire::Header& /*header*/, const std::byte* /*payload*/,
+                           bool /*never_left*/) {}
+  // On a worker that is not the peer's home: whether this endpoint has a connection that can send
+  // bulk to the peer. A send that finds it gone fails with `never_left`, and is sent from home.
+  virtual void offer_bulk(const ProcessId& /*peer*/, bool /*can_send*/) {}
+
+  // Only on the peer's home worker. The last connection to a peer is gone, or none could be made:
+  // answers to completed sends will not come. Call it after delivering all that had arrived, and
+  // failing what was queued. `why` is a sentence for whoever asks about the failure.
   virtual void peer_lost(const ProcessId& peer, Errc status, std::string_view why) = 0;
   // The peer's transport has acknowledged nothing for about 1.5 s though there was data for it. A
   // peer whose application is only slow does not count. Repeat it about each second while it
@@ -137,10 +189,15 @@ class Endpoint {
   // the message to finish, and the core calls disconnect() after `release_grace`.
   virtual void abort_receive(Receive& /*receive*/) {}
 
+  // Null unless the peer has an open connection here.
+  virtual Channel* channel_to(const ProcessId& /*peer*/) { return nullptr; }
+
+  // These two are called only on the peer's home worker.
   // A response from this peer is overdue. Unless it has just been heard, send something that its
   // transport must acknowledge, so that a dead path shows. Never connects.
   virtual void probe(const ProcessId& peer) = 0;
-  // Drops the peer's connections, fails its messages with network_timeout and calls peer_lost().
+  // Drops the peer's connections on every worker, fails its messages with network_timeout and calls
+  // peer_lost().
   virtual void disconnect(const ProcessId& peer) = 0;
 
   // Before the worker sleeps until wait_fd() is readable or the deadline. The next call is poll().

@@ -1,8 +1,9 @@
 #include <atomic>
 #include <cstdlib>
 
+#include <ulnet/control/control.hpp>
+
 #include "../rig.hpp"
-#include "lnet/control/control.hpp"
 #include "verbs_double.hpp"
 
 namespace {

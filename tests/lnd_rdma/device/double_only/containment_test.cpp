@@ -1,8 +1,9 @@
 // A peer that stalls harms only itself, and none gets at a byte that was not posted for it.
 #include <sys/mman.h>
 
+#include <ulnet/control/control.hpp>
+
 #include "../wire_peer.hpp"
-#include "lnet/control/control.hpp"
 #include "verbs_double.hpp"
 
 namespace verbs_test {

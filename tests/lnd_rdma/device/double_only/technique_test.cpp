@@ -1,8 +1,9 @@
 // What the driver asks of the device, as the device sees it and not as the driver counts it.
 #include <sys/mman.h>
 
+#include <ulnet/support/unique_fd.hpp>
+
 #include "../load.hpp"
-#include "lnet/base/unique_fd.hpp"
 #include "sysfs.hpp"
 #include "verbs_double.hpp"
 

@@ -9,7 +9,11 @@
 
 namespace ulnet {
 
+#pragma GCC visibility push(default)
+
 bool can_read(std::span<const std::byte> bytes);
 bool can_write(std::span<std::byte> bytes);
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet

@@ -2,7 +2,7 @@
 // Applications reach this through configuration files and the admin socket.
 #pragma once
 
-#include "lnet/control/topology.hpp"
+#include <ulnet/control/topology.hpp>
 
 namespace ulnet::control {
 

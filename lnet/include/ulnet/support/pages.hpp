@@ -8,6 +8,8 @@
 
 namespace ulnet {
 
+#pragma GCC visibility push(default)
+
 // An anonymous mapping that is fit for a device to use. A forked child does not inherit it.
 class Pages {
  public:
@@ -35,5 +37,7 @@ class Pages {
   Pages(void* data, std::size_t size) : bytes_(static_cast<std::byte*>(data), size) {}
   std::span<std::byte> bytes_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace ulnet
