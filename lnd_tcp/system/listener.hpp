@@ -3,11 +3,11 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include <ulnet/lnd/waiting_room.hpp>
 #include <ulnet/support/no_memory.hpp>
 
 #include "lnd_tcp/protocol/handshake.hpp"
 #include "lnd_tcp/system/asio.hpp"
-#include "lnd_tcp/system/waiting_room.hpp"
 
 namespace ulnet::tcp {
 
@@ -46,7 +46,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
     asio::steady_timer deadline;
     Address address;
     PassiveHandshake handshake;
-    WaitingRoom<Caller>::Ticket ticket{};
+    lnd::WaitingRoom<Caller>::Ticket ticket{};
     Site* site = nullptr;  // Once it has named one.
     std::shared_ptr<TlsSession> tls{};
     bool secured = false;
@@ -311,7 +311,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
   Socket socket_;
   asio::steady_timer pause_;
   std::vector<Site*> sites_;
-  WaitingRoom<Caller> callers_;
+  lnd::WaitingRoom<Caller> callers_;
 };
 
 }  // namespace ulnet::tcp

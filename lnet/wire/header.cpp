@@ -1,4 +1,4 @@
-#include "lnet/wire/header.hpp"
+#include <ulnet/lnd/header_codec.hpp>
 
 namespace ulnet::wire {
 

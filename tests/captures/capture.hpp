@@ -10,7 +10,7 @@
 
 #include <ulnet/support/format.hpp>
 
-#include "lnet/wire/header.hpp"
+#include <ulnet/lnd/header_codec.hpp>
 #include "lnet/wire/ping_buffer.hpp"
 #include "selftest/wire/lst.hpp"
 

@@ -13,3 +13,5 @@ set_target_properties(unix_driver numbered_driver other_release_driver PROPERTIE
 add_test(NAME driver_modules COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/modules.sh
                                      $<TARGET_FILE_DIR:lnetd> ${CMAKE_CURRENT_BINARY_DIR})
 set_tests_properties(driver_modules PROPERTIES LABELS drivers TIMEOUT 30)
+
+ulnet_test(driver_kit_test SOURCES kit_test.cpp LIBRARIES ulnet_config LABELS drivers)

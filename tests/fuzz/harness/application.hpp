@@ -5,7 +5,7 @@
 #include <deque>
 #include <memory>
 
-#include "lnet/wire/header.hpp"
+#include <ulnet/lnd/header_codec.hpp>
 #include "tests/fuzz/harness/target.hpp"
 #include "tests/sim/cluster.hpp"
 

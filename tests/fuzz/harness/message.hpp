@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "lnet/wire/header.hpp"
+#include <ulnet/lnd/header_codec.hpp>
 #include "lnet/wire/ping_buffer.hpp"
 #include "tests/fuzz/harness/target.hpp"
 

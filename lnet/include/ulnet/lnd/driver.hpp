@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <ulnet/lnd/endpoint.hpp>
 #include <ulnet/lnd/tunables.hpp>
@@ -82,6 +83,27 @@ class Interface {
   virtual void report(InterfaceStatistics& statistics) const = 0;
 };
 
+// One line of `ulnetctl doctor`.
+struct Finding {
+  std::string check;  // A word or two for what was looked at, such as "certificate".
+  Errc status = Errc::ok;
+  std::string text;  // What was seen, and for a fault what would help.
+};
+
+// A peer on a local net that has not answered a ping.
+struct SilentPeer {
+  Nid nid;
+  std::string role;  // Goes before its address in a finding: "gateway ", or nothing.
+  Errc ping_status = Errc::timed_out;
+  Duration timeout{};  // For each step of an examination.
+};
+
+// A key that the kernel's lnetctl shows under `lnd tunables`.
+struct LnetctlKey {
+  std::string_view name;
+  int neutral_value;  // Shown if the driver has no such tunable.
+};
+
 // One driver object may serve any number of interfaces and nodes.
 class Driver {
  public:
@@ -94,6 +116,17 @@ class Driver {
   // What open() would say of the tunables and of the files that they name; no side effect. Asked by
   // `lnetd --check`, and before a running interface is closed for the sake of new tunables.
   virtual Result<void> check(const Nid& /*nid*/, const Tunables& /*tunables*/) const { return {}; }
+
+  // For `ulnetctl doctor`, on the admin thread; they may block. Each ends at its first fault.
+  // Of a running interface, given what its report() says.
+  virtual std::vector<Finding> examine(const InterfaceStatistics& /*reported*/) const { return {}; }
+  // Looks for the cause, from the interface with this NID and these tunables.
+  virtual std::vector<Finding> examine_peer(const Nid& /*nid*/, const Tunables& /*tunables*/,
+                                            const SilentPeer& /*peer*/) const {
+    return {};
+  }
+  // In the kernel's order. `net show` always has these, and other tunables where they are set.
+  virtual std::span<const LnetctlKey> lnetctl_keys() const { return {}; }
 };
 
 #pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -39,6 +40,12 @@ class Tunables {
   // Only for a value that is not one of the words.
   std::int64_t number(std::string_view name) const;
   bool flag(std::string_view name) const { return number(name) != 0; }
+  unsigned count(std::string_view name) const { return static_cast<unsigned>(number(name)); }
+  bool is(std::string_view name, std::string_view word) const { return text(name) == word; }
+  // For a tunable that takes a number or one word, such as "auto".
+  std::optional<unsigned> count_unless(std::string_view name, std::string_view word) const {
+    return is(name, word) ? std::nullopt : std::optional{count(name)};
+  }
   const std::map<std::string, std::string>& all() const { return values_; }
 
  private:

@@ -1,3 +1,6 @@
+// The callers that `max_handshakes` counts.
+//
+// Tied to the release: a driver is built again for each release of ulnet.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +11,7 @@
 
 #include <ulnet/nid.hpp>
 
-namespace ulnet::tcp {
+namespace ulnet::lnd {
 
 // Callers in their handshake, and who must leave when there is no room: the oldest of the address
 // that has the most. A flood from one address then pushes out only its own.
@@ -82,4 +85,4 @@ class WaitingRoom {
   std::size_t size_ = 0;
 };
 
-}  // namespace ulnet::tcp
+}  // namespace ulnet::lnd
