@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Runs this guest's part of a case: the function guest1, guest2 or guest3 of cases/$1.sh.
+# Runs this guest's part of a case: the function guest1, guest2 and so on of cases/$1.sh.
 set -euo pipefail
 
 suite_dir=$(dirname "$0")
@@ -73,6 +73,8 @@ trap finish EXIT
 
 # shellcheck source=tests/interop/nodes.sh
 source "$suite_dir/nodes.sh"
+# shellcheck source=tests/interop/filesystem.sh
+source "$suite_dir/filesystem.sh"
 # shellcheck source=/dev/null
 source "$suite_dir/cases/$1.sh"
 "guest$ULNET_LAB_GUEST"
