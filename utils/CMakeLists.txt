@@ -1,11 +1,15 @@
+find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
+pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 
 add_library(ulnet_cli STATIC cli/options.cpp cli/node_setup.cpp)
-target_link_libraries(ulnet_cli PUBLIC ulnet)
+target_link_libraries(ulnet_cli PUBLIC ulnet PRIVATE CLI11::CLI11)
+# CLI11 is slow to compile, and its speed at run time is of no account.
+set_source_files_properties(cli/options.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_compile_definitions(ulnet_cli PUBLIC ULNET_VERSION="${PROJECT_VERSION}")
 
-add_executable(lnetd lnetd/main.cpp lnetd/daemon.cpp lnetd/metrics_server.cpp lnetd/systemd.cpp)
-target_link_libraries(lnetd PRIVATE ulnet_cli ulnet_selftest spdlog::spdlog)
+add_executable(lnetd lnetd/main.cpp lnetd/daemon.cpp lnetd/metrics_server.cpp)
+target_link_libraries(lnetd PRIVATE ulnet_cli ulnet_selftest spdlog::spdlog PkgConfig::systemd)
 
 add_executable(ulnetctl ulnetctl/main.cpp ulnetctl/alone.cpp ulnetctl/client.cpp
                ulnetctl/command_line.cpp)

@@ -112,18 +112,18 @@ class BackupWriter {
   }
 
   void add_settings(json::object& tree) {
-    using Home = config::SettingKey::Home;
+    using Section = config::SettingKey::Section;
     json::object global;
     for (const auto& key : config::setting_keys()) {
       const auto stated = state_.stated.settings.find(key.name);
       if (stated == state_.stated.settings.end()) continue;
       if (key.name == "routing") {
         block(tree, "routing")["enable"] = stated->second;
-      } else if (key.home == Home::routing) {
+      } else if (key.section == Section::routing) {
         // lnetctl can size only the buffers of a router.
         if (state_.settings.routing == 0 && !keeps_own("buffers")) continue;
         block(tree, "buffers")[key.name.substr(0, key.name.find('_'))] = stated->second;
-      } else if (key.home == Home::global || keeps_own(key.name)) {
+      } else if (key.section == Section::global || keeps_own(key.name)) {
         global[key.name] = stated->second;
       }
     }

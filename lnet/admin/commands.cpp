@@ -143,6 +143,10 @@ std::vector<Command> all_commands() {
       flag("dry-run", 0, "print the difference, and change nothing"),
       flag("lenient", 0, "only warn of unknown keys")}, "[FILE...]", {},
      "add del show exec replace"},
+    // The program's own import takes the lock.
+    {"reload", sends, reload_files, "make lnetd match its files again, and print the difference",
+     {flag("force", 0, "even if the last net, all routes or a protection goes"),
+      flag("dry-run", 0, "print the difference, and change nothing")}},
     {"export", looks, export_all, "write the configuration",
      {flag("backup", 'b', "all that was set, without defaults, states and counters"),
       flag("lnetctl", 0, "leave the settings that lnetctl would refuse out of a backup"),

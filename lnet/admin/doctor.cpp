@@ -12,7 +12,6 @@
 #include "lnet/admin/service.hpp"
 #include "lnet/config/apply.hpp"
 #include "lnet/config/pattern.hpp"
-#include "lnet/wire/net_types.hpp"
 
 namespace ulnet::admin {
 namespace {
@@ -139,7 +138,7 @@ class Doctor {
       return wrong("interface", fail(Errc::network_down, "interface {} of {} {}", ni.config.device,
                                      ni.nid, text));
     };
-    if (!wire::has_ip_addresses(ni.nid.net().type)) {
+    if (!config::has_ip_addresses(ni.nid.net().type)) {
       if (!ni.link_down) return fine("interface", fmt::format("{} is up", ni.nid));
       return wrong("interface",
                    fail(Errc::network_down, "the driver of {} reports the link down", ni.nid));
@@ -271,7 +270,7 @@ class Doctor {
     const auto* ni = local_ni_for(target);
     if (ni == nullptr) return no_way_to(target);
     if (!check_interface(*ni) || !check_locked_memory(*ni)) return false;
-    if (wire::has_ip_addresses(target.net().type) && ni->nid.is_large() == target.is_large()) {
+    if (config::has_ip_addresses(target.net().type) && ni->nid.is_large() == target.is_large()) {
       if (const auto way = ip_route_to(target, ni->nid); !way) return wrong("route", way.error());
     }
     const auto reply = ping(target);

@@ -20,6 +20,7 @@ Result<void> peer_del(Call& call);
 Result<void> peer_set(Call& call);
 Result<void> set_setting(Call& call);
 Result<void> import_files(Call& call);
+Result<void> reload_files(Call& call);
 Result<void> without_effect(Call& call);
 
 // show_commands.cpp

@@ -7,6 +7,7 @@
 #include <array>
 #include <fstream>
 
+#include <ulnet/lnd/addresses.hpp>
 #include <ulnet/support/format.hpp>
 #include <ulnet/support/unique_fd.hpp>
 
@@ -93,8 +94,8 @@ std::optional<std::string> crossed_rails(const config::Host& host,
 }
 
 Result<Nid> ip_route_to(const Nid& target, const Nid& source) {
-  const auto remote = config::socket_address(target, 9);
-  auto local = source.is_any() ? sockaddr_storage{} : config::socket_address(source, 0);
+  const auto remote = lnd::socket_address(target, 9);
+  auto local = source.is_any() ? sockaddr_storage{} : lnd::socket_address(source, 0);
   auto* local_address = reinterpret_cast<sockaddr*>(&local);
   socklen_t size = sizeof local;
   const UniqueFd socket{::socket(remote.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
@@ -104,7 +105,7 @@ Result<Nid> ip_route_to(const Nid& target, const Nid& source) {
     return Error{Errc::no_route, fmt::format("this host has no IP route to {} ({})",
                                              config::address_of(target), errno_text(errno))};
   }
-  return config::nid_of(*local_address, target.net());
+  return lnd::nid_of(*local_address, target.net());
 }
 
 }  // namespace ulnet::admin

@@ -326,9 +326,20 @@ Result<void> import_files(Call& call) {
   }
   const auto report = call.service.import_files(call.request.files, options);
   call.add_report(report);
-  if (!report || !options.dry_run) return {};
-  call.reply.result["changes"] = json::array(report.changes.begin(), report.changes.end());
-  for (const auto& change : report.changes) call.reply.text += change + '\n';
+  if (report && options.dry_run) call.add_changes(report);
+  return {};
+}
+
+Result<void> reload_files(Call& call) {
+  const auto& reload = call.service.options().reload;
+  if (!reload) {
+    return fail(Errc::not_supported,
+                "this node was not started from files; 'import --replace FILE...' names some");
+  }
+  const auto report = reload(
+      {call.has("force") ? ImportMode::force_replace : ImportMode::replace, call.has("dry-run")});
+  call.add_report(report);
+  if (report) call.add_changes(report);
   return {};
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstring>
 
+#include <ulnet/lnd/addresses.hpp>
 #include <ulnet/support/format.hpp>
 #include <ulnet/support/unique_fd.hpp>
 
@@ -24,7 +25,7 @@ bool becomes_ready(int socket, short events, Duration timeout) {
 // From a low port if one is allowed and free, as the driver does.
 bool bind_source(int socket, const Nid& source) {
   const auto bind_to = [&](std::uint16_t port) {
-    const auto address = config::socket_address(source, port);
+    const auto address = lnd::socket_address(source, port);
     return ::bind(socket, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
   };
   for (std::uint16_t port = 512; port < 1024; ++port) {
@@ -53,7 +54,7 @@ Result<AcceptorProbe::Answer> AcceptorProbe::ask_for(const Nid& nid) const {
 
 Result<AcceptorProbe::Answer> AcceptorProbe::ask(std::uint32_t version, const Nid& nid,
                                                  Duration patience) const {
-  const auto address = config::socket_address(target_, port_);
+  const auto address = lnd::socket_address(target_, port_);
   const UniqueFd socket{::socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)};
   if (!socket || !bind_source(socket.get(), source_)) {
     return fail_errno(errno, "cannot open a socket on {}", config::address_of(source_));

@@ -6,7 +6,7 @@
 
 #include <ulnet/support/format.hpp>
 
-#include "lnet/config/typography.hpp"
+#include "lnet/config/file_text.hpp"
 #include "lnet/config/words.hpp"
 
 namespace ulnet::admin {
@@ -95,7 +95,9 @@ void write_map(std::string& out, const json::object& map, std::size_t indent, bo
 std::chrono::seconds time_limit(const Request& request) {
   constexpr std::int64_t base_s = 120, longest_wait_s = 3600, file_bytes_per_s = 100'000;
   constexpr std::int64_t doctor_steps = 64;
-  std::int64_t limit_s = base_s + (request.options.contains("exec") ? longest_wait_s : 0);
+  std::int64_t limit_s =
+      base_s +
+      (request.options.contains("exec") || request.command == "reload" ? longest_wait_s : 0);
   for (const auto& [name, value] : request.options) {
     if (name != "timeout" && name != "delay") continue;
     if (const auto wait_s = config::parse_integer(name, value, 0, longest_wait_s)) {
@@ -169,7 +171,7 @@ json::object failures_as_tree(const std::vector<Failure>& failures) {
   for (const auto& failure : failures) {
     json::object item;
     item[failure.object] = json::object{{"errno", -static_cast<int>(failure.error.code)},
-                                        {"descr", config::utf8_text(failure.error.message())}};
+                                        {"descr", config::valid_utf8(failure.error.message())}};
     auto& list = tree[failure.operation];
     (list.is_array() ? list.as_array() : list.emplace_array()).push_back(std::move(item));
   }

@@ -17,6 +17,11 @@ bool replaces(ImportMode mode) {
   return mode == ImportMode::replace || mode == ImportMode::force_replace;
 }
 
+Error only_for_owner(std::string_view command) {
+  return fail(Errc::not_permitted, "'{}' is only for the user that runs the node, and root",
+              command);
+}
+
 }  // namespace
 
 Service::Service(Node& node, AdminOptions options)
@@ -52,6 +57,16 @@ std::string Service::answer(const Result<std::string>& bytes, Access access) {
 }
 
 Reply Service::execute(const Request& request, Access access) {
+  if (const auto own = options_.commands.find(request.command); own != options_.commands.end()) {
+    Result<std::string> text = only_for_owner(request.command);
+    if (request.arguments.size() != 1) {
+      text = fail(Errc::invalid_argument, "'{}' takes one argument", request.command);
+    } else if (access == Access::change) {
+      text = own->second(request.arguments[0]);
+    }
+    if (text) return {.text = *std::move(text)};
+    return {.failures = {{"manage", request.command, text.error()}}};
+  }
   const Command* command = find_command(request.command);
   if (command == nullptr) {
     return {.failures = {
@@ -62,8 +77,7 @@ Reply Service::execute(const Request& request, Access access) {
   Call call{*this, node, control, *command, request, reply};
   auto done = command->check_usage(request.options, request.arguments.size());
   if (access != Access::change && command->effect != Command::Effect::looks) {
-    done = fail(Errc::not_permitted, "'{}' is only for the user that runs the node, and root",
-                command->name);
+    done = only_for_owner(command->name);
   }
   if (done) {
     const auto held =
@@ -178,10 +192,15 @@ void Call::add_report(const ImportReport& report) const {
   reply.warnings.insert(reply.warnings.end(), report.warnings.begin(), report.warnings.end());
   for (const auto& problem : report.errors) {
     add_failure(problem.error);
-    if (command.name != "import") continue;
+    if (command.name != "import" && command.name != "reload") continue;
     reply.failures.back().object = problem.section;
     if (has("del")) reply.failures.back().operation = "del";
   }
+}
+
+void Call::add_changes(const ImportReport& report) const {
+  reply.result["changes"] = json::array(report.changes.begin(), report.changes.end());
+  for (const auto& change : report.changes) reply.text += change + '\n';
 }
 
 Error network_is_down() {

@@ -27,6 +27,8 @@ class Service {
   // Waits, but not beyond the service's end.
   void pause(Duration duration) const;
 
+  const AdminOptions& options() const { return options_; }
+
   // The rest needs this lock, which a command that changes the node runs under.
   [[nodiscard]] std::unique_lock<std::mutex> lock() const { return std::unique_lock{mutex_}; }
 
@@ -77,6 +79,8 @@ class Call {
   void add_failure(Error error) const;
   // Passes on the errors and warnings.
   void add_report(const ImportReport& report) const;
+  // Prints what was changed, or would be.
+  void add_changes(const ImportReport& report) const;
 
   Service& service;
   Node& node;

@@ -2,13 +2,21 @@
 
 #include <grp.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
 #include <algorithm>
 #include <array>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/local/stream_protocol.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/read.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/write.hpp>
+#include <future>
+#include <list>
+#include <thread>
 #include <vector>
 
 #include <ulnet/support/format.hpp>
@@ -19,6 +27,11 @@
 
 namespace ulnet::admin {
 namespace {
+
+namespace asio = boost::asio;
+using Local = asio::local::stream_protocol;
+using boost::system::error_code;
+using std::chrono::milliseconds;
 
 // Counted apart for each kind of access, so that monitoring cannot lock the owner out.
 constexpr int max_clients = 64;
@@ -82,179 +95,196 @@ Result<UniqueFd> listen_at(const std::string& path, const std::string& group) {
   return error;
 }
 
-using SteadyClock = std::chrono::steady_clock;
+// One connection. It closes when no operation or command holds it any more.
+struct AdminClient {
+  explicit AdminClient(asio::io_context& context) : socket(context), timer(context) {}
 
-// The limits on one exchange. One on silence alone would let a trickle last for ever.
-struct Deadline {
-  SteadyClock::time_point end;
-  std::chrono::milliseconds silence = std::chrono::hours{1};
+  // A client that gave up on a frozen node has told its user that the command failed.
+  bool has_hung_up() {
+    pollfd state{socket.native_handle(), 0, 0};
+    return ::poll(&state, 1, 0) > 0;
+  }
 
-  bool has_passed() const { return SteadyClock::now() >= end; }
+  Local::socket socket;
+  asio::steady_timer timer;  // The deadline of a read or a write, or the next heartbeat.
+  Access access = Access::look;
+  std::string bytes;  // The request, and then the reply.
+  bool awaits_reply = false;
 };
 
-// Returns whether the socket became ready in time.
-bool await_socket(int socket, short event, Deadline deadline) {
-  using std::chrono::milliseconds;
-  const auto end = std::min(deadline.end, SteadyClock::now() + deadline.silence);
-  for (;;) {
-    const auto left = std::chrono::ceil<milliseconds>(end - SteadyClock::now());
-    if (left.count() <= 0) return false;
-    pollfd wait{socket, event, 0};
-    if (::poll(&wait, 1, static_cast<int>(left.count())) > 0) return true;
-  }
-}
+class AsioSocketServer final : public SocketServer {
+ public:
+  AsioSocketServer(std::string path, Handler handler, milliseconds patience, milliseconds heartbeat)
+      : path_(std::move(path)),
+        handler_(std::move(handler)),
+        patience_(patience),
+        heartbeat_(heartbeat) {}
 
-Result<std::string> read_message(int socket, std::size_t limit_bytes, Deadline deadline) {
-  std::string message;
-  std::array<char, 65536> chunk{};
-  for (;;) {
-    if (!await_socket(socket, POLLIN, deadline)) {
-      return fail(Errc::timed_out, "the request did not come in time");
+  ~AsioSocketServer() override {
+    if (listening_) ::unlink(path_.c_str());
+    context_.stop();
+    if (thread_.joinable()) thread_.join();
+    for (const auto& each : clients_) {
+      if (const auto client = each.lock()) ::shutdown(client->socket.native_handle(), SHUT_RDWR);
     }
-    const auto count = ::recv(socket, chunk.data(), chunk.size(), MSG_DONTWAIT);
-    if (count == 0) break;
-    if (count < 0 && errno == EAGAIN) continue;
-    // A server that refuses a request answers without reading all of it.
-    if (count < 0 && errno == ECONNRESET && !message.empty()) break;
-    if (count < 0) return fail_errno(errno, "cannot read from the admin socket");
-    if (message.size() + count > limit_bytes) {
-      return fail(Errc::too_large, "the request is above the limit of {} bytes", limit_bytes);
+  }
+
+  Result<void> start(const std::string& group) {
+    auto listener = listen_at(path_, group);
+    if (!listener) return listener.error();
+    listening_ = true;
+    acceptor_.assign(Local{}, listener->get());
+    (void)listener->release();
+    await_client();
+    // A client that finds no memory is dropped, and the node goes on.
+    thread_ = std::thread{[this] {
+      while (!if_memory_allows([&] { context_.run(); })) continue;
+    }};
+    return {};
+  }
+
+ private:
+  using Client = std::shared_ptr<AdminClient>;
+
+  void await_client() {
+    with_reserve([&] {
+      acceptor_.async_wait(Local::acceptor::wait_read, [this](error_code) { accept_client(); });
+    });
+  }
+
+  // Asio's own accept would leave the descriptor open in the application's children.
+  void accept_client() {
+    UniqueFd socket{::accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC)};
+    if (!socket && errno != EAGAIN) {
+      pause_.expires_after(milliseconds{100});  // Out of descriptors, most likely.
+      return with_reserve([&] { pause_.async_wait([this](error_code) { accept_client(); }); });
     }
-    message.append(chunk.data(), count);
+    // The socket is edge-triggered, so the backlog is emptied before the next wait.
+    if (!socket) return await_client();
+    with_reserve([&] { asio::post(context_, [this] { accept_client(); }); });
+    ucred caller{};
+    socklen_t size = sizeof caller;
+    if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &caller, &size) != 0) return;
+    const auto client = std::make_shared<AdminClient>(context_);
+    error_code error;
+    if (client->socket.assign(Local{}, socket.get(), error); error) return;
+    (void)socket.release();
+    // The socket's mode decides who may look.
+    if (caller.uid == 0 || caller.uid == ::geteuid()) client->access = Access::change;
+    clients_.remove_if([](const auto& each) { return each.expired(); });
+    const auto alike = std::count_if(clients_.begin(), clients_.end(), [&](const auto& each) {
+      const auto other = each.lock();
+      return other && other->access == client->access;
+    });
+    if (alike >= max_clients) {
+      return reply(client, handler_(fail(Errc::busy, "{} commands are running, the limit", alike),
+                                    client->access));
+    }
+    clients_.push_back(client);
+    read_request(client);
   }
-  return message;
-}
 
-// Returns false if the time ran out. Any other failure shows at the other end, or in the read that
-// follows.
-bool write_message(int socket, std::string_view message, Deadline deadline) {
-  bool in_time = true;
-  while (!message.empty()) {
-    in_time = await_socket(socket, POLLOUT, deadline);
-    if (!in_time) break;
-    const auto count = ::send(socket, message.data(), message.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
-    if (count < 0 && errno != EAGAIN) break;
-    message.remove_prefix(std::max<ssize_t>(count, 0));
+  // A limit on silence alone would let a trickle last for ever.
+  void limit_time(const Client& client, int direction) const {
+    client->timer.expires_after(patience_);
+    client->timer.async_wait([weak = std::weak_ptr{client}, direction](error_code cancelled) {
+      const auto late = weak.lock();
+      if (late && !cancelled) ::shutdown(late->socket.native_handle(), direction);
+    });
   }
-  ::shutdown(socket, SHUT_WR);
-  return in_time;
-}
 
-bool has_hung_up(int socket) {
-  pollfd state{socket, 0, 0};
-  return ::poll(&state, 1, 0) > 0;
-}
+  void read_request(const Client& client) {
+    const std::size_t limit_bytes =
+        client->access == Access::change ? max_change_request_bytes : max_look_request_bytes;
+    limit_time(client, SHUT_RD);
+    const auto on_end = [this, client, limit_bytes](error_code error, std::size_t) {
+      if (client->timer.expiry() <= std::chrono::steady_clock::now()) {
+        execute(client, fail(Errc::timed_out, "the request did not come in time"));
+      } else if (!error) {
+        execute(client,
+                fail(Errc::too_large, "the request is above the limit of {} bytes", limit_bytes));
+      } else if (error == asio::error::eof && !client->has_hung_up()) {
+        execute(client, std::move(client->bytes));
+      }
+    };
+    asio::async_read(client->socket, asio::dynamic_buffer(client->bytes, limit_bytes + 1), on_end);
+  }
 
-double in_seconds(std::chrono::milliseconds time) {
-  return std::chrono::duration<double>{time}.count();
+  void execute(Client client, Result<std::string> request) {
+    client->awaits_reply = true;
+    send_heartbeats(client);
+    commands_.remove_if([](const auto& command) {
+      return command.wait_for(milliseconds{0}) == std::future_status::ready;
+    });
+    // If the handler throws, or no thread can be made, the client sees the socket close.
+    auto command = [this, client = std::move(client), request = std::move(request)]() mutable {
+      const Client held = std::move(client);
+      asio::post(context_, [this, held, text = handler_(request, held->access)]() mutable {
+        reply(held, std::move(text));
+      });
+    };
+    std::list<std::future<void>> started(1);
+    try {
+      started.front() = std::async(std::launch::async, std::move(command));
+    } catch (const std::system_error&) {
+      return;
+    }
+    commands_.splice(commands_.end(), started);
+  }
+
+  void send_heartbeats(const Client& client) const {
+    client->timer.expires_after(heartbeat_);
+    client->timer.async_wait([this, weak = std::weak_ptr{client}](error_code) {
+      const auto waiting = weak.lock();
+      if (!waiting || !waiting->awaits_reply) return;
+      ::send(waiting->socket.native_handle(), " ", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+      send_heartbeats(waiting);
+    });
+  }
+
+  void reply(const Client& client, std::string text) const {
+    client->awaits_reply = false;
+    client->bytes = std::move(text);
+    limit_time(client, SHUT_RDWR);
+    asio::async_write(client->socket, asio::buffer(client->bytes),
+                      [client](error_code, std::size_t) {});
+  }
+
+  const std::string path_;
+  const Handler handler_;
+  const milliseconds patience_, heartbeat_;
+  bool listening_ = false;
+  asio::io_context context_;
+  Local::acceptor acceptor_{context_};
+  asio::steady_timer pause_{context_};
+  std::list<std::weak_ptr<AdminClient>> clients_;
+  // Destroyed before the context, which waits for the commands that still post to it.
+  std::list<std::future<void>> commands_;
+  std::thread thread_;
+};
+
+double in_seconds(milliseconds time) { return std::chrono::duration<double>{time}.count(); }
+
+// Bounds each blocking call on the socket.
+bool limit_silence(const UniqueFd& socket, milliseconds time) {
+  const timeval limit{time.count() / 1000, time.count() % 1000 * 1000};
+  return ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) == 0 &&
+         ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit) == 0;
 }
 
 }  // namespace
 
 Result<std::unique_ptr<SocketServer>> SocketServer::open(const std::string& path,
                                                          const std::string& group, Handler handler,
-                                                         std::chrono::milliseconds patience,
-                                                         std::chrono::milliseconds heartbeat) {
-  UniqueFd stop{::eventfd(0, EFD_CLOEXEC)};
-  if (!stop) return fail_errno(errno, "cannot make the admin socket {}", path);
-  std::unique_ptr<SocketServer> server{new SocketServer};
-  server->path_ = path;
-  auto listener = listen_at(path, group);
-  if (!listener) return listener.error();
-  server->handler_ = std::move(handler);
-  server->patience_ = patience;
-  server->heartbeat_ = heartbeat;
-  server->listener_ = std::move(*listener);
-  server->stop_ = std::move(stop);
-  try {
-    server->acceptor_ = std::thread{&SocketServer::accept_clients, server.get()};
-  } catch (const std::system_error& error) {
-    return fail_errno(error.code().value(), "cannot start a thread for the admin socket {}", path);
-  }
-  return server;
-}
-
-SocketServer::~SocketServer() {
-  if (listener_) ::unlink(path_.c_str());
-  if (!acceptor_.joinable()) return;
-  ::eventfd_write(stop_.get(), 1);
-  acceptor_.join();
-  for (auto& client : clients_) ::shutdown(client.socket.get(), SHUT_RDWR);
-  for (auto& client : clients_) client.thread.join();
-}
-
-void SocketServer::accept_clients() {
-  for (auto next_heartbeat = SteadyClock::now();;) {
-    std::array<pollfd, 2> waits{{{stop_.get(), POLLIN, 0}, {listener_.get(), POLLIN, 0}}};
-    ::poll(waits.data(), waits.size(),
-           clients_.empty() ? -1 : static_cast<int>(heartbeat_.count()));
-    if (waits[0].revents != 0) return;
-    if (const auto now = SteadyClock::now(); now >= next_heartbeat) {
-      send_heartbeats();
-      next_heartbeat = now + heartbeat_;
-    }
-    clients_.remove_if([](Client& client) {
-      if (!client.done) return false;
-      client.thread.join();
-      return true;
-    });
-    UniqueFd socket{::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)};
-    if (socket) {
-      if_memory_allows([&] { admit(std::move(socket)); });
-    } else if (errno != EAGAIN) {
-      ::poll(waits.data(), 1, 100);  // Short of descriptors or memory: do not spin.
-    }
-  }
-}
-
-void SocketServer::send_heartbeats() {
-  for (auto& client : clients_) {
-    const std::lock_guard lock{client.mutex};
-    if (client.awaits_reply) ::send(client.socket.get(), " ", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
-  }
-}
-
-void SocketServer::admit(UniqueFd socket) {
-  ucred caller{};
-  socklen_t size = sizeof caller;
-  if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &caller, &size) != 0) return;
-  // The socket's mode decides who may look.
-  const Access access =
-      caller.uid == 0 || caller.uid == ::geteuid() ? Access::change : Access::look;
-  if (std::count_if(clients_.begin(), clients_.end(),
-                    [&](const Client& each) { return each.access == access; }) >= max_clients) {
-    const auto refusal = fail(Errc::busy, "{} commands are running, the limit", max_clients);
-    write_message(socket.get(), handler_(refusal, access), {deadline()});
-    return;
-  }
-  Client& client = clients_.emplace_back();
-  client.socket = std::move(socket);
-  client.access = access;
-  try {
-    client.thread = std::thread{[this, &client] { serve(client); }};
-  } catch (const std::exception&) {
-    clients_.pop_back();  // Out of threads or memory: the client sees the socket close.
-  }
-}
-
-void SocketServer::serve(Client& client) {
-  const bool may_change = client.access == Access::change;
-  const std::size_t limit_bytes = may_change ? max_change_request_bytes : max_look_request_bytes;
-  const auto set_awaits_reply = [&](bool awaits) {
-    const std::lock_guard lock{client.mutex};
-    client.awaits_reply = awaits;
-  };
-  if_memory_allows([&] {
-    const auto request = read_message(client.socket.get(), limit_bytes, {deadline()});
-    // A client that gave up on a frozen node has told its user that the command failed.
-    if (has_hung_up(client.socket.get())) return;
-    set_awaits_reply(true);
-    const std::string reply = handler_(request, client.access);
-    set_awaits_reply(false);
-    write_message(client.socket.get(), reply, {deadline()});
-  });
-  ::shutdown(client.socket.get(), SHUT_RDWR);
-  client.done = true;
+                                                         milliseconds patience,
+                                                         milliseconds heartbeat) try {
+  auto server = std::make_unique<AsioSocketServer>(path, std::move(handler), patience, heartbeat);
+  if (const auto started = server->start(group); !started) return started.error();
+  return std::unique_ptr<SocketServer>{std::move(server)};
+} catch (const boost::system::system_error& error) {
+  return fail_errno(error.code().value(), "cannot make the admin socket {}", path);
+} catch (const std::system_error& error) {
+  return fail_errno(error.code().value(), "cannot start a thread for the admin socket {}", path);
 }
 
 Result<UniqueFd> connect_to_node(const std::string& path) {
@@ -262,16 +292,14 @@ Result<UniqueFd> connect_to_node(const std::string& path) {
   if (!address) return address.error();
   // A frozen node's backlog fills up, and a blocking call would then wait for ever.
   UniqueFd socket{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-  const timeval limit{Patience{}.silence / std::chrono::seconds{1}, 0};
-  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
-  if (socket &&
+  if (socket && limit_silence(socket, Patience{}.silence) &&
       ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) == 0) {
     return socket;
   }
   if (errno == EAGAIN) {
     return fail(Errc::timed_out,
-                "the node on {} has taken no connection for {} s; is it stopped or frozen?", path,
-                limit.tv_sec);
+                "the node on {} has taken no connection for {:g} s; is it stopped or frozen?", path,
+                in_seconds(Patience{}.silence));
   }
   if (errno == ENOENT || errno == ECONNREFUSED) {
     return fail(Errc::network_down,
@@ -286,26 +314,41 @@ Result<UniqueFd> connect_to_node(const std::string& path) {
 }
 
 Result<std::string> exchange(const UniqueFd& socket, std::string_view request, Patience patience) {
-  const Deadline deadline{SteadyClock::now() + patience.total, patience.silence};
-  auto reply = write_message(socket.get(), request, deadline)
-                   ? read_message(socket.get(), SIZE_MAX, deadline)
-                   : Errc::timed_out;
-  if (reply.code() == Errc::timed_out && deadline.has_passed()) {
+  const auto end = std::chrono::steady_clock::now() + patience.total;
+  if (!limit_silence(socket, std::min(patience.silence, patience.total))) {
+    return fail_errno(errno, "cannot use the admin socket");
+  }
+  // A node that refuses a request answers without reading all of it, so a failed send is no error.
+  ssize_t count = 0;
+  while (!request.empty() && (count >= 0 || errno == EINTR)) {
+    count = ::send(socket.get(), request.data(), request.size(), MSG_NOSIGNAL);
+    request.remove_prefix(std::max<ssize_t>(count, 0));
+  }
+  bool silent = count < 0 && errno == EAGAIN;
+  if (!silent) ::shutdown(socket.get(), SHUT_WR);
+  std::string reply;
+  for (std::array<char, 65536> chunk{}; !silent;) {
+    count = ::recv(socket.get(), chunk.data(), chunk.size(), 0);
+    if (count == 0 || (count < 0 && errno == ECONNRESET)) break;
+    silent = count < 0 && errno == EAGAIN;
+    if (count < 0 && !silent && errno != EINTR) {
+      return fail_errno(errno, "cannot read from the admin socket");
+    }
+    reply.append(chunk.data(), std::max<ssize_t>(count, 0));
+    if (std::chrono::steady_clock::now() < end) continue;
     return fail(Errc::timed_out,
                 "the node has not finished the command within {:.0f} s, and may still carry it out",
                 in_seconds(patience.total));
   }
-  if (reply.code() == Errc::timed_out) {
+  if (silent) {
     return fail(Errc::timed_out,
                 "the node has not answered for {:g} s; is it stopped or frozen? A command that it "
                 "had begun may still be carried out",
                 in_seconds(patience.silence));
   }
-  if (reply) reply->erase(0, reply->find_first_not_of(' '));
-  if (reply && reply->empty()) {
-    return fail(Errc::network_down, "Network is down: the node stopped before it answered");
-  }
-  return reply;
+  reply.erase(0, reply.find_first_not_of(' '));
+  if (!reply.empty()) return reply;
+  return fail(Errc::network_down, "Network is down: the node stopped before it answered");
 }
 
 }  // namespace ulnet::admin

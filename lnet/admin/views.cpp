@@ -270,12 +270,12 @@ void add_routing_view(json::object& tree, const control::Control& control, Detai
 }
 
 json::object global_view(const control::Settings& settings, Detail detail) {
-  using Home = config::SettingKey::Home;
+  using Section = config::SettingKey::Section;
   json::object view;
   for (const auto& key : config::setting_keys()) {
     const auto value = value_of(key, settings);
-    if (key.home == Home::global ||
-        (key.home == Home::module && detail.own_settings && value != value_of(key, {}))) {
+    if (key.section == Section::global ||
+        (key.section == Section::module && detail.own_settings && value != value_of(key, {}))) {
       view[key.name] = value;
     }
   }

@@ -8,7 +8,6 @@
 
 #include "lnet/config/driver_options.hpp"
 #include "lnet/config/settings.hpp"
-#include "lnet/wire/net_types.hpp"
 
 namespace ulnet::config {
 namespace {
@@ -230,11 +229,11 @@ TunableValues stated_tunables(const Control& control, const control::LocalNiStat
 auto stated_settings(const control::Settings& settings, const Stated& earlier) {
   auto stated = earlier.settings;
   for (const auto& key : setting_keys()) {
-    if (key.member == nullptr) continue;
+    if (key.range() == nullptr) continue;
     const bool follows = key.name == "retry_count" && settings.health_sensitivity == 0;
     const std::uint32_t implied = follows ? 0 : value_of(key, {});
-    if (stated.contains(key.name) || settings.*key.member != implied) {
-      stated[std::string{key.name}] = settings.*key.member;
+    if (stated.contains(key.name) || value_of(key, settings) != implied) {
+      stated[std::string{key.name}] = value_of(key, settings);
     }
   }
   return stated;
@@ -259,8 +258,7 @@ State state_of(Node& node, bool with_peers, const Stated& stated) {
   State state;
   for (const auto& each : control.interfaces()) {
     if (each.nid.net().type == NetType::lo) continue;
-    const bool by_address =
-        each.config.device.empty() && wire::has_ip_addresses(each.nid.net().type);
+    const bool by_address = each.config.device.empty() && has_ip_addresses(each.nid.net().type);
     const auto* owner = by_address ? host.owner_of(each.nid) : nullptr;
     state.interfaces.push_back({each.nid, owner ? owner->name : each.config.device, each.tunables});
     state.stated.tunables[each.nid] = stated_tunables(control, each, stated);
@@ -288,9 +286,10 @@ std::vector<std::string> describe_changes(const State& from, const State& to,
   describe_map(from.routes, to.routes, std::equal_to<>{}, route_text, changes);
   describe_map(from.peers, to.peers, same_peer, peer_text, changes);
   for (const auto& key : setting_keys()) {
-    if (key.member == nullptr || from.settings.*key.member == to.settings.*key.member) continue;
-    changes.push_back(fmt::format("~ {} {} (was {})", key.name, to.settings.*key.member,
-                                  from.settings.*key.member));
+    if (key.range() == nullptr || value_of(key, from.settings) == value_of(key, to.settings))
+      continue;
+    changes.push_back(fmt::format("~ {} {} (was {})", key.name, value_of(key, to.settings),
+                                  value_of(key, from.settings)));
   }
   const auto old_policies = policy_texts(from), policies = policy_texts(to);
   for (const auto& text : old_policies) {

@@ -1,10 +1,9 @@
 #include "lnet/config/driver_options.hpp"
 
+#include <ulnet/lnd/nid_ranges.hpp>
 #include <ulnet/support/format.hpp>
 #include <ulnet/support/text.hpp>
 
-#include "lnet/config/nid_ranges.hpp"
-#include "lnet/config/typography.hpp"
 #include "lnet/config/words.hpp"
 
 namespace ulnet::config {
@@ -142,8 +141,7 @@ void request_tunable(Reading& reading, const Place& place, NetType type, std::st
   if (const auto flag = parse_boolean(value); flag && tunable->min == 0 && tunable->max == 1) {
     value = *flag ? "1" : "0";
   }
-  if (lists_nids(name)) value = plain_syntax(value);
-  if (lists_nids(name) && !diagnostics.check(place, NidRanges::parse(name, value))) return;
+  if (lists_nids(name) && !diagnostics.check(place, lnd::NidRanges::parse(name, value))) return;
   const auto checked = lnd::Tunables::resolve({tunable, 1}, {{name, value}});
   // Where they are no value of their own, the kernel takes 0 and -1 to ask for the default.
   if (!checked && tunable->min < tunable->max && (value == "-1" || value == "0")) return;

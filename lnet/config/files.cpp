@@ -1,4 +1,4 @@
-// Turns files into text, and hands each to its reader.
+// Reads files, and hands each to its reader.
 #include <fcntl.h>
 #include <sys/stat.h>
 
@@ -15,14 +15,6 @@
 #include "lnet/config/words.hpp"
 
 namespace ulnet {
-namespace {
-
-Error file_too_large(std::string_view name) {
-  return fail(Errc::too_large, "{}: larger than the limit of {} MiB", name,
-              config::max_file_bytes >> 20);
-}
-
-}  // namespace
 
 Result<ConfigFile> ConfigFile::read(const std::string& path) {
   ConfigFile file{path == "-" ? "stdin" : path, {}};
@@ -30,23 +22,16 @@ Result<ConfigFile> ConfigFile::read(const std::string& path) {
   struct stat status {};
   if (!fd || ::fstat(fd.get(), &status) != 0) return fail_errno(errno, "cannot read {}", path);
   if (static_cast<std::size_t>(status.st_size) > config::max_file_bytes) {
-    return file_too_large(file.name);
+    return config::file_too_large(file.name);
   }
   std::array<char, 65536> chunk{};
   while (const auto count = ::read(fd.get(), chunk.data(), chunk.size())) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) return fail_errno(errno, "cannot read {}", path);
-    if (file.text.size() + count > config::max_file_bytes) return file_too_large(file.name);
+    if (file.text.size() + count > config::max_file_bytes) return config::file_too_large(file.name);
     file.text.append(chunk.data(), count);
   }
   return file;
-}
-
-Result<void> config::check_is_text(const ConfigFile& file) {
-  if (file.text.size() > max_file_bytes) return file_too_large(file.name);
-  if (is_utf16(file.text) || file.text.find('\0') == std::string::npos) return {};
-  return fail(Errc::invalid_argument, "{}: not text, it has NUL bytes; save it as UTF-8",
-              file.name);
 }
 
 std::string_view config::first_statement(std::string_view plain) {
@@ -79,8 +64,9 @@ void config::read_files(Reading& reading, const std::vector<ConfigFile>& files) 
   std::vector<std::pair<std::string, std::string>> yaml_files;
   for (const auto& file : files) {
     reading.diagnostics.enter("file");
-    if (!reading.diagnostics.check({}, check_is_text(file))) continue;
-    std::string text = plain_text(file.text);
+    auto decoded = text_of(file);
+    if (!reading.diagnostics.check({}, decoded)) continue;
+    std::string& text = *decoded;
     if (trim(text).empty()) reading.diagnostics.warn(file.name, "the file is empty");
     const auto syntax = syntax_of(file.name, text);
     if (syntax == Syntax::yaml) {

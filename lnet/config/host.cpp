@@ -1,33 +1,17 @@
 #include "lnet/config/host.hpp"
 
-#include <ifaddrs.h>
 #include <net/if.h>
-#include <netinet/in.h>
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 
+#include <ulnet/lnd/addresses.hpp>
 #include <ulnet/support/format.hpp>
-
-#include "lnet/config/pattern.hpp"
-#include "lnet/wire/net_types.hpp"
 
 namespace ulnet::config {
 namespace {
 
 bool is_link_local_ipv6(const Nid& nid) {
   return nid.is_large() && nid.address()[0] == 0xfe && (nid.address()[1] & 0xc0) == 0x80;
-}
-
-void add_address(HostInterface& interface, const ifaddrs& entry) {
-  if (entry.ifa_addr == nullptr || entry.ifa_netmask == nullptr) return;
-  const auto address = nid_of(*entry.ifa_addr, address_net);
-  const auto mask = nid_of(*entry.ifa_netmask, address_net);
-  if (!address || !mask || is_link_local_ipv6(*address)) return;
-  unsigned bits = 0;
-  for (const auto byte : mask->address()) bits += std::popcount(byte);
-  interface.addresses.push_back({*address, bits});
 }
 
 }  // namespace
@@ -42,28 +26,25 @@ bool HostInterface::has_address_of(const Nid& nid) const {
 
 bool HostInterface::shares_subnet_with(const Nid& nid) const {
   return std::any_of(addresses.begin(), addresses.end(), [&](const HostAddress& each) {
-    const auto subnet =
-        NidPattern::parse(fmt::format("{}/{}", address_of(each.address), each.prefix_bits));
-    return subnet && subnet->matches(moved_to(nid, address_net));
+    return lnd::share_prefix(each.address, nid, each.prefix_bits);
   });
 }
 
 Host Host::current() {
   Host host;
-  ifaddrs* list = nullptr;
-  if (::getifaddrs(&list) != 0) return host;
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    auto found =
-        std::find_if(host.interfaces.begin(), host.interfaces.end(),
-                     [&](const HostInterface& each) { return each.name == entry->ifa_name; });
+  const auto entries = lnd::host_addresses();
+  if (!entries) return host;
+  for (const auto& entry : *entries) {
+    auto found = std::find_if(host.interfaces.begin(), host.interfaces.end(),
+                              [&](const HostInterface& each) { return each.name == entry.label; });
     if (found == host.interfaces.end()) {
       found = host.interfaces.insert(
-          found, {entry->ifa_name, (entry->ifa_flags & IFF_UP) != 0,
-                  (entry->ifa_flags & IFF_RUNNING) != 0, (entry->ifa_flags & IFF_LOOPBACK) != 0});
+          found, {entry.label, (entry.flags & IFF_UP) != 0, (entry.flags & IFF_RUNNING) != 0,
+                  (entry.flags & IFF_LOOPBACK) != 0});
     }
-    add_address(*found, *entry);
+    if (entry.address.is_any() || is_link_local_ipv6(entry.address)) continue;
+    found->addresses.push_back({entry.address, entry.prefix_bits});
   }
-  ::freeifaddrs(list);
   return host;
 }
 
@@ -89,7 +70,7 @@ const HostInterface* Host::default_interface() const {
 }
 
 Result<Nid> Host::nid_on(const HostInterface& interface, Net net) const {
-  const bool takes_ipv6 = wire::address_form(net.type) == wire::AddressForm::ip;
+  const bool takes_ipv6 = has_ipv6_addresses(net.type);
   for (const bool ipv6 : {prefer_ipv6, !prefer_ipv6}) {
     for (const auto& each : interface.addresses) {
       if (each.address.is_large() == ipv6 && (takes_ipv6 || !ipv6)) {
@@ -109,28 +90,12 @@ std::string Host::names() const {
   return names.empty() ? "none with an address" : fmt::format("{}", fmt::join(names, ", "));
 }
 
-Result<Nid> nid_of(const sockaddr& address, Net net) {
-  const auto* bytes = reinterpret_cast<const std::uint8_t*>(&address);
-  if (address.sa_family == AF_INET) {
-    return Nid::from_address(net, {bytes + offsetof(sockaddr_in, sin_addr), sizeof(in_addr)});
-  }
-  if (address.sa_family == AF_INET6) {
-    return Nid::from_address(net, {bytes + offsetof(sockaddr_in6, sin6_addr), sizeof(in6_addr)});
-  }
-  return Errc::not_supported;
+bool has_ip_addresses(NetType type) {
+  return static_cast<bool>(Nid::parse("192.0.2.1@" + to_string(Net{type, 0})));
 }
 
-sockaddr_storage socket_address(const Nid& nid, std::uint16_t port) {
-  sockaddr_storage storage{};
-  storage.ss_family = nid.is_large() ? AF_INET6 : AF_INET;
-  auto* bytes = reinterpret_cast<std::uint8_t*>(&storage);
-  const std::uint16_t wire_port = htons(port);
-  static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
-  std::memcpy(bytes + offsetof(sockaddr_in, sin_port), &wire_port, sizeof wire_port);
-  std::copy(nid.address().begin(), nid.address().end(),
-            bytes + (nid.is_large() ? offsetof(sockaddr_in6, sin6_addr)
-                                    : offsetof(sockaddr_in, sin_addr)));
-  return storage;
+bool has_ipv6_addresses(NetType type) {
+  return static_cast<bool>(Nid::parse("2001:db8::1@" + to_string(Net{type, 0})));
 }
 
 Nid moved_to(const Nid& nid, Net net) {

@@ -1,8 +1,6 @@
 // The network interfaces of a host, as plain values.
 #pragma once
 
-#include <sys/socket.h>
-
 #include <string>
 #include <string_view>
 #include <vector>
@@ -47,9 +45,10 @@ struct Host {
   std::string names() const;
 };
 
-Result<Nid> nid_of(const sockaddr& address, Net net);
-// Of a NID with an IP address.
-sockaddr_storage socket_address(const Nid& nid, std::uint16_t port);
+// Whether the NIDs of such a net are written with IP addresses, and not with plain numbers.
+bool has_ip_addresses(NetType type);
+bool has_ipv6_addresses(NetType type);
+
 // The same address on another net.
 Nid moved_to(const Nid& nid, Net net);
 // "192.0.2.1".

@@ -1,4 +1,5 @@
 #include "lnet/config/model.hpp"
+#include "lnet/config/file_text.hpp"
 
 #include <ulnet/support/format.hpp>
 
@@ -31,6 +32,7 @@ Error over_limit(std::size_t limit, std::string_view what) {
 void Diagnostics::error(const Place& place, const Error& error) {
   if (gave_up_) return;
   std::string text = located(place, error.message());
+  if (!place.empty()) text += typography_advice(error.detail);
   if (failed() && report_.errors.back().error.detail == text) return;
   report_.errors.push_back({section_, {error.code, std::move(text)}});
   gave_up_ = report_.errors.size() == max_reported;

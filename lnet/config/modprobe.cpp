@@ -128,12 +128,12 @@ void read_lnet_option(Reading& reading, const ModuleOption& option) {
   const std::string key = key_form(option.key);
   auto& driver_options = reading.config.driver_options;
   if (key == "networks") {
-    read_networks(reading, {option.place, {}}, plain_syntax(option.value));
+    read_networks(reading, {option.place, {}}, option.value);
   } else if (key == "ip2nets") {
-    read_ip2nets(reading, {option.place, {}}, plain_syntax(option.value));
+    read_ip2nets(reading, {option.place, {}}, option.value);
   } else if (key == "routes") {
     if (trim(option.value).empty()) reading.config.emptied_sections.insert("route");
-    read_routes(reading, option.place, plain_syntax(option.value));
+    read_routes(reading, option.place, option.value);
   } else if (key == "forwarding") {
     read_forwarding(reading, option);
   } else if (is_one_of(key, acceptor_options)) {

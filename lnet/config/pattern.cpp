@@ -7,12 +7,12 @@
 #include <memory>
 #include <unordered_set>
 
+#include <ulnet/lnd/addresses.hpp>
 #include <ulnet/support/format.hpp>
 #include <ulnet/support/text.hpp>
 
 #include "lnet/config/host.hpp"
 #include "lnet/config/words.hpp"
-#include "lnet/wire/net_types.hpp"
 
 namespace ulnet::config {
 namespace {
@@ -29,7 +29,7 @@ bool looks_like_host_name(std::string_view text) {
 Result<Nid> look_up_host(const std::string& name, Net net) {
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
-  hints.ai_family = wire::address_form(net.type) == wire::AddressForm::ip ? AF_UNSPEC : AF_INET;
+  hints.ai_family = has_ipv6_addresses(net.type) ? AF_UNSPEC : AF_INET;
   addrinfo* found = nullptr;
   if (const int status = ::getaddrinfo(name.c_str(), nullptr, &hints, &found); status != 0) {
     return fail(Errc::invalid_argument, "invalid NID '{}@{}': cannot resolve host name '{}': {}",
@@ -38,7 +38,7 @@ Result<Nid> look_up_host(const std::string& name, Net net) {
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner{found, ::freeaddrinfo};
   const addrinfo* ipv4 = found;
   while (ipv4 != nullptr && ipv4->ai_family != AF_INET) ipv4 = ipv4->ai_next;
-  return nid_of(*(ipv4 != nullptr ? ipv4 : found)->ai_addr, net);
+  return lnd::nid_of(*(ipv4 != nullptr ? ipv4 : found)->ai_addr, net);
 }
 
 // The length of a leading "12345-" or "U4000-".
@@ -137,7 +137,7 @@ Result<void> NidPattern::parse_net(std::string_view text) {
 
 Result<void> NidPattern::parse_address(std::string_view text) {
   if (text == "*") return {};
-  const bool is_ip = wire::has_ip_addresses(type_);
+  const bool is_ip = has_ip_addresses(type_);
   if (is_ip && text.find('[') == text.npos && text.find_first_of(":/") != text.npos) {
     const auto slash = text.find('/');
     const auto base = Nid::parse(fmt::format("{}@{}", text.substr(0, slash), Net{type_, 0}));
@@ -236,7 +236,7 @@ Result<Nid> resolve_nid(std::string_view text) {
     return fail(Errc::invalid_argument, "invalid NID '{0}': that is a net; write ADDRESS@{0}",
                 text);
   }
-  if (net && wire::has_ip_addresses(net->type) && looks_like_host_name(text.substr(0, at))) {
+  if (net && looks_like_host_name(text.substr(0, at)) && has_ip_addresses(net->type)) {
     return look_up_host(std::string{text.substr(0, at)}, *net);
   }
   auto nid = Nid::parse(text);

@@ -9,7 +9,6 @@
 #include "lnet/config/limits.hpp"
 #include "lnet/config/settings.hpp"
 #include "lnet/config/words.hpp"
-#include "lnet/wire/net_types.hpp"
 
 namespace ulnet::config {
 namespace {
@@ -115,7 +114,7 @@ class Planner {
     const bool health_was_off = settings.health_sensitivity == 0;
     Place place;
     for (const auto& [name, request] : config_.settings) {
-      settings.*find_setting(name)->member = request.value;
+      settings.*find_setting(name)->range()->member = request.value;
       state_.stated.settings[name] = request.value;
       if (place.empty() || is_one_of(name, "retry_count transaction_timeout")) {
         place = request.place;
@@ -363,7 +362,7 @@ Result<InterfaceConfig> locate(const InterfaceRequest& request, const State& sta
     device = options.contains("ipif_name") ? options.at("ipif_name") : "ib0";
   }
   const bool has_driver = environment.drivers.contains(type);
-  if (has_driver && !wire::has_ip_addresses(type)) {
+  if (has_driver && !has_ip_addresses(type)) {
     // The host knows nothing of such addresses, and only the driver can read the device's name.
     if (request.nid) return InterfaceConfig{moved_to(*request.nid, request.net), device};
     return fail(Errc::invalid_argument, "no value for nid: an interface of {} needs one, as in {}",
@@ -450,7 +449,7 @@ State with_removed(State state, const Config& config, Diagnostics& diagnostics) 
   // A setting goes back to its default, unless that would clash with one that stays.
   control::Settings settings = state.settings;
   for (const auto& entry : config.settings) {
-    const auto member = find_setting(entry.first)->member;
+    const auto member = find_setting(entry.first)->range()->member;
     settings.*member = control::Settings{}.*member;
     state.stated.settings.erase(entry.first);
   }

@@ -1,15 +1,12 @@
 // Reads configuration files of every kind.
 #pragma once
 
+#include "lnet/config/file_text.hpp"
 #include "lnet/config/model.hpp"
-#include "lnet/config/typography.hpp"
 
 namespace ulnet::config {
 
 enum class Syntax : std::uint8_t { yaml, modprobe, route_table };
-
-// Refuses a file that is too large, or binary.
-Result<void> check_is_text(const ConfigFile& file);
 
 // The first line that is neither blank nor a comment, or nothing.
 std::string_view first_statement(std::string_view plain);
@@ -29,7 +26,7 @@ struct DriverModule {
 // for. Faults are left for read_files() to report.
 std::vector<DriverModule> read_driver_modules(const std::vector<ConfigFile>& files);
 
-// These take plain text.
+// These take what text_of() returns.
 void read_yaml(Reading& reading, const std::string& name, std::string_view text);
 void read_route_table(Reading& reading, const std::string& name, std::string_view text);
 

@@ -198,7 +198,7 @@ class ReloadGuard {
   }
 
   bool turns_off_in_silence(std::string_view setting) const {
-    const auto member = find_setting(setting)->member;
+    const auto member = find_setting(setting)->range()->member;
     return from_.settings.*member != 0 && to_.settings.*member == 0 &&
            !reload_.config.settings.contains(setting) && !to_.interfaces.empty();
   }
@@ -238,7 +238,9 @@ class ReloadGuard {
 
 FileTexts texts_of(const std::vector<ConfigFile>& files) {
   FileTexts texts;
-  for (const auto& file : files) texts[file.name] += plain_text(file.text);
+  for (const auto& file : files) {
+    if (const auto text = text_of(file)) texts[file.name] += *text;
+  }
   return texts;
 }
 

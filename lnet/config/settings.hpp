@@ -4,12 +4,14 @@
 #include <span>
 #include <string_view>
 
+#include <ulnet/control/setting_ranges.hpp>
+
 #include "lnet/config/model.hpp"
 
 namespace ulnet::config {
 
 struct SettingKey {
-  enum class Home : std::uint8_t {
+  enum class Section : std::uint8_t {
     global,   // lnetctl shows it in `global`.
     module,   // Only a module option in Lustre; ulnet takes it in `global` too.
     routing,  // It has a section of its own.
@@ -17,11 +19,10 @@ struct SettingKey {
 
   std::string_view name;
   std::string_view option;  // Of the module lnet.
-  Home home;
-  std::uint32_t control::Settings::*member;  // Null: shown, but derived or without effect.
-  std::int64_t min = 0;
-  std::int64_t max = INT32_MAX;
-  bool zero_is_default = false;
+  Section section;
+
+  // Null for a setting that is shown, but derived or without effect.
+  const control::SettingRange* range() const;
 };
 
 // In the order of `global show`.

@@ -176,7 +176,7 @@ std::vector<NidPattern> read_ip_ranges(const YamlFile& file, const YamlNode* ran
   if (ranges->is_null()) file.error(*ranges, {Errc::invalid_argument, "no value for ip-range"});
   for (const auto* entry : file.values(*ranges)) {
     for (const auto text : split(entry->text, ", ")) {
-      const auto pattern = NidPattern::parse(plain_syntax(text.substr(0, text.find('@'))) + "@tcp");
+      const auto pattern = NidPattern::parse(std::string{text.substr(0, text.find('@'))} + "@tcp");
       if (file.check(*entry, pattern)) patterns.push_back(*pattern);
     }
   }

@@ -38,8 +38,8 @@ void read_route(const YamlFile& file, const YamlNode& item) {
   }
   shape.route.priority =
       std::max<std::int64_t>(0, file.integer(fields["priority"], -1, max_priority).value_or(0));
-  const auto nets = expand_nets(plain_syntax(*net_text));
-  const auto gateways = expand_nids(plain_syntax(*gateway_text));
+  const auto nets = expand_nets(*net_text);
+  const auto gateways = expand_nids(*gateway_text);
   if (!file.check(*fields["net"], nets) || !file.check(*fields["gateway"], gateways)) return;
   if (*gateway_text != to_string(gateways->front())) shape.written = gateway_text->substr(0, 80);
   file.reading.add_routes(shape, *nets, *gateways);
@@ -48,7 +48,7 @@ void read_route(const YamlFile& file, const YamlNode& item) {
 void read_peer_nids(const YamlFile& file, const YamlNode& list, std::vector<Nid>& nids) {
   const auto add = [&](const YamlNode& node) {
     if (nids.size() > 2 * max_peer_nids || !file.text(node)) return;
-    const auto more = expand_nids(plain_syntax(node.text), max_peer_nids);
+    const auto more = expand_nids(node.text, max_peer_nids);
     if (file.check(node, more)) nids.insert(nids.end(), more->begin(), more->end());
   };
   const auto add_entry = [&](const YamlNode& entry) {
@@ -87,7 +87,7 @@ void read_policy(const YamlFile& file, const YamlNode& item) {
   const auto read_selector = [&](const YamlNode* node, control::Selector& selector) {
     if (node == nullptr || node->is_null() || !file.text(*node)) return true;
     if (to_lower(node->text) == "na") return true;
-    auto parsed = parse_selector(plain_syntax(node->text));
+    auto parsed = parse_selector(node->text);
     if (file.check(*node, parsed)) selector = std::move(*parsed);
     return static_cast<bool>(selector);
   };
@@ -207,11 +207,11 @@ std::vector<DriverModule> read_driver_modules(const std::vector<ConfigFile>& fil
   Reading reading{none, unheard};
   std::vector<DriverModule> modules;
   for (const auto& source : files) {
-    const std::string text = check_is_text(source) ? plain_text(source.text) : "";
-    if (syntax_of(source.name, text) != Syntax::yaml) continue;
     // Spares a site's large file a second parse.
-    if (to_lower(text).find("drivers") == std::string::npos) continue;
-    const auto documents = parse_yaml(text, counter_blocks);
+    if (to_lower(source.text).find("drivers") == std::string::npos) continue;
+    const auto text = text_of(source);
+    if (!text || syntax_of(source.name, *text) != Syntax::yaml) continue;
+    const auto documents = parse_yaml(*text, counter_blocks);
     if (!documents) continue;
     const YamlFile file{reading, source.name};
     std::error_code ignored;

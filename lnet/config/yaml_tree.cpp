@@ -18,18 +18,19 @@ std::string_view line_of(std::string_view text, std::size_t index) {
   for (; index > 0 && text.find('\n') != text.npos; --index) {
     text.remove_prefix(text.find('\n') + 1);
   }
-  return trim(text.substr(0, text.find('\n')));
+  return text.substr(0, text.find('\n'));
 }
 
-std::string without_tabs(std::string_view text, std::size_t stop) {
-  std::string spaced;
-  std::size_t column = 0;
-  for (const char letter : text) {
-    const std::size_t width = letter == '\t' && column < 256 ? stop - column % stop : 1;
-    spaced.append(width, letter == '\t' ? ' ' : letter);
-    column = letter == '\n' ? 0 : column + width;
+// libyaml refuses a tab even where it can mean nothing: before a comment, or on an empty line.
+std::string without_idle_tabs(std::string text) {
+  for (std::size_t start = 0; start < text.size();) {
+    const auto first = std::min(text.find_first_not_of(" \t", start), text.size());
+    if (first == text.size() || text[first] == '#' || text[first] == '\n') {
+      text.replace(start, first - start, first - start, ' ');
+    }
+    start = std::min(text.find('\n', first), text.size()) + 1;
   }
-  return spaced;
+  return text;
 }
 
 std::size_t bytes_in(const YamlNode& node) {
@@ -178,7 +179,13 @@ Error syntax_error(const yaml_parser_t& parser, std::string_view text) {
                                 ? std::count(before.begin(), before.end(), '\n')
                                 : parser.problem_mark.line;
   const auto line = line_of(text, index);
-  return fail(Errc::invalid_argument, "{}: invalid YAML at '{}': {}; {}", index + 1, line,
+  if (line.find('\t') < line.find_first_not_of(" \t-")) {
+    return fail(Errc::invalid_argument,
+                "{}: a tab indents '{}', and its width is unknown; indent with spaces, as "
+                "'expand -t 4' or 'expand -t 8' does",
+                index + 1, trim(line));
+  }
+  return fail(Errc::invalid_argument, "{}: invalid YAML at '{}': {}; {}", index + 1, trim(line),
               parser.problem != nullptr ? parser.problem : "out of memory",
               line.find(" *") != line.npos
                   ? "put a value that starts with * in quotes"
@@ -208,15 +215,7 @@ Result<std::vector<YamlNode>> parse_documents(std::string_view text, std::string
 
 Result<std::vector<YamlNode>> parse_yaml(std::string_view text, std::string_view skipped) {
   if (text.find('\t') == text.npos) return parse_documents(text, skipped);
-  // YAML forbids tabs in indentation, but editors put them in. With the wrong stops the file does
-  // not parse, or its keys land in the wrong block and are refused there.
-  Error error;
-  for (const std::size_t stop : {8, 4, 2}) {
-    auto documents = parse_documents(without_tabs(text, stop), skipped);
-    if (documents.code() != Errc::invalid_argument) return documents;
-    error = documents.error();
-  }
-  return fail(error.code, "{}; and indent with spaces, not tabs", error.detail);
+  return parse_documents(without_idle_tabs(std::string{text}), skipped);
 }
 
 }  // namespace ulnet::config

@@ -16,6 +16,10 @@ exits 2 "unknown option --gatway; did you mean '--gateway'" ulnetctl route add -
 exits 2 "may mean --peer-timeout or" ulnetctl net add --net tcp --peer 1
 exits 2 "invalid value 'many' for --credits" ulnetctl net add --net tcp --credits many
 exits 2 "invalid value '9988' for --metrics" lnetd --check --config /dev/null --metrics 9988
+exits 2 "no value for --net" ulnetctl route add --gateway x --net
+exits 2 "no value for --net" ulnetctl route add --net= --gateway x
+exits 2 "non_mr" ulnetctl peer add --prim_nid 1@gni --non_mr=no
+exits 2 "stdin:2: the line has a long dash" ulnetctl <<<$'# pasted\nnet show \xe2\x80\x93v'
 exits 2 "needs --gateway" ulnetctl route add --net tcp1
 exits 2 "needs --idx or --all" ulnetctl udsp del
 exits 2 "did you mean 'retry_count'" ulnetctl set retry_cont 1

@@ -59,14 +59,22 @@ reload() {
   eventually grep -qa -- "$1" node.log
 }
 cp site.yaml plain.yaml
+silent ulnetctl reload
 echo 'route: [{net: o2ib, gateway: 10.1.0.9}]' >>site.yaml
+exits 0 '^\+ route o2ib via 10.1.0.9@tcp' ulnetctl reload --dry-run
+silent ulnetctl route show
+exits 0 '^\+ route o2ib via 10.1.0.9@tcp' ulnetctl reload
+silent ulnetctl route del --net o2ib
 reload "reloaded, with 1 changes"
 echo 'global: {discovery: 0, nonsense: 1}' >>site.yaml
 reload "the old configuration stays"
+exits 1 "site.yaml:5: invalid key .nonsense" ulnetctl reload
 same "o2ib 1" "$(query '.route[].net' route show) $(query .global.discovery global show)"
 cp plain.yaml site.yaml
 reload "site.yaml: all routes would go"
 exits 1 "all routes would go" lnetd --check -c site.yaml --admin node.sock
+exits 1 "all routes would go" ulnetctl reload
+exits 0 "^- route o2ib" ulnetctl reload --force --dry-run
 same o2ib "$(query '.route[].net' route show)"
 echo 'route: []' >>site.yaml
 silent lnetd --check -c site.yaml --admin node.sock
@@ -119,6 +127,7 @@ start_with node 'networks=tcp(eth0) routes="o2ib 10.1.0.9"' --drain 30
 stop_node node
 [[ $(<node.log) != *"in progress"* ]] || failed "an idle node waited for its own pings"
 start_node node
+exits 1 "not started from files" ulnetctl reload
 kill -KILL "${node_pid[node]}"
 wait "${node_pid[node]}" 2>/dev/null
 launch_node node

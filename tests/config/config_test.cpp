@@ -7,6 +7,7 @@
 #include "lnet/config/apply.hpp"
 #include "lnet/config/pattern.hpp"
 #include "lnet/config/readers.hpp"
+#include "lnet/config/settings.hpp"
 #include "tests/config/made_up_host.hpp"
 
 namespace ulnet::config {
@@ -126,13 +127,13 @@ TEST_CASE("every way to write an interface gives the same one") {
       "[eth0]\n",
       "net:\n  - net type: tcp\n",
       "net:\n  net_type: tcp\n  interfaces:\n    - 0: eth0\n  lnd tunables:\n  CPT: [0, 7]\n",
-      "net:\n\t- net type: tcp\n\t  interfaces:\n\t\t0:\teth0\n",
+      "net:\n\t# tabs\n\t\n  - net type:\ttcp\t\n    interfaces: [\n\t\teth0]\n",
       "---\nnet:\n  - net type: lo\n    local NI(s): junk\n...\n---\nnet: [{net type: "
       "tcp}]\nroute:\n",
       "ip2nets:\n  - net-spec: tcp\n    ip-range: {0: 10.1.0.1}\n  - net-spec: tcp\n    "
       "interfaces: eth1\n",
       "options lnet networks=tcp0(eth0)",
-      "options lnet networks = \u201ctcp(eth0[0,1])[0], lo\u201d # comment\n",
+      "options lnet networks = \"tcp(eth0[0,1])[0], lo\" # a \u201ccomment\u201d\n",
       "options lnet \\  \r\n  'networks=\"tcp(eth0),\\\r\n tcp(eth0)\"'\r\n",
       "options ksocklnd nscheds=4\ninstall lnet /bin/false 'unclosed\noptions lustre x=1\n",
       "options lnet ip2nets=\"tcp(eth0) 10.2.0.* # by eth1; tcp5(eth1) 10.3.*.*\"");
@@ -146,11 +147,8 @@ TEST_CASE("a file means the same however it was saved") {
   const std::string clean =
       GENERATE(one_net + "route:\n  - net: o2ib\n    gateway: 10.1.0.9\n",
                std::string{"options lnet networks=\"tcp(eth0)\" \\\n  routes=\"o2ib 10.1.0.9\"\n"});
-  std::string utf16 = "\xff\xfe";
-  for (const char letter : clean) utf16 += {letter, '\0'};
-  for (const auto& text :
-       {clean, "\ufeff" + clean, "# caf\xe9\n" + clean, utf16, replaced(clean, "\n", " \r\n"),
-        replaced(clean, "\n", "\r"), replaced(clean, " ", "\u00a0")}) {
+  for (const auto& text : {clean, "\ufeff" + clean, "# caf\xe9\n" + clean,
+                           replaced(clean, "\n", " \r\n"), replaced(clean, "\n", "\r")}) {
     CAPTURE(text);
     CHECK(load({{"stdin", text}}).changes ==
           eth0_added + "+ route o2ib via 10.1.0.9@tcp hop -1 priority 0|");
@@ -254,7 +252,6 @@ TEST_CASE("a driver's options matter only if a net uses it") {
 }
 
 TEST_CASE("small things that files do") {
-  CHECK(yaml("net:\n\t- net: tcp\n\t\tinterfaces: eth0\n").changes == eth0_added);
   CHECK_THAT(yaml("ip2nets:\n- net-spec: tcp\n  ip-range:\n").errors, Contains(":3: no value"));
   CHECK_THAT(conf("# old \\\noptions lnet networks=tcp1\n").warnings,
              Contains(":2: this line is part"));
@@ -385,17 +382,11 @@ TEST_CASE("the module option accept_port keeps the kernel's rules on a high port
 
 TEST_CASE("a path keeps its dashes, quotes and spaces") {
   const std::string odd = "/k/2025\u20132026/o\u2019neil \u201cold\u201d\u00a0.pem";
-  const std::string bare = "/k/a\u2013b/o\u2019neil.pem";
   const std::string in_yaml = one_net + "    tunables:\n      tls_key: ";
   const std::string in_conf = "# it\u2019s 'ours\noptions ksocklnd tls_key=";
-  const std::pair<std::string, std::string> cases[] = {
-      {in_yaml + '"' + odd + "\"\r\n", odd},
-      {in_yaml + "'" + odd + "'", odd},
-      {in_yaml + bare, bare},
-      {in_yaml + "\u2018" + bare + "\u2019", bare},
-      {in_conf + '"' + odd + "\" nagle=\u201c1\u201d", odd},
-      {in_conf + "\u201c" + bare + "\u201d", bare},
-      {in_conf + bare, bare}};
+  const std::pair<std::string, std::string> cases[] = {{in_yaml + '"' + odd + "\"\r\n", odd},
+                                                       {in_yaml + "'" + odd + "'", odd},
+                                                       {in_conf + '"' + odd + "\" nagle=1", odd}};
   for (const auto& [text, path] : cases) {
     CAPTURE(text);
     const auto loaded = conf(text);
@@ -404,14 +395,30 @@ TEST_CASE("a path keeps its dashes, quotes and spaces") {
   }
 }
 
-TEST_CASE("typography that stands for syntax is still understood") {
-  const std::string text =
-      GENERATE(as<std::string>{}, "options lnet routes=\"o2ib\u00a010.1.0.[8\u20139]\u201d",
-               "net:\n\u2013 net\u2013type: tcp\nroute:\n\u2013 net: \u201co2ib\u201d\n  gateway: "
-               "10.1.0.[8\u20139]",
-               one_net + "route: {net: o2ib, gateway: '10.1.0.[8\u20139]'}");
+TEST_CASE("typography and tabs are not guessed at: the error names the line and the mark") {
+  const auto [text, message] = GENERATE(table<std::string, std::string>({
+      {"#\u2019\noptions lnet networks=\u201ctcp\u201d", ":2: the line has a curly quote"},
+      {"options lnet\u00a0 networks=tcp1", ":1: the line has a no-break space"},
+      {"net:\n\u2013 net type: tcp\n", ":2: the line has a long dash"},
+      {one_net + "    tunables: {tls_key: \u2018a\u2019}", ":4: the line has a curly quote"},
+      {"options lnet routes=\"o2ib 10.1.0.[8\u20139]\"", "; it has a long dash"},
+      {"options lnet networks=\"tcp\u201d", "; it has a curly quote"},
+      {"net:\n  - net: tcp\n\tinterfaces: eth0\n", ":3: a tab indents 'interfaces: eth0'"},
+      {"net:\n\t- net: tcp\n", ":2: a tab indents"},
+      {std::string{"\xff\xfen\0e\0t\0", 8}, "UTF-16"},
+  }));
   CAPTURE(text);
-  CHECK(conf(text).state.routes.size() == 2);
+  CHECK_THAT(conf(text).errors, Contains("f.conf:") && Contains(message));
+}
+
+TEST_CASE("a setting outside its range is refused at its line, with the range that holds") {
+  for (const auto& range : control::setting_ranges) {
+    const auto* key = find_setting(range.name);
+    REQUIRE(key != nullptr);
+    if (key->option.empty()) continue;
+    CHECK_THAT(conf(fmt::format("\noptions lnet {}={}", key->option, range.max + 1)).errors,
+               Contains("f.conf:2: invalid value") && Contains(fmt::format("to {}|", range.max)));
+  }
 }
 
 }  // namespace

@@ -1,9 +1,7 @@
 #include "utils/cli/options.hpp"
 
-#include <getopt.h>
-
+#include <CLI/CLI.hpp>
 #include <algorithm>
-#include <list>
 
 #include <ulnet/support/format.hpp>
 #include <ulnet/support/text.hpp>
@@ -13,103 +11,95 @@
 namespace ulnet::cli {
 namespace {
 
-constexpr int first_long_code = 256;
-
 std::string with_dashes(std::string_view name) {
   std::string dashed{name};
   std::replace(dashed.begin(), dashed.end(), '_', '-');
   return dashed;
 }
 
-Error unknown_option(const std::vector<Option>& known, std::string_view word) {
-  const auto name = word.substr(0, word.find('='));
-  const auto bare = name.substr(std::min(name.find_first_not_of('-'), name.size()));
-  std::vector<std::string> names, starting;
+// The options that "--NAME" or "--NAME=VALUE" may be short for.
+std::vector<std::string> meanings(const std::vector<Option>& known, std::string_view word) {
+  std::vector<std::string> found;
+  if (!word.starts_with("--") || word.size() == 2) return found;
+  const std::string typed = with_dashes(word.substr(2, word.find('=') - 2));
   for (const auto& option : known) {
-    names.push_back(fmt::format("--{}", option.name));
-    if (with_dashes(option.name).starts_with(bare)) starting.push_back(names.back());
+    const std::string name = with_dashes(option.name), alias = with_dashes(option.alias);
+    if (name == typed) return {fmt::format("--{}", option.name)};
+    if (name.starts_with(typed) || alias.starts_with(typed)) {
+      found.push_back(fmt::format("--{}", option.name));
+    }
   }
-  if (name.starts_with("--") && starting.size() > 1) {
-    return fail(Errc::invalid_argument, "option {} may mean {}", name, fmt::join(starting, " or "));
-  }
-  return fail(Errc::invalid_argument, "unknown option {}{}", name,
-              config::suggestion(fmt::format("--{}", bare), {names.begin(), names.end()}));
+  return found;
 }
 
-// What getopt_long wants to be told.
-struct OptionTable {
-  OptionTable(const std::vector<Option>& known, Scan scan)
-      : letters(scan == Scan::whole_line ? "-:" : "+:") {
-    for (const auto& each : known) {
-      const int takes = each.kind == Option::Kind::flag    ? no_argument
-                        : each.kind == Option::Kind::level ? optional_argument
-                                                           : required_argument;
-      if (each.letter != 0) letters.append(1, each.letter).append(takes, ':');
-      for (const auto name : {each.name, each.alias}) {
-        if (name.empty()) continue;
-        const int code = first_long_code + static_cast<int>(&each - known.data());
-        long_options.push_back(
-            {names.emplace_back(with_dashes(name)).c_str(), takes, nullptr, code});
-      }
+Error unknown_option(const std::vector<Option>& known, std::string_view word) {
+  const auto name = word.substr(0, word.find('='));
+  if (const auto several = meanings(known, word); several.size() > 1) {
+    return fail(Errc::invalid_argument, "option {} may mean {}", name, fmt::join(several, " or "));
+  }
+  std::vector<std::string> names;
+  for (const auto& option : known) names.push_back(fmt::format("--{}", option.name));
+  return fail(Errc::invalid_argument, "unknown option {}{}", name,
+              config::suggestion(name, {names.begin(), names.end()}));
+}
+
+void declare(CLI::App& parser, const Option& option, Arguments& arguments) {
+  using enum Option::Kind;
+  const auto names = option.letter != 0 ? fmt::format("-{},--{}", option.letter, option.name)
+                                        : fmt::format("--{}", option.name);
+  auto* declared = option.kind == flag ? parser.add_flag(names)->disable_flag_override()
+                                       : parser.add_option(names)->take_all();
+  if (option.kind == level) declared->type_size(0, 1);
+  declared->each([&](std::string value) {
+    if (option.kind == level && value.empty()) value = "1";
+    if ((option.kind == level || option.kind == number) &&
+        !parse_decimal_or_hex<std::int64_t>(value)) {
+      throw CLI::ParseError{
+          fmt::format("invalid value '{}' for --{}: expected a number", value, option.name),
+          wrong_usage};
     }
-    long_options.push_back({});
-  }
-
-  std::string letters;
-  std::list<std::string> names;
-  std::vector<option> long_options;
-};
-
-const Option* option_of(const std::vector<Option>& known, int code) {
-  if (code >= first_long_code) return &known[code - first_long_code];
-  for (const auto& each : known) {
-    if (code != 0 && each.letter == code) return &each;
-  }
-  return nullptr;
+    arguments.options.emplace_back(option.name, option.kind == flag ? "" : value);
+  });
 }
 
 }  // namespace
 
-Result<Arguments> parse_options(const std::vector<Option>& known, std::vector<std::string> words,
-                                Scan scan) {
-  words.insert(words.begin(), "");
-  std::vector<char*> argv;
-  for (auto& word : words) {
-    if (word.starts_with("--")) {
-      std::replace(word.begin(), std::find(word.begin(), word.end(), '='), '_', '-');
-    }
-    argv.push_back(word.data());
-  }
-  const int argc = static_cast<int>(argv.size());
-  argv.push_back(nullptr);
-  const OptionTable table{known, scan};
+Result<Arguments> parse_options(const std::vector<Option>& known,
+                                const std::vector<std::string>& words, Scan scan) {
   Arguments arguments;
-  optind = 0;
-  for (int code = 0; (code = ::getopt_long(argc, argv.data(), table.letters.c_str(),
-                                           table.long_options.data(), nullptr)) != -1;) {
-    if (code == 1) {
-      arguments.words.emplace_back(optarg);
-      continue;
+  CLI::App parser;
+  parser.set_help_flag();
+  parser.allow_extras()->prefix_command(scan == Scan::up_to_first_word);
+  for (const auto& option : known) declare(parser, option, arguments);
+  // CLI11 takes the words backwards, and knows no abbreviations.
+  std::vector<std::string> spelled_out{words.rbegin(), words.rend()};
+  for (auto& word : spelled_out) {
+    const auto names = meanings(known, word);
+    if (names.size() != 1) continue;
+    // CLI11 would take the next word as the value.
+    if (word.find('=') == word.size() - 1) {
+      return fail(Errc::invalid_argument, "no value for {}", names[0]);
     }
-    const Option* option = option_of(known, code == '?' || code == ':' ? optopt : code);
-    if (option == nullptr) {
-      return unknown_option(known, optopt != 0 ? fmt::format("-{:c}", optopt) : argv[optind - 1]);
-    }
-    if (code == ':') return fail(Errc::invalid_argument, "no value for --{}", option->name);
-    if (code == '?') return fail(Errc::invalid_argument, "--{} takes no value", option->name);
-    std::string value = optarg != nullptr ? optarg : "";
-    if (option->kind == Option::Kind::level && value.empty()) {
-      value = optind < argc && parse_number<unsigned>(argv[optind]) ? argv[optind++] : "1";
-    }
-    const bool numeric =
-        option->kind == Option::Kind::level || option->kind == Option::Kind::number;
-    if (numeric && !parse_decimal_or_hex<std::int64_t>(value)) {
-      return fail(Errc::invalid_argument, "invalid value '{}' for --{}: expected a number", value,
-                  option->name);
-    }
-    arguments.options.emplace_back(option->name, std::move(value));
+    word.replace(0, word.find('='), names[0]);
   }
-  arguments.words.insert(arguments.words.end(), words.begin() + optind, words.end());
+  try {
+    parser.parse(spelled_out);
+  } catch (const CLI::ArgumentMismatch& error) {
+    const std::string_view text = error.what();
+    if (!text.ends_with("missing")) return fail(Errc::invalid_argument, "{}", text);
+    return fail(Errc::invalid_argument, "no value for {}", text.substr(0, text.find(':')));
+  } catch (const CLI::ParseError& error) {
+    return fail(Errc::invalid_argument, "{}", error.what());
+  }
+  auto& rest = arguments.words = parser.remaining();
+  const auto end_of_options = std::find(rest.begin(), rest.end(), "--");
+  for (auto word = rest.begin(); word != end_of_options; ++word) {
+    if (word->size() > 1 && word->starts_with('-')) return unknown_option(known, *word);
+    if (scan == Scan::whole_line) continue;
+    rest.assign(words.end() - (rest.end() - word), words.end());
+    return arguments;
+  }
+  if (end_of_options != rest.end()) rest.erase(end_of_options);
   return arguments;
 }
 

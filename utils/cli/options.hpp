@@ -13,15 +13,15 @@ using admin::Option;
 enum ExitStatus : int { success = 0, failure = 1, wrong_usage = 2 };
 
 struct Arguments {
-  // In order, under their declared names. A flag has an empty value.
+  // Under their declared names; the values of one option are in order. A flag has an empty value.
   std::vector<std::pair<std::string, std::string>> options;
   std::vector<std::string> words;
 };
 
 enum class Scan : std::uint8_t { whole_line, up_to_first_word };
 
-// Not for two threads at once.
-Result<Arguments> parse_options(const std::vector<Option>& known, std::vector<std::string> words,
+Result<Arguments> parse_options(const std::vector<Option>& known,
+                                const std::vector<std::string>& words,
                                 Scan scan = Scan::whole_line);
 
 // One line for each.

@@ -1,12 +1,14 @@
 #include "utils/lnetd/daemon.hpp"
 
 #include <sys/resource.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <mutex>
 
 #include <ulnet/control/control.hpp>
 #include <ulnet/lnd/driver.hpp>
@@ -17,7 +19,6 @@
 #include "lnet/admin/socket.hpp"
 #include "lnet/config/readers.hpp"
 #include "utils/lnetd/metrics_server.hpp"
-#include "utils/lnetd/systemd.hpp"
 
 namespace ulnet::lnetd {
 namespace {
@@ -94,27 +95,31 @@ Result<std::unique_ptr<Node>> make_node(NodeOptions options, const Files& files)
 
 class Daemon {
  public:
-  Daemon(const DaemonOptions& options, Node& node)
-      : options_(options), node_(node), admin_(node, options.admin) {}
+  Daemon(const DaemonOptions& options, const Files& files, Node& node)
+      : options_(options), files_(files), node_(node), admin_(node, admin_options()) {}
 
-  bool check(const Files& files) {
-    return report(import_files(files, true)) && running_node_would_take(files);
+  bool check() {
+    return report(import_files(files_, {ImportMode::replace, true})) && running_node_would_take();
   }
 
-  bool run(const Files& files) {
+  bool run() {
     if (!start_services()) return false;
-    ImportReport loaded = import_files(files, false);
+    ImportReport loaded = import_files(files_);
     const auto deadline = SteadyClock::now() + options_.interface_wait;
     for (bool said = false; may_come_later(loaded) && SteadyClock::now() < deadline; said = true) {
       if (!said) announce_wait(loaded.errors[0].error);
       if (stop_arrives_within(200ms)) return true;
-      loaded = import_files(read_config(options_, files), false);
+      loaded = import_files(read_config(options_, files_));
     }
     if (!report(loaded) || !open_admin_socket()) return false;
     announce_ready();
     const auto signals = signal_set({SIGTERM, SIGINT, SIGHUP});
     for (int signal = 0; ::sigwait(&signals, &signal) == 0 && signal == SIGHUP;) {
-      if (!if_memory_allows([&] { reload(files); })) log_lack_of_memory();
+      if (options_.config_paths.empty()) {
+        log(LogLevel::warning, "nothing to reload: no --config was given");
+      } else if (!if_memory_allows([&] { reload({ImportMode::replace}); })) {
+        log_lack_of_memory();
+      }
     }
     drain();
     return true;
@@ -135,21 +140,27 @@ class Daemon {
     return static_cast<bool>(report);
   }
 
-  ImportReport import_files(const Files& files, bool dry_run) {
+  AdminOptions admin_options() {
+    AdminOptions admin = options_.admin;
+    if (options_.config_paths.empty()) return admin;
+    admin.reload = [this](const ImportOptions& how) { return reload(how); };
+    return admin;
+  }
+
+  ImportReport import_files(const Files& files, ImportOptions how = {ImportMode::replace}) {
     if (!files.unreadable) return files.unreadable;
-    return admin_.import_config(files.read, {ImportMode::replace, dry_run, options_.lenient});
+    how.lenient = options_.lenient;
+    return admin_.import_config(files.read, how);
   }
 
   // Only the running node knows what a reload would take away from it.
-  bool running_node_would_take(const Files& files) const {
+  bool running_node_would_take() const {
     if (options_.admin_socket.empty()) return true;
     const auto socket = admin::connect_to_node(options_.admin_socket);
     if (socket.code() == Errc::network_down) return true;
     admin::Request request{"import", {{"replace", ""}, {"dry-run", ""}}};
     if (options_.lenient) request.options["lenient"];
-    for (const auto& file : files.read) {
-      request.files.push_back({file.name, config::utf8_text(file.text)});
-    }
+    request.files = files_.read;
     const auto bytes =
         socket ? admin::exchange(*socket, encode(request), {.total = admin::time_limit(request)})
                : socket.error();
@@ -173,7 +184,7 @@ class Daemon {
     const auto text =
         fmt::format("waiting up to {} s: {}", options_.interface_wait.count(), error.message());
     log(LogLevel::info, text);
-    notify_systemd("STATUS=" + text);
+    ::sd_notifyf(0, "STATUS=%s", text.c_str());
   }
 
   void announce_ready() const {
@@ -181,7 +192,7 @@ class Daemon {
     const auto text =
         nids.empty() ? "ready, with no net" : fmt::format("ready as {}", fmt::join(nids, ", "));
     log(LogLevel::info, text);
-    notify_systemd("READY=1\nSTATUS=" + text);
+    ::sd_notifyf(0, "READY=1\nSTATUS=%s", text.c_str());
   }
 
   // Before the nets, so that nobody finds the node without them.
@@ -209,15 +220,15 @@ class Daemon {
 
   void log_lack_of_memory() const {
     options_.node.log(LogLevel::error, "reload failed: out of memory; it may be half done");
-    notify_systemd("READY=1");
+    ::sd_notify(0, "READY=1");
   }
 
-  void reload(const Files& first) {
-    if (options_.config_paths.empty()) {
-      return log(LogLevel::warning, "nothing to reload: no --config was given");
-    }
-    notify_systemd("RELOADING=1");
-    const auto loaded = import_files(read_config(options_, first), false);
+  ImportReport reload(const ImportOptions& how) {
+    const std::lock_guard lock{reload_mutex_};
+    if (draining_) return {{{"file", {Errc::cancelled, "the node is stopping"}}}, {}, {}};
+    if (how.dry_run) return import_files(read_config(options_, files_), how);
+    ::sd_notify(0, "RELOADING=1");
+    auto loaded = import_files(read_config(options_, files_), how);
     if (report(loaded)) {
       constexpr std::size_t changes_logged = 50;
       for (std::size_t i = 0; i < loaded.changes.size() && i < changes_logged; ++i) {
@@ -228,6 +239,7 @@ class Daemon {
       log(LogLevel::error, "reload failed; the old configuration stays");
     }
     announce_ready();
+    return loaded;
   }
 
   // The node's own pings are no reason to stay: to a dead peer, they last for minutes.
@@ -244,7 +256,12 @@ class Daemon {
     // Neither a stuck thread nor a ping with a long timeout may hold up the exit.
     std::signal(SIGALRM, [](int) { std::_Exit(EXIT_SUCCESS); });
     ::alarm(options_.drain_limit.count() + exit_patience_seconds);
-    notify_systemd("STOPPING=1");
+    ::sd_notify(0, "STOPPING=1");
+    {
+      // A reload would turn a router's forwarding on again.
+      const std::lock_guard lock{reload_mutex_};
+      draining_ = true;
+    }
     const auto deadline = SteadyClock::now() + options_.drain_limit;
     selftest_.reset();
     auto& control = control::Control::of(node_);
@@ -270,7 +287,10 @@ class Daemon {
   }
 
   const DaemonOptions& options_;
+  const Files& files_;  // As they were at the start.
   Node& node_;
+  std::mutex reload_mutex_;
+  bool draining_ = false;
   Admin admin_;
   std::unique_ptr<selftest::Service> selftest_;
   std::unique_ptr<MetricsServer> metrics_;
@@ -290,8 +310,8 @@ bool run_daemon(const DaemonOptions& options) {
     options.node.log(LogLevel::error, node.error().message());
     return false;
   }
-  Daemon daemon{options, **node};
-  return options.check_only ? daemon.check(files) : daemon.run(files);
+  Daemon daemon{options, files, **node};
+  return options.check_only ? daemon.check() : daemon.run();
 }
 
 }  // namespace ulnet::lnetd

@@ -1,6 +1,7 @@
 // lnetd runs an LNet node in the foreground.
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
+#include <sys/stat.h>
 
 #include <filesystem>
 
@@ -12,7 +13,6 @@
 #include "utils/cli/options.hpp"
 #include "utils/lnetd/daemon.hpp"
 #include "utils/lnetd/metrics_server.hpp"
-#include "utils/lnetd/systemd.hpp"
 
 namespace ulnet::lnetd {
 namespace {
@@ -37,6 +37,13 @@ std::vector<cli::Option> daemon_flags() {
       {"version", 0, flag, {}, "print the version"},
       {"help", 'h', flag, {}, "print this"},
   };
+}
+
+bool stderr_is_journal() {
+  const char* stream = std::getenv("JOURNAL_STREAM");
+  struct stat status {};
+  return stream != nullptr && ::fstat(STDERR_FILENO, &status) == 0 &&
+         stream == fmt::format("{}:{}", status.st_dev, status.st_ino);
 }
 
 std::function<void(LogLevel, std::string_view)> make_log(bool verbose, bool bare) {
@@ -102,8 +109,8 @@ Result<DaemonOptions> daemon_options(const cli::Arguments& arguments) {
   return options;
 }
 
-int run(std::vector<std::string> words) {
-  const auto arguments = cli::parse_options(daemon_flags(), std::move(words));
+int run(const std::vector<std::string>& words) {
+  const auto arguments = cli::parse_options(daemon_flags(), words);
   for (const auto& option : arguments ? arguments->options : cli::Arguments{}.options) {
     if (option.first == "version") {
       fmt::print("lnetd {}\n", ULNET_VERSION);

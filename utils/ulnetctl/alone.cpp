@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <ulnet/lnd/addresses.hpp>
 #include <ulnet/support/format.hpp>
 
 #include "lnet/admin/host_checks.hpp"
@@ -44,7 +45,7 @@ Result<Nid> source_for(const Nid& target, const std::vector<Nid>& targets,
 
 // A peer that hears a known NID from a new process drops its connections to the old one.
 bool has_listener(const Nid& nid, std::uint16_t port) {
-  const auto address = config::socket_address(nid, port);
+  const auto address = lnd::socket_address(nid, port);
   const UniqueFd socket{::socket(address.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0)};
   const int on = 1;
   ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);

@@ -6,7 +6,7 @@
 
 #include "lnet/admin/socket.hpp"
 #include "lnet/base/save_file.hpp"
-#include "lnet/config/readers.hpp"
+#include "lnet/config/file_text.hpp"
 #include "lnet/config/words.hpp"
 #include "utils/ulnetctl/alone.hpp"
 
@@ -48,10 +48,9 @@ Result<void> attach_files(Request& request) {
   auto paths = std::exchange(request.arguments, {});
   if (paths.empty()) paths.emplace_back("-");
   for (const auto& path : paths) {
-    const auto file = ConfigFile::read(path);
+    auto file = ConfigFile::read(path);
     if (!file) return file.error();
-    if (auto text = config::check_is_text(*file); !text) return text;
-    request.files.push_back({file->name, config::utf8_text(file->text)});
+    request.files.push_back(std::move(*file));
   }
   return {};
 }
@@ -101,7 +100,7 @@ cli::ExitStatus run_once(const Request& request, const Context& context,
     }
     auto& list = problems["warnings"];
     (list.is_array() ? list.as_array() : list.emplace_array())
-        .emplace_back(config::utf8_text(warning));
+        .emplace_back(config::valid_utf8(warning));
   }
   write_all(stderr, render(problems, context));
   return reply.failures.empty() ? cli::success : cli::failure;

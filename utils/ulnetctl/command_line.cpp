@@ -120,9 +120,8 @@ Result<Invocation> parse_command(const Command& command, const std::vector<std::
 
 }  // namespace
 
-Result<Invocation> parse_command_line(std::vector<std::string> words, Context context) {
-  const auto leading =
-      cli::parse_options(leading_options(), std::move(words), cli::Scan::up_to_first_word);
+Result<Invocation> parse_command_line(const std::vector<std::string>& words, Context context) {
+  const auto leading = cli::parse_options(leading_options(), words, cli::Scan::up_to_first_word);
   if (!leading) return leading.error();
   bool wants_help = false;
   for (const auto& [name, value] : leading->options) {

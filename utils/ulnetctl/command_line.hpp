@@ -22,7 +22,7 @@ struct Invocation {
 };
 
 // An error is one of usage.
-Result<Invocation> parse_command_line(std::vector<std::string> words, Context context);
+Result<Invocation> parse_command_line(const std::vector<std::string>& words, Context context);
 
 // For the last word, which may be empty.
 std::vector<std::string> completions(const std::vector<std::string>& words);

@@ -6,7 +6,7 @@
 
 #include <ulnet/support/format.hpp>
 
-#include "lnet/config/readers.hpp"
+#include "lnet/config/file_text.hpp"
 #include "lnet/config/words.hpp"
 #include "utils/ulnetctl/client.hpp"
 
@@ -41,10 +41,16 @@ std::vector<std::string> words_of_line(const std::string& line) {
 cli::ExitStatus run_script(const Context& context) {
   const bool interactive = ::isatty(STDIN_FILENO) != 0;
   auto status = cli::success;
+  std::size_t line_number = 0;
   for (std::string line;;) {
     if (interactive) std::cout << "ulnetctl > " << std::flush;
     if (!std::getline(std::cin, line)) return status;
-    const auto words = words_of_line(config::plain_text(line));
+    const auto text = config::text_of({"stdin", line}, ++line_number);
+    if (!text) {
+      status = usage_error(text.error());
+      continue;
+    }
+    const auto words = words_of_line(*text);
     if (words.empty()) continue;
     if (config::is_one_of(words[0], "exit quit")) return status;
     status = std::max(status, run_invocation(parse_command_line(words, context)));

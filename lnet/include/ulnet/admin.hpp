@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -61,6 +62,12 @@ enum class ExportForm : std::uint8_t {
 struct AdminOptions {
   // Tunables that override whatever a file or a command gives, such as a port.
   std::map<NetType, std::map<std::string, std::string>> forced_tunables{};
+  // Commands of the program's own, by name, for its user and root. Each turns the request's one
+  // argument into the text of the reply. They may block, and several may run at once.
+  std::map<std::string, std::function<Result<std::string>(const std::string&)>> commands{};
+  // Carries out `ulnetctl reload`: it reads the program's files again, and passes them and these
+  // options to Admin::import_config(). Several calls may run at once.
+  std::function<ImportReport(const ImportOptions&)> reload{};
 };
 
 // Any thread may call, but not from an event handler. It must be destroyed before its node.
