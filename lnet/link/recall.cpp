@@ -31,8 +31,8 @@ void Recall::expire() {
   const bool found_sends = sweep_replies();
   const bool found_receives = sweep_receives();
   const bool found_delayed = faults_.hurry_if([](const Message& each) {
-    if (each.role == Role::operation) return each.aborted.load();
-    return each.header.type != MessageType::ack && force_time(each) != TimePoint::max();
+    return each.role == Role::operation ? each.aborted.load()
+                                        : force_time(each) != TimePoint::max();
   });
   if (found_sends || found_receives || found_delayed || now < until_) {
     loop_.timers.arm(*this, now + sweep_period);
