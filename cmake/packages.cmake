@@ -17,7 +17,7 @@ function(ulnet_package component name section description)
   set(CPACK_DEBIAN_${key}_PACKAGE_SECTION ${section} PARENT_SCOPE)
   set(CPACK_DEBIAN_${key}_DESCRIPTION ${description} PARENT_SCOPE)
   install(FILES LICENSE RENAME copyright DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/${name}
-          COMPONENT ${component})
+          COMPONENT ${component} ${ARGN})
 endfunction()
 
 set(library_package libulnet${PROJECT_VERSION_MAJOR})
@@ -50,6 +50,13 @@ if(ULNET_BUILD_PROGRAMS)
   set(CPACK_DEBIAN_PROGRAMS_PACKAGE_CONTROL_EXTRA
       ${PROJECT_SOURCE_DIR}/utils/packaging/debian/postinst
       ${PROJECT_SOURCE_DIR}/utils/packaging/debian/prerm)
+
+  ulnet_package(names ulnet-lustre-names net
+                "lnetctl, lctl and lst as links to ulnet's programs, for hosts without Lustre."
+                EXCLUDE_FROM_ALL)
+  set(CPACK_DEBIAN_NAMES_PACKAGE_DEPENDS "ulnet ${same}")
+  set(CPACK_DEBIAN_NAMES_PACKAGE_CONFLICTS "lustre-client-utils, lustre-server-utils, lustre-utils")
+  set(CPACK_DEBIAN_NAMES_PACKAGE_SHLIBDEPS OFF)
 endif()
 
 include(CPack)

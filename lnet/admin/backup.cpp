@@ -14,11 +14,11 @@ json::object& block(json::object& parent, std::string_view key) {
 
 class BackupWriter {
  public:
-  BackupWriter(const Service& service, bool for_lnetctl)
+  BackupWriter(const Service& service, BackupForm form)
       : service_(service),
         environment_(service.environment()),
         state_(service.state(true)),
-        for_lnetctl_(for_lnetctl) {}
+        form_(form) {}
 
   Backup write() && {
     auto& tree = backup_.tree;
@@ -39,7 +39,7 @@ class BackupWriter {
   // Notes a setting that only ulnet has, and says whether to write it.
   bool keeps_own(std::string_view name) {
     backup_.beyond_lnetctl.emplace(name);
-    return !for_lnetctl_;
+    return !form_.for_lnetctl;
   }
 
   json::array nets() {
@@ -66,6 +66,7 @@ class BackupWriter {
     const NetType type = ni.nid.net().type;
     const auto& declared = environment_.drivers.at(type);
     auto unwritten = state_.stated.tunables_of(ni.nid);
+    if (form_.with_defaults) use_shared_defaults(ni, unwritten);
     const auto write = [&](std::string_view section, std::string_view key) {
       const auto* tunable = config::declared_tunable(declared, key);
       if (const auto entry =
@@ -86,6 +87,25 @@ class BackupWriter {
     return view;
   }
 
+  // ulnet's defaults for credits and the driver's keys would not suit a kernel node.
+  void use_shared_defaults(const InterfaceConfig& ni, config::TunableValues& values) const {
+    const NetType type = ni.nid.net().type;
+    auto keys = lnetctl_lnd_keys(type);
+    keys.insert(keys.end(), {"credits", "peer_credits"});
+    for (const auto key : keys) {
+      const auto* tunable = config::declared_tunable(environment_.drivers.at(type), key);
+      if (tunable == nullptr) continue;
+      const std::string name{tunable->name};
+      if (ni.tunables.at(name) == tunable->default_value) values.erase(name);
+    }
+    for (const auto* key : {"peer_timeout", "peer_buffer_credits"}) {
+      values[key] = ni.tunables.at(key);
+    }
+    if (values.emplace(config::partitions_key, "[0]").first->second == "[0]") {
+      values.erase(config::partitions_key);
+    }
+  }
+
   json::array routes() const {
     json::array routes;
     for (const auto& route : service_.control.routes()) {
@@ -103,7 +123,7 @@ class BackupWriter {
       json::object view{{"primary nid", to_string(primary)}, {"Multi-Rail", peer.multi_rail}};
       if (peer.lock_primary && keeps_own("lock primary")) view["lock primary"] = true;
       auto& nis = view["peer ni"].emplace_array();
-      for (const auto& nid : peer.nids) {
+      for (const auto& nid : grouped_by_net(peer.nids)) {
         nis.emplace_back(json::object_kind).as_object()["nid"] = to_string(nid);
       }
       peers.push_back(std::move(view));
@@ -116,15 +136,19 @@ class BackupWriter {
     json::object global;
     for (const auto& key : config::setting_keys()) {
       const auto stated = state_.stated.settings.find(key.name);
-      if (stated == state_.stated.settings.end()) continue;
+      const bool is_stated = stated != state_.stated.settings.end();
+      const bool is_shown = key.section == Section::routing ? state_.settings.routing != 0
+                                                            : key.section == Section::global;
+      if (!is_stated && !(form_.with_defaults && is_shown)) continue;
+      const std::uint32_t value = is_stated ? stated->second : value_of(key, state_.settings);
       if (key.name == "routing") {
-        block(tree, "routing")["enable"] = stated->second;
+        block(tree, "routing")["enable"] = value;
       } else if (key.section == Section::routing) {
         // lnetctl can size only the buffers of a router.
         if (state_.settings.routing == 0 && !keeps_own("buffers")) continue;
-        block(tree, "buffers")[key.name.substr(0, key.name.find('_'))] = stated->second;
+        block(tree, "buffers")[key.name.substr(0, key.name.find('_'))] = value;
       } else if (key.section == Section::global || keeps_own(key.name)) {
-        global[key.name] = stated->second;
+        global[key.name] = value;
       }
     }
     if (!global.empty()) tree["global"] = std::move(global);
@@ -133,15 +157,15 @@ class BackupWriter {
   const Service& service_;
   const config::Environment environment_;
   const config::State state_;
-  const bool for_lnetctl_;
+  const BackupForm form_;
   Backup backup_;
 };
 
 }  // namespace
 
-Backup backup_view(const Service& service, bool for_lnetctl) {
+Backup backup_view(const Service& service, BackupForm form) {
   const auto held = service.lock();
-  return BackupWriter{service, for_lnetctl}.write();
+  return BackupWriter{service, form}.write();
 }
 
 }  // namespace ulnet::admin

@@ -8,12 +8,16 @@
 
 namespace ulnet::admin {
 
+struct BackupForm {
+  bool for_lnetctl = false;    // Without the settings that lnetctl would refuse.
+  bool with_defaults = false;  // With the defaults that ulnet shares with Lustre, and no others.
+};
+
 struct Backup {
   json::object tree;
   std::set<std::string> beyond_lnetctl;  // The names of the settings that lnetctl would refuse.
 };
 
-// With `for_lnetctl`, the tree lacks the settings that lnetctl would refuse.
-Backup backup_view(const Service& service, bool for_lnetctl = false);
+Backup backup_view(const Service& service, BackupForm form = {});
 
 }  // namespace ulnet::admin

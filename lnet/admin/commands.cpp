@@ -90,7 +90,7 @@ std::vector<Command> all_commands() {
       text("net", 'N', "NET", "those of this net"),
       flag("all", 'a', "all of them"), health,
       number("conns-per-peer", 'm', "connections to each peer"),
-      number("lnd-timeout", 'l', "seconds that a transfer may stand still"),
+      number("lnd-timeout", 'l', "seconds that a transfer may stand still; 0 takes lnd_timeout"),
       text("tunable", 0, "KEY=VALUE,...", "any other tunable of the driver")}, {},
      {"nid net all", "health conns-per-peer lnd-timeout tunable"}},
     {"route add", changes, route_add, "add routes",
@@ -114,7 +114,7 @@ std::vector<Command> all_commands() {
       flag("lock_prim", 'l', "discovery may not change the primary NID")}},
     {"peer del", changes, peer_del, "remove a peer, or NIDs of it",
      {primary, text("nid", 'n', "NIDS", "only these NIDs"),
-      flag("force", 'f', "even if the primary NID is locked")}},
+      flag("force", 'f', "remove even a primary NID that is locked")}},
     {"peer show", looks, peer_show, "list the peers and their NIDs",
      {text("nid", 'n', "NID", "only the peer that has this NID"), verbose}},
     {"peer list", looks, peer_list, "list the peers' primary NIDs"},
@@ -123,14 +123,15 @@ std::vector<Command> all_commands() {
       number("state", 's', "no effect")}, {}, {"nid all", "health state"}},
     {"ping", sends, ping_nids, "ask nodes for their NIDs",
      std::vector{number("timeout", 't', "seconds to wait, 1 if not given"),
-                 text("source", 's', "NID", "the local NID to send from"),
-                 flag("lctl", 0, "print as 'lctl ping' does")} + alone, "NID..."},
+                 text("source", 's', "NID", "the local NID to send from; only the named rail is tried"),
+                 flag("lctl", 0, "as in lctl: print process ids, and take NID [SECONDS [PID]]")} + alone, "NID..."},
     {"discover", sends, discover_nids, "learn peers' NIDs now",
-     {flag("force", 'f', "ask even a peer that is up to date"),
+     {flag("force", 'f', "no effect: the peer is always asked"),
       number("timeout", 't', "seconds to wait, 10 if not given")}, "NID..."},
     {"set", changes, set_setting, "change a setting of 'global show', routing or a buffer count",
      {}, "KEY VALUE"},
-    {"global show", looks, global_show, "show the settings"},
+    {"global show", looks, global_show, "show the settings",
+     {{"verbose", 'v', Option::Kind::level, "[LEVEL]", "no effect"}}},
     {"stats show", looks, stats_show, "show the node's counters"},
     {"stats reset", changes, stats_reset, "zero them"},
     {"import", changes, import_files, "apply files, or the standard input, whole or not at all",
@@ -149,6 +150,7 @@ std::vector<Command> all_commands() {
       flag("dry-run", 0, "print the difference, and change nothing")}},
     {"export", looks, export_all, "write the configuration",
      {flag("backup", 'b', "all that was set, without defaults, states and counters"),
+      flag("defaults", 0, "a backup also has the defaults that ulnet shares with Lustre"),
       flag("lnetctl", 0, "leave the settings that lnetctl would refuse out of a backup"),
       flag("ulnet", 0, "do not warn that a backup has such settings")}, "[FILE]", {},
      "lnetctl ulnet"},
@@ -184,8 +186,16 @@ std::vector<Command> all_commands() {
      {required(text("nid", 'n', "NID", "any of its NIDs"))}},
     {"debug nidlist", looks, debug_nidlist, "expand a range, or match a NID with it", {},
      "LIST [NID]"},
-    {"list_nids", looks, list_nids, "print the local NIDs, one a line"},
+    {"list_nids", looks, list_nids, "print the local NIDs, one a line", {}, "[all]"},
     {"which_nid", sends, which_nid, "print the NID that is nearest", {}, "NID..."},
+    {"network", changes, network, "as in lctl: bring the nets up or down, or choose one",
+     {flag("large", 'l', "prefer an interface's IPv6 address")}, "up|down|NET"},
+    {"add_route", changes, add_route, "as in lctl: add a route",
+     {required(text("net", 0, "NET", "the remote net"))}, "GATEWAY [HOPS] [PRIORITY]"},
+    {"del_route", changes, del_route, "as in lctl: remove the routes through a gateway",
+     {text("net", 0, "NET", "only to this net")}, "GATEWAY"},
+    {"show_route", looks, show_route, "as in lctl: list the routes, one a line"},
+    {"mark", sends, mark, "write a line in the node's log", {}, "[TEXT...]"},
     {"conn_list", looks, conn_list, "list the peers' NIDs on local nets that have been heard from"},
     {"doctor", sends, doctor, "find out what is wrong with this node, or with the path to a NID",
      std::vector{number("timeout", 't', "seconds to wait at each step, 2 if not given")} + alone,
@@ -214,7 +224,8 @@ std::vector<Command> all_commands() {
 std::string_view Command::operation() const {
   const auto verb = name.substr(name.rfind(' ') + 1);
   if (config::is_one_of(verb, "add del set configure")) return verb;
-  if (verb == "import") return "add";
+  if (verb == "import" || verb == "add_route") return "add";
+  if (verb == "del_route") return "del";
   if (verb == "unconfigure") return "configure";
   return effect == Effect::looks ? "show" : effect == Effect::sends ? "manage" : "set";
 }

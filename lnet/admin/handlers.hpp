@@ -53,6 +53,13 @@ Result<void> discover_nids(Call& call);
 Result<void> trace_nid(Call& call);
 Result<void> which_nid(Call& call);
 
+// lctl_commands.cpp
+Result<void> network(Call& call);
+Result<void> add_route(Call& call);
+Result<void> del_route(Call& call);
+Result<void> show_route(Call& call);
+Result<void> mark(Call& call);
+
 // doctor.cpp
 Result<void> doctor(Call& call);
 

@@ -35,7 +35,11 @@ void read_tunable_options(const Call& call, Reading& reading, config::InterfaceR
                            "conns-per-peer", "tos"}) {
     if (call.has(name)) set(name, call.text(name));
   }
-  if (call.has("lnd-timeout")) set("timeout", call.text("lnd-timeout"));
+  if (call.has("lnd-timeout")) {
+    const auto derived = value_of(*config::find_setting("lnd_timeout"), call.control.settings());
+    const std::string given = call.text("lnd-timeout");
+    set("timeout", given == "0" ? std::to_string(derived) : given);
+  }
   for (const auto& [key, value] : config::split_tunables(call.text("tunable"))) set(key, value);
 }
 
@@ -71,6 +75,15 @@ Result<std::vector<Nid>> nids_of_option(const Call& call) {
   return config::expand_nids(call.text("nid"), config::max_peer_nids);
 }
 
+bool is_gateway(const Call& call, const control::PeerState& peer) {
+  for (const auto& route : call.control.routes()) {
+    for (const auto& ni : peer.nis) {
+      if (ni.nid == route.gateway) return true;
+    }
+  }
+  return false;
+}
+
 // For --all, the wildcard.
 Result<Nid> nid_or_all(const Call& call) {
   return call.has("nid") ? config::resolve_nid(call.text("nid")) : Nid{};
@@ -78,21 +91,12 @@ Result<Nid> nid_or_all(const Call& call) {
 
 void show_sections(Call& call, const config::Config& config) {
   for (const std::string section : {"net", "route", "peer", "routing", "global", "udsp"}) {
-    if (!config.sections.contains(section)) continue;
-    const Request request{section + " show"};
-    Call inner{call.service, call.node, call.control, *find_command(request.command),
-               request,      call.reply};
-    if (const auto done = inner.command.handler(inner); !done) inner.add_failure(done.error());
+    if (config.sections.contains(section)) call.run({section + " show"});
   }
 }
 
 void run_actions(Call& call, const config::Config& config) {
-  for (const auto& action : config.actions) {
-    const Request request{action.command, {}, action.nids};
-    Call inner{call.service, call.node, call.control, *find_command(request.command),
-               request,      call.reply};
-    if (const auto done = inner.command.handler(inner); !done) inner.add_failure(done.error());
-  }
+  for (const auto& action : config.actions) call.run({action.command, {}, action.nids});
 }
 
 }  // namespace
@@ -122,6 +126,7 @@ Result<void> lnet_unconfigure(Call& call) {
       },
       ImportMode::force_replace);
   if (!call.reply.failures.empty()) return emptied;
+  call.service.is_own_peer = false;
   call.control.remove_fault_rules([](const control::FaultRule&) { return true; });
   for (const auto& peer : call.control.peers()) {
     // One that is gone already was merged into another by a late discovery.
@@ -256,10 +261,15 @@ Result<void> peer_add(Call& call) {
   const auto present = call.control.peer(*primary);
   if (present && present->configured && present->primary_nid == *primary) {
     for (const auto& ni : present->nis) std::erase(peer.nids, ni.nid);
-    if (peer.nids.empty()) return fail(Errc::exists, "peer {} exists already", *primary);
+    if (call.has("non_mr") && present->multi_rail) {
+      return fail(Errc::not_permitted, "peer {} is Multi-Rail; delete it first", *primary);
+    }
     peer.multi_rail = present->multi_rail;
     peer.lock_primary = peer.lock_primary || present->lock_primary;
     count = present->nis.size() + peer.nids.size();
+  } else if (present && !present->configured && is_gateway(call, *present)) {
+    return fail(Errc::busy, "{} is a gateway; add it as a peer before its routes, or import both",
+                *primary);
   }
   if (count > 1 && !peer.multi_rail) {
     return fail(Errc::not_permitted, "peer {} is not Multi-Rail, so it can have only one NID",
@@ -278,6 +288,18 @@ Result<void> peer_del(Call& call) {
   if (!primary || !nids) return primary ? nids.error() : primary.error();
   // A range that includes the primary NID takes the whole peer.
   if (std::count(nids->begin(), nids->end(), *primary) != 0) nids->clear();
+  const auto present = call.control.peer(*primary);
+  if (!present && is_own(call.node, *primary) && call.service.is_own_peer.exchange(false))
+    return {};
+  if (present && present->primary_nid == *primary && present->lock_primary && nids->empty() &&
+      !call.has("force") && !is_gateway(call, *present)) {
+    call.reply.warnings.push_back(
+        fmt::format("{} is locked, so only its other NIDs go; --force removes it", *primary));
+    for (const auto& ni : present->nis) {
+      if (ni.nid != *primary) nids->push_back(ni.nid);
+    }
+    if (nids->empty()) return {};
+  }
   return call.control.remove_peer(*primary, *nids, call.has("force"));
 }
 

@@ -102,8 +102,13 @@ Result<void> discover_nids(Call& call) {
   const auto seconds = call.number("timeout", 1, max_timeout_seconds, 10);
   if (!seconds) return seconds.error();
   return ask_each(call, [&](const ProcessId& target) -> Result<PingReply> {
-    const auto peer =
-        call.control.discover(target.nid, call.has("force"), std::chrono::seconds{*seconds});
+    const std::chrono::seconds timeout{*seconds};
+    if (is_own(call.node, target.nid)) {
+      auto answer = call.node.ping(target, {timeout});
+      if (answer && target.nid != Nid::loopback()) call.service.is_own_peer = true;
+      return answer;
+    }
+    const auto peer = call.control.discover(target.nid, true, timeout);
     if (!peer) return peer.error();
     PingReply answer{peer->primary_nid, target.pid, peer->multi_rail, false, {}};
     for (const auto& ni : peer->nis) answer.interfaces.push_back({ni.nid, ni.up});

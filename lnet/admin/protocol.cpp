@@ -65,7 +65,10 @@ void write_scalar(std::string& out, std::string_view key, const json::value& val
 }
 
 // With `after_dash`, the first key's line has been started.
-void write_map(std::string& out, const json::object& map, std::size_t indent, bool after_dash) {
+void write_map(std::string& out, const json::object& map, YamlLayout layout, std::size_t indent,
+               bool after_dash) {
+  const bool old = layout == YamlLayout::lustre_2_15;
+  const std::string_view dash = old ? "- " : "-     ";
   for (const auto& entry : map) {
     const auto* list = entry.value().if_array();
     const auto* inner = entry.value().if_object();
@@ -75,13 +78,13 @@ void write_map(std::string& out, const json::object& map, std::size_t indent, bo
     if (list == nullptr && inner == nullptr)
       write_scalar(out.append(" "), entry.key(), entry.value());
     out += '\n';
-    if (inner != nullptr) write_map(out, *inner, indent + 4, false);
+    if (inner != nullptr) write_map(out, *inner, layout, indent + (old ? 4 : 6), false);
     if (list == nullptr) continue;
-    const std::size_t dash = indent == 0 ? 4 : indent + 2;
+    const std::size_t dash_indent = !old ? indent : indent == 0 ? 4 : indent + 2;
     for (const auto& item : *list) {
-      out.append(dash, ' ').append("- ");
+      out.append(dash_indent, ' ').append(dash);
       if (item.is_object()) {
-        write_map(out, item.as_object(), dash + 2, true);
+        write_map(out, item.as_object(), layout, dash_indent + dash.size(), true);
       } else {
         write_scalar(out, {}, item);
         out += '\n';
@@ -178,9 +181,9 @@ json::object failures_as_tree(const std::vector<Failure>& failures) {
   return tree;
 }
 
-std::string to_yaml(const json::object& tree) {
+std::string to_yaml(const json::object& tree, YamlLayout layout) {
   std::string out;
-  write_map(out, tree, 0, false);
+  write_map(out, tree, layout, 0, false);
   return out;
 }
 

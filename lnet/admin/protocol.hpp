@@ -46,8 +46,11 @@ Result<Reply> decode_reply(std::string_view bytes);
 // In lnetctl's shape.
 json::object failures_as_tree(const std::vector<Failure>& failures);
 
-// Block style, as lnetctl wrote it up to 2.15. An empty list at the top is left out.
-std::string to_yaml(const json::object& tree);
+// The indentation of lnetctl's releases. Every release reads the first.
+enum class YamlLayout : std::uint8_t { lustre_2_15, lustre_2_17 };
+
+// In block style. An empty list at the top is left out.
+std::string to_yaml(const json::object& tree, YamlLayout layout = YamlLayout::lustre_2_15);
 std::string to_json(const json::object& tree);
 
 }  // namespace ulnet::admin

@@ -1,5 +1,7 @@
 #include "lnet/admin/service.hpp"
 
+#include <algorithm>
+
 #include <ulnet/support/format.hpp>
 
 #include "lnet/admin/backup.hpp"
@@ -152,6 +154,7 @@ ImportReport Service::change(const std::function<void(config::Reading&)>& read,
   }
   driver_options_ = std::move(to.driver_options);
   stated_ = std::move(to.stated);
+  routing_was_set = stated_.settings.contains("routing");
   std::erase_if(stated_.tunables,
                 [&](const auto& entry) { return to.find_interface(entry.first) == nullptr; });
   announce(from, to, surroundings.host, report);
@@ -183,6 +186,12 @@ Result<std::int64_t> Call::number(std::string_view option, std::int64_t min, std
   return config::parse_integer(fmt::format("--{}", option), text(option), min, max);
 }
 
+bool Call::run(const Request& other) const {
+  Call inner{service, node, control, *find_command(other.command), other, reply};
+  if (const auto done = inner.command.handler(inner); !done) inner.add_failure(done.error());
+  return reply.failures.empty();
+}
+
 void Call::add_failure(Error error) const {
   reply.failures.push_back(
       {std::string{command.operation()}, std::string{command.object()}, std::move(error)});
@@ -201,6 +210,11 @@ void Call::add_report(const ImportReport& report) const {
 void Call::add_changes(const ImportReport& report) const {
   reply.result["changes"] = json::array(report.changes.begin(), report.changes.end());
   for (const auto& change : report.changes) reply.text += change + '\n';
+}
+
+bool is_own(const Node& node, const Nid& nid) {
+  const auto own = node.nids();
+  return nid == Nid::loopback() || std::find(own.begin(), own.end(), nid) != own.end();
 }
 
 Error network_is_down() {

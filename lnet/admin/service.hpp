@@ -1,6 +1,7 @@
 // Carries out commands on one node.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <future>
 #include <mutex>
@@ -44,6 +45,10 @@ class Service {
   // The modprobe files that were imported last.
   const std::vector<ConfigFile>& module_files() const { return module_files_; }
 
+  // Like the kernel, a node shows `routing` only once it has been set, and lists itself as a peer
+  // only once it has been told to discover itself.
+  std::atomic<bool> routing_was_set = false, is_own_peer = false;
+
   Node& node;
   control::Control& control;
   // What the `drivers` sections of the application's own files name, for backups.
@@ -75,6 +80,9 @@ class Call {
   Result<std::int64_t> number(std::string_view option, std::int64_t min, std::int64_t max,
                               std::int64_t fallback) const;
 
+  // Carries out another command as a part of this one. Returns whether nothing has failed.
+  bool run(const Request& other) const;
+
   // For a command that has several failures, or goes on after one.
   void add_failure(Error error) const;
   // Passes on the errors and warnings.
@@ -91,5 +99,8 @@ class Call {
 };
 
 Error network_is_down();
+
+// 0@lo is every node's own.
+bool is_own(const Node& node, const Nid& nid);
 
 }  // namespace ulnet::admin

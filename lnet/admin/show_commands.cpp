@@ -19,7 +19,16 @@ Result<control::PeerState> peer_named(const Call& call) {
   const auto nid = config::resolve_nid(call.text("nid"));
   if (!nid) return nid.error();
   if (auto peer = call.control.peer(*nid)) return std::move(*peer);
+  if (is_own(call.node, *nid)) return node_as_peer(call.control);
   return fail(Errc::not_found, "no peer has the NID {}", *nid);
+}
+
+std::vector<control::PeerState> all_peers(const Call& call) {
+  auto peers = call.control.peers();
+  if (!call.service.is_own_peer) return peers;
+  auto own = node_as_peer(call.control);
+  if (!own.nis.empty() && !call.control.peer(own.primary_nid)) peers.push_back(std::move(own));
+  return peers;
 }
 
 void print_nids(Call& call, std::string_view key, const std::vector<Nid>& nids) {
@@ -68,7 +77,7 @@ Result<void> route_show(Call& call) {
 
 Result<void> routing_show(Call& call) {
   call.reply.result["routing"].emplace_array();
-  add_routing_view(call.reply.result, call.control, {});
+  add_routing_view(call.reply.result, call.service, {});
   return {};
 }
 
@@ -81,7 +90,7 @@ Result<void> peer_show(Call& call) {
     if (!peer) return peer.error();
     list.push_back(peer_view(*peer, *detail));
   } else {
-    for (const auto& peer : call.control.peers()) list.push_back(peer_view(peer, *detail));
+    for (const auto& peer : all_peers(call)) list.push_back(peer_view(peer, *detail));
   }
   call.reply.result["peer"] = std::move(list);
   return {};
@@ -89,7 +98,7 @@ Result<void> peer_show(Call& call) {
 
 Result<void> peer_list(Call& call) {
   auto& list = call.reply.result["peer list"].emplace_array();
-  for (const auto& peer : call.control.peers()) {
+  for (const auto& peer : all_peers(call)) {
     list.emplace_back(json::object_kind).as_object()["nid"] = to_string(peer.primary_nid);
   }
   return {};
@@ -112,11 +121,11 @@ Result<void> stats_reset(Call& call) {
 
 Result<void> export_all(Call& call) {
   const bool for_lnetctl = call.has("lnetctl");
-  if (!call.has("backup") && !for_lnetctl) {
+  if (!call.has("backup") && !call.has("defaults") && !for_lnetctl) {
     call.reply.result = export_view(call.service);
     return {};
   }
-  auto backup = backup_view(call.service, for_lnetctl);
+  auto backup = backup_view(call.service, {for_lnetctl, call.has("defaults")});
   call.reply.result = std::move(backup.tree);
   if (backup.beyond_lnetctl.empty() || call.has("ulnet")) return {};
   const std::string names = fmt::format("{}", fmt::join(backup.beyond_lnetctl, ", "));
@@ -127,8 +136,13 @@ Result<void> export_all(Call& call) {
 }
 
 Result<void> list_nids(Call& call) {
-  const auto nids = call.node.nids();
+  auto nids = call.node.nids();
   if (nids.empty()) return network_is_down();
+  for (const auto& word : call.request.arguments) {
+    if (word != "all")
+      return fail(Errc::invalid_argument, "invalid value '{}': expected all", word);
+    nids.insert(nids.begin(), Nid::loopback());
+  }
   print_nids(call, "nids", nids);
   return {};
 }
@@ -165,13 +179,19 @@ Result<void> debug_peer(Call& call) {
 
 Result<void> debug_nidlist(Call& call) {
   const auto& words = call.request.arguments;
+  const auto selector = config::parse_selector(words[0]);
   if (words.size() == 1) {
     const auto nids = config::expand_nids(words[0]);
-    if (!nids) return nids.error();
-    print_nids(call, "nids", *nids);
+    if (!nids && !selector) return nids.error();
+    if (nids) {
+      print_nids(call, "nids", *nids);
+      return {};
+    }
+    // A mask or a wildcard is only checked.
+    call.reply.result["nidlist"] = selector->text;
+    call.reply.text = selector->text + '\n';
     return {};
   }
-  const auto selector = config::parse_selector(words[0]);
   const auto nid = config::resolve_nid(words[1]);
   if (!selector || !nid) return selector ? nid.error() : selector.error();
   if (!selector->matches(*nid)) return fail(Errc::not_found, "{} is not in {}", *nid, words[0]);

@@ -1,5 +1,6 @@
 #include "lnet/admin/socket.hpp"
 
+#include <fcntl.h>
 #include <grp.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -135,6 +136,7 @@ class AsioSocketServer final : public SocketServer {
     listening_ = true;
     acceptor_.assign(Local{}, listener->get());
     (void)listener->release();
+    keep_spare();
     await_client();
     // A client that finds no memory is dropped, and the node goes on.
     thread_ = std::thread{[this] {
@@ -146,6 +148,13 @@ class AsioSocketServer final : public SocketServer {
  private:
   using Client = std::shared_ptr<AdminClient>;
 
+  // Leaves errno as it was.
+  void keep_spare() {
+    const int error = errno;
+    if (!spare_) spare_.reset(::fcntl(acceptor_.native_handle(), F_DUPFD_CLOEXEC, 0));
+    errno = error;
+  }
+
   void await_client() {
     with_reserve([&] {
       acceptor_.async_wait(Local::acceptor::wait_read, [this](error_code) { accept_client(); });
@@ -155,6 +164,12 @@ class AsioSocketServer final : public SocketServer {
   // Asio's own accept would leave the descriptor open in the application's children.
   void accept_client() {
     UniqueFd socket{::accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC)};
+    if (!socket && errno == EMFILE && spare_) {
+      spare_.reset();
+      socket.reset(::accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC));
+      // EMFILE comes even if nobody is waiting.
+      if (!socket && errno == EAGAIN) keep_spare();
+    }
     if (!socket && errno != EAGAIN) {
       pause_.expires_after(milliseconds{100});  // Out of descriptors, most likely.
       return with_reserve([&] { pause_.async_wait([this](error_code) { accept_client(); }); });
@@ -242,12 +257,15 @@ class AsioSocketServer final : public SocketServer {
     });
   }
 
-  void reply(const Client& client, std::string text) const {
+  void reply(const Client& client, std::string text) {
     client->awaits_reply = false;
     client->bytes = std::move(text);
     limit_time(client, SHUT_RDWR);
     asio::async_write(client->socket, asio::buffer(client->bytes),
-                      [client](error_code, std::size_t) {});
+                      [this, client](error_code error, std::size_t) {
+                        client->socket.close(error);
+                        keep_spare();
+                      });
   }
 
   const std::string path_;
@@ -256,6 +274,7 @@ class AsioSocketServer final : public SocketServer {
   bool listening_ = false;
   asio::io_context context_;
   Local::acceptor acceptor_{context_};
+  UniqueFd spare_;  // Lets one client in when the process has used up its descriptors.
   asio::steady_timer pause_{context_};
   std::list<std::weak_ptr<AdminClient>> clients_;
   // Destroyed before the context, which waits for the commands that still post to it.

@@ -199,6 +199,33 @@ std::vector<std::string_view> lnetctl_lnd_keys(NetType type) {
   return names;
 }
 
+std::vector<Nid> grouped_by_net(std::vector<Nid> nids) {
+  for (auto rest = nids.begin(); rest != nids.end();) {
+    rest = std::stable_partition(rest, nids.end(),
+                                 [net = rest->net()](const Nid& nid) { return nid.net() == net; });
+  }
+  return nids;
+}
+
+control::PeerState node_as_peer(const control::Control& control) {
+  constexpr std::uint32_t multi_rail_and_discovered = 1U << 0 | 1U << 4 | 1U << 8;
+  control::PeerState peer{Nid::loopback(), true, false, false, multi_rail_and_discovered};
+  const auto policies = control.policies();
+  for (const auto& local : control.interfaces()) {
+    if (local.nid == Nid::loopback()) continue;
+    if (peer.nis.empty()) peer.primary_nid = local.nid;
+    auto& ni = peer.nis.emplace_back();
+    ni.nid = local.nid;
+    for (const auto& policy : policies) {
+      if (!policy.destination || policy.pairs_nids() || !policy.destination.matches(ni.nid))
+        continue;
+      auto& priority = policy.destination.whole_nets ? ni.net_priority : ni.nid_priority;
+      if (priority == control::no_priority) priority = policy.priority;
+    }
+  }
+  return peer;
+}
+
 std::uint64_t total(const control::MessageCounts& counts) {
   return std::accumulate(counts.begin(), counts.end(), std::uint64_t{0});
 }
@@ -237,17 +264,21 @@ json::object peer_view(const control::PeerState& peer, Detail detail) {
   if (detail.level >= 3) view["peer state"] = peer.state_bits;
   if (detail.own_settings && peer.lock_primary) view["lock primary"] = true;
   auto& nis = view["peer ni"].emplace_array();
-  for (const auto& ni : peer.nis) nis.push_back(peer_ni_view(ni, detail));
+  std::vector<Nid> nids;
+  std::map<Nid, const control::PeerNiState*> states;
+  for (const auto& ni : peer.nis) states[nids.emplace_back(ni.nid)] = &ni;
+  for (const auto& nid : grouped_by_net(nids)) nis.push_back(peer_ni_view(*states[nid], detail));
   return view;
 }
 
-void add_routing_view(json::object& tree, const control::Control& control, Detail detail) {
+void add_routing_view(json::object& tree, const Service& service, Detail detail) {
+  const auto& control = service.control;
   const auto settings = control.settings();
   const control::Settings defaults;
   const json::object buffers{{"tiny", settings.tiny_buffers},
                              {"small", settings.small_buffers},
                              {"large", settings.large_buffers}};
-  if (settings.routing == 0) {
+  if (settings.routing == 0 && (detail.own_settings || !service.routing_was_set)) {
     const bool resized = settings.tiny_buffers != defaults.tiny_buffers ||
                          settings.small_buffers != defaults.small_buffers ||
                          settings.large_buffers != defaults.large_buffers;
@@ -255,7 +286,7 @@ void add_routing_view(json::object& tree, const control::Control& control, Detai
     return;
   }
   json::object enable;
-  enable["enable"] = 1;
+  enable["enable"] = settings.routing;
   json::object partition;
   auto& pools = partition["cpt[0]"].emplace_object();
   for (const auto& pool : control.router_pools()) {
@@ -310,7 +341,7 @@ json::object export_view(const Service& service) {
   for (const auto& route : control.routes()) routes.push_back(route_view(route, at(1)));
   auto& peers = tree["peer"].emplace_array();
   for (const auto& peer : control.peers()) peers.push_back(peer_view(peer, at(3)));
-  add_routing_view(tree, control, at(0));
+  add_routing_view(tree, service, at(0));
   tree["global"] = global_view(control.settings(), at(0));
   auto& rules = tree["udsp"].emplace_array();
   for (const auto& policy : control.policies()) rules.push_back(policy_view(policy, rules.size()));

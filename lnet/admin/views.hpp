@@ -25,12 +25,17 @@ json::array nets_view(const control::Control& control,
 json::object route_view(const control::RouteState& route, Detail detail);
 json::object peer_view(const control::PeerState& peer, Detail detail);
 // Adds `routing` and `buffers`, on a router.
-void add_routing_view(json::object& tree, const control::Control& control, Detail detail);
+void add_routing_view(json::object& tree, const Service& service, Detail detail);
 json::object global_view(const control::Settings& settings, Detail detail);
 json::object policy_view(const control::Policy& policy, std::size_t index);
 json::object statistics_view(const Counters& counters);
 
 json::object export_view(const Service& service);
+
+// As lnetctl lists a peer's: each net where its first NID stood.
+std::vector<Nid> grouped_by_net(std::vector<Nid> nids);
+// Messages to the node itself take no credits and have no health, so those are neutral.
+control::PeerState node_as_peer(const control::Control& control);
 
 std::uint64_t total(const control::MessageCounts& counts);
 std::uint64_t counter(const Counters& counters, const std::string& name);

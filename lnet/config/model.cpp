@@ -114,12 +114,14 @@ void Reading::add_partitions(InterfaceRequest& request, const Place& place, std:
   text = trim(text);
   const bool bracketed = text.starts_with('[') && text.ends_with(']');
   const auto items = split(bracketed ? text.substr(1, text.size() - 2) : text, ", ");
-  const std::string list = fmt::format("[{}]", fmt::join(items, ","));
-  if (items.empty() || !NumberSet::parse(list, UINT16_MAX)) {
+  std::string list = fmt::format("[{}]", fmt::join(items, ","));
+  const auto partitions = NumberSet::parse(list, UINT16_MAX);
+  if (items.empty() || !partitions) {
     return diagnostics.error(place,
                              fail(Errc::invalid_argument,
                                   "invalid value '{}' for CPT: expected a list like [0,1]", text));
   }
+  if (partitions->size() == 1 && partitions->contains(0)) list = "[0]";
   if (list != "[0]") diagnostics.no_effect(partitions_key);
   request.tunables[partitions_key] = list;
 }

@@ -19,7 +19,7 @@ constexpr std::string_view topology_options = "networks ip2nets routes forwardin
 constexpr std::string_view acceptor_options =
     "accept accept_port accept_port_bulk accept_backlog accept_timeout";
 constexpr std::string_view kernel_lnet_options =
-    "auto_down lock_prim_nid live_router_check_interval dead_router_check_interval config_on_load "
+    "auto_down lock_prim_nid dead_router_check_interval config_on_load "
     "use_tcp_bonding rnet_htable_size portal_rotor local_nid_dist_zero enable_sysctl_setup "
     "cpu_npartitions cpu_pattern";
 constexpr std::string_view kernel_selftest_options =
@@ -147,6 +147,12 @@ void read_lnet_option(Reading& reading, const ModuleOption& option) {
       request_tunable(reading, option.place, driver.first, key, option.value, fallback);
       driver_options[driver.first].merge(fallback);
     }
+  } else if (key == "live_router_check_interval") {
+    // Its name up to Lustre 2.12. Sites give both, and then the newer one holds.
+    const auto& setting = *find_setting("alive_router_check_interval");
+    if (!reading.config.settings.contains(setting.name)) {
+      request_setting(reading, option.place, setting, option.value);
+    }
   } else if (is_one_of(key, kernel_lnet_options)) {
     reading.diagnostics.no_effect(key);
   } else {
@@ -209,6 +215,11 @@ std::vector<ModuleOption> parse_modprobe(Diagnostics& diagnostics, const std::st
       diagnostics.error(place_of(0),
                         fail(Errc::invalid_argument,
                              "no module is named before '{}'; try 'options lnet ...'", head[1]));
+    }
+    if (module.starts_with("ko2iblnd_")) {
+      diagnostics.warn(place_of(0), fmt::format("the options of the alias {} are not applied; give "
+                                                "those that this host needs to ko2iblnd",
+                                                head[1]));
     }
     if (!is_one_of(module, lnet_modules)) continue;
     const auto words = words_of(statement.text);

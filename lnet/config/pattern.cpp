@@ -107,6 +107,16 @@ Result<NidPattern> NidPattern::parse(std::string_view text) {
   pattern.text_ = text;
   if (text == "*") return pattern;
   const auto at = text.find('@');
+  // A mask may also follow the net: 192.0.2.0@tcp/24.
+  if (const auto slash = text.rfind('/');
+      at < slash && slash != text.npos && text.find(']', slash) == text.npos) {
+    if (text.find_first_of("/[*") < at) {
+      return fail(Errc::invalid_argument, "invalid NID range '{}': a mask needs a plain address",
+                  text);
+    }
+    return parse(
+        fmt::format("{}{}{}", text.substr(0, at), text.substr(slash), text.substr(at, slash - at)));
+  }
   pattern.whole_nets_ = at == text.npos && text.find_first_of(".:") == text.npos;
   auto parsed = pattern.parse_net(pattern.whole_nets_ ? text
                                   : at == text.npos   ? "tcp"

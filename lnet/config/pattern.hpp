@@ -31,7 +31,7 @@ class NumberSet {
   std::vector<Span> spans_;
 };
 
-// "192.0.[2,3].*@tcp", "192.0.2.0/24@tcp1", "*@o2ib[1-3]", "tcp1", "*".
+// "192.0.[2,3].*@tcp", "192.0.2.0/24@tcp1", "192.0.2.0@tcp1/24", "*@o2ib[1-3]", "tcp1", "*".
 class NidPattern {
  public:
   static Result<NidPattern> parse(std::string_view text);

@@ -6,13 +6,16 @@ namespace ulnet::core {
 namespace {
 
 bool came_by_device_capable_link(const Message& request) {
-  return request.arrival->link.local.carries_device_memory.get();
+  return request.arrival->local.carries_device_memory.get();
 }
 
 void end_lazy_wait(Message& request, Match match, ReadyQueue& resumed) {
   request.wait_hook.unlink();
   request.sender_nids.reset();
-  if (match != Match::matched) request.discard(DropCause::no_match);
+  if (match != Match::matched) {
+    request.role = Role::discarded;
+    request.incoming() = {};
+  }
   request.stage = Stage::resume;
   resumed.push_back(request);
 }

@@ -1,6 +1,5 @@
-#include "lnet/node/statistics.hpp"
-
-#include "lnet/loop/loop.hpp"
+// Sums the workers' counters, under lnetctl's names.
+#include "lnet/node/node.hpp"
 
 namespace ulnet::core {
 namespace {
@@ -39,10 +38,10 @@ constexpr const char* failure_counters[] = {
 
 }  // namespace
 
-Counters StatisticsKeeper::totals() const {
+Counters Node::totals() const {
   Counters totals;
-  for (Loop* loop : network_.runtime.loops) {
-    const WorkerCounters& counters = loop->counters;
+  for (const auto& worker : workers) {
+    const WorkerCounters& counters = worker->counters();
     for (const auto& [name, member] : resettable_counters) totals[name] += (counters.*member).get();
     for (std::size_t i = 0; i < std::size(failure_counters); ++i) {
       totals[failure_counters[i]] += counters.failures[i + 1].get();
@@ -51,18 +50,18 @@ Counters StatisticsKeeper::totals() const {
   return totals;
 }
 
-Statistics StatisticsKeeper::read() const {
+Statistics Node::statistics() {
   Statistics statistics;
   std::vector<LocalNi*> interfaces;
   {
-    const std::lock_guard lock{network_.mutex};
+    const std::lock_guard lock{network.mutex};
     statistics.counters = totals();
     for (const auto& [name, value] : totals_at_reset_) statistics.counters[name] -= value;
-    interfaces = network_.interfaces;
+    interfaces = network.interfaces;
   }
-  for (Loop* loop : network_.runtime.loops) {
+  for (const auto& worker : workers) {
     for (const auto& [name, member] : level_counters) {
-      statistics.counters[name] += (loop->counters.*member).get();
+      statistics.counters[name] += (worker->counters().*member).get();
     }
   }
   for (LocalNi* local : interfaces) {
@@ -74,10 +73,10 @@ Statistics StatisticsKeeper::read() const {
   return statistics;
 }
 
-void StatisticsKeeper::reset() {
-  const std::lock_guard lock{network_.mutex};
+void Node::reset_statistics() {
+  const std::lock_guard lock{network.mutex};
   totals_at_reset_ = totals();
-  for (Loop* loop : network_.runtime.loops) loop->counters.most_messages.set(0);
+  for (const auto& worker : workers) worker->counters().most_messages.set(0);
 }
 
 }  // namespace ulnet::core

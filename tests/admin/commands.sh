@@ -83,6 +83,16 @@ echo "ping, discover, routes"
 same $'12345-0@lo\n12345-10.1.0.2@tcp\n12345-10.2.0.2@tcp1' "$(ulnetctl ping -t 30 --lctl 12345-10.1.0.2)"
 exits 1 "failed to ping 1@gni: .*no route" ulnetctl ping --timeo 30 1@gni
 same 2 "$(query '.discover[0].peer_ni | length' discover -t 30 --force 10.1.0.2@tcp)"
+exits 0 "primary nid: 10.1.0.1@tcp" ulnetctl discover -t 30 0@lo
+same 0 "$(ulnetctl peer list | grep -c 10.1.0.1@tcp)"
+exits 0 "primary nid: 10.1.0.1@tcp" ulnetctl discover -t 30 10.1.0.1@tcp
+same 1 "$(ulnetctl peer list | grep -c 10.1.0.1@tcp)"
+silent ulnetctl peer del --prim_nid 10.1.0.1@tcp
+silent ulnetctl fault drop add -s '*' -d '*' -r 1 -e local_error
+exits 1 "failed to discover 10.1.0.2@tcp" ulnetctl discover -t 30 10.1.0.2@tcp
+silent ulnetctl fault drop del -a
+silent ulnetctl net set --all --health 1000
+exits 0 "primary nid: 10.1.0.2@tcp" ulnetctl discover -t 30 10.1.0.2@tcp
 silent ulnetctl route add --net tcp1 --gateway 10.1.0.2@tcp --hop -1 --prio 3
 silent ulnetctl route add --net o2ib --gateway '10.1.0.[7-9]@tcp' --hop-count 2
 exits 1 "errno: -17" ulnetctl route add --net o2ib --gateway '10.1.0.[5-7]@tcp'
@@ -106,7 +116,17 @@ touch enough && wait $!
 
 echo "peers, settings, rules"
 silent ulnetctl peer add --prim_nid 10.1.0.50 --nid '10.1.0.[50-52]@tcp,7@gni' --lock_prim
-exits 1 "errno: -17" ulnetctl peer add --prim_nid 10.1.0.50
+silent ulnetctl peer add --prim_nid 10.1.0.50 --nid '10.1.0.[51-52]@tcp'
+exits 1 "is Multi-Rail" ulnetctl peer add --prim_nid 10.1.0.50 --non_mr
+exits 1 "errno: -16.*is a gateway" ulnetctl peer add --prim_nid 10.1.0.2
+exits 2 "give it the first NID" ulnetctl peer add --nid 10.1.0.60
+silent ulnetctl peer add --prim_nid 1@kfi --nid 2@gni,3@kfi,4@gni
+same "1@kfi 3@kfi 2@gni 4@gni" "$(query '[.peer[0]["peer ni"][].nid] | join(" ")' peer show --nid 1@kfi)"
+silent ulnetctl peer add --prim_nid 1@kfi --lock_prim
+exits 0 "only its other NIDs go" ulnetctl peer del --prim_nid 1@kfi
+same 1@kfi "$(query '.peer[0]["peer ni"][].nid' peer show --nid 1@kfi)"
+silent ulnetctl peer del --prim_nid 1@kfi --force
+exits 1 "no peer has" ulnetctl peer show --nid 1@kfi
 exits 1 "only one NID" ulnetctl peer add --prim_nid 10.1.0.60 --nid 10.1.0.61 --non_mr
 # With discovery off, a kernel exports such peers.
 odd_peer='peer: [{primary nid: 10.1.0.60, Multi-Rail: False, peer ni: [8@gni]}]'
@@ -120,7 +140,14 @@ same 3 "$(query '.peer[0]["peer ni"] | length' peer show --nid 7@gni)"
 silent ulnetctl peer set --nid 10.1.0.52 --health 300
 exits 0 "Peer NI recovery:.*nid-[0-9]: 10.1.0.52@tcp" ulnetctl debug recovery --peer
 exits 0 "health value: 300" ulnetctl debug peer --nid 10.1.0.52
-exits 1 "errno: -16" ulnetctl peer del --prim_nid 10.1.0.50
+same 10.1.0.2@tcp "$(ulnetctl debug nidlist 10.1.0.1@tcp/30 10.1.0.2@tcp)"
+exits 1 "is not in" ulnetctl debug nidlist 10.1.0.1@tcp/30 10.1.0.4@tcp
+same fd00::/16@tcp "$(ulnetctl debug nidlist fd00::/16@tcp)"
+silent ulnetctl set routing 0
+exits 0 "enable: 0" ulnetctl routing show
+silent ulnetctl net set --net tcp --lnd-timeout 0
+exits 0 " timeout: 49" ulnetctl net show -n tcp -v
+exits 0 "lnd_timeout: 49" ulnetctl global show -v
 same $'1@gni\n3@gni' "$(ulnetctl debug nidlist '[1-3/2]@gni')"
 silent ulnetctl <<'END'
 set transaction_timeout 31   # comments and quotes are understood

@@ -32,7 +32,9 @@ cable node eth0 10.1.0.1 peer eth0 10.1.0.2
 eventually grep -q READY=1 notified.log
 same 10.1.0.1@tcp "$(ulnetctl list_nids)"
 same 1 "$(grep -c '10.1.0.1@tcp.*eth0' node.log)"
-silent lnetd --check -c site.yaml
+echo 'options lnet routes="o2ib 2 10.1.0.9" forwarding=enabled' >routes.conf
+same $'net 10.1.0.1@tcp on eth0\nroute o2ib via 10.1.0.9@tcp hop 2 priority 0\nrouting on' \
+  "$(lnetd --check -c site.yaml -c routes.conf 2>&1)"
 
 echo "ports and sockets that are taken or denied"
 exits 1 "holds the port.*--port" lnetd -c site.yaml --admin other.sock
@@ -77,7 +79,7 @@ exits 1 "all routes would go" ulnetctl reload
 exits 0 "^- route o2ib" ulnetctl reload --force --dry-run
 same o2ib "$(query '.route[].net' route show)"
 echo 'route: []' >>site.yaml
-silent lnetd --check -c site.yaml --admin node.sock
+exits 0 "^net 10.1.0.1@tcp on eth0$" lnetd --check -c site.yaml --admin node.sock
 reload "- route o2ib"
 silent ulnetctl route show
 : >site.yaml

@@ -89,6 +89,9 @@ TEST_CASE("patterns match") {
   CHECK(!matches("10.0.*.[2-8/3]@tcp1", "10.0.77.6@tcp1"));
   CHECK(matches("10.0.0.128/25@tcp", "10.0.0.200"));
   CHECK(!matches("10.0.0.128/25@tcp", "10.0.0.127"));
+  CHECK(matches("10.0.0.129@tcp[1-3/2]/25", "10.0.0.200@tcp3"));
+  CHECK(!matches("10.0.0.129@tcp/25", "10.0.0.127"));
+  CHECK(!parse_selector("10.0.0.0/8@tcp/25"));
   CHECK(matches("fd00::/16@tcp", "fd00:1::9"));
   CHECK(!matches("*.*.*.*@tcp", "fd00::9"));
   CHECK(matches("o2ib[1-3]", "10.0.0.1@o2ib2"));
@@ -262,6 +265,14 @@ TEST_CASE("small things that files do") {
   CHECK(yaml("net: [{nid: 'fd00::1@tcp'}]").changes == "+ net fd00::1@tcp on eth0|");
   CHECK(yaml("global: {transaction_timeout: 2, retry_count: 1}").errors.empty());
   CHECK(yaml("global: {health_sensitivity: 0}").state.settings.retry_count == 0);
+  const auto interval = [](const std::string& options) {
+    return conf("options lnet " + options).state.settings.alive_router_check_interval;
+  };
+  CHECK(interval("live_router_check_interval=300") == 300);
+  CHECK(interval("alive_router_check_interval=7 live_router_check_interval=300") == 7);
+  CHECK(interval("live_router_check_interval=300 alive_router_check_interval=7") == 7);
+  CHECK_THAT(conf("options ko2iblnd-opa peer_credits=128").warnings,
+             Contains("f.conf:1: the options of the alias ko2iblnd-opa are not applied"));
   CHECK(yaml("numa: {range: 7}").state.settings.numa_range == 7);
   CHECK(yaml("udsp: [{src: tcp0, dst: NA, action: {priority: 0}}]").changes ==
         "+ udsp src tcp priority 0 idx 0|");

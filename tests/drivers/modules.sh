@@ -47,7 +47,7 @@ printf 'drivers: ./numbered_driver.so\nnet:\n  - nid: ab@<200:1>\n    interfaces
 start_node three --config site/three.yaml
 exits 0 'ab@<200:1>.*card0' at three net show
 at three export --backup >saved.yaml
-silent lnetd --check --config site/three.yaml --config saved.yaml
+exits 0 "^net " lnetd --check --config site/three.yaml --config saved.yaml
 
 # refuses PATTERN MODULE
 refuses() {

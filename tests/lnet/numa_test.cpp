@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "lnet/loop/environment.hpp"
+#include "lnet/node/environment.hpp"
 
 namespace ulnet::core {
 namespace {

@@ -21,6 +21,11 @@ lacks 'rdma|verbs|mlx5' ldd "$library" "$usr"/bin/*
 lacks "$tree|$build" readelf -d "$library" "$usr"/bin/*
 selftest_runs "$usr/bin/lnet-selftest"
 
+echo "== Lustre's names come only with their own package"
+[[ ! -e $usr/sbin ]]
+dpkg-deb -x debs/ulnet-lustre-names_*.deb root
+for name in "$usr"/{sbin,libexec/ulnet/lustre-names}/{lnetctl,lctl,lst}; do "$name" --help >/dev/null; done
+
 echo "== Only the public interface is exported, and all of it has a version"
 nm -D --defined-only --demangle "$library" | cut -d ' ' -f 3- >symbols
 lacks '^ulnet::(core|tcp|admin|config|control)::' cat symbols

@@ -107,10 +107,8 @@ std::string options_help(const std::vector<Option>& options) {
   std::string text;
   for (const auto& option : options) {
     const auto letter = option.letter != 0 ? fmt::format("-{},", option.letter) : "";
-    const auto alias = option.alias.empty() ? "" : fmt::format(", --{}", option.alias);
-    text += fmt::format("  {:<3} {:<26} {}{}\n", letter,
-                        fmt::format("--{}{} {}", option.name, alias, option.value_name),
-                        option.help, option.required ? " (required)" : "");
+    text += fmt::format("  {:<3} {:<26} {}\n", letter,
+                        fmt::format("--{} {}", option.name, option.value_name), option.help);
   }
   return text;
 }

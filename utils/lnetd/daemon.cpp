@@ -99,7 +99,16 @@ class Daemon {
       : options_(options), files_(files), node_(node), admin_(node, admin_options()) {}
 
   bool check() {
-    return report(import_files(files_, {ImportMode::replace, true})) && running_node_would_take();
+    const auto planned = import_files(files_, {ImportMode::replace, true});
+    if (!report(planned) || !running_node_would_take()) return false;
+    // This node is empty, so what would be added is all that the files give.
+    for (const std::string_view change : planned.changes) {
+      if (change.starts_with("+ net ") || change.starts_with("+ route ")) {
+        fmt::print("{}\n", change.substr(2));
+      }
+      if (change.starts_with("~ routing 1")) fmt::print("routing on\n");
+    }
+    return true;
   }
 
   bool run() {

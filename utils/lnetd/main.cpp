@@ -21,7 +21,7 @@ std::vector<cli::Option> daemon_flags() {
   using enum cli::Option::Kind;
   return {
       {"config", 'c', text, "FILE", "lnetctl YAML or modprobe options; may be repeated"},
-      {"check", 0, flag, {}, "report every error in the files, and exit"},
+      {"check", 0, flag, {}, "print the NIDs and routes that the files give, or their errors"},
       {"lenient", 0, flag, {}, "only warn of unknown keys"},
       {"wait", 0, number, "SECONDS", "wait so long for an interface that is missing"},
       {"admin", 0, text, "SOCKET", "where ulnetctl reaches the node"},

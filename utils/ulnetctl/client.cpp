@@ -62,7 +62,12 @@ bool write_all(std::FILE* stream, std::string_view text) {
 
 std::string render(const admin::json::object& tree, const Context& context) {
   if (tree.empty()) return {};
-  return context.json ? admin::to_json(tree) : admin::to_yaml(tree);
+  if (context.json) return admin::to_json(tree);
+  // Scripts for 2.17 join pieces of these sections to YAML of their own.
+  const bool wide = context.program == Program::lnetctl &&
+                    (tree.contains("net") || tree.contains("route") || tree.contains("peer"));
+  return admin::to_yaml(tree,
+                        wide ? admin::YamlLayout::lustre_2_17 : admin::YamlLayout::lustre_2_15);
 }
 
 // `output_path` is empty for the standard output.

@@ -25,7 +25,8 @@ std::vector<Option> with_common_options(std::vector<Option> options) {
 }
 
 std::vector<Option> leading_options() {
-  return with_common_options({{"version", 0, Option::Kind::flag, {}, "print the version"},
+  return with_common_options({{"net", 0, Option::Kind::text, "NET", "for add_route and del_route"},
+                              {"version", 0, Option::Kind::flag, {}, "print the version"},
                               {"list-commands", 0, Option::Kind::flag, {}, "print their names"}});
 }
 
@@ -41,11 +42,24 @@ std::vector<std::string_view> words_after(std::string_view words) {
   return next;
 }
 
+// In lnetctl's form, since scripts look for "--NAME:" to learn whether it has an option.
 std::string command_help(const Command& command) {
-  return fmt::format("usage: ulnetctl {}{}{}{}\n  {}\n\n{}", command.name,
-                     command.options.empty() ? "" : " [OPTION]...",
-                     command.arguments.empty() ? "" : " ", command.arguments, command.help,
-                     cli::options_help(command.options));
+  std::string usage = fmt::format("usage: ulnetctl {}", command.name), options;
+  const auto add_to_usage = [&](std::string_view words) {
+    const bool full = usage.size() - (usage.rfind('\n') + 1) + words.size() >= 80;
+    usage.append(full ? "\n         " : " ").append(words);
+  };
+  for (const auto& option : command.options) {
+    const auto form = fmt::format("--{} {}", option.name, option.value_name);
+    add_to_usage(option.required ? form : fmt::format("[{}]", config::trim(form)));
+    const auto names =
+        fmt::format("--{}{}{}:", option.name, option.alias.empty() ? "" : ", --", option.alias);
+    options += fmt::format("  {:<3} {:<23} {}\n",
+                           option.letter != 0 ? fmt::format("-{},", option.letter) : "", names,
+                           option.help);
+  }
+  if (!command.arguments.empty()) add_to_usage(command.arguments);
+  return fmt::format("{}\n  {}\n\n{}", usage, command.help, options);
 }
 
 std::string group_help(std::string_view words) {
@@ -78,9 +92,12 @@ bool take_common_option(const std::string& name, const std::string& value, Conte
 Result<cli::Arguments> parse_command_options(const Command& command,
                                              const std::vector<std::string>& words) {
   auto options = with_common_options(command.options);
-  if (command.name == "set") {
-    // A value may be negative.
-    if (words.size() == 2 && words[0][0] != '-') return cli::Arguments{{}, words};
+  // A mark is any text, and a setting or a hop count may be negative.
+  const auto is_long_option = [](const std::string& word) { return word.starts_with("--"); };
+  if (config::is_one_of(command.name, "set mark add_route") && !words.empty() &&
+      !words[0].starts_with('-') &&
+      (command.name == "mark" || std::none_of(words.begin(), words.end(), is_long_option))) {
+    return cli::Arguments{{}, words};
   }
   auto parsed = cli::parse_options(options, words);
   if (parsed) return parsed;
@@ -112,6 +129,17 @@ Result<Invocation> parse_command(const Command& command, const std::vector<std::
     slot = adds_up && !slot.empty() ? fmt::format("{},{}", slot, value) : value;
   }
   if (wants_help) return Invocation{invocation.context, command_help(command)};
+  auto& context = invocation.context;
+  add_implied_options(request, context.program);
+  if (command.name.ends_with("_route") && !command.options.empty() && !context.net.empty()) {
+    request.options.emplace("net", context.net);
+  }
+  if (command.name == "network" && !words.empty() && Net::parse(words[0])) context.net = words[0];
+  if (command.name == "peer add" && request.options.contains("nid") &&
+      !request.options.contains("prim_nid")) {
+    return fail(Errc::invalid_argument,
+                "'peer add' needs --prim_nid, as in Lustre 2.17; give it the first NID of --nid");
+  }
   auto usage = command.check_usage(request.options, request.arguments.size());
   if (usage && command.name == "set") usage = check_set_usage(request.arguments);
   if (!usage) return usage.error();
@@ -126,17 +154,26 @@ Result<Invocation> parse_command_line(const std::vector<std::string>& words, Con
   bool wants_help = false;
   for (const auto& [name, value] : leading->options) {
     if (take_common_option(name, value, context, wants_help)) continue;
+    if (name == "net") {
+      context.net = value;
+      continue;
+    }
     return Invocation{context,
                       name == "version" ? "ulnetctl " ULNET_VERSION "\n" : command_names()};
   }
   std::string name;
-  for (auto word = leading->words.begin(); word != leading->words.end(); ++word) {
+  const auto rest = with_own_command_name(leading->words);
+  for (auto word = rest.begin(); word != rest.end(); ++word) {
     if (config::is_one_of(*word, "help --help -h")) {
       wants_help = true;
     } else if (const auto* command = admin::find_command(name + *word)) {
-      return parse_command(*command, {word + 1, leading->words.end()}, {context}, wants_help);
+      return parse_command(*command, {word + 1, rest.end()}, {context}, wants_help);
     } else if (!words_after(name + *word + ' ').empty()) {
       name += *word + ' ';
+    } else if (context.program == Program::lctl && name.empty()) {
+      return fail(Errc::invalid_argument,
+                  "there is no command '{}'{}; this lctl is ulnet's, and has only LNet's commands",
+                  *word, config::suggestion(*word, words_after(name)));
     } else {
       return fail(Errc::invalid_argument, "there is no command '{}{}'{}", name, *word,
                   config::suggestion(*word, words_after(name)));
@@ -153,7 +190,8 @@ std::vector<std::string> completions(const std::vector<std::string>& words) {
   std::string name;
   const Command* command = nullptr;
   for (std::size_t i = 0; i + 1 < words.size() && command == nullptr; ++i) {
-    if (words[i].starts_with('-') || words[i] == "help" || (i > 0 && words[i - 1] == "--admin")) {
+    if (words[i].starts_with('-') || words[i] == "help" ||
+        (i > 0 && config::is_one_of(words[i - 1], "--admin --net"))) {
       continue;
     }
     command = admin::find_command(name + words[i]);

@@ -6,6 +6,7 @@
 
 #include "lnet/admin/commands.hpp"
 #include "lnet/admin/protocol.hpp"
+#include "utils/ulnetctl/lustre_names.hpp"
 
 namespace ulnet::ctl {
 
@@ -13,6 +14,8 @@ namespace ulnet::ctl {
 struct Context {
   std::string socket;  // Empty unless --admin was given.
   bool json = false;
+  Program program = Program::ulnetctl;
+  std::string net{};  // From --net before a command, or from `network NET`.
 };
 
 struct Invocation {

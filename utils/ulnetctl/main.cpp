@@ -38,7 +38,7 @@ std::vector<std::string> words_of_line(const std::string& line) {
 }
 
 // Goes on after a failure, as lnetctl does, and ends with the worst status.
-cli::ExitStatus run_script(const Context& context) {
+cli::ExitStatus run_script(Context context) {
   const bool interactive = ::isatty(STDIN_FILENO) != 0;
   auto status = cli::success;
   std::size_t line_number = 0;
@@ -53,16 +53,19 @@ cli::ExitStatus run_script(const Context& context) {
     const auto words = words_of_line(*text);
     if (words.empty()) continue;
     if (config::is_one_of(words[0], "exit quit")) return status;
-    status = std::max(status, run_invocation(parse_command_line(words, context)));
+    const auto invocation = parse_command_line(words, context);
+    if (invocation && invocation->request.command == "network")
+      context.net = invocation->context.net;
+    status = std::max(status, run_invocation(invocation));
   }
 }
 
-int run(const std::vector<std::string>& words) {
+int run(Program program, const std::vector<std::string>& words) {
   if (!words.empty() && words[0] == "--complete") {
     for (const auto& word : completions({words.begin() + 1, words.end()})) fmt::print("{}\n", word);
     return cli::success;
   }
-  const auto invocation = parse_command_line(words, {});
+  const auto invocation = parse_command_line(words, {{}, false, program});
   const bool scripted =
       invocation && invocation->help.empty() && invocation->request.command.empty();
   return scripted ? run_script(invocation->context) : run_invocation(invocation);
@@ -71,4 +74,6 @@ int run(const std::vector<std::string>& words) {
 }  // namespace
 }  // namespace ulnet::ctl
 
-int main(int argc, char** argv) { return ulnet::ctl::run({argv + 1, argv + argc}); }
+int main(int argc, char** argv) {
+  return ulnet::ctl::run(ulnet::ctl::program_named(argv[0]), {argv + 1, argv + argc});
+}
