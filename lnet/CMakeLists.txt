@@ -1,5 +1,6 @@
-file(GLOB sources CONFIGURE_DEPENDS base/*.cpp wire/*.cpp lnd/*.cpp memory/*.cpp match/*.cpp
-     peer/*.cpp route/*.cpp worker/*.cpp node/*.cpp control/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS base/*.cpp wire/*.cpp lnd/*.cpp memory/*.cpp loop/*.cpp
+     peer/*.cpp match/*.cpp discovery/*.cpp path/*.cpp link/*.cpp initiator/*.cpp target/*.cpp
+     router/*.cpp worker/*.cpp node/*.cpp)
 add_library(ulnet_core STATIC ${sources})
 # Its files share most of their headers: as one unit they build in a tenth of the time, and inline
 # across the hot path.

@@ -23,6 +23,7 @@ std::string_view to_string(Errc code) {
     case Errc::no_device: return "no such device";
     case Errc::invalid_argument: return "invalid argument";
     case Errc::limit_reached: return "limit reached";
+    case Errc::no_service: return "no such service";
     case Errc::no_match: return "no buffer matched";
     case Errc::protocol_error: return "protocol error";
     case Errc::truncated: return "message cut short";

@@ -26,25 +26,27 @@ bool accepts(const Buffer& buffer, const wire::Header& header, const NidList& se
          std::find(sender_nids.begin(), sender_nids.end(), entry.from.nid) != sender_nids.end();
 }
 
-Match take_room(Buffer& buffer, Message& request, bool carries_device_memory) {
-  auto& descriptor = buffer.descriptor;
-  const std::size_t length = buffer.fragments.size_bytes();
-  const std::size_t offset = descriptor.remote_offset ? request.header.offset : buffer.next_offset;
-  if (offset > length) return Match::refused;
-  if (buffer.fragments.on_device() && !carries_device_memory) return Match::refused;
-  std::size_t room = std::min(length - offset, max_message_bytes);
-  if (descriptor.max_size_bytes != 0) room = std::min(room, descriptor.max_size_bytes);
-  if (request.requested_bytes > room && !descriptor.truncate) return Match::refused;
+struct Room {
+  std::size_t offset, size_bytes;
+};
 
-  const std::size_t size = std::min<std::size_t>(request.requested_bytes, room);
-  request.buffer = &buffer;
-  request.buffer_offset = offset;
-  request.incoming() = buffer.fragments.range(offset, size);
-  buffer.next_offset = offset + size;
-  ++buffer.busy;
+std::optional<Room> room_for(const Buffer& buffer, const wire::Header& header) {
+  const auto& descriptor = buffer.descriptor;
+  const std::size_t length = buffer.fragments.size_bytes();
+  const std::size_t offset = descriptor.remote_offset ? header.offset : buffer.next_offset;
+  if (offset > length) return std::nullopt;
+  const std::size_t most = descriptor.max_size_bytes;
+  return Room{offset, most != 0 ? std::min(length - offset, most) : length - offset};
+}
+
+// Returns whether that has unlinked the buffer.
+bool use_up(Buffer& buffer, std::size_t end_offset) {
+  auto& descriptor = buffer.descriptor;
+  buffer.next_offset = end_offset;
   if (descriptor.threshold > 0) --descriptor.threshold;
-  if (!descriptor.retain && is_exhausted(buffer)) buffer.hook.unlink();
-  return Match::matched;
+  if (!is_exhausted(buffer) || descriptor.retain) return false;
+  buffer.hook.unlink();
+  return true;
 }
 
 }  // namespace
@@ -87,17 +89,52 @@ void MatchTable::grow_buckets() {
   }
 }
 
-Match MatchTable::match(Message& request, const NidList& sender_nids, bool carries_device_memory) {
-  const wire::Header& header = request.header;
-  const std::lock_guard lock{lock_};
-  for (Chain* chain : {&masked_[header.portal], &bucket(header.portal, header.match_bits)}) {
-    for (Buffer& buffer : *chain) {
-      if (accepts(buffer, header, sender_nids)) {
-        return take_room(buffer, request, carries_device_memory);
-      }
-    }
+Buffer* MatchTable::find_accepting(const wire::Header& header, const NidList& sender_nids) {
+  for (Buffer& buffer : masked_[header.portal]) {
+    if (accepts(buffer, header, sender_nids)) return &buffer;
   }
-  return Match::none;
+  for (Buffer& buffer : bucket(header.portal, header.match_bits)) {
+    if (accepts(buffer, header, sender_nids)) return &buffer;
+  }
+  return nullptr;
+}
+
+Match MatchTable::match(Message& request, const NidList& sender_nids, bool carries_device_memory) {
+  const std::lock_guard lock{lock_};
+  Buffer* buffer = find_accepting(request.header, sender_nids);
+  if (buffer == nullptr) return Match::none;
+  const auto room = room_for(*buffer, request.header);
+  if (!room || (buffer->fragments.on_device() && !carries_device_memory)) return Match::refused;
+  const std::size_t size =
+      std::min({std::size_t{request.requested_bytes}, room->size_bytes, max_message_bytes});
+  if (size < request.requested_bytes && !buffer->descriptor.truncate) return Match::refused;
+  request.buffer = buffer;
+  request.force_at = &buffer->force_at;
+  request.buffer_offset = room->offset;
+  request.incoming() = buffer->fragments.range(room->offset, size);
+  ++buffer->busy;
+  use_up(*buffer, room->offset + size);
+  return Match::matched;
+}
+
+// The event runs before any other of this worker, so the buffer need not be marked as busy.
+bool MatchTable::place(const wire::Header& header, const std::byte* payload,
+                       const NidList& sender_nids, EventQueue::Entry& entry) {
+  const std::lock_guard lock{lock_};
+  Buffer* buffer = find_accepting(header, sender_nids);
+  if (buffer == nullptr || buffer->busy != 0 || buffer->fragments.on_device() ||
+      buffer->descriptor.never_ack) {
+    return false;
+  }
+  const auto room = room_for(*buffer, header);
+  if (!room || room->size_bytes < header.payload_bytes) return false;
+  entry.handler = buffer->descriptor.handler;
+  entry.event.user_data = buffer->descriptor.user_data;
+  entry.event.offset = room->offset;
+  entry.event.released = use_up(*buffer, room->offset + header.payload_bytes);
+  buffer->fragments.write(room->offset, payload, header.payload_bytes);
+  if (entry.event.released) slab_.give(*buffer);
+  return true;
 }
 
 MatchTable::Ending MatchTable::end_use(Buffer& buffer) {

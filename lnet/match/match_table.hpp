@@ -7,7 +7,9 @@
 #include <ulnet/support/spin_lock.hpp>
 
 #include "lnet/base/slab.hpp"
-#include "lnet/worker/message.hpp"
+#include "lnet/loop/event_queue.hpp"
+#include "lnet/loop/message.hpp"
+#include "lnet/memory/fragment_list.hpp"
 
 namespace ulnet::core {
 
@@ -39,6 +41,12 @@ class MatchTable {
   // Looks for a PUT's or GET's buffer. On a match the request has its buffer, offset and payload.
   Match match(Message& request, const NidList& sender_nids, bool carries_device_memory);
 
+  // The straight path, only on the table's worker: matches a whole PUT, copies its payload, and
+  // fills in the entry's handler and what its event says of the buffer. It returns false, with no
+  // effect, unless a buffer that no other message is using takes all of the PUT and would ACK it.
+  bool place(const wire::Header& header, const std::byte* payload, const NidList& sender_nids,
+             EventQueue::Entry& entry);
+
   // What the event of a request, or of an unlink, needs of its buffer.
   struct Ending {
     EventHandler* handler;
@@ -67,6 +75,7 @@ class MatchTable {
   Chain& bucket(std::uint32_t portal, std::uint64_t match_bits) {
     return buckets_[((match_bits ^ std::uint64_t{portal} << 57) * 0x9e3779b97f4a7c15U) >> shift_];
   }
+  Buffer* find_accepting(const wire::Header& header, const NidList& sender_nids);
   void grow_buckets();
   Buffer* find_linked(BufferId id);
 

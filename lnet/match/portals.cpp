@@ -6,16 +6,13 @@ namespace ulnet::core {
 namespace {
 
 bool came_by_device_capable_link(const Message& request) {
-  return request.arrival->local.carries_device_memory.get();
+  return request.arrival->link.local.carries_device_memory.get();
 }
 
 void end_lazy_wait(Message& request, Match match, ReadyQueue& resumed) {
   request.wait_hook.unlink();
   request.sender_nids.reset();
-  if (match != Match::matched) {
-    request.role = Role::discarded;
-    request.incoming() = {};
-  }
+  if (match != Match::matched) request.discard(DropCause::no_match);
   request.stage = Stage::resume;
   resumed.push_back(request);
 }

@@ -21,8 +21,11 @@ class Portals {
   Result<BufferId> attach(unsigned worker, const MatchEntry& entry,
                           const MemoryDescriptor& descriptor, bool on_device, ReadyQueue& resumed);
   void set_lazy(std::uint32_t portal, bool lazy, ReadyQueue& resumed);
-  // For an RPC service, which cannot share its portal. False if another has it.
+  // For a service that cannot share its portal. False if another has it.
   bool reserve(std::uint32_t portal) { return !portals_[portal].reserved.exchange(true); }
+  bool is_reserved(std::uint32_t portal) const {
+    return portal < portal_count && portals_[portal].reserved;
+  }
   void end_reservation(std::uint32_t portal) { portals_[portal].reserved = false; }
 
   // The receiving worker's own buffers come first, which keeps the event on its thread. With

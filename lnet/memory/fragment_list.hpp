@@ -40,8 +40,20 @@ class FragmentList {
     return {first_, offset, size, on_device_};
   }
   lnd::Payload all() const { return range(0, size_bytes_); }
+  // The list has room for the bytes.
+  void write(std::size_t offset, const std::byte* bytes, std::size_t size) const {
+    if (size == 0) return;
+    if (offset + size > first_->size) [[unlikely]] {
+      return write_scattered(offset, bytes, size);
+    }
+    std::memcpy(static_cast<std::byte*>(first_->data) + offset, bytes, size);
+  }
 
  private:
+  [[gnu::noinline]] void write_scattered(std::size_t offset, const std::byte* bytes,
+                                         std::size_t size) const {
+    range(offset, size).copy_from(bytes);
+  }
   [[gnu::noinline]] bool make_room(std::size_t count) {
     return if_memory_allows([&] { many_.resize(count); });
   }

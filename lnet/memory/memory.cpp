@@ -55,7 +55,7 @@ Result<RegisteredMemory> Memory::allocate(std::size_t size_bytes) try {
   std::byte* block = free_blocks_[source].back();
   free_blocks_[source].pop_back();
   while (source-- > shift) free_blocks_[source].push_back(block + (std::size_t{1} << source));
-  return RegisteredMemory{*this, {block, size_bytes}};
+  return hand_out({block, size_bytes});
 } catch (const std::bad_alloc&) {
   return Errc::no_memory;
 }
@@ -128,7 +128,7 @@ Result<RegisteredMemory> Memory::add_dmabuf(int fd, std::uint64_t offset,
 Result<RegisteredMemory> Memory::add_single(Entry entry) {
   const std::span bytes{entry.region.data, entry.region.size};
   if (auto added = add_entry(std::move(entry)); !added) return added.error();
-  return RegisteredMemory{*this, bytes};
+  return hand_out(bytes);
 }
 
 Result<void> Memory::add_entry(Entry given) {
@@ -147,8 +147,16 @@ Result<void> Memory::add_entry(Entry given) {
   return {};
 }
 
+RegisteredMemory Memory::hand_out(std::span<std::byte> bytes) {
+  if (handed_out_++ == 0) self_ = shared_from_this();
+  return {*this, bytes};
+}
+
 void Memory::release(std::span<std::byte> bytes) {
+  if (fork_count() != forks_at_birth_) return;  // The registrations are the parent's.
+  std::shared_ptr<Memory> last_to_go;
   const std::lock_guard lock{mutex_};
+  if (--handed_out_ == 0) last_to_go = std::move(self_);
   const Entry& entry = *entry_at(bytes.data());
   if (entry.pooled) {
     const auto shift = std::max<unsigned>(smallest_shift, std::bit_width(bytes.size() - 1));

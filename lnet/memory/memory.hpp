@@ -10,11 +10,13 @@
 #include <ulnet/support/pages.hpp>
 #include <ulnet/support/unique_fd.hpp>
 
+#include "lnet/loop/runtime.hpp"
+
 namespace ulnet::core {
 
 // A node's registered memory: the pool and the application's registrations. It keeps every region
 // registered with every interface. Any thread may call it.
-class Memory {
+class Memory : public std::enable_shared_from_this<Memory> {
  public:
   Result<RegisteredMemory> allocate(std::size_t size_bytes);
   Result<RegisteredMemory> add(void* data, std::size_t size_bytes);
@@ -46,7 +48,13 @@ class Memory {
   const Entry* entry_at(const void* address) const;
   [[gnu::noinline]] bool find_device(std::span<const Fragment> fragments) const;
 
+  RegisteredMemory hand_out(std::span<std::byte> bytes);
+
+  const unsigned forks_at_birth_ = fork_count();
   mutable std::mutex mutex_;
+  // The application may keep registered memory for longer than the node, and that keeps this alive.
+  std::size_t handed_out_ = 0;
+  std::shared_ptr<Memory> self_;
   std::map<const std::byte*, Entry> entries_;
   std::vector<lnd::Interface*> interfaces_;
   std::array<std::vector<std::byte*>, largest_shift + 1> free_blocks_;

@@ -2,7 +2,6 @@
 #include <ulnet/support/format.hpp>
 
 #include "lnet/node/node.hpp"
-#include "lnet/peer/exchange.hpp"
 
 namespace ulnet {
 namespace {
@@ -27,32 +26,46 @@ Result<std::unique_ptr<Node>> Node::create(NodeOptions options) try {
   return Errc::no_memory;
 }
 
-Node::Node(std::unique_ptr<core::Node> core) : core_(std::move(core)) { core_->face = this; }
-Node::~Node() { stop(); }
+Node::Node() = default;
+
+Node::~Node() {
+  if (!core_) return;
+  // Its threads are not in this process, and its connections are still the parent's.
+  is_inherited() ? static_cast<void>(core_.release()) : stop();
+}
+
 void Node::stop() { core_->stop(); }
 
 Result<void> Node::add_interface(const InterfaceConfig& config) try {
-  return core_->add_interface(config);
+  if (is_stopping()) return Errc::shut_down;
+  return core_->interfaces.add(config);
 } catch (const std::bad_alloc&) {
   return Errc::no_memory;
 }
 
 Result<void> Node::remove_interface(const Nid& nid) try {
-  return core_->remove_interface(nid);
+  if (nid == Nid::loopback()) return fail(Errc::not_permitted, "0@lo cannot be removed");
+  if (auto may = core_->check_may_block("removing an interface"); !may) return may;
+  const auto local = core_->interfaces.withdraw(nid);
+  if (!local) return local.error();
+  if (!core_->block_until([&] { return (*local)->open_ports == 0; }, Duration::max()))
+    return Errc::shut_down;
+  core_->interfaces.close_driver(**local);
+  return {};
 } catch (const std::bad_alloc&) {
   return Errc::no_memory;
 }
 
 std::vector<Nid> Node::nids() const {
-  const std::lock_guard lock{core_->network.mutex};
+  const std::lock_guard lock{core_->parts.network.mutex};
   std::vector<Nid> nids;
-  for (const auto* local : core_->network.interfaces) {
+  for (const auto* local : core_->parts.network.interfaces) {
     if (local->nid != Nid::loopback()) nids.push_back(local->nid);
   }
   return nids;
 }
 
-unsigned Node::worker_count() const { return core_->options.workers; }
+unsigned Node::worker_count() const { return core_->runtime.options.workers; }
 Worker& Node::worker(unsigned index) { return *core_->workers.at(index); }
 
 Result<void> Node::set_lazy(std::uint32_t portal, bool lazy) try {
@@ -60,29 +73,32 @@ Result<void> Node::set_lazy(std::uint32_t portal, bool lazy) try {
     return fail(Errc::invalid_argument, "portal {} is not from 1 to {}", portal, portal_count - 1);
   }
   core::ReadyQueue resumed;
-  core_->portals.set_lazy(portal, lazy, resumed);
-  core_->workers.front()->send_home(std::move(resumed));
+  core_->parts.portals.set_lazy(portal, lazy, resumed);
+  core_->loops.front()->send_home(std::move(resumed));
   return {};
 } catch (const std::bad_alloc&) {
   return Errc::no_memory;
 }
 
 Result<RegisteredMemory> Node::allocate(std::size_t size_bytes) {
-  return core_->memory.allocate(size_bytes);
+  return core_->parts.memory->allocate(size_bytes);
 }
 
 Result<RegisteredMemory> Node::register_memory(void* data, std::size_t size_bytes) {
-  return core_->memory.add(data, size_bytes);
+  return core_->parts.memory->add(data, size_bytes);
 }
 
 Result<RegisteredMemory> Node::register_dmabuf(int fd, std::uint64_t offset,
                                                std::size_t size_bytes) {
-  return core_->memory.add_dmabuf(fd, offset, size_bytes);
+  return core_->parts.memory->add_dmabuf(fd, offset, size_bytes);
 }
 
 Result<PingReply> Node::ping(const ProcessId& target, const PingOptions& options) try {
   if (auto may = core_->check_may_block("ping"); !may) return may.error();
-  core::Network& network = core_->network;
+  core::Network& network = core_->parts.network;
+  if (options.timeout < Duration{})
+    return fail(Errc::invalid_argument, "a ping's timeout cannot be below 0");
+  const Duration timeout = options.timeout != Duration{} ? options.timeout : PingOptions{}.timeout;
   const auto answer = std::make_shared<std::optional<Result<wire::PingBuffer>>>();
   {
     const std::lock_guard lock{network.mutex};
@@ -90,15 +106,14 @@ Result<PingReply> Node::ping(const ProcessId& target, const PingOptions& options
       return fail(Errc::invalid_argument, "failed to ping {}: the source {} is no local NID",
                   target.nid, options.source);
     }
-    core::ask(*core_, {target, options.source, core::Operation::Reach::same_nid, options.timeout},
-              [answer, &network](const Result<wire::PingBuffer>& result, const Event&) {
-                *answer = result;
-                network.changed.notify_all();
-              });
+    core_->parts.pinger.ask(
+        {target, options.source, core::Reach::same_nid, timeout},
+        [answer, &network](const Result<wire::PingBuffer>& result, const Event&) {
+          *answer = result;
+          network.changed.notify_all();
+        });
   }
-  const bool answered =
-      core_->block_until([&] { return answer->has_value(); },
-                         options.timeout > Duration{} ? options.timeout : Duration::max());
+  const bool answered = core_->block_until([&] { return answer->has_value(); }, timeout);
   if (answered && **answer) return to_ping_reply(***answer);
   const Error error = answered ? (*answer)->error() : Error{Errc::timed_out, {}};
   return fail(error.code, "failed to ping {}: {}", target.nid, network.explain(target.nid, error));
@@ -108,24 +123,24 @@ Result<PingReply> Node::ping(const ProcessId& target, const PingOptions& options
 
 Result<void> Node::reserve_portal(std::uint32_t portal) {
   if (portal == wire::ping_portal || portal >= portal_count) return Errc::invalid_argument;
-  return core_->portals.reserve(portal) ? Errc::ok : Errc::exists;
+  return core_->parts.portals.reserve(portal) ? Errc::ok : Errc::exists;
 }
 
 void Node::release_portal(std::uint32_t portal) {
-  if (portal < portal_count) core_->portals.end_reservation(portal);
+  if (portal < portal_count) core_->parts.portals.end_reservation(portal);
 }
 
 Nid Node::primary_nid(const Nid& peer) const {
-  const core::Network& network = core_->network;
+  const core::Network& network = core_->parts.network;
   const std::lock_guard lock{network.mutex};
   if (network.names_this_node(peer) && peer != Nid::loopback())
     return network.interfaces.at(1)->nid;
   const core::PeerNi* ni = network.peers.find(peer);
-  return ni != nullptr && core_->membership.is_attributed(*ni) ? ni->peer->primary : peer;
+  return ni != nullptr && core_->parts.membership.is_attributed(*ni) ? ni->peer->primary : peer;
 }
 
 Result<unsigned> Node::distance(const Nid& peer) const {
-  const core::Network& network = core_->network;
+  const core::Network& network = core_->parts.network;
   const std::lock_guard lock{network.mutex};
   if (network.names_this_node(peer)) return 0U;
   if (network.is_local(peer.net())) return 1U;
@@ -137,12 +152,21 @@ Result<unsigned> Node::distance(const Nid& peer) const {
 }
 
 bool Node::is_device_memory(std::span<const Fragment> fragments) const {
-  return core_->memory.on_device(fragments);
+  return core_->parts.memory->on_device(fragments);
 }
-bool Node::is_stopping() const { return core_->is_stopping(); }
+bool Node::is_stopping() const { return core_->runtime.is_stopping(); }
+bool Node::is_inherited() const { return core_->runtime.is_inherited(); }
+TimePoint Node::now() const { return core_->runtime.now(); }
+void Node::log(LogLevel level, std::string_view text) { core_->runtime.log(level, text); }
+
+std::shared_ptr<void> Node::attachment(const void* key,
+                                       const std::function<std::shared_ptr<void>()>& make) {
+  return core_->attachment(key, make);
+}
+
 bool Node::is_in_handler() const { return core_->is_in_handler(); }
 void Node::drive_until(const std::atomic<bool>& done) { core_->drive_until(done); }
-std::uint64_t Node::draw_secret() { return core_->draw_secret(); }
-Statistics Node::statistics() const { return core_->statistics(); }
+std::uint64_t Node::draw_secret() { return core_->runtime.draw_secret(); }
+Statistics Node::statistics() const { return core_->statistics.read(); }
 
 }  // namespace ulnet

@@ -14,14 +14,14 @@ class DrivenWorkers {
   DrivenWorkers(const std::vector<std::unique_ptr<Worker>>& workers, bool may_borrow) {
     for (unsigned i = 0; i < workers.size(); ++i) {
       Worker& worker = *workers[i];
-      if (may_borrow && !worker.is_own_thread() && worker.try_borrow()) borrowed_.set(i);
+      if (may_borrow && !worker.is_own_thread() && worker.loop.try_borrow()) borrowed_.set(i);
       if (worker.is_own_thread()) driven_[count_++] = &worker;
     }
   }
   ~DrivenWorkers() {
     for (Worker* worker : all()) {
-      worker->sleeper().rouse_loop();
-      if (borrowed_[worker->index()]) worker->end_loan();
+      worker->loop.sleeper.rouse_loop();
+      if (borrowed_[worker->index()]) worker->loop.end_loan();
     }
   }
 

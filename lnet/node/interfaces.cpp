@@ -1,9 +1,8 @@
-// Adds and removes a node's interfaces while it runs.
+#include "lnet/node/interfaces.hpp"
+
 #include <climits>
 
 #include <ulnet/support/format.hpp>
-
-#include "lnet/node/node.hpp"
 
 namespace ulnet::core {
 namespace {
@@ -20,44 +19,51 @@ void set_credit_limits(LocalNi& local, const lnd::Tunables& tunables) {
                                                                 : peer_credits);
   // Never so few that one stalled peer could hold all of a worker's.
   const auto at_least = static_cast<int>(std::min<std::int64_t>(credits, 8LL * peer_credits));
-  local.credits_per_worker.set(
-      std::max(credits / static_cast<int>(local.worker_count()), at_least));
+  local.credits_per_worker.set(std::max(credits / static_cast<int>(local.ports.size()), at_least));
   local.drops_for_dead_peers.set(tunables.flag("peer_timeout"));
 }
 
-LocalNi& record_for(Node& node, const Nid& nid) {
-  auto& records = node.network.interface_records;
-  for (const auto& record : records) {
-    if (record->nid == nid) return *record;
+// What a driver's interface asks of its node.
+class NiHost final : public lnd::InterfaceHost {
+ public:
+  NiHost(Network& network, Recovery& recovery, LocalNi& local)
+      : network_(network), recovery_(recovery), local_(local) {}
+
+  unsigned worker_count() const override { return network_.runtime.options.workers; }
+  unsigned worker_of(const ProcessId& peer) const override { return local_.worker_of(peer); }
+  void wake(unsigned worker) override { network_.runtime.loops[worker]->wake(); }
+  void log(LogLevel level, std::string_view text) override { network_.runtime.log(level, text); }
+  void link_changed(bool up) override {
+    const std::lock_guard lock{network_.mutex};
+    recovery_.link_changed(local_, up);
   }
-  return *records.emplace_back(std::make_unique<LocalNi>(node, nid));
-}
+
+ private:
+  Network& network_;
+  Recovery& recovery_;
+  LocalNi& local_;
+};
 
 }  // namespace
 
-LocalNi::LocalNi(Node& node, const Nid& nid)
-    : node(node), nid(nid), addressee_tag(wire::addressee_tag(nid)) {
-  for (const auto& worker : node.workers) ports.push_back(std::make_unique<Port>(*worker, *this));
+std::shared_ptr<lnd::Driver> Interfaces::driver_for(NetType type) const {
+  if (type == NetType::lo) return loopback_;
+  for (const auto& driver : network_.runtime.options.drivers) {
+    if (driver->net_type() == type) return driver;
+  }
+  return nullptr;
 }
 
-LocalNi::~LocalNi() = default;
-
-unsigned LocalNi::worker_count() const { return node.options.workers; }
-
-unsigned LocalNi::worker_of(const ProcessId& peer) const {
-  return static_cast<unsigned>(peer.hash() % node.options.workers);
+LocalNi& Interfaces::record_for(const Nid& nid) {
+  for (const auto& record : network_.interface_records) {
+    if (record->nid == nid) return *record;
+  }
+  auto record = std::make_unique<LocalNi>(network_.runtime, nid);
+  record->host = std::make_shared<NiHost>(network_, recovery_, *record);
+  return *network_.interface_records.emplace_back(std::move(record));
 }
 
-void LocalNi::wake(unsigned worker) { node.workers[worker]->wake(); }
-
-void LocalNi::link_changed(bool up) {
-  const std::lock_guard lock{node.network.mutex};
-  node.recovery.link_changed(*this, up);
-}
-
-void LocalNi::log(LogLevel level, std::string_view text) { node.log(level, text); }
-
-Result<void> Node::add_interface(const InterfaceConfig& config) {
+Result<void> Interfaces::add(const InterfaceConfig& config) {
   const Nid& nid = config.nid;
   if (nid.is_any()) return fail(Errc::invalid_argument, "an interface needs a NID");
   const auto driver = driver_for(nid.net().type);
@@ -68,31 +74,32 @@ Result<void> Node::add_interface(const InterfaceConfig& config) {
   auto tunables = lnd::Tunables::resolve(lnd::tunables_of(*driver), config.tunables);
   if (!tunables) return fail(tunables.code(), "cannot add {}: {}", nid, tunables.error().message());
 
-  const std::lock_guard one_at_a_time{interfaces_mutex_};
-  std::unique_lock lock{network.mutex};
-  if (is_stopping()) return Errc::shut_down;
-  if (network.interfaces.size() >= network.settings.max_interfaces) {
+  const std::lock_guard one_at_a_time{mutex_};
+  std::unique_lock lock{network_.mutex};
+  if (network_.runtime.is_stopping()) return Errc::shut_down;
+  if (network_.interfaces.size() >= network_.settings.max_interfaces) {
     return fail(Errc::limit_reached, "cannot add {}: max_interfaces is {}", nid,
-                network.settings.max_interfaces);
+                network_.settings.max_interfaces);
   }
-  LocalNi& local = record_for(*this, nid);
+  LocalNi& local = record_for(nid);
   if (local.driver) return fail(Errc::exists, "the interface {} exists", nid);
   local.link_up.set(true);
-  network.interfaces.reserve(network.interfaces.size() + 1);
+  network_.interfaces.reserve(network_.interfaces.size() + 1);
   lock.unlock();
 
   InterfaceConfig kept_config = config;
-  auto opened = driver->open({nid, config.device, *tunables, local});
+  auto opened = driver->open({nid, config.device, *tunables, *local.host});
   if (!opened) return opened.error();
   local.carries_device_memory.set((*opened)->carries_device_memory());
+  local.fills_sinks_directly.set((*opened)->fills_sinks_directly());
   local.is_protected.set((*opened)->is_protected());
   local.numa_node.set((*opened)->numa_node());
   set_credit_limits(local, *tunables);
-  if (auto connected = memory.connect(**opened); !connected) return connected;
+  if (auto connected = memory_.connect(**opened); !connected) return connected;
 
   // Nothing fails from here on.
   {
-    const std::scoped_lock both{local.driver_mutex, network.mutex};
+    const std::scoped_lock both{local.driver_mutex, network_.mutex};
     local.driver = std::move(*opened);
   }
   lock.lock();
@@ -102,55 +109,48 @@ Result<void> Node::add_interface(const InterfaceConfig& config) {
   local.tunables = std::move(*tunables);
   local.health.set(HealthValue::best);
   local.unhealthy = false;
-  local.last_pinged = now();
-  recovery.retry_links(local);
-  auto& interfaces = network.interfaces;
+  local.last_pinged = network_.runtime.now();
+  recovery_.retry_links(local);
+  auto& interfaces = network_.interfaces;
   const auto last_of_net = std::find_if(interfaces.rbegin(), interfaces.rend(),
                                         [&](auto* other) { return other->nid.net() == nid.net(); });
   interfaces.insert(last_of_net == interfaces.rend() ? interfaces.end() : last_of_net.base(),
                     &local);
-  network.routes.remove_to(nid.net());
-  network.review_protection(nid.net());
+  network_.routes.remove_to(nid.net());
+  network_.review_protection(nid.net());
   if (local.is_protected.get()) {
-    for (const auto& route : with_reserve([&] { return network.routes.states(); })) {
-      if (route.gateway.net() == nid.net()) network.review_protection(route.net);
+    for (const auto& route : with_reserve([&] { return network_.routes.states(); })) {
+      if (route.gateway.net() == nid.net()) network_.review_protection(route.net);
     }
   }
-  network.publish();
-  announcer.note_added_interface();
-  announcer.review();
+  network_.publish();
+  announcer_.note_added_interface();
+  announcer_.review();
   return {};
 }
 
-Result<void> Node::remove_interface(const Nid& nid) {
-  if (nid == Nid::loopback()) return fail(Errc::not_permitted, "0@lo cannot be removed");
-  if (auto may = check_may_block("removing an interface"); !may) return may;
-  LocalNi* local = nullptr;
-  {
-    const std::lock_guard lock{network.mutex};
-    local = network.find_interface(nid);
-    if (local == nullptr) return fail(Errc::not_found, "there is no interface {}", nid);
-    local->active = false;
-    std::erase(network.interfaces, local);
-    if (!network.is_local(nid.net()))
-      with_reserve([&] { network.routes.remove_through(nid.net()); });
-    network.publish();
-    announcer.review();
-  }
-  if (!block_until([&] { return local->open_ports == 0; }, Duration::max())) return Errc::shut_down;
-  const std::lock_guard one_at_a_time{interfaces_mutex_};
-  close_driver(*local);
-  return {};
+Result<LocalNi*> Interfaces::withdraw(const Nid& nid) {
+  const std::lock_guard lock{network_.mutex};
+  LocalNi* local = network_.find_interface(nid);
+  if (local == nullptr) return fail(Errc::not_found, "there is no interface {}", nid);
+  local->active = false;
+  std::erase(network_.interfaces, local);
+  if (!network_.is_local(nid.net()))
+    with_reserve([&] { network_.routes.remove_through(nid.net()); });
+  network_.publish();
+  announcer_.review();
+  return local;
 }
 
-void Node::close_driver(LocalNi& local) {
+void Interfaces::close_driver(LocalNi& local) {
+  const std::lock_guard one_at_a_time{mutex_};
   std::unique_ptr<lnd::Interface> driver;
   {
-    const std::scoped_lock both{local.driver_mutex, network.mutex};
+    const std::scoped_lock both{local.driver_mutex, network_.mutex};
     local.active = false;
     driver = std::move(local.driver);
   }
-  if (driver) memory.disconnect(*driver);
+  if (driver) memory_.disconnect(*driver);
 }
 
 }  // namespace ulnet::core

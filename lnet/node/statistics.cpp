@@ -1,5 +1,6 @@
-// Sums the workers' counters, under lnetctl's names.
-#include "lnet/node/node.hpp"
+#include "lnet/node/statistics.hpp"
+
+#include "lnet/loop/loop.hpp"
 
 namespace ulnet::core {
 namespace {
@@ -38,10 +39,10 @@ constexpr const char* failure_counters[] = {
 
 }  // namespace
 
-Counters Node::totals() const {
+Counters StatisticsKeeper::totals() const {
   Counters totals;
-  for (const auto& worker : workers) {
-    const WorkerCounters& counters = worker->counters();
+  for (Loop* loop : network_.runtime.loops) {
+    const WorkerCounters& counters = loop->counters;
     for (const auto& [name, member] : resettable_counters) totals[name] += (counters.*member).get();
     for (std::size_t i = 0; i < std::size(failure_counters); ++i) {
       totals[failure_counters[i]] += counters.failures[i + 1].get();
@@ -50,18 +51,18 @@ Counters Node::totals() const {
   return totals;
 }
 
-Statistics Node::statistics() {
+Statistics StatisticsKeeper::read() const {
   Statistics statistics;
   std::vector<LocalNi*> interfaces;
   {
-    const std::lock_guard lock{network.mutex};
+    const std::lock_guard lock{network_.mutex};
     statistics.counters = totals();
     for (const auto& [name, value] : totals_at_reset_) statistics.counters[name] -= value;
-    interfaces = network.interfaces;
+    interfaces = network_.interfaces;
   }
-  for (const auto& worker : workers) {
+  for (Loop* loop : network_.runtime.loops) {
     for (const auto& [name, member] : level_counters) {
-      statistics.counters[name] += (worker->counters().*member).get();
+      statistics.counters[name] += (loop->counters.*member).get();
     }
   }
   for (LocalNi* local : interfaces) {
@@ -73,10 +74,10 @@ Statistics Node::statistics() {
   return statistics;
 }
 
-void Node::reset_statistics() {
-  const std::lock_guard lock{network.mutex};
+void StatisticsKeeper::reset() {
+  const std::lock_guard lock{network_.mutex};
   totals_at_reset_ = totals();
-  for (const auto& worker : workers) worker->counters().most_messages.set(0);
+  for (Loop* loop : network_.runtime.loops) loop->counters.most_messages.set(0);
 }
 
 }  // namespace ulnet::core

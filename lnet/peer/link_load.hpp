@@ -42,6 +42,11 @@ class LinkLoad {
     return ratio >= 4 && now < believed_until_.get() ? std::min<std::int64_t>(ratio, 1 << 20) : 1;
   }
 
+  // Nothing is unfinished on the link, and no sample says that it is slow.
+  bool is_idle(TimePoint now) const {
+    return unfinished_bytes() == 0 && now >= believed_until_.get();
+  }
+
  private:
   // A slow link is tried again after so many times what it last took, so trying costs about 5%.
   static constexpr int patience = 20;

@@ -2,7 +2,7 @@
 
 #include <ulnet/support/format.hpp>
 
-#include "lnet/node/node.hpp"
+#include "lnet/loop/loop.hpp"
 
 namespace ulnet::core {
 
@@ -40,16 +40,21 @@ void Network::review_protection(Net net) {
 }
 
 void Network::publish() {
+  ++peers_generation_;
+  publish_routes();
+}
+
+void Network::publish_routes() {
   ++generation_;
-  for (const auto& worker : node_.workers) worker->wake();
+  for (Loop* loop : runtime.loops) loop->wake();
 }
 
 void Network::schedule(Duration delay, Callback<void()> task) {
-  const TimePoint due = node_.now() + delay;
+  const TimePoint due = runtime.now() + delay;
   with_reserve([&] { return tasks_.emplace(due, nullptr); })->second = task.release();
   if (due >= next_task_.get()) return;
   next_task_.set(due);
-  node_.workers.front()->wake();
+  runtime.loops.front()->wake();
 }
 
 void Network::run_tasks(TimePoint now) {

@@ -7,28 +7,27 @@
 
 #include <ulnet/support/no_memory.hpp>
 
+#include "lnet/peer/faults.hpp"
 #include "lnet/peer/peer_table.hpp"
 #include "lnet/peer/policies.hpp"
-#include "lnet/route/faults.hpp"
-#include "lnet/route/route_table.hpp"
+#include "lnet/peer/route_table.hpp"
 
 namespace ulnet::core {
 
 // What a node knows of the network, under one lock that the data path does not take: each worker
 // copies what it needs when `generation` or a peer's version has moved.
 class Network {
-  Node& node_;
-
  public:
-  explicit Network(Node& node) : node_(node) {}
+  explicit Network(Runtime& runtime) : runtime(runtime) {}
 
+  Runtime& runtime;
   mutable std::mutex mutex;
   std::condition_variable changed;  // For calls that block.
 
   control::Settings settings;
   std::vector<LocalNi*> interfaces;  // Those in use: 0@lo, the primary NID, then net by net.
   std::vector<std::unique_ptr<LocalNi>> interface_records;
-  PeerTable peers{node_};
+  PeerTable peers{runtime};
   RouteTable routes{settings};
   Policies policies;
   Faults faults;
@@ -48,11 +47,16 @@ class Network {
   // After an interface on the net, or a route to it, has been added.
   void review_protection(Net net);
   void publish();
+  // The same for a change of routes that leaves all that is known of each peer as it was.
+  void publish_routes();
+  std::uint64_t peers_generation() const { return peers_generation_; }
   // The task runs on worker 0, with the lock held.
   void schedule(Duration delay, Callback<void()> task);
 
   // Without it.
   std::uint64_t generation() const { return generation_.load(std::memory_order_acquire); }
+  // Grows whenever this node has lost a link's connections, or may have.
+  std::atomic<std::uint64_t> losses{0};
   TimePoint next_task() const { return next_task_.get(); }
   void run_tasks(TimePoint now);
   Error explain_no_path(const Nid& destination, Errc code) const;
@@ -62,6 +66,7 @@ class Network {
  private:
   std::set<Net> protected_nets_;
   std::atomic<std::uint64_t> generation_{1};
+  std::uint64_t peers_generation_ = 1;
   std::multimap<TimePoint, std::function<void()>> tasks_;
   Published<TimePoint> next_task_{TimePoint::max()};
 };

@@ -5,8 +5,6 @@
 #include <ulnet/support/format.hpp>
 #include <ulnet/support/no_memory.hpp>
 
-#include "lnet/node/node.hpp"
-
 namespace ulnet::core {
 namespace {
 
@@ -52,7 +50,7 @@ PeerNi* PeerTable::find_or_add(const Nid& nid) {
   auto found = by_nid_.find(nid);
   if (found == by_nid_.end()) {
     if (nid_count() == max_nids) return nullptr;
-    auto record = std::make_shared<PeerNi>(nid, node_.draw_cookie());
+    auto record = std::make_shared<PeerNi>(nid, runtime_.draw_cookie());
     if (free_slots_.empty()) {
       records_.emplace_back();
       free_slots_.push_back(records_.size() - 1);
@@ -85,8 +83,8 @@ Link& PeerTable::link(LocalNi& local, PeerNi& remote, std::uint32_t pid) {
   const ProcessId next_hop{remote.nid, pid};
   Link& link = *remote.links.emplace_back(
       std::make_shared<Link>(local, &remote, next_hop, local.worker_of(next_hop),
-                             pid == lustre_pid ? remote.cookie : node_.draw_cookie()));
-  with_reserve([&] { local.links.push_back(&link); });
+                             pid == lustre_pid ? remote.cookie : runtime_.draw_cookie()));
+  local.links.push_back(link);
   return link;
 }
 

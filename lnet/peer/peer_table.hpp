@@ -13,7 +13,7 @@ class PeerTable {
   static constexpr std::size_t max_configured_nids_per_peer = 128;
   static constexpr std::size_t max_former_nids_per_peer = 128;
 
-  explicit PeerTable(Node& node) : node_(node) {}
+  explicit PeerTable(Runtime& runtime) : runtime_(runtime) {}
 
   // Null unless the NID belongs to a peer.
   PeerNi* find(const Nid& nid) const;
@@ -58,7 +58,7 @@ class PeerTable {
   }
 
  private:
-  Node& node_;
+  Runtime& runtime_;
   std::vector<std::shared_ptr<PeerNi>> records_;
   std::vector<std::size_t> free_slots_;
   std::unordered_map<Nid, std::size_t> by_nid_;

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -14,14 +15,15 @@
 
 #include <ulnet/lnd/driver.hpp>
 
+#include "lnet/loop/credits.hpp"
+#include "lnet/loop/runtime.hpp"
 #include "lnet/peer/link_load.hpp"
 #include "lnet/wire/ping_buffer.hpp"
-#include "lnet/worker/credits.hpp"
 
 namespace ulnet::core {
 
-class Node;
-class Port;
+struct Link;
+struct LocalNi;
 struct PeerNi;
 
 class HealthValue {
@@ -53,28 +55,148 @@ struct Traffic {
   }
 };
 
-struct LocalNi final : lnd::InterfaceHost {
-  LocalNi(Node& node, const Nid& nid);
-  ~LocalNi();
+// One worker's side of one local NI. Only that worker changes it.
+struct Port {
+  explicit Port(LocalNi& local) : local(local) {}
 
-  unsigned worker_count() const override;
-  unsigned worker_of(const ProcessId& peer) const override;
-  void wake(unsigned worker) override;
-  void link_changed(bool up) override;
-  void log(LogLevel level, std::string_view text) override;
+  bool is_open() const { return endpoint != nullptr; }
 
-  Node& node;
+  LocalNi& local;
+  std::shared_ptr<lnd::Host> host;
+  std::unique_ptr<lnd::Endpoint> endpoint;
+  std::shared_ptr<Link> loopback;  // Only 0@lo has one, and it stays on this worker.
+  bool needs_flush = false;
+  Port* next = nullptr;  // Of those that need a flush.
+  int numa_distance = 0;
+  std::uint64_t last_used = 0;
+  Credits credits;
+  Traffic traffic;
+};
+
+// One worker's part of a link. Only that worker changes it.
+struct WorkerLink : lnd::ChannelUser {
+  WorkerLink(Link& link, Port& port) : link(link), port(port) {}
+
+  void attach(lnd::Channel* offered) {
+    if (channel != nullptr) channel->user = nullptr;
+    channel = offered;
+    if (channel != nullptr) channel->user = this;
+  }
+
+  Link& link;
+  Port& port;
+  // This worker's view of the next hop, once something has come by the link. A channel is attached
+  // only while there is one, because the view keeps the link alive.
+  PeerView* view = nullptr;
+  List<Message, &Message::link_hook> operations;  // This worker's, whose latest attempt it took.
+  Traffic traffic;
+
+  Credits credits;
+  Published<std::int64_t> queued_bytes;
+  std::uint32_t queued_cargo = 0;  // Sends that have not completed, apart from portal 0.
+  bool offers_bulk = false;        // Its worker has a bit in Link::bulk_workers.
+  std::uint8_t last_bulk_worker = 0;
+  std::uint64_t copied_for_instance = 0;  // The peer's, when a PUT last left without a record.
+
+  std::uint32_t arrivals_in_progress = 0;
+  // Requests beyond the peer's share, which wait unread until earlier ones are done.
+  std::uint32_t held_back_count = 0;
+  WaitList held_back;
+  TimePoint last_relief;
+  bool overruns = false;  // The peer takes no responses, so its excess is dropped.
+  Credits router_credits;
+  TimePoint next_holding_notice;  // A router tells the hop no sooner that its messages wait.
+};
+
+// A local NI and a next hop. Its small messages all pass through one worker, its home.
+struct Link : std::enable_shared_from_this<Link> {
+  Link(LocalNi& local, PeerNi* remote, const ProcessId& next_hop, unsigned worker,
+       std::uint64_t cookie);
+
+  // Returns the calling worker's part, which is made on first use.
+  WorkerLink& part_of(unsigned caller) { return caller == worker ? home : visitor(caller); }
+  // Any thread may call this. The visitor gets a worker's index and its part.
+  template <class Visit>
+  void for_each_part(Visit visit) const {
+    visit(worker, home);
+    for (std::uint64_t left = visiting_workers.load(); left != 0; left &= left - 1) {
+      const auto index = static_cast<unsigned>(std::countr_zero(left));
+      visit(index, std::as_const(*visitors[index]));
+    }
+  }
+  // The payload bytes and the number of the sends that have not completed.
+  std::pair<std::int64_t, int> backlog() const {
+    std::pair<std::int64_t, int> sum;
+    for_each_part([&](unsigned, const WorkerLink& part) {
+      sum = {sum.first + part.queued_bytes.get(), sum.second + part.credits.demand()};
+    });
+    return sum;
+  }
+
+  LocalNi& local;
+  PeerNi* const remote;  // Null on the loopback net.
+  const ProcessId next_hop;
+  const unsigned worker;
+  // In the handles of requests for the next hop. For a full node it is that of its NI.
+  const std::uint64_t cookie;
+  WorkerLink home;
+  // The parts of other workers, with one bit for each that exists.
+  std::vector<std::unique_ptr<WorkerLink>> visitors;
+  std::atomic<std::uint64_t> visiting_workers{0};
+  std::atomic<std::uint64_t> bulk_workers{0};  // Those of them that have a connection for bulk.
+
+  Published<bool> suspect;  // It failed, and nothing has come by it since.
+  // It lost its connections, and has not carried a full-size message both ways since.
+  Published<bool> unproven;
+  Published<bool> used_while_unproven;  // For more than portal 0.
+  Published<bool> report_next_arrival{true};
+  Published<std::uint32_t> epoch;  // Grows when its connections are lost.
+  LinkLoad load;
+
+  // Any worker may set the next ones.
+  Published<TimePoint> last_sent, last_probe;
+  // When a response to a request that left by it was last seen to be still coming in.
+  Published<TimePoint> last_long_response;
+  // When a connection that had worked was last lost, and when the driver last reported a stall.
+  Published<TimePoint> last_loss{TimePoint::min()}, last_stall{TimePoint::min()};
+  // For a router's HopChecks.
+  Published<TimePoint> last_sign_of_life;
+  Published<std::uint64_t> losses_at_check;
+  Published<bool> in_doubt;  // Arrivals do not end that: they may be old.
+
+  // Locked.
+  ListHook local_hook;
+  std::string last_failure;
+  bool heard_since_loss = false;
+  TimePoint last_blamed;
+  std::uint32_t unanswered_pings = 0;
+  std::uint64_t recovery_round = 0;  // Timers and pings of an earlier round are ignored.
+  bool recovering = false;
+  TimePoint next_ping;
+
+ private:
+  [[gnu::noinline]] WorkerLink& visitor(unsigned caller);
+};
+
+struct LocalNi {
+  LocalNi(Runtime& runtime, const Nid& nid);
+
+  unsigned worker_of(const ProcessId& peer) const {
+    return static_cast<unsigned>(peer.hash() % ports.size());
+  }
+
   const Nid nid;
   const std::uint64_t addressee_tag;
   std::vector<std::unique_ptr<Port>> ports;  // One for each worker.
   HealthValue health;
   Published<bool> link_up{true};
-  Published<bool> carries_device_memory;
+  Published<bool> carries_device_memory, fills_sinks_directly;
   Published<bool> is_protected;
   Published<bool> drops_for_dead_peers;  // As a router.
   Published<int> numa_node{-1};
   Published<int> peer_credits, router_credits, credits_per_worker;
 
+  std::shared_ptr<lnd::InterfaceHost> host;
   // Null while the NI is removed. Changing it takes both this lock and the network's.
   std::mutex driver_mutex;
   std::unique_ptr<lnd::Interface> driver;
@@ -85,67 +207,10 @@ struct LocalNi final : lnd::InterfaceHost {
   bool listens = true;
   InterfaceConfig config;
   lnd::Tunables tunables;
-  std::vector<Link*> links;
+  List<Link, &Link::local_hook> links;
   bool recovering = false;
   bool unhealthy = false;  // Its health reached 0, and has not come all the way back.
   TimePoint last_pinged;
-};
-
-// A local NI and a next hop. Its worker owns the credits and counters.
-struct Link : std::enable_shared_from_this<Link> {
-  Link(LocalNi& local, PeerNi* remote, const ProcessId& next_hop, unsigned worker,
-       std::uint64_t cookie)
-      : local(local), remote(remote), next_hop(next_hop), worker(worker), cookie(cookie) {}
-
-  LocalNi& local;
-  PeerNi* const remote;  // Null on the loopback net.
-  const ProcessId next_hop;
-  const unsigned worker;
-  // In the handles of requests for the next hop. For a full node it is that of its NI.
-  const std::uint64_t cookie;
-
-  Published<bool> suspect;  // It failed, and nothing has come by it since.
-  // It lost its connections, and has not carried a full-size message both ways since.
-  Published<bool> unproven;
-  Published<bool> used_while_unproven;  // For more than portal 0.
-  Published<bool> report_next_arrival{true};
-  Published<std::uint32_t> epoch;  // Grows when its connections are lost.
-  Published<std::int64_t> queued_bytes;
-  std::uint32_t queued_cargo = 0;  // Sends that have not completed, apart from portal 0.
-  Credits credits;
-  Credits router_credits;
-  TimePoint next_holding_notice;  // A router tells the hop no sooner that its messages wait.
-  LinkLoad load;
-  TimePoint last_sent;  // When a message last left by it.
-
-  std::uint32_t arrivals_in_progress = 0;
-  // Requests beyond the peer's share, which wait unread until earlier ones are done.
-  std::uint32_t held_back_count = 0;
-  WaitList held_back;
-  TimePoint last_relief;
-  bool overruns = false;  // The peer takes no responses, so its excess is dropped.
-
-  Published<TimePoint> last_probe;  // Any worker may set it.
-  // When a response to a request that left by it was last seen to be still coming in.
-  Published<TimePoint> last_long_response;
-  Traffic traffic;
-  // When a connection that had worked was last lost, and when the driver last reported a stall.
-  Published<TimePoint> last_loss{TimePoint::min()}, last_stall{TimePoint::min()};
-
-  // For a router's HopChecks. Any worker may set them.
-  Published<TimePoint> last_sign_of_life;
-  Published<std::uint64_t> losses_at_check;
-  Published<bool> in_doubt;  // Arrivals do not end that: they may be old.
-
-  // Locked.
-  std::string last_failure;
-  bool heard_since_loss = false;
-  TimePoint last_blamed;
-  std::uint32_t unanswered_pings = 0;
-  std::uint64_t recovery_round = 0;  // Timers and pings of an earlier round are ignored.
-  bool recovering = false;
-  TimePoint next_ping;
-  bool forgotten = false;
 };
 
 // A remote node. Locked.

@@ -30,14 +30,19 @@ inline constexpr std::uint64_t pinned = std::uint64_t{1} << 59;
 // 20 bits that say for whom the request is meant; 0 is whoever gets it.
 inline constexpr unsigned addressee_shift = 39;
 inline constexpr std::uint64_t addressee = std::uint64_t{0xfffff} << addressee_shift;
+// A PUT that is to be refused if no service has its portal.
+inline constexpr std::uint64_t needs_service = std::uint64_t{1} << 38;
 // Random, and told only to the process that is asked.
-inline constexpr std::uint64_t secret = (std::uint64_t{1} << addressee_shift) - 1;
+inline constexpr std::uint64_t secret = needs_service - 1;
 }  // namespace handle_bit
 
 // The upper 36 bits of a numbered request's Handle::object_cookie are its sequence number. Each
 // worker of the sender counts its PUTs and its GETs apart, and these bits say which count it is.
 inline constexpr unsigned sequence_shift = 28;
 inline constexpr std::uint64_t counter_bits = 0xfd;
+
+// How long a target remembers a numbered PUT. A sender makes a copy only in the first half of that.
+inline constexpr std::chrono::minutes copy_memory{10};
 
 inline bool is_from_ulnet(const Handle& handle) {
   return (handle.node_cookie & handle_bit::from_ulnet) != 0 && !handle.is_none();
@@ -83,6 +88,7 @@ enum class Refusal : std::uint32_t {
   busy,                     // It was not placed, and may be sent again after a pause.
   lost,                     // A router's connection broke. The request may have arrived.
   disputed_source,  // It matched nothing, and the target knows two nodes that list its source NID.
+  no_service,       // It matched nothing, and no service has its portal.
   // Beside the answer to a route trial: the router lost a connection to that destination, and
   // the time says how long ago.
   recent_loss,

@@ -2,8 +2,8 @@
 #include <map>
 #include <random>
 
+#include "lnet/target/sequence_runs.hpp"
 #include "lnet/wire/handle.hpp"
-#include "lnet/worker/sequence_runs.hpp"
 #include "tests/lnet/scenario.hpp"
 #include "tests/lnet/wired_node.hpp"
 
@@ -160,7 +160,8 @@ TEST_CASE_METHOD(Copies, "a PUT that matched nothing is placed when it comes aga
 TEST_CASE_METHOD(Copies, "a request for another NID or instance is refused, and not placed") {
   attach({});
   deliver(numbered(1, wire::addressee_tag(nid_of("10.0.0.9@tcp"))));
-  deliver(numbered(2, wire::handle_bit::for_instance | wire::addressee_tag(core().instance + 2)));
+  deliver(numbered(
+      2, wire::handle_bit::for_instance | wire::addressee_tag(core().runtime.instance + 2)));
   CHECK(events.size() == 0);
   deliver(numbered(3, wire::addressee_tag(own)));
   const auto refused = static_cast<std::uint32_t>(wire::Refusal::wrong_node);

@@ -49,7 +49,7 @@ struct Distrustful : WiredNode {
   }
 
   static Nid made_up(std::uint32_t number) { return {Net{NetType::tcp, 7}, number}; }
-  std::size_t known_nids() { return core().network.peers.nid_count(); }
+  std::size_t known_nids() { return core().parts.network.peers.nid_count(); }
 
   struct : EventHandler {
     void on_event(const Event& /*event*/) override {}
@@ -107,7 +107,7 @@ TEST_CASE_METHOD(Distrustful, "clients that come and go on one address are forgo
     wire->host->peer_lost(client, Errc::connection_lost, "it closed the connection");
   }
   CHECK(wire->sent.size() == 6000);
-  CHECK(core().network.peers.find(honest.nid)->links.size() < 2100);
+  CHECK(core().parts.network.peers.find(honest.nid)->links.size() < 2100);
 }
 
 TEST_CASE_METHOD(Distrustful, "a peer that lists new NIDs in each push cannot fill the table") {
@@ -118,7 +118,7 @@ TEST_CASE_METHOD(Distrustful, "a peer that lists new NIDs in each push cannot fi
     push_from(liar.nid, round + 1, nids);
   }
   CHECK(known_nids() < 2100);
-  const core::Peer& peer = *core().network.peers.find(liar.nid)->peer;
+  const core::Peer& peer = *core().parts.network.peers.find(liar.nid)->peer;
   CHECK(peer.nis.size() == 51);
   CHECK(peer.former_nis.empty());
 }

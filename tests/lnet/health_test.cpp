@@ -4,6 +4,9 @@
 namespace ulnet::sim {
 namespace {
 
+// A smaller message is copied into its driver, and holds no credit.
+constexpr std::uint32_t uncopied_bytes = 1000;
+
 struct Rails : Scenario {
   Rails() { send(a, b, 4); }
   Host& a = add({"10.0.0.1@tcp", "10.0.1.1@tcp1"});
@@ -28,7 +31,7 @@ TEST_CASE_METHOD(Scenario, "a rail that holds its credits is passed over") {
   Host& a = add({"10.0.0.1@o2ib", "10.0.1.1@o2ib"});
   Host& b = add({"10.0.0.2@o2ib"});
   send(a, b, 2);
-  traffic.start(a, b, {.attach_after = 1s, .source = a.nid(0)});
+  traffic.start(a, b, {.size = uncopied_bytes, .attach_after = 1s, .source = a.nid(0)});
   world.run_for(30ms);
   CHECK(spread(a, b, 6, source) == Spread{{"10.0.1.1@o2ib", 6}});
 }
@@ -52,7 +55,7 @@ TEST_CASE_METHOD(Scenario, "credits limit sends, and their lowest value is kept"
   world.run_for(1s);
   for (Host* to : {&b, &c}) {
     fabric.set_cable(to->nid(), Cable::silent);
-    for (int i = 0; i < 10; ++i) traffic.start(a, *to);
+    for (int i = 0; i < 10; ++i) traffic.start(a, *to, {.size = uncopied_bytes});
   }
   world.run_for(100ms);
   CHECK(peer_ni(a, b.nid()).credits.available == -6);

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "lnet/node/environment.hpp"
+#include "lnet/loop/environment.hpp"
 
 namespace ulnet::core {
 namespace {

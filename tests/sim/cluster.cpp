@@ -70,7 +70,7 @@ void Host::wake(unsigned worker) {
 void Host::turn(unsigned index) {
   if (!node_) return;
   core::Worker& worker = *core::Node::of(*node_).workers[index];
-  const lnd::Wait wait = worker.turn() ? lnd::Wait{.busy = true} : worker.next_wait();
+  const lnd::Wait wait = worker.progress() ? lnd::Wait{.busy = true} : worker.next_wait();
   World& world = cluster_.world;
   if (wait.busy || wait.deadline <= world.now()) return wake(index);
   if (wait.deadline >= schedules_[index].timer) return;

@@ -9,6 +9,7 @@ class SimEndpoint final : public lnd::Endpoint {
   explicit SimEndpoint(SimPort& port) : port_(port) {}
 
   void send(lnd::Send& send) override { port_.send(send); }
+  lnd::Channel* channel_to(const ProcessId& peer) override { return port_.channel_to(peer.nid); }
   void flush(TimePoint /*now*/) override {}
   bool poll(TimePoint /*now*/) override { return port_.poll(); }
   void resume(lnd::Receive& receive) override { port_.resume(receive); }

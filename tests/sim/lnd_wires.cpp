@@ -66,6 +66,50 @@ void SimPort::send(lnd::Send& send) {
   queue(found->second, {.header = send.header, .send = &send});
 }
 
+lnd::Channel* SimPort::channel_to(const Nid& peer) {
+  if (!sockets_.contains(peer)) return nullptr;
+  return &channels_.try_emplace(peer, *this, peer).first->second;
+}
+
+bool SimPort::send_copy(const Nid& peer, const wire::Header& header, const lnd::Payload& payload) {
+  constexpr std::size_t most_unsent = 32;
+  if (header.destination.nid != peer || header.source.nid != nid_ ||
+      payload.size() != header.payload_bytes) {
+    halt("a channel was given a message that is not its own");
+  }
+  const auto found = sockets_.lower_bound(peer);
+  if (found == sockets_.end() || found->first != peer) return false;
+  Socket& socket = *found->second;
+  if (!socket.established || socket.buffered_bytes >= socket_buffer_bytes ||
+      socket.outbound.size() >= most_unsent) {
+    return false;
+  }
+  Packet packet{.header = header,
+                .data = std::vector<std::byte>(payload.size()),
+                .copied = true,
+                .buffered = true};
+  payload.copy_to(packet.data.data());
+  packet.missing_bytes = frame_bytes(packet);
+  socket.buffered_bytes += frame_bytes(packet);
+  socket.outbound.push_back(std::move(packet));
+  schedule_pump(found->second, wires_.latency());
+  return true;
+}
+
+// Returns whether the node has taken the packet in one step.
+bool SimPort::offers_whole(const Socket& socket, const Packet& packet) {
+  const wire::Header& header = packet.header;
+  if (packet.missing_bytes != 0 || header.payload_bytes > direct_get_above_bytes ||
+      is_direct_get(packet) || header.source != ProcessId{socket.peer} ||
+      header.destination.nid != nid_) {
+    return false;
+  }
+  std::vector<std::byte> bytes = packet.data;
+  bytes.resize(header.payload_bytes);
+  if (packet.send != nullptr && !bytes.empty()) packet.send->payload.copy_to(bytes.data());
+  return host_->arrived_whole(*channel_to(socket.peer), header, bytes.data());
+}
+
 void SimPort::probe(const Nid& peer) {
   const auto found = sockets_.lower_bound(peer);
   if (found != sockets_.end() && found->first == peer && found->second->outbound.empty()) {
@@ -223,7 +267,7 @@ void SimPort::read_later(const SocketRef& socket) {
 void SimPort::read(const SocketRef& socket) {
   while (socket->held == nullptr && !socket->inbound.empty()) {
     Packet& packet = socket->inbound.front();
-    if (!packet.probe && !packet.offered) {
+    if (!packet.probe && !packet.offered && !offers_whole(*socket, packet)) {
       const bool direct = is_direct_get(packet);
       const lnd::Verdict verdict = host_->arrived(packet.header, {socket->peer}, direct);
       if (verdict.kind == lnd::Verdict::protocol_error) halt("a node broke the protocol");
@@ -254,6 +298,10 @@ void SimPort::take(const SocketRef& socket) {
         if (other->port != nullptr) other->port->fill_buffer(*other);
       });
     }
+  }
+  if (other && packet.copied && completes_late()) {
+    other->unconfirmed.emplace_back(wires_.world.now(), packet);
+    if (other->unconfirmed.size() > 4) other->unconfirmed.pop_front();
   }
   lnd::Outcome outcome;
   if (packet.header.type == wire::MessageType::get) {
@@ -323,13 +371,23 @@ void SimPort::shut(Socket& socket, Errc status, lnd::Health health) {
   for (lnd::Receive** receive : {&socket.held, &socket.placed}) {
     if (*receive != nullptr) host_->received(*std::exchange(*receive, nullptr), status);
   }
+  // On a tcp net a copy is in the kernel's buffer at once, and nobody learns what became of it.
+  const auto give_back = [&](const Packet& packet, bool never_left) {
+    if (packet.copied && completes_late())
+      host_->copy_failed(packet.header, packet.data.data(), never_left);
+  };
+  for (const auto& [taken, packet] : socket.unconfirmed) {
+    if (wires_.world.now() - taken < 250ms) give_back(packet, false);
+  }
   for (const Packet& packet : std::exchange(socket.outbound, {})) {
+    give_back(packet, true);
     if (packet.send != nullptr) host_->sent(*packet.send, {status, health, !packet.offered});
   }
   const SocketRef other = socket.other.lock();
   if (!other || other->port == nullptr) return;
   // The other end may be holding one of these, so it gets a copy.
   for (Packet& packet : other->inbound) {
+    give_back(packet, false);
     if (packet.send != nullptr) copy_payload(packet, {status, health});
   }
   // Its sends that wait here fail when it finds out.
@@ -345,6 +403,7 @@ void SimPort::lose(const Nid& lost_peer, Errc status, lnd::Health health) {
   for (auto each = sockets_.find(peer); each != sockets_.end(); each = sockets_.find(peer)) {
     shut(*sockets_.extract(each).mapped(), status, health);
   }
+  channels_.erase(peer);
   host_->peer_lost({peer}, status, to_string(status));
 }
 
@@ -361,6 +420,7 @@ void SimPort::close() {
   for (const auto& [peer, socket] : std::exchange(sockets_, {})) {
     shut(*socket, Errc::network_down, lnd::Health::local_aborted);
   }
+  channels_.clear();
   work_.clear();
 }
 

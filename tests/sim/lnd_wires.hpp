@@ -19,6 +19,7 @@ struct Packet {
   std::vector<std::byte> data{};  // Copied when it left, on a tcp net.
   lnd::Send* send = nullptr;      // Until it completes.
   bool probe = false;
+  bool copied = false;            // It came through a channel.
   std::size_t missing_bytes = 0;  // Those that have not crossed the wire yet.
   bool buffered = false;          // It counts against its socket's buffer.
   bool offered = false;           // The other node has been shown its header, and has not held it.
@@ -35,6 +36,8 @@ struct Socket {
   std::list<Packet> outbound{};  // Not at the other end yet.
   // Not read yet. The first may be held or offered, and the last may be incomplete.
   std::list<Packet> inbound{};
+  // On an o2ib net: the latest copies, which may have arrived although no completion has said so.
+  std::list<std::pair<TimePoint, Packet>> unconfirmed{};
   lnd::Receive* held = nullptr;
   lnd::Receive* placed = nullptr;  // Where the offered packet goes; null if it is discarded.
   std::size_t buffered_bytes = 0;  // Copied here, and not yet read at the other end.
@@ -62,6 +65,7 @@ class SimPort {
 
   void open(lnd::Host& host) { host_ = &host; }
   void send(lnd::Send& send);
+  lnd::Channel* channel_to(const Nid& peer);
   bool poll();
   bool has_work() const { return !work_.empty(); }
   void resume(lnd::Receive& receive);
@@ -75,6 +79,18 @@ class SimPort {
  private:
   using SocketRef = std::shared_ptr<Socket>;
 
+  struct PeerChannel final : lnd::Channel {
+    PeerChannel(SimPort& port, const Nid& peer) : port(port), peer(peer) { max_copy_bytes = 200; }
+    bool send_copy(const wire::Header& header, const lnd::Payload& payload) override {
+      return port.send_copy(peer, header, payload);
+    }
+
+    SimPort& port;
+    const Nid peer;
+  };
+
+  bool send_copy(const Nid& peer, const wire::Header& header, const lnd::Payload& payload);
+  bool offers_whole(const Socket& socket, const Packet& packet);
   bool completes_late() const { return nid_.net().type == NetType::o2ib; }
   bool is_direct_get(const Packet& packet) const;
   bool reaches(const Nid& peer) const;
@@ -100,6 +116,7 @@ class SimPort {
   lnd::Host* host_ = nullptr;
   bool closed_ = false;
   std::multimap<Nid, SocketRef> sockets_;
+  std::map<Nid, PeerChannel> channels_;
   std::vector<std::function<void()>> work_;  // For the next poll.
   std::vector<std::pair<lnd::Send*, lnd::Outcome>> completions_;
 };

@@ -25,7 +25,7 @@ struct Fragment {
 
 // Memory that every interface of a node has registered: from the node's pool, or the
 // application's own. Destroying this object gives it up. Do that only once each operation and
-// buffer that uses it is released (Node::stop() releases all), and before the node is destroyed.
+// buffer that uses it is released (Node::stop() releases all). It may outlive the node.
 // Any thread.
 class RegisteredMemory {
  public:

@@ -127,12 +127,21 @@ class Node {
   // Drives the calling thread's workers until one of their handlers sets the flag. It returns at
   // once if this thread drives none.
   void drive_until(const std::atomic<bool>& done);
+  // Whether this process is a child that has the node from fork(). The node then counts as stopped,
+  // and destroying it or its memory does nothing.
+  bool is_inherited() const;
+  TimePoint now() const;
+  void log(LogLevel level, std::string_view text);
+  // Returns the node's one object for this key, which `make` makes on first use. The node lets go
+  // of it when it is destroyed, after it has stopped.
+  std::shared_ptr<void> attachment(const void* key,
+                                   const std::function<std::shared_ptr<void>()>& make);
   // A number that no peer can predict.
   std::uint64_t draw_secret();
 
  private:
   friend class core::Node;
-  explicit Node(std::unique_ptr<core::Node> core);
+  Node();
   std::unique_ptr<core::Node> core_;
 };
 

@@ -121,6 +121,11 @@ struct PutRequest {
   bool allow_repeats = false;
   // The bytes that the target will move in answer to this PUT. They count in the choice of a rail.
   std::uint64_t expected_bulk_bytes = 0;
+  Nid gateway{};  // Unless it is the wildcard, the message leaves only by a route through this.
+  bool urgent = false;  // It passes the other messages that wait for credits.
+  // With `ack`: if the PUT matches nothing and its portal is not reserved (Node::reserve_portal()),
+  // a ulnet target refuses it at once, and its result is `no_service`.
+  bool needs_service = false;
 };
 
 // The largest payload of Worker::inject().
@@ -142,6 +147,8 @@ struct GetRequest {
   Duration timeout{};
   EventHandler* handler = nullptr;
   std::uint64_t user_data = 0;
+  Nid gateway{};
+  bool urgent = false;
 };
 
 #pragma GCC visibility pop

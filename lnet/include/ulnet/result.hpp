@@ -28,6 +28,7 @@ enum class Errc : int {
   no_device = 19,
   invalid_argument = 22,
   limit_reached = 24,
+  no_service = 49,
   no_match = 61,
   protocol_error = 71,
   truncated = 74,

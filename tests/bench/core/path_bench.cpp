@@ -18,7 +18,7 @@ class Chooser {
     const Net first = net_of("tcp"), second = net_of("o2ib");
     Host& host = cluster_.add({{{first, 1}, {second, 1}}});
     cluster_.world.run_for(1ms);
-    paths_ = &core::Node::of(host.node()).workers.front()->paths();
+    parts_ = &core::Node::of(host.node()).workers.front()->parts;
     for (std::uint32_t i = 0; i < known; ++i) {
       expect(host.control().add_peer({{first, 2 + i}, {{second, 2 + i}}}));
       choose({{first, 2 + i}});
@@ -47,12 +47,13 @@ class Chooser {
 
  private:
   void choose(const ProcessId& peer) {
-    if (!paths_->choose(*paths_->view(peer), {}).is_sound()) throw Violation{"there is no path"};
+    if (!parts_->chooser.choose(*parts_->views.view(peer), {}).is_sound())
+      throw Violation{"there is no path"};
   }
 
   const std::uint32_t known_, active_;
   Cluster cluster_{1};
-  core::Paths* paths_ = nullptr;
+  core::WorkerParts* parts_ = nullptr;
   std::vector<ProcessId> order_;
   std::vector<double> nanoseconds_;
 };
