@@ -1,4 +1,4 @@
-#include "lnet/base/save_file.hpp"
+#include <ulnet/support/save_file.hpp>
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -20,7 +20,7 @@ class TableSweeper {
 
   // A view or a NID was added.
   void note_growth();
-  // Call this without the lock, once the node is stopping and no worker turns any more.
+  // Waits for a sweep's thread. Call this without the lock, while no worker turns.
   void join();
 
  private:

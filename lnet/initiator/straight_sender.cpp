@@ -34,14 +34,18 @@ inline WorkerLink* StraightSender::choose_rail(PeerView& view) {
 [[gnu::always_inline]] inline bool StraightSender::send(const PutRequest& request,
                                                         wire::Header& header) {
   if (!copy_.allows_straight_path() || operations_.has_posted() ||
-      request.portal - 1 >= portal_count - 1 || !request.source.is_any() ||
-      !request.gateway.is_any() || request.timeout < Duration{}) {
+      request.portal - 1 >= portal_count - 1 || !request.gateway.is_any() ||
+      request.timeout < Duration{}) {
     return false;
   }
   const std::size_t size = plain_size(request.fragments);
   PeerView* view = size < unfit_bytes ? views_.find_current(request.target) : nullptr;
   if (view == nullptr || !view->takes_straight || view->discovery_asked || !view->backlog.empty())
     return false;
+  if (!request.source.is_any() &&
+      !(view->has_one_path && request.source == view->paths.front().link->local.nid)) {
+    return false;
+  }
   WorkerLink* by = view->has_one_path ? view->batch_link : choose_rail(*view);
   if (by == nullptr || by->channel == nullptr || size > by->channel->max_copy_bytes ||
       memory_.on_device(request.fragments)) {

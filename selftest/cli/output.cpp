@@ -9,7 +9,7 @@
 #include <ulnet/support/format.hpp>
 #include <ulnet/support/text.hpp>
 
-#include "lnet/base/save_file.hpp"
+#include <ulnet/support/save_file.hpp>
 #include "selftest/report/csv.hpp"
 #include "selftest/report/html.hpp"
 #include "selftest/report/table.hpp"

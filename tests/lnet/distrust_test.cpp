@@ -100,6 +100,21 @@ TEST_CASE_METHOD(Distrustful, "made-up sources are forgotten, and a peer that is
   CHECK(acknowledge(honest, honest, asked));
 }
 
+TEST_CASE_METHOD(Distrustful, "a table that is too large for a worker is swept too") {
+  constexpr std::uint32_t configured = core::TableSweeper::most_nids_on_a_worker;
+  control::Control& control = control::Control::of(*node);
+  for (std::uint32_t i = 0; i < configured; ++i)
+    must(control.add_peer({.primary_nid = made_up(1'000'000 + i)}));
+  // A view goes in the second sweep after its last use, and this many NIDs set off three.
+  for (std::uint32_t i = 1; i <= 5000; ++i) {
+    put_from({made_up(i)}, liar);
+    core().parts.sweeper.join();
+  }
+  CHECK(!control.peer(made_up(1)).has_value());
+  CHECK(control.peer(made_up(5000)).has_value());
+  CHECK(control.peer(made_up(1'000'000)).has_value());
+}
+
 TEST_CASE_METHOD(Distrustful, "clients that come and go on one address are forgotten") {
   for (std::uint32_t port = 1; port <= 6000; ++port) {
     const ProcessId client{honest.nid, user_pid_flag | port};
