@@ -33,7 +33,7 @@ void take_place_in_window(Operation& operation, PeerView& view) {
 // A request that has only one way to go, straight to the NID that it names, needs no marks.
 wire::Handle make_handle(Operation& operation, PeerView& view, const Choice& choice) {
   namespace bit = wire::handle_bit;
-  std::uint64_t cookie = operation.handle_flags | (choice.cookie & bit::secret);
+  std::uint64_t cookie = operation.handle_flags() | (choice.cookie & bit::secret);
   const bool routed = choice.gateway != nullptr;
   const bool stands_in = *choice.destination != view.id.nid;
   auto& progress = operation.progress;
@@ -91,13 +91,13 @@ void Attempts::fail_soon(Operation& operation, Errc status) {
 
 // The common case: a first attempt on the only path, with nothing to wait for. False: not that.
 bool Attempts::launch_directly(Operation& operation) {
-  if (operation.progress.has_result || loop_.runtime.is_stopping() ||
+  if (operation.progress.has_result || !copy_.allows_straight_path() ||
       operation.is_on_portal_zero() || operation.reach != Reach::any_nid ||
       operation.fragments.on_device() || operation.progress.steered ||
       operation.progress.numbered) {
     return false;
   }
-  PeerView* view = views_.view(operation.target);
+  PeerView* view = views_.find_current(operation.target);
   if (view == nullptr || !(view->has_one_path || view->ni == nullptr) || !view->discovered ||
       view->discovery_asked || !view->backlog.empty() || !has_place_in_window(operation, *view)) {
     return false;
@@ -110,7 +110,7 @@ bool Attempts::launch_directly(Operation& operation) {
   const std::uint64_t id = operation.id.load(std::memory_order_relaxed);
   header.handle = !operation.wants_response
                       ? wire::Handle{}
-                      : wire::Handle{operation.handle_flags | link.cookie,
+                      : wire::Handle{operation.handle_flags() | link.cookie,
                                      id + (view->salt << wire::sequence_shift)};
   operation.outgoing() =
       to_self && header.type == MessageType::get ? lnd::Payload{} : operation.fragments.all();

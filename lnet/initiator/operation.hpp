@@ -19,6 +19,11 @@ struct Operation : Message {
   bool awaits_response() const {
     return progress.response_open && !progress.sending && !progress.has_result;
   }
+  // Returns the bits that the handle of every attempt has.
+  std::uint64_t handle_flags() const {
+    return wire::handle_bit::from_ulnet |
+           (needs_service && wants_response ? wire::handle_bit::needs_service : 0);
+  }
   bool is_on_portal_zero() const { return header.portal == 0; }
   std::int64_t weight_bytes() const {
     return static_cast<std::int64_t>(fragments.size_bytes()) + bulk_bytes +
@@ -42,10 +47,10 @@ struct Operation : Message {
   std::uint32_t result_bytes = 0;
   std::uint32_t bulk_bytes = 0;  // PutRequest::expected_bulk_bytes.
 
-  std::uint64_t handle_flags = 0;  // Those that every attempt has.
   Reach reach = Reach::any_nid;
   bool wants_response = false;
   bool allow_repeats = false;
+  bool needs_service = false;
   PeerView* view = nullptr;  // While the operation has a place in that view's window.
 
   struct Progress {

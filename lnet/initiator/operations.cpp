@@ -4,14 +4,23 @@
 
 namespace ulnet::core {
 
+Result<OperationId> Operations::put(const PutRequest& request) {
+  return loop_.is_own_thread() ? post(MessageType::put, request, {}, true)
+                               : submit(MessageType::put, request, {});
+}
+
 Result<OperationId> Operations::submit(MessageType type, const PutRequest& request,
                                        const SubmitOptions& options) {
+  const auto no_stop = loop_.hold_off_stop();
+  return post(type, request, options, !no_stop);
+}
+
+inline Result<OperationId> Operations::post(MessageType type, const PutRequest& request,
+                                            const SubmitOptions& options, bool own) {
   if (request.portal >= portal_count || request.handler == nullptr || request.target.nid.is_any() ||
       request.target.pid == any_pid || request.timeout < Duration{}) {
     return Errc::invalid_argument;
   }
-  const auto no_stop = loop_.hold_off_stop();
-  const bool own = !no_stop;
   if (loop_.runtime.is_stopping()) return Errc::shut_down;
   auto& slab = own ? own_ : foreign_;
   Operation* taken = slab.take();
@@ -43,9 +52,7 @@ Result<OperationId> Operations::submit(MessageType type, const PutRequest& reque
   operation.wants_response = get || request.ack;
   operation.allow_repeats = (get || request.allow_repeats) && !request.at_most_once;
   operation.urgent = request.urgent;
-  operation.handle_flags =
-      wire::handle_bit::from_ulnet |
-      (request.needs_service && request.ack ? wire::handle_bit::needs_service : 0);
+  operation.needs_service = request.needs_service;
   operation.progress = {};
   if (options.steering != nullptr || !request.gateway.is_any()) [[unlikely]] {
     operation.steering =
@@ -106,8 +113,12 @@ Operation* Operations::find_running(OperationId given) const {
   return operation != nullptr && operation->id == id ? operation : nullptr;
 }
 
-void Operations::start(Operation& operation) {
+void Operations::start_posted() {
   copy_.keep_current();
+  while (Message* message = posted_.pop_front()) begin(static_cast<Operation&>(*message));
+}
+
+inline void Operations::begin(Operation& operation) {
   loop_.counters.count_new_message();
   Duration timeout = operation.timeout;
   if (timeout == Duration{}) {
@@ -127,6 +138,13 @@ void Operations::left(Operation& operation) {
   const lnd::Outcome& outcome = operation.outcome;
   if (outcome.status != Errc::ok) return attempts_.failed(operation, outcome);
   if (operation.progress.has_result) return finish_if_done(operation);
+  if (!operation.wants_response &&
+      !operation.progress.loads_link) {  // Nothing else can be pending.
+    operation.result = Errc::ok;
+    operation.result_bytes = operation.header.payload_bytes;
+    operation.disarm_deadline();
+    return report(operation, true);
+  }
   if (outcome.replied) {
     ++loop_.counters.received;
     loop_.counters.received_bytes += outcome.reply_bytes;

@@ -31,7 +31,8 @@ class Operations {
     all[loop.index] = this;
   }
 
-  // Any thread may call these three.
+  // Any thread may call these four. The first is the second, compiled for a plain PUT.
+  [[gnu::flatten, gnu::noinline]] Result<OperationId> put(const PutRequest& request);
   [[gnu::flatten, gnu::noinline]] Result<OperationId> submit(MessageType type,
                                                              const PutRequest& request,
                                                              const SubmitOptions& options);
@@ -40,11 +41,10 @@ class Operations {
   Operation* find_slot(std::uint64_t id) const;
 
   bool has_posted() const { return !posted_.empty(); }
-  // Starts what this worker's own thread has posted. No handler runs.
-  void start_posted() {
-    while (Message* message = posted_.pop_front()) start(static_cast<Operation&>(*message));
-  }
-  [[gnu::flatten, gnu::noinline]] void start(Operation& operation);
+  // Takes an operation that another thread has posted.
+  void adopt(Operation& operation) { posted_.push_back(operation); }
+  // No handler runs inside this call.
+  [[gnu::flatten, gnu::noinline]] void start_posted();
   // The send of an attempt has ended.
   void left(Operation& operation);
   void succeed(Operation& operation, std::uint32_t size_bytes);
@@ -58,6 +58,9 @@ class Operations {
   void cancel_all();
 
  private:
+  Result<OperationId> post(MessageType type, const PutRequest& request,
+                           const SubmitOptions& options, bool own);
+  void begin(Operation& operation);
   Operation* find_running(OperationId id) const;
   Errc take_payload(Operation& operation, const PutRequest& request, bool copies);
   void sample_rate(const Operation& operation);

@@ -77,7 +77,7 @@ Result<OperationId> StraightSender::put(const PutRequest& request) {
   wire::Header header;
   if (request.ack || request.handler == nullptr || !loop_.is_own_thread() || !events_.has_room() ||
       !send(request, header)) {
-    return operations_.submit(MessageType::put, request, {});
+    return operations_.put(request);
   }
   EventQueue::Entry& entry = events_.next();
   entry.handler = request.handler;

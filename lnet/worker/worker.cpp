@@ -68,14 +68,14 @@ inline void Worker::run_stages() {
     if (!parts.arrivals.empty()) continue;
     for (ReadyQueue batch = std::move(loop.ready); Message* message = batch.pop_front();)
       run(*message);
-    parts.operations.start_posted();
+    if (parts.operations.has_posted()) parts.operations.start_posted();
   }
 }
 
 void Worker::run(Message& message) {
   switch (message.stage) {
     case Stage::start:
-      return parts.operations.start(static_cast<Operation&>(message));
+      return parts.operations.adopt(static_cast<Operation&>(message));
     case Stage::route:
     case Stage::transmit:
       if (loop.keeps(message.carrier, message, Stage::transmit))
@@ -136,7 +136,7 @@ void Worker::flush_now() {
     loop.set_now(loop.runtime.now());
     loop.end_idle_time();
   }
-  parts.operations.start_posted();
+  if (parts.operations.has_posted()) parts.operations.start_posted();
   parts.ports.flush();
   loop.send_mail();
 }
