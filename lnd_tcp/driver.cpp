@@ -1,87 +1,65 @@
 // Puts the endpoints, the engines and the control thread together.
 #include <ulnet/driver.hpp>
 
-#include <ulnet/support/format.hpp>
+#include <fmt/chrono.h>
 
+#include "lnd_tcp/endpoint/endpoint.hpp"
 #include "lnd_tcp/system/control_thread.hpp"
-#include "lnd_tcp/system/engines.hpp"
-#include "lnd_tcp/system/socket.hpp"
+#include "lnd_tcp/system/examine.hpp"
 #include "lnd_tcp/tls/engine.hpp"
 
 namespace ulnet::tcp {
 namespace {
 
-class WorkerConnector final : public Connector {
- public:
-  WorkerConnector(ControlThread& control, Site& site, unsigned worker)
-      : control_(control), site_(site), mailbox_(site.mailboxes[worker]), worker_(worker) {}
-
-  void dial(std::uint64_t dial, const ProcessId& peer, const Hello& offer) override {
-    control_.dial(site_, worker_, dial, peer, offer);
-  }
-  void cancel(std::uint64_t dial) override { control_.cancel(site_, worker_, dial); }
-  bool has_events() const override { return mailbox_.has_events(); }
-  std::vector<Event> take_events() override { return mailbox_.take_events(); }
-
- private:
-  ControlThread& control_;
-  Site& site_;
-  Mailbox& mailbox_;
-  unsigned worker_;
-};
-
-DeviceBinding device_binding(const lnd::Tunables& tunables) {
-  if (tunables.text("bind_device") == "auto") return DeviceBinding::automatic;
-  return tunables.flag("bind_device") ? DeviceBinding::always : DeviceBinding::never;
-}
+// By default, one peer's bulk is spread over at most so many workers.
+constexpr unsigned max_workers_for_a_peer = 8;
+constexpr lnd::LnetctlKey socklnd_keys[] = {{"conns_per_peer", 1}, {"timeout", 50}, {"tos", -1}};
 
 // It must differ between runs, as the time of day does.
 std::uint64_t new_incarnation() {
   return Duration{std::chrono::system_clock::now().time_since_epoch()}.count();
 }
 
-// Written inside the site's braces, g++ 12 destroys the settings twice if a later member throws.
-Local local_of(const lnd::InterfaceSetup& setup, const Settings& settings) {
-  return {setup.nid, new_incarnation(), settings, {1}, setup.host};
-}
-
-class SocketInterface final : public lnd::Interface {
+class SocketInterface final : public lnd::Interface, private Connector {
  public:
   SocketInterface(std::shared_ptr<ControlThread> control, const lnd::InterfaceSetup& setup,
                   const Settings& settings, const Device& device,
                   std::unique_ptr<TlsCredentials> tls)
       : control_(std::move(control)),
-        site_{local_of(setup, settings),
-              device,
-              device_binding(setup.tunables),
-              std::move(tls),
-              {},
-              std::deque<Mailbox>(setup.host.worker_count())},
-        counters_(setup.host.worker_count()),
-        source_checks_(setup.host.worker_count()) {
-    for (unsigned worker = 0; worker < setup.host.worker_count(); ++worker) {
-      connectors_.emplace_back(*control_, site_, worker);
-    }
+        site_{Local{setup.nid, new_incarnation(), settings, setup.host}, device, std::move(tls)},
+        uring_(setup.tunables.is("engine", "uring")) {  // Epoll measures better, so `auto` is that.
     retune(setup.tunables);
+    if (site_.tls)
+      site_.local.recipient.screen = std::bind_front(screen_source, std::cref(site_.local));
   }
-  ~SocketInterface() override { control_->detach(site_); }
+  ~SocketInterface() override {
+    control_->detach(site_);
+    for (auto& mailbox : site_.local.events) {
+      for (const Event& event : mailbox.take()) {
+        if (event.stream >= 0) close_socket(event.stream, true);
+      }
+    }
+  }
 
-  Result<void> start(const std::string& engine) {
-    auto congestion = try_settings(site_.local.settings, site_.local.nid.is_large());
-    if (!congestion) return congestion.error();
-    congestion_ = *congestion;
-    if (auto chosen = choose_engine(engine); !chosen) return chosen;
-    return control_->attach(site_);
+  Result<void> start() {
+    const auto trial = open_socket(site_.local.nid, site_.local.settings);
+    if (!trial) return trial.error();
+    congestion_ = congestion_control(trial->get());
+    Error no_ring;
+    // A ring that is destroyed interrupts the thread that made it, so that is not the caller's.
+    if (uring_)
+      control_->run([&] { no_ring = make_uring_engine(site_.local.counters[0]).error(); });
+    if (no_ring.code == Errc::ok) return control_->attach(site_);
+    return fail(no_ring.code, "{}; engine=epoll works without it", no_ring.message());
   }
 
   Result<std::unique_ptr<lnd::Endpoint>> open_endpoint(unsigned worker, lnd::Host& host) override {
-    WorkerCounters& counters = counters_[worker];
+    WorkerCounters& counters = site_.local.counters[worker];
     auto engine = uring_ ? make_uring_engine(counters) : make_epoll_engine(counters);
     if (!engine) return engine.error();
     if (site_.tls) *engine = make_tls_engine(std::move(*engine), site_.local);
-    lnd::Host& checked = site_.tls ? source_checks_[worker].emplace(host, site_.local) : host;
-    return std::make_unique<Endpoint>(site_.local, checked, std::move(*engine), connectors_[worker],
-                                      counters);
+    return std::make_unique<Endpoint>(site_.local, worker, host, std::move(*engine),
+                                      static_cast<Connector&>(*this));
   }
 
   bool listens() const override { return site_.local.settings.accept != AcceptPolicy::none; }
@@ -89,20 +67,23 @@ class SocketInterface final : public lnd::Interface {
   int numa_node() const override { return site_.device.numa_node; }
 
   void retune(const lnd::Tunables& tunables) override {
-    const auto given = static_cast<unsigned>(tunables.number("conns_per_peer"));
-    site_.local.bulk_connections =
+    Local& local = site_.local;
+    const unsigned given = tunables.count("conns_per_peer");
+    const unsigned workers =
+        given != 0 ? 0 : std::min(local.node.worker_count(), max_workers_for_a_peer);
+    local.bulk_connections =
         given != 0 ? given : connections_for_speed(site_.device.megabits_per_s);
+    local.busy_bulk_connections = std::max<unsigned>(local.bulk_connections, workers);
   }
 
   void report(InterfaceStatistics& statistics) const override {
-    for (const auto& each : counters_) each.add_to(statistics.counters);
+    for (const auto& each : site_.local.counters) each.add_to(statistics.counters);
     statistics.counters["handshakes_failed"] = site_.handshakes_failed.get();
     auto& properties = statistics.properties;
     properties["engine"] = uring_ ? "uring" : "epoll";
-    if (!engine_note_.empty()) properties["engine_note"] = engine_note_;
     properties["congestion"] = congestion_;
     properties["device"] = site_.device.name;
-    properties["conns_per_peer"] = std::to_string(site_.local.bulk_connections);
+    properties["conns_per_peer"] = std::to_string(site_.local.busy_bulk_connections);
     if (!site_.tls) return;
     properties["tls_expires"] = site_.tls->expiry();
     if (auto problem = site_.tls->problem(); !problem.empty())
@@ -112,35 +93,15 @@ class SocketInterface final : public lnd::Interface {
   }
 
  private:
-  Result<void> choose_engine(const std::string& wanted) {
-    if (wanted == "epoll") return {};
-    Error why_not;
-    // A ring that is destroyed interrupts the thread that made it, so that is not the caller's.
-    control_->run([&] {
-      WorkerCounters unused;
-      why_not = make_uring_engine(unused).error();
-    });
-    if (why_not.code == Errc::ok) {
-      // `auto` is the one that measures better, and that is epoll: see docs/tcp.md.
-      uring_ = wanted == "uring";
-      return {};
-    }
-    if (wanted == "uring") {
-      return fail(why_not.code, "{}; engine=epoll works without it", why_not.message());
-    }
-    engine_note_ = why_not.message();
-    site_.local.node.log(LogLevel::info,
-                         fmt::format("{} runs on epoll: {}", site_.local.nid, engine_note_));
-    return {};
+  void dial(std::uint64_t dial, const ProcessId& peer, const Hello& offer) override {
+    control_->dial(site_, dial, peer, offer);
   }
+  void cancel(std::uint64_t dial) override { control_->cancel(site_, dial); }
 
   std::shared_ptr<ControlThread> control_;
   Site site_;
-  std::deque<WorkerConnector> connectors_;
-  std::vector<WorkerCounters> counters_;
-  std::vector<std::optional<SourceCheck>> source_checks_;
-  bool uring_ = false;
-  std::string engine_note_, congestion_;
+  bool uring_;
+  std::string congestion_;
 };
 
 class SocketDriver final : public lnd::Driver {
@@ -166,10 +127,35 @@ class SocketDriver final : public lnd::Driver {
     if (!control) return control.error();
     auto interface =
         std::make_unique<SocketInterface>(*control, setup, *settings, *device, *std::move(tls));
-    if (auto started = interface->start(setup.tunables.text("engine")); !started) {
-      return started.error();
-    }
+    if (auto started = interface->start(); !started) return started.error();
     return interface;
+  }
+
+  std::span<const lnd::LnetctlKey> lnetctl_keys() const override { return socklnd_keys; }
+
+  std::vector<lnd::Finding> examine(const InterfaceStatistics& reported) const override {
+    const auto& [nid, counters, properties] = reported;
+    if (!properties.contains("tls_expires")) return {};
+    const std::string& end = properties.at("tls_expires");
+    if (end <= fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)))) {
+      return {{"certificate", Errc::permission_denied,
+               fmt::format("the certificate of {} expired at {}; replace its tls_certificate", nid,
+                           end)}};
+    }
+    if (properties.contains("tls_problem")) {
+      return {{"certificate", Errc::invalid_argument,
+               fmt::format("{} keeps the certificate that it had: {}", nid,
+                           properties.at("tls_problem"))}};
+    }
+    return {{"certificate", Errc::ok, fmt::format("that of {} lasts until {}", nid, end)}};
+  }
+
+  std::vector<lnd::Finding> examine_peer(const Nid& nid, const lnd::Tunables& tunables,
+                                         const lnd::SilentPeer& peer) const override {
+    auto settings = Settings::from(tunables, nid);
+    if (!settings) return {};
+    settings->privileged_ports = true;  // The peer's accept=secure may not be what is wrong.
+    return examine_acceptor(nid, *settings, peer);
   }
 
  private:

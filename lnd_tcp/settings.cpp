@@ -1,7 +1,5 @@
 #include "lnd_tcp/settings.hpp"
 
-#include <bit>
-
 #include <ulnet/support/format.hpp>
 
 #include "lnd_tcp/protocol/wire.hpp"
@@ -15,7 +13,7 @@ constexpr std::size_t least_bulk_slice_bytes = 32 << 10;
 constexpr lnd::Tunable tcp_tunables[] = {
     {"peer_credits", "256", 1, 65535, {}, false, "sends in progress to one peer NID; the largest batch"},
     {"credits", "1048576", 1, 1 << 20, {}, false, "sends in progress on the interface; a peer that does not read pins peer_credits of them"},
-    {"conns_per_peer", "0", 0, 127, {}, true, "bulk connections each way; 0 goes by link speed"},
+    {"conns_per_peer", "0", 0, 127, {}, true, "bulk connections each way; 0 goes by link speed and workers"},
     {"tos", "-1", -1, 255, {}, false, "IP type of service; -1 leaves it unset"},
     {"engine", "auto", 0, 0, "auto|uring|epoll", false, "how workers move data"},
     {"congestion", "default", 0, 0, "*", false, "TCP congestion control, such as cubic"},
@@ -25,11 +23,11 @@ constexpr lnd::Tunable tcp_tunables[] = {
     {"accept_port_bulk", "0", 0, 65535, {}, false, "the same for bulk connections; 0 is accept_port"},
     {"accept_backlog", "4096", 1, 65535, {}, false, "connections that wait to be accepted"},
     {"accept_timeout", "5", 1, 3600, {}, false, "seconds for a caller to finish its handshake"},
-    {"max_handshakes", "1024", 1, 1 << 20, {}, false, "callers in their handshake; one more evicts the oldest of the busiest address"},
-    {"max_connections", "262144", 1, 1 << 24, {}, false, "connections of a worker, above which callers are turned away"},
-    {"max_connections_per_address", "4096", 1, 1 << 24, {}, false, "accepted connections from one IP address"},
-    {"check_address", "auto", 0, 1, "auto|high_ports", false, "a caller's NID must be its address; auto lets a low port use another of its subnet"},
-    {"allow_nids", "*", 0, 0, "*", false, "NID ranges of the peers that the interface talks to"},
+    lnd::max_handshakes_tunable,
+    // A peer has three connections.
+    lnd::with_default(lnd::max_connections_tunable, "786432"), lnd::max_connections_per_address_tunable("12288"),
+    {"check_address", "auto", 0, 1, "auto|high_ports", false, "a caller's NID must be its address; auto lets a low port use another of its subnet, or calls the NID back"},
+    lnd::allow_nids_tunable,
     {"tls_certificate", "none", 0, 0, "*", false, "PEM file with the certificate that names this NID; turns TLS on"},
     {"tls_key", "none", 0, 0, "*", false, "PEM file with its private key"},
     {"tls_ca", "none", 0, 0, "*", false, "PEM file with the CAs that sign peers' certificates, and any CRLs"},
@@ -62,7 +60,7 @@ AcceptPolicy accept_policy(const std::string& word, bool privileged_ports) {
 }
 
 Result<TlsSettings> tls_settings(const lnd::Tunables& tunables) {
-  auto routers = config::NidRanges::parse("tls_routers", tunables.text("tls_routers"));
+  auto routers = lnd::NidRanges::parse("tls_routers", tunables.text("tls_routers"));
   if (!routers) return routers.error();
   TlsSettings tls{{}, {}, {}, tunables.flag("tls_kernel"), *std::move(routers)};
   std::string_view given, missing;
@@ -88,8 +86,7 @@ Result<TlsSettings> tls_settings(const lnd::Tunables& tunables) {
 std::span<const lnd::Tunable> declared_tunables() { return tcp_tunables; }
 
 Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid) {
-  using std::chrono::milliseconds;
-  using std::chrono::seconds;
+  using std::chrono::milliseconds, std::chrono::seconds;
   const auto number = [&](std::string_view name) {
     return static_cast<int>(tunables.number(name));
   };
@@ -99,26 +96,23 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid) {
   settings.accept_port_bulk = bulk_port != 0 ? bulk_port : settings.accept_port;
   const bool low_port = settings.accept_port <= last_privileged_port;
   settings.privileged_ports =
-      tunables.text("privileged_ports") == "auto" ? low_port : tunables.flag("privileged_ports");
+      tunables.count_unless("privileged_ports", "auto").value_or(low_port) != 0;
   settings.accept = accept_policy(tunables.text("accept"), settings.privileged_ports);
   settings.accept_backlog = number("accept_backlog");
   settings.accept_timeout = seconds{number("accept_timeout")};
-  settings.max_handshakes = number("max_handshakes");
-  settings.max_connections = number("max_connections");
-  settings.max_connections_per_address = number("max_connections_per_address");
-  auto allowed = config::NidRanges::parse("allow_nids", tunables.text("allow_nids"));
+  auto limits = lnd::AdmissionLimits::from(tunables);
   auto tls = tls_settings(tunables);
-  if (!allowed || !tls) return allowed ? tls.error() : allowed.error();
-  settings.allowed_nids = *std::move(allowed);
+  if (!limits || !tls) return limits ? tls.error() : limits.error();
+  settings.limits = *std::move(limits);
   settings.tls = *std::move(tls);
   const std::string& check = tunables.text("check_address");
   // A certificate is better proof than an address.
   settings.check_address_on_high_port = check == "auto" ? !settings.uses_tls() : check != "0";
   settings.check_address_on_low_port = settings.check_address_on_high_port && check != "high_ports";
   // A kernel whose interface has several addresses dials from the last, whichever its NID has.
-  settings.subnet_suffices_on_low_port = check == "auto";
+  settings.lenient_on_low_port = check == "auto";
   settings.offered_version =
-      tunables.text("protocol") == "auto" ? default_version(nid) : number("protocol");
+      tunables.count_unless("protocol", "auto").value_or(default_version(nid));
   settings.typed_connections = tunables.flag("typed_conns");
   settings.min_bulk_bytes = number("min_bulk");
   settings.bulk_slice_bytes = number("bulk_slice");
@@ -135,6 +129,7 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid) {
   settings.tx_buffer_bytes = number("tx_buffer_size");
   settings.rx_buffer_bytes = number("rx_buffer_size");
   settings.tos = number("tos");
+  if (!tunables.is("bind_device", "auto")) settings.bind_device = tunables.flag("bind_device");
   settings.nagle = tunables.flag("nagle");
   if (tunables.text("congestion") != "default") settings.congestion = tunables.text("congestion");
 
@@ -157,11 +152,6 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid) {
                 settings.accept_port, settings.accept_port_bulk);
   }
   return settings;
-}
-
-unsigned connections_for_speed(std::uint64_t megabits_per_s) {
-  const std::uint64_t gigabits = megabits_per_s / 1000;
-  return gigabits == 0 ? 1 : static_cast<unsigned>(std::bit_width(gigabits) - 1) / 2 + 1;
 }
 
 }  // namespace ulnet::tcp

@@ -1,14 +1,9 @@
 #pragma once
 
-#include <chrono>
-#include <cstdint>
-#include <span>
-#include <string>
+#include <bit>
 
-#include <ulnet/lnd/tunables.hpp>
+#include <ulnet/lnd/admission.hpp>
 #include <ulnet/portals.hpp>
-
-#include "lnet/config/nid_ranges.hpp"
 
 namespace ulnet::tcp {
 
@@ -19,7 +14,7 @@ enum class AcceptPolicy : std::uint8_t { secure, all, none };
 struct TlsSettings {
   std::string certificate, key, ca;  // Paths: all or none.
   bool kernel;
-  config::NidRanges routers;
+  lnd::NidRanges routers;
 };
 
 // The tunables of an interface that cannot change while it runs, in the form that the code uses.
@@ -27,16 +22,18 @@ struct Settings {
   static Result<Settings> from(const lnd::Tunables& tunables, const Nid& nid);
 
   bool uses_tls() const { return !tls.certificate.empty(); }
+  // Peers know the node by its source port, if that is a high one.
+  bool goes_by_high_port() const { return privileged_ports || accept == AcceptPolicy::none; }
+  bool wants_low_port() const { return privileged_ports || accept == AcceptPolicy::secure; }
 
   AcceptPolicy accept;
   bool privileged_ports;  // Only a caller from a port below 1024 is believed about its NID.
   std::uint16_t accept_port, accept_port_bulk;
   int accept_backlog;
   Duration accept_timeout;
-  std::size_t max_handshakes, max_connections, max_connections_per_address;
+  lnd::AdmissionLimits limits;
   bool check_address_on_low_port, check_address_on_high_port;
-  bool subnet_suffices_on_low_port;
-  config::NidRanges allowed_nids;
+  bool lenient_on_low_port;  // The subnet suffices, and a NID beyond it is called back.
   TlsSettings tls;
 
   std::uint32_t offered_version;
@@ -51,10 +48,14 @@ struct Settings {
   int tx_buffer_bytes, rx_buffer_bytes;
   int tos;
   bool nagle;
+  std::optional<bool> bind_device;
   std::string congestion;  // Empty: the system's.
 };
 
 // The kernel's rule for `conns_per_peer=0`. An unknown speed is 0.
-unsigned connections_for_speed(std::uint64_t megabits_per_s);
+inline unsigned connections_for_speed(std::uint64_t megabits_per_s) {
+  const std::uint64_t gigabits = megabits_per_s / 1000;
+  return gigabits == 0 ? 1 : static_cast<unsigned>(std::bit_width(gigabits) - 1) / 2 + 1;
+}
 
 }  // namespace ulnet::tcp

@@ -1,11 +1,12 @@
-// Whether a link's connections move: stalls, which the core is told of, and timeouts, which end it.
+#include "lnd_tcp/endpoint/progress.hpp"
+
 #include <algorithm>
 #include <boost/container/small_vector.hpp>
 
-#include "lnd_tcp/endpoint/endpoint.hpp"
-
 namespace ulnet::tcp {
 namespace {
+
+using lnd::check_interval, lnd::stall_repeat, lnd::stall_time;
 
 // What arrives this soon after a connection has stopped may have been sent before the fault.
 constexpr Duration time_in_transit = std::chrono::milliseconds{200};
@@ -18,9 +19,9 @@ constexpr std::uint64_t least_frame_progress_bytes = 64 << 10;
 Duration with_queue(Duration time, Duration round_trip) { return std::max(time, 4 * round_trip); }
 
 // While other connections move bulk, the path carries large packets and is only crowded.
-bool is_crowded_out(const Link& link, TimePoint stopped, Duration round_trip, TimePoint now) {
-  return link.last_bulk > stopped + time_in_transit &&
-         now - link.last_bulk < with_queue(stall_time, round_trip) &&
+bool is_crowded_out(const Peer& peer, TimePoint stopped, Duration round_trip, TimePoint now) {
+  return peer.signs->bulk.get() > stopped + time_in_transit &&
+         now - peer.signs->bulk.get() < with_queue(stall_time, round_trip) &&
          now - stopped < 3 * stall_time + 4 * round_trip;
 }
 
@@ -31,15 +32,15 @@ bool note_sign_of_life(TimePoint& first, TimePoint stopped, TimePoint latest) {
 }
 
 void note_acknowledgements(Connection& connection, const Engine::Health& health, TimePoint now) {
-  Link& link = connection.link;
+  Peer& peer = connection.peer;
   connection.unconfirmed = health.outstanding || !connection.writer.empty();
   connection.worn |= health.worn;
   if (std::exchange(connection.acknowledged_bytes, health.acknowledged_bytes) !=
       health.acknowledged_bytes) {
     const TimePoint time = now - health.silence;
     connection.last_progress = std::max(connection.last_progress, time);
-    link.last_acknowledged = std::max(link.last_acknowledged, time);
-    if (connection.is_bulk_out()) link.last_bulk = std::max(link.last_bulk, time);
+    peer.signs->acknowledged.set(std::max(peer.signs->acknowledged.get(), time));
+    if (connection.is_bulk_out()) peer.signs->bulk.set(std::max(peer.signs->bulk.get(), time));
   }
   const bool held_back = health.window_closed && !health.retrying;
   connection.stuck_since =
@@ -48,12 +49,13 @@ void note_acknowledgements(Connection& connection, const Engine::Health& health,
 
 bool has_stalled_sending(Connection& connection, const Engine::Health& health, Duration round_trip,
                          TimePoint now) {
-  const Link& link = connection.link;
+  const Peer& peer = connection.peer;
   const TimePoint stopped = connection.stuck_since;
-  const bool reachable = note_sign_of_life(connection.reached_while_stuck, stopped,
-                                           std::max(link.last_heard, link.last_acknowledged));
+  const bool reachable =
+      note_sign_of_life(connection.reached_while_stuck, stopped,
+                        std::max(peer.signs->heard.get(), peer.signs->acknowledged.get()));
   if (!health.retrying || now - stopped < with_queue(stall_time, round_trip) ||
-      is_crowded_out(link, stopped, round_trip, now)) {
+      is_crowded_out(peer, stopped, round_trip, now)) {
     return false;
   }
   // After a short fault each connection comes back at its own next retransmission. Only when that
@@ -67,110 +69,102 @@ bool has_stalled_sending(Connection& connection, const Engine::Health& health, D
 // sent while it goes on sending other frames, which a frozen or slow process does not do.
 bool has_stalled_receiving(Connection& connection, TimePoint stopped, Duration round_trip,
                            TimePoint now) {
-  const Link& link = connection.link;
+  const Peer& peer = connection.peer;
   if (connection.writer.has_signals() ||
-      !note_sign_of_life(connection.heard_mid_frame, stopped, link.last_heard)) {
+      !note_sign_of_life(connection.heard_mid_frame, stopped, peer.signs->heard.get())) {
     return false;
   }
   // Had the path only been down for a while, the doubling pauses of the peer's TCP would be over.
   const Duration back_off = 2 * (connection.heard_mid_frame - stopped) + 2 * time_in_transit;
   return now - stopped >= with_queue(std::max(stall_time, back_off), round_trip) &&
-         link.last_heard - stopped >= stall_time / 2 && now - link.last_heard < stall_time &&
-         !is_crowded_out(link, stopped, round_trip, now);
+         peer.signs->heard.get() - stopped >= stall_time / 2 &&
+         now - peer.signs->heard.get() < stall_time &&
+         !is_crowded_out(peer, stopped, round_trip, now);
 }
 
 }  // namespace
 
-// Returns when to look again.
-TimePoint Endpoint::check_progress(Link& link) {
+bool ProgressCheck::run() {
   boost::container::small_vector<std::pair<Connection*, Engine::Health>, 12> busy;
-  Duration round_trip{};
-  for (const auto& connection : link.connections) {
+  for (const auto& connection : peer.connections) {
     if (!connection->reader.mid_frame()) connection->slow_frame_since = TimePoint::max();
     if (!connection->unconfirmed && !connection->reader.mid_frame()) continue;
-    const Engine::Health health = engine_->health(connection->stream);
-    if (connection->unconfirmed) note_acknowledgements(*connection, health, now_);
+    const Engine::Health health = engine.health(connection->stream);
+    if (connection->unconfirmed) note_acknowledgements(*connection, health, now);
     round_trip = std::max(round_trip, health.round_trip);
     if (connection->unconfirmed || connection->reader.mid_frame()) {
       busy.emplace_back(connection.get(), health);
     }
   }
-  bool stalled = std::exchange(link.peer_has_stalled, false);
+  bool stalled = std::exchange(peer.peer_has_stalled, false);
   const Connection* stuck = nullptr;
   for (const auto& [connection, health] : busy) {
-    if (connection->reader.mid_frame()) stalled |= check_arrival(*connection, health, round_trip);
-    if (connection->unconfirmed && check_departure(*connection, health, round_trip)) {
+    if (connection->reader.mid_frame()) stalled |= check_arrival(*connection, health);
+    if (connection->unconfirmed && check_departure(*connection, health)) {
       stuck = connection;
     }
   }
-  if ((stalled || stuck != nullptr) && !link.failure && now_ >= link.next_stall_report) {
-    // A peer's notices come once in stall_repeat, but not exactly.
-    link.next_stall_report =
-        now_ + (stuck != nullptr ? stall_repeat : stall_repeat - check_interval);
-    ++counters_.stalls;
-    host_.peer_stalled(link.peer);
-    if (stuck != nullptr) tell_of_stall(*stuck);
-  }
-  return busy.empty() ? TimePoint::max() : now_ + check_interval;
+  if (!busy.empty()) peers.visit_by(peer, now + check_interval);
+  if ((!stalled && stuck == nullptr) || peer.failure || now < peer.next_stall_report) return false;
+  // A peer's notices come once in stall_repeat, but not exactly.
+  peer.next_stall_report = now + (stuck != nullptr ? stall_repeat : stall_repeat - check_interval);
+  if (stuck != nullptr) tell_of_stall(*stuck);
+  return true;
 }
 
 // Returns whether the connection has stalled.
-bool Endpoint::check_departure(Connection& connection, const Engine::Health& health,
-                               Duration round_trip) {
-  Link& link = connection.link;
+bool ProgressCheck::check_departure(Connection& connection, const Engine::Health& health) {
   // A peer that does not read, but still sends, is holding us back on purpose.
-  const Duration unheard = std::min(now_ - link.last_heard, health.since_received);
-  const Duration waited = health.retrying ? now_ - connection.stuck_since
-                                          : std::min(now_ - connection.last_progress, unheard);
-  if (waited >= settings_.sock_timeout) {
-    condemn(link, Errc::timed_out, lnd::Health::network_timeout,
-            "it took no data for longer than sock_timeout");
+  const Duration unheard = std::min(now - peer.signs->heard.get(), health.since_received);
+  const Duration waited = health.retrying ? now - connection.stuck_since
+                                          : std::min(now - connection.last_progress, unheard);
+  if (waited >= settings.sock_timeout) {
+    peers.condemn(peer, Errc::timed_out, lnd::Health::network_timeout,
+                  "it took no data for longer than sock_timeout");
   }
   // A keepalive on another connection shows whether small packets still pass.
-  if (now_ - connection.stuck_since >= check_interval + 2 * round_trip &&
-      link.last_keepalive <= connection.stuck_since && link.connection_for_noop() != &connection) {
-    send_keepalive(link);
+  if (now - connection.stuck_since >= check_interval + 2 * round_trip &&
+      peer.last_keepalive <= connection.stuck_since && peer.connection_for_noop() != &connection) {
+    pump.send_keepalive(peer, now);
   }
-  return has_stalled_sending(connection, health, round_trip, now_);
+  return has_stalled_sending(connection, health, round_trip, now);
 }
 
 // A frame that is half read may pin a buffer, so it may neither stop nor trickle. Returns whether
 // the connection has stalled.
-bool Endpoint::check_arrival(Connection& connection, const Engine::Health& health,
-                             Duration round_trip) {
+bool ProgressCheck::check_arrival(Connection& connection, const Engine::Health& health) {
   // One that we have just resumed, or have yet to read, is waiting for us and not for the peer.
   if (connection.resumed) connection.slow_frame_since = TimePoint::max();
   if (connection.to_read.is_linked()) return false;
   if (std::exchange(connection.slow_frame, connection.frames_read) != connection.frames_read ||
-      connection.slow_frame_since > now_ ||
+      connection.slow_frame_since > now ||
       connection.bytes_read_of_late >= least_frame_progress_bytes) {
-    connection.slow_frame_since = now_;
+    connection.slow_frame_since = now;
     connection.bytes_read_of_late = 0;
   }
-  const Duration quiet = std::min(now_ - connection.last_read, health.since_received);
-  if (quiet >= settings_.sock_timeout) {
-    condemn(connection.link, Errc::timed_out, lnd::Health::remote_timeout,
-            "it stopped in the middle of a frame for longer than sock_timeout");
-  } else if (now_ - connection.slow_frame_since >= settings_.frame_timeout) {
-    condemn(connection.link, Errc::timed_out, lnd::Health::remote_timeout,
-            "it sent less than 64 KiB of a frame within frame_timeout");
+  const Duration quiet = std::min(now - connection.last_read, health.since_received);
+  if (quiet >= settings.sock_timeout) {
+    peers.condemn(peer, Errc::timed_out, lnd::Health::remote_timeout,
+                  "it stopped in the middle of a frame for longer than sock_timeout");
+  } else if (now - connection.slow_frame_since >= settings.frame_timeout) {
+    peers.condemn(peer, Errc::timed_out, lnd::Health::remote_timeout,
+                  "it sent less than 64 KiB of a frame within frame_timeout");
   }
-  return has_stalled_receiving(connection, now_ - quiet, round_trip, now_);
+  return has_stalled_receiving(connection, now - quiet, round_trip, now);
 }
 
 // The end that waits for the data sees only silence, though it may be the one with another path.
-void Endpoint::tell_of_stall(const Connection& stuck) {
-  Link& link = stuck.link;
+void ProgressCheck::tell_of_stall(const Connection& stuck) {
   if (stuck.reached_while_stuck <= stuck.stuck_since) return;
-  Connection* other = link.connection_for_noop();
-  if (link.connections.size() == 1) {
+  Connection* other = peer.connection_for_noop();
+  if (peer.at_home && peer.connections.size() == 1) {
     // A peer probes us only if it has another path, and a reset is all that can reach it.
-    if (link.last_probed <= stuck.stuck_since + time_in_transit) return;
-    condemn(link, Errc::timed_out, lnd::Health::network_timeout,
-            "small packets pass, but not our data; check the MTU along the path");
+    if (peer.signs->probed.get() <= stuck.stuck_since + time_in_transit) return;
+    peers.condemn(peer, Errc::timed_out, lnd::Health::network_timeout,
+                  "small packets pass, but not our data; check the MTU along the path");
   } else if (other != nullptr && other->writer.has_signals() && !other->unconfirmed) {
     other->writer.push_signal(Signal::stalled);
-    pump_.has_output(*other);
+    pump.has_output(*other);
   }
 }
 

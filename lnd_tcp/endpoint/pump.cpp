@@ -4,8 +4,6 @@
 #include <cerrno>
 #include <functional>
 
-#include <ulnet/support/format.hpp>
-
 namespace ulnet::tcp {
 namespace {
 
@@ -21,6 +19,8 @@ constexpr std::size_t direct_payload_bytes = 32 << 10;
 // ACKs that a peer asks for and does not read.
 constexpr std::size_t max_unread_ack_bytes = 1 << 20;
 constexpr std::size_t max_spare_surplus = 16;
+// Connections beyond these, in one turn, send their small messages the general way.
+constexpr std::size_t max_copy_batches = 256;
 constexpr unsigned max_drain_reads = 1024;
 
 // Reads in a row that make a favourite, and turns and time for which it may hide the others.
@@ -53,16 +53,17 @@ bool would_block(std::ptrdiff_t result) { return result == -EAGAIN || result == 
 
 }  // namespace
 
-Pump::Pump(Engine& engine, lnd::Host& host, Owner& owner, WorkerCounters& counters,
+Pump::Pump(Engine& engine, lnd::Host& host, PeerTable& peers, WorkerCounters& counters,
            std::size_t slice_bytes)
     : engine_(engine),
       host_(host),
-      owner_(owner),
+      peers_(peers),
       counters_(counters),
       batch_size_(engine.batch_size()),
       pace_(slice_bytes),
       buffer_(new std::byte[shared_buffer_bytes]),
       entries_(batch_size_ == 1 ? max_entries_per_call : shared_entries) {
+  spare_batches_.reserve(max_copy_batches);
   engine_.trust({buffer_.get(), shared_buffer_bytes});
 }
 
@@ -71,6 +72,7 @@ Result<void> Pump::add(Connection& connection) {
   if (index >= by_stream_.size()) by_stream_.resize(index + 1);
   if (auto adopted = engine_.adopt(connection.stream); !adopted) return adopted;
   by_stream_[index] = &connection;
+  connection.peer.small.pump = this;
   ++counters_.connections;
   return {};
 }
@@ -82,6 +84,51 @@ void Pump::remove(Connection& connection, bool reset) {
   connection.to_write.unlink();
   engine_.close(connection.stream, reset);
   --counters_.connections;
+  if (connection.writer.batch) --copy_batches_;
+}
+
+[[gnu::flatten]] bool SmallMessages::send_copy(const wire::Header& header,
+                                               const lnd::Payload& payload) {
+  return connection != nullptr && pump->send_copy(*connection, header, payload);
+}
+
+bool Pump::send_copy(Connection& connection, const wire::Header& header,
+                     const lnd::Payload& payload) {
+  FrameWriter& writer = connection.writer;
+  if (!writer.takes_copies()) return false;
+  if (!writer.batch) {
+    if (spare_batches_.empty() && !add_copy_batch()) return false;
+    writer.batch.swap(spare_batches_.back());
+    spare_batches_.pop_back();
+    has_output(connection);
+  }
+  if (header.payload_bytes != 0) has_small_payload();
+  counters_.payload_bytes_copied += header.payload_bytes;
+  writer.push_copy(header, payload);
+  return true;
+}
+
+bool Pump::add_copy_batch() {
+  return copy_batches_ < max_copy_batches && if_memory_allows([&] {
+           spare_batches_.push_back(std::make_unique_for_overwrite<CopyBatch>());
+           ++copy_batches_;
+         });
+}
+
+void Pump::send_keepalive(Peer& peer, TimePoint now) {
+  Connection* connection = peer.connection_for_noop();
+  peer.last_keepalive = now;
+  if (connection == nullptr || connection->writer.urgent_bytes() != 0) return;
+  connection->writer.push_keepalive();
+  has_output(*connection);
+  ++counters_.keepalives_sent;
+}
+
+// The visit dials the connections that a busy peer lacks.
+void Pump::count_bulk(Peer& peer, std::size_t size_bytes, TimePoint now) {
+  if (peer.bulk_bytes >= Peer::busy_bulk_bytes) return;
+  peer.bulk_bytes += size_bytes;
+  if (peer.bulk_bytes >= Peer::busy_bulk_bytes) peers_.visit_by(peer, now);
 }
 
 void Pump::resume(Connection& connection) {
@@ -128,7 +175,7 @@ bool Pump::poll(TimePoint now) {
 bool Pump::read(TimePoint now) {
   if (favourite_streak_ >= streak_to_favour && blind_turns_left_ != 0 && now < blind_until_) {
     --blind_turns_left_;
-    if (to_read_.empty()) return read_one(*favourite_, now);
+    if (to_read_.empty()) return read_some<1>(std::array{favourite_}, now);
     has_input(*favourite_);
     return read_listed(now);
   }
@@ -141,7 +188,7 @@ bool Pump::read(TimePoint now) {
 
 bool Pump::read_listed(TimePoint now) {
   const bool is_alone = &to_read_.front() == &to_read_.back();
-  return is_alone ? read_one(take_one(to_read_), now) : read_in_turn(now);
+  return is_alone ? read_some<1>(std::array{&take_one(to_read_)}, now) : read_in_turn(now);
 }
 
 bool Pump::read_in_turn(TimePoint now) {
@@ -157,9 +204,9 @@ bool Pump::read_in_turn(TimePoint now) {
       break;
     }
     std::array<Connection*, Engine::max_batch> room;
-    progress |= batch_size_ == 1
-                    ? read_one(take_one(turn), now)
-                    : read_batch(take_batch(turn, std::span{room}.first(batch_size_)), now);
+    const auto batch = take_batch(turn, std::span{room}.first(batch_size_));
+    progress |=
+        batch.size() == 1 ? read_some<1>(batch, now) : read_some<Engine::max_batch>(batch, now);
   }
   return progress;
 }
@@ -170,7 +217,7 @@ void Pump::collect() {
     if (connection == nullptr) continue;
     connection->hung_up |= event.hung_up;
     if (is_lost_while_held(*connection)) {
-      owner_.broke(connection->link, Errc::connection_lost, "it closed the connection");
+      peers_.broke(connection->peer, Errc::connection_lost, "it closed the connection");
     }
     if (event.readable || event.hung_up) has_input(*connection);
     if ((event.writable || event.hung_up) && std::exchange(connection->full, false)) {
@@ -191,26 +238,15 @@ void Pump::drain(Connection& connection, TimePoint now) {
       connection.reader.skip_held(Errc::connection_lost);
       deliver_surplus(connection, now);
     }
-    if (!read_one(connection, now)) return;
+    if (!read_some<1>(std::array{&connection}, now)) return;
   }
 }
 
-bool Pump::read_one(Connection& connection, TimePoint now) {
-  const bool resumed = connection.resumed;
-  if (resumed) [[unlikely]] {
-    deliver_surplus(connection, now);
-  }
-  if (connection.reader.held() || connection.reader.failed()) return resumed;
-  Gather space = share(0, 1);
-  const Plan plan = plan_read(connection, space, now);
-  Engine::Transfer transfer{connection.stream, space.entries(), 0};
-  engine_.read({&transfer, 1});
-  return finish_read(plan, transfer.result, now) || resumed;
-}
-
-bool Pump::read_batch(std::span<Connection* const> connections, TimePoint now) {
-  std::array<Plan, Engine::max_batch> plans;
-  std::array<Engine::Transfer, Engine::max_batch> transfers;
+template <std::size_t Most>
+bool Pump::read_some(std::span<Connection* const> connections, TimePoint now) {
+  if (Most == 1) connections = connections.first(1);  // So that the compiler drops the loops.
+  std::array<Plan, Most> plans;
+  std::array<Engine::Transfer, Most> transfers;
   std::size_t count = 0;
   bool progress = false;
   for (Connection* connection : connections) {
@@ -252,10 +288,10 @@ Pump::Plan Pump::plan_read(Connection& connection, Gather& space, TimePoint now)
   return plan;
 }
 
-void Pump::transfer_failed(Link& link, std::ptrdiff_t result) {
-  if (result == 0) return owner_.broke(link, Errc::connection_lost, "it closed the connection");
+void Pump::transfer_failed(Peer& peer, std::ptrdiff_t result) {
+  if (result == 0) return peers_.broke(peer, Errc::connection_lost, "it closed the connection");
   const int error = static_cast<int>(-result);
-  owner_.broke(link, errc_from_errno(error), errno_text(error));
+  peers_.broke(peer, errc_from_errno(error), errno_text(error));
 }
 
 // Returns whether the connection goes on.
@@ -267,7 +303,7 @@ bool Pump::read_failed(const Plan& plan, std::ptrdiff_t result) {
     return true;
   }
   const bool retired = connection.farewell_heard && connection.retiring && result == 0;
-  if (!retired) transfer_failed(connection.link, result);
+  if (!retired) transfer_failed(connection.peer, result);
   return false;
 }
 
@@ -275,11 +311,11 @@ void Pump::write_failed(const Plan& plan, const Engine::Transfer& transfer) {
   Connection& connection = *plan.connection;
   if (transfer.result != -EFAULT) {
     if (transfer.may_have_moved_bytes()) connection.writer.lose_position();
-    transfer_failed(connection.link, transfer.result);
-  } else if (connection.writer.survive_fault(plan.size_bytes, host_)) {
+    transfer_failed(connection.peer, transfer.result);
+  } else if (connection.writer.survive_fault(plan.size_bytes - plan.direct_bytes, host_)) {
     has_output(connection);
   } else {
-    owner_.broke(connection.link, Errc::connection_lost,
+    peers_.broke(connection.peer, Errc::connection_lost,
                  "the buffer of a half-sent message became unreadable");
   }
 }
@@ -292,15 +328,19 @@ bool Pump::finish_read(const Plan& plan, std::ptrdiff_t result, TimePoint now) {
   }
   const auto size = static_cast<std::size_t>(result);
   counters_.bytes_received += size;
-  connection.link.last_heard = now;
+  connection.peer.signs->heard.set(now);
   connection.bytes_read_of_late += size;
   if (connection.is_bulk_in()) {
     bulk_read_bytes_ += size;
-    connection.link.last_bulk = now;
+    count_bulk(connection.peer, size, now);
+    connection.peer.signs->bulk.set(now);
   }
   const std::size_t direct = std::min(size, plan.direct_bytes);
   if (direct != 0) connection.reader.placed(direct, harvest_);
-  if (size > direct) deliver(connection, {plan.buffer, size - direct});
+  const std::span buffered{plan.buffer, size - direct};
+  const std::size_t used = buffered.empty() ? 0 : connection.reader.consume(buffered, harvest_);
+  if (connection.reader.held() && used != buffered.size())
+    keep_surplus(connection, buffered.subspan(used));
   settle(connection, now);
   note_activity(connection);
   // A short read has emptied the socket, unless it stopped at a bad address in the message's
@@ -308,12 +348,6 @@ bool Pump::finish_read(const Plan& plan, std::ptrdiff_t result, TimePoint now) {
   if (size == plan.size_bytes || size < plan.direct_bytes || connection.hung_up)
     has_input(connection);
   return true;
-}
-
-void Pump::deliver(Connection& connection, std::span<const std::byte> bytes) {
-  const std::size_t used = connection.reader.consume(bytes, harvest_);
-  if (connection.reader.held() && used != bytes.size())
-    keep_surplus(connection, bytes.subspan(used));
 }
 
 void Pump::keep_surplus(Connection& connection, std::span<const std::byte> bytes) {
@@ -339,7 +373,7 @@ void Pump::deliver_surplus(Connection& connection, TimePoint now) {
 
 // Acts on what the reader has just been through.
 void Pump::settle(Connection& connection, TimePoint now) {
-  Link& link = connection.link;
+  Peer& peer = connection.peer;
   const FrameReader& reader = connection.reader;
   connection.last_read = now;
   connection.frames_read += harvest_.frames;
@@ -349,39 +383,39 @@ void Pump::settle(Connection& connection, TimePoint now) {
     pace_.saw_small_payload();
     small_payload_read_ = true;
   }
-  if (!harvest_.cookies.empty()) acknowledge_cookies(link);
+  if (!harvest_.cookies.empty()) acknowledge_cookies(peer);
   if (harvest_.noop) take_signals(connection, now);
   if (reader.failed()) [[unlikely]] {
-    owner_.broke(link, Errc::protocol_error, reader.problem());
+    peers_.broke(peer, Errc::protocol_error, reader.problem());
   } else if (reader.held()) {
     ++counters_.messages_held;
     if (is_lost_while_held(connection))
-      owner_.broke(link, Errc::connection_lost, "it closed the connection");
-    owner_.visit_by(link, now + check_interval);
+      peers_.broke(peer, Errc::connection_lost, "it closed the connection");
+    peers_.visit_by(peer, now + lnd::check_interval);
   } else if (reader.mid_frame()) {
-    owner_.visit_by(link, now + check_interval);
+    peers_.visit_by(peer, now + lnd::check_interval);
   }
 }
 
 void Pump::take_signals(Connection& connection, TimePoint now) {
-  Link& link = connection.link;
+  Peer& peer = connection.peer;
   harvest_.noop = false;
-  if (std::exchange(harvest_.keepalive, false)) link.last_probed = now;
-  if (harvest_.stalled || harvest_.farewell) owner_.visit_by(link, now);
-  link.peer_has_stalled |= std::exchange(harvest_.stalled, false);
+  if (std::exchange(harvest_.keepalive, false)) peer.signs->probed.set(now);
+  if (harvest_.stalled || harvest_.farewell) peers_.visit_by(peer, now);
+  peer.peer_has_stalled |= std::exchange(harvest_.stalled, false);
   connection.farewell_heard |= std::exchange(harvest_.farewell, false);
 }
 
-void Pump::acknowledge_cookies(Link& link) {
-  Connection* const best = link.connection_for_noop();
-  if (best == nullptr) return harvest_.cookies.clear();  // The link is about to close.
+void Pump::acknowledge_cookies(Peer& peer) {
+  Connection* const best = peer.connection_for_noop();
+  if (best == nullptr) return harvest_.cookies.clear();  // The connections are about to close.
   Connection& acks = *best;
   acks.writer.push_acks(harvest_.cookies);
   has_output(acks);
   counters_.zero_copy_acks += harvest_.cookies.size();
   harvest_.cookies.clear();
   if (acks.writer.urgent_bytes() > max_unread_ack_bytes) {
-    owner_.broke(link, Errc::protocol_error, "it asks for zero-copy ACKs and does not read them");
+    peers_.broke(peer, Errc::protocol_error, "it asks for zero-copy ACKs and does not read them");
   }
 }
 
@@ -406,7 +440,10 @@ void Pump::forget_favourite() {
 void Pump::write_listed(WriteList& list, TimePoint now) {
   if (list.empty()) return;
   const bool is_simple = &list.front() == &list.back() && !list.front().is_bulk_out();
-  is_simple ? write_one(take_one(list), now) : write_in_turn(list, now);
+  if (!is_simple) return write_in_turn(list, now);
+  Connection& connection = take_one(list);
+  connection.writer.takes_copies() ? write_copies(connection, now)
+                                   : write_some<1>(std::array{&connection}, now);
 }
 
 void Pump::write_in_turn(WriteList& list, TimePoint now) {
@@ -418,38 +455,46 @@ void Pump::write_in_turn(WriteList& list, TimePoint now) {
       return to_go_on_.splice(&list == &to_go_on_ ? to_go_on_.begin() : to_go_on_.end(), turn);
     }
     std::array<Connection*, Engine::max_batch> room;
-    batch_size_ == 1 ? write_one(take_one(turn), now)
-                     : write_batch(take_batch(turn, std::span{room}.first(batch_size_)), now);
+    const auto batch = take_batch(turn, std::span{room}.first(batch_size_));
+    batch.size() == 1 ? write_some<1>(batch, now) : write_some<Engine::max_batch>(batch, now);
   }
 }
 
-void Pump::write_one(Connection& connection, TimePoint now) {
-  if (connection.writer.empty() || connection.link.failure) return;
-  Gather space = share(0, 1);
-  const Plan plan = plan_write(connection, space, now);
-  const bool more =
-      plan.size_bytes >= corked_write_bytes && plan.size_bytes < connection.writer.queued_bytes();
-  Engine::Transfer transfer{connection.stream, space.entries(), 0, more};
+void Pump::write_copies(Connection& connection, TimePoint now) {
+  if (!connection.writer.batch || connection.peer.failure) return;
+  const auto unsent = connection.writer.batch->unsent();
+  iovec entry{unsent.data(), unsent.size()};
+  Engine::Transfer transfer{connection.stream, {&entry, 1}, 0, false, false, true};
   engine_.write({&transfer, 1});
-  finish_write(plan, transfer, now);
+  finish_write({&connection, unsent.size(), unsent.size(), nullptr}, transfer, now);
 }
 
 Pump::Plan Pump::plan_write(Connection& connection, Gather& space, TimePoint now) {
   const bool bulk = connection.writer.front_payload_bytes() >= direct_payload_bytes;
   const std::size_t limit = bulk ? pace_.call_bytes(now) : small_batch_bytes;
-  counters_.payload_bytes_copied += connection.writer.gather(space, limit);
-  return {&connection, space.size_bytes(), 0, nullptr};
+  if (connection.writer.batch) space.refer(connection.writer.batch->unsent());
+  const std::size_t copies_bytes = space.size_bytes();
+  // While a bad address is sought, a write must not fail for the sake of what comes behind.
+  if (copies_bytes == 0 || !connection.writer.seeks_fault()) {
+    counters_.payload_bytes_copied += connection.writer.gather(space, limit);
+  }
+  return {&connection, space.size_bytes(), copies_bytes, nullptr};
 }
 
-void Pump::write_batch(std::span<Connection* const> connections, TimePoint now) {
-  std::array<Plan, Engine::max_batch> plans;
-  std::array<Engine::Transfer, Engine::max_batch> transfers;
+template <std::size_t Most>
+void Pump::write_some(std::span<Connection* const> connections, TimePoint now) {
+  if (Most == 1) connections = connections.first(1);
+  std::array<Plan, Most> plans;
+  std::array<Engine::Transfer, Most> transfers;
   std::size_t count = 0;
   for (Connection* connection : connections) {
-    if (connection->writer.empty() || connection->link.failure) continue;
+    if (connection->writer.empty() || connection->peer.failure) continue;
     Gather space = share(count, connections.size());
-    plans[count] = plan_write(*connection, space, now);
-    transfers[count++] = {connection->stream, space.entries(), 0};
+    const Plan& plan = plans[count] = plan_write(*connection, space, now);
+    const bool more = plan.size_bytes >= corked_write_bytes &&
+                      plan.size_bytes < connection->writer.queued_bytes();
+    transfers[count++] = {connection->stream,    space.entries(), 0, more, false,
+                          plan.direct_bytes != 0};
   }
   if (count != 0) engine_.write(std::span{transfers}.first(count));
   for (std::size_t i = 0; i < count; ++i) finish_write(plans[i], transfers[i], now);
@@ -463,12 +508,25 @@ void Pump::finish_write(const Plan& plan, const Engine::Transfer& transfer, Time
   }
   const auto size = static_cast<std::size_t>(std::max<std::ptrdiff_t>(result, 0));
   counters_.bytes_sent += size;
-  if (connection.is_bulk_out()) bulk_written_bytes_ += size;
-  counters_.frames_sent += connection.writer.advance(size, host_);
+  if (connection.is_bulk_out()) {
+    bulk_written_bytes_ += size;
+    count_bulk(connection.peer, size, now);
+  }
+  const std::size_t copies_bytes = std::min(size, plan.direct_bytes);
+  if (auto& batch = connection.writer.batch; copies_bytes != 0) {
+    batch->sent_bytes += copies_bytes;
+    if (batch->sent_bytes == batch->size_bytes) {
+      counters_.frames_sent += std::exchange(batch->frames, 0);
+      batch->sent_bytes = batch->size_bytes = 0;
+      batch->blocked_since = TimePoint::max();
+      spare_batches_.push_back(std::move(batch));
+    }
+  }
+  counters_.frames_sent += connection.writer.advance(size - copies_bytes, host_);
   connection.last_write = now;
   if (!std::exchange(connection.unconfirmed, true)) {
     connection.last_progress = now;
-    owner_.visit_by(connection.link, now + check_interval);
+    peers_.visit_by(connection.peer, now + lnd::check_interval);
   }
 
   connection.full = size < plan.size_bytes;
@@ -479,14 +537,19 @@ void Pump::finish_write(const Plan& plan, const Engine::Transfer& transfer, Time
     bulk && !connection.to_write.is_linked() ? to_go_on_.push_back(connection)
                                              : has_output(connection);
   }
-  const bool wants_writable =
-      connection.full || (connection.wants_writable && !connection.writer.empty());
-  // A write that stopped at a bad address has left room, which is reported only if we ask anew.
-  const bool cut_short = connection.full && size != 0;
-  if (wants_writable == connection.wants_writable && !cut_short) return;
+  if (connection.full || connection.wants_writable)
+    watch_for_room(connection, connection.full && size != 0, now);
+}
+
+// A write that was cut short by a bad address has left room, which is reported only if we ask anew.
+void Pump::watch_for_room(Connection& connection, bool cut_short, TimePoint now) {
+  if (auto& batch = connection.writer.batch)
+    batch->blocked_since = std::min(batch->blocked_since, now);
+  const bool wanted = connection.full || !connection.writer.empty();
+  if (wanted == connection.wants_writable && !cut_short) return;
   if (favourite_ == &connection) forget_favourite();
-  connection.wants_writable = wants_writable;
-  engine_.want_writable(connection.stream, wants_writable);
+  connection.wants_writable = wanted;
+  engine_.want_writable(connection.stream, wanted);
 }
 
 }  // namespace ulnet::tcp

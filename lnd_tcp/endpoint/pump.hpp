@@ -1,10 +1,7 @@
 #pragma once
 
-#include <boost/intrusive/list.hpp>
-
 #include "lnd_tcp/endpoint/bulk_pace.hpp"
-#include "lnd_tcp/endpoint/counters.hpp"
-#include "lnd_tcp/endpoint/link.hpp"
+#include "lnd_tcp/endpoint/peer_table.hpp"
 
 namespace ulnet::tcp {
 
@@ -12,19 +9,7 @@ namespace ulnet::tcp {
 // work, and all of them share its buffers.
 class Pump {
  public:
-  class Owner {
-   public:
-    // The link must be closed, but not from inside this call.
-    virtual void broke(Link& link, Errc status, std::string_view why) = 0;
-    // The link needs a look by then: it has a frame half read or held, bytes that the peer has yet
-    // to acknowledge, or a signal to act on.
-    virtual void visit_by(Link& link, TimePoint due) = 0;
-
-   protected:
-    ~Owner() = default;
-  };
-
-  Pump(Engine& engine, lnd::Host& host, Owner& owner, WorkerCounters& counters,
+  Pump(Engine& engine, lnd::Host& host, PeerTable& peers, WorkerCounters& counters,
        std::size_t slice_bytes);
 
   Result<void> add(Connection& connection);
@@ -39,11 +24,16 @@ class Pump {
   // Call for a small PUT or REPLY: for a while, bulk makes way for more of them.
   void has_small_payload() { pace_.saw_small_payload(); }
   void resume(Connection& connection);
+  // As Channel::send_copy().
+  bool send_copy(Connection& connection, const wire::Header& header, const lnd::Payload& payload);
+  void send_keepalive(Peer& peer, TimePoint now);
 
   // Each gives every connection that has work one system call's worth, as far as the pace of bulk
   // allows. poll() reads, and then goes on with the bulk that write() has begun or left.
   bool poll(TimePoint now);
   void write(TimePoint now) { write_listed(to_write_, now); }
+  // Writes what send_copy() has taken, and nothing else.
+  [[gnu::flatten, gnu::noinline]] void write_copies(Connection& connection, TimePoint now);
   // Delivers all that has arrived on a connection that is about to close.
   void drain(Connection& connection, TimePoint now);
 
@@ -53,19 +43,15 @@ class Pump {
   bool sleep(int bell_fd, TimePoint deadline);
 
  private:
-  template <ListHook Connection::*Hook>
-  using List =
-      boost::intrusive::list<Connection, boost::intrusive::member_hook<Connection, ListHook, Hook>,
-                             boost::intrusive::constant_time_size<false>>;
-  using ReadList = List<&Connection::to_read>;
-  using WriteList = List<&Connection::to_write>;
+  using ReadList = List<Connection, &Connection::to_read>;
+  using WriteList = List<Connection, &Connection::to_write>;
 
   // One transfer, between its planning and its result.
   struct Plan {
     Connection* connection;
     std::size_t size_bytes;
-    std::size_t direct_bytes;  // Of a read: so many go to the message, and the rest to `buffer`.
-    std::byte* buffer;
+    std::size_t direct_bytes;  // Those that are read into a message, or written from the copies.
+    std::byte* buffer;         // Where a read puts the rest.
   };
 
   void collect();
@@ -75,34 +61,39 @@ class Pump {
   bool read(TimePoint now);
   bool read_listed(TimePoint now);
   [[gnu::noinline]] bool read_in_turn(TimePoint now);
-  [[gnu::flatten, gnu::noinline]] bool read_one(Connection& connection, TimePoint now);
-  [[gnu::noinline]] bool read_batch(std::span<Connection* const> connections, TimePoint now);
+  // Of at most `Most` connections, in one call of the engine.
+  template <std::size_t Most>
+  [[gnu::flatten, gnu::noinline]] bool read_some(std::span<Connection* const> connections,
+                                                 TimePoint now);
   Plan plan_read(Connection& connection, Gather& space, TimePoint now);
   bool finish_read(const Plan& plan, std::ptrdiff_t result, TimePoint now);
-  void deliver(Connection& connection, std::span<const std::byte> bytes);
   [[gnu::cold, gnu::noinline]] void keep_surplus(Connection& connection,
                                                  std::span<const std::byte> bytes);
-  [[gnu::noinline]] void acknowledge_cookies(Link& link);
+  [[gnu::noinline]] void acknowledge_cookies(Peer& peer);
   [[gnu::cold, gnu::noinline]] void take_signals(Connection& connection, TimePoint now);
   [[gnu::cold, gnu::noinline]] bool read_failed(const Plan& plan, std::ptrdiff_t result);
   [[gnu::cold, gnu::noinline]] void write_failed(const Plan& plan,
                                                  const Engine::Transfer& transfer);
-  void transfer_failed(Link& link, std::ptrdiff_t result);
+  void transfer_failed(Peer& peer, std::ptrdiff_t result);
   [[gnu::noinline]] void deliver_surplus(Connection& connection, TimePoint now);
   void settle(Connection& connection, TimePoint now);
   void note_activity(Connection& connection);
   void forget_favourite();
   void write_listed(WriteList& list, TimePoint now);
   [[gnu::noinline]] void write_in_turn(WriteList& list, TimePoint now);
-  [[gnu::flatten, gnu::noinline]] void write_one(Connection& connection, TimePoint now);
-  [[gnu::noinline]] void write_batch(std::span<Connection* const> connections, TimePoint now);
+  template <std::size_t Most>
+  [[gnu::flatten, gnu::noinline]] void write_some(std::span<Connection* const> connections,
+                                                  TimePoint now);
   Plan plan_write(Connection& connection, Gather& space, TimePoint now);
   void finish_write(const Plan& plan, const Engine::Transfer& transfer, TimePoint now);
+  [[gnu::noinline]] void watch_for_room(Connection& connection, bool cut_short, TimePoint now);
+  [[gnu::cold, gnu::noinline]] bool add_copy_batch();
+  void count_bulk(Peer& peer, std::size_t size_bytes, TimePoint now);
   Gather share(std::size_t index, std::size_t count);
 
   Engine& engine_;
   lnd::Host& host_;
-  Owner& owner_;
+  PeerTable& peers_;
   WorkerCounters& counters_;
   std::size_t batch_size_;
   BulkPace pace_;
@@ -128,6 +119,8 @@ class Pump {
   std::vector<iovec> entries_;
   FrameReader::Harvest harvest_;
   std::vector<Bytes> spare_surplus_;
+  std::vector<std::unique_ptr<CopyBatch>> spare_batches_;
+  std::size_t copy_batches_ = 0;  // Spare or lent.
 };
 
 }  // namespace ulnet::tcp

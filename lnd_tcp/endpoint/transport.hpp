@@ -5,26 +5,28 @@
 #include <sys/uio.h>
 
 #include <cerrno>
-#include <cstdint>
-#include <memory>
-#include <span>
-#include <string>
-#include <vector>
 
-#include <ulnet/lnd/endpoint.hpp>
+#include <ulnet/lnd/counters.hpp>
+#include <ulnet/lnd/spread.hpp>
+#include <ulnet/support/format.hpp>
 
-#include "lnd_tcp/protocol/wire.hpp"
+#include "lnd_tcp/protocol/frame_reader.hpp"
+#include "lnd_tcp/settings.hpp"
 
 namespace ulnet::tcp {
 
 // A connected byte stream. Ids are small and not negative, and may be reused after a close.
 using StreamId = int;
 
-// A peer whose TCP has acknowledged nothing for this long, though it was asked to, has stalled.
-inline constexpr Duration stall_time = std::chrono::milliseconds{1500};
-inline constexpr Duration stall_repeat = std::chrono::seconds{1};
-// How often a link is looked at while it has bytes on their way.
-inline constexpr Duration check_interval = std::chrono::milliseconds{250};
+// Of one worker on one interface. docs/tcp.md explains each.
+// clang-format off
+#define ULNET_TCP_COUNTERS(X)                                                                      \
+  X(frames_sent) X(frames_received) X(bytes_sent) X(bytes_received) X(payload_bytes_copied)        \
+  X(received_bytes_copied) X(send_calls) X(receive_calls) X(poll_calls) X(zero_copy_acks)          \
+  X(keepalives_sent) X(messages_held) X(connections) X(dials) X(dials_failed) X(dials_refused)     \
+  X(offers_refused) X(links_lost) X(protocol_errors) X(stalls) X(connections_renewed)
+// clang-format on
+ULNET_DRIVER_COUNTERS(WorkerCounters, ULNET_TCP_COUNTERS);
 
 class TlsSession;
 
@@ -43,6 +45,7 @@ class Engine {
     std::ptrdiff_t result;  // Bytes moved, 0 at the end of the stream, or minus an errno.
     bool more = false;  // A write that the next one continues: a short last packet may wait for it.
     bool begun = false;  // Set by an engine that writes in several steps, after the first.
+    bool first_is_trusted = false;  // The first entry is the driver's own memory.
 
     // Of a write that has failed. EIO stands for a result that was lost.
     bool may_have_moved_bytes() const { return begun || result == -EIO; }
@@ -93,14 +96,15 @@ class Engine {
   virtual bool sleep(int /*bell_fd*/, TimePoint /*deadline*/) { return false; }
 };
 
-// Why a link, or the attempt to make one, has ended.
-struct Failure {
-  Errc status = Errc::connection_lost;
-  lnd::Health health = lnd::Health::remote_error;
-  std::string why;
+// The latest times at which a peer was seen, on any worker.
+struct SignsOfLife {
+  Published<TimePoint> heard;         // Bytes came.
+  Published<TimePoint> probed;        // A keepalive came.
+  Published<TimePoint> acknowledged;  // Its TCP took data.
+  Published<TimePoint> bulk;          // A bulk connection moved data, either way.
 };
 
-// Runs handshakes, for one endpoint.
+// Runs the handshakes of one interface, and posts their events to each peer's home worker.
 class Connector {
  public:
   struct Event {
@@ -117,22 +121,52 @@ class Connector {
     std::uint64_t dial = 0;
     StreamId stream = -1;
     Hello hello{};
-    bool anonymous = false;  // The peer knows this connection by its port, not by our NID.
-    Failure failure{};
+    std::uint64_t secret = 0;  // Of a dial that the peer knows by its port, and not by our NID.
+    bool unproven = false;     // The caller's address does not bear out the NID that it claims.
+    lnd::Failure failure{};
     std::shared_ptr<TlsSession> tls{};
-    std::shared_ptr<void> lease{};  // Counts the stream against its caller's limit while it lives.
+    lnd::Admission::Permit permit{};
+    // The home worker adds these once it has accepted the connection.
+    std::shared_ptr<lnd::Placement> placement{};
+    std::shared_ptr<SignsOfLife> signs{};
   };
 
   // `dial` names the attempt in its events; it is not 0 and is never used again.
   virtual void dial(std::uint64_t dial, const ProcessId& peer, const Hello& offer) = 0;
   // Events of the dial may still come.
   virtual void cancel(std::uint64_t dial) = 0;
-  virtual bool has_events() const = 0;
-  // The caller then owns their streams.
-  virtual std::vector<Event> take_events() = 0;
 
  protected:
   ~Connector() = default;
+};
+
+// What the endpoints of one interface have in common. It outlives them, and its owner closes the
+// streams of the events that are left.
+struct Local {
+  Local(const Nid& own, std::uint64_t run, Settings checked, lnd::InterfaceHost& host)
+      : nid(own), incarnation(run), settings(std::move(checked)), node(host) {}
+
+  void post(unsigned worker, Connector::Event event) {
+    events[worker].post(std::move(event));
+    node.wake(worker);
+  }
+  // The line starts with the interface's NID.
+  template <class... Args>
+  void log(LogLevel level, fmt::format_string<Args...> format, Args&&... args) const {
+    node.log(level, to_string(nid) + ' ' + fmt::format(format, std::forward<Args>(args)...));
+  }
+
+  const Nid nid;
+  const std::uint64_t incarnation;
+  const Settings settings;
+  lnd::InterfaceHost& node;
+  Recipient recipient{nid};
+  // To dial each way: for any peer, and for one that moves bulk.
+  std::atomic<unsigned> bulk_connections{1}, busy_bulk_connections{1};
+  std::atomic<std::uint64_t> dials{0};
+  lnd::Spread spread{node};
+  std::deque<lnd::Mailbox<Connector::Event>> events{node.worker_count()};
+  std::deque<WorkerCounters> counters{node.worker_count()};
 };
 
 }  // namespace ulnet::tcp

@@ -4,19 +4,9 @@
 #include <cstring>
 #include <utility>
 
-#include "lnd_tcp/protocol/handshake.hpp"
-#include "lnd_tcp/protocol/memory_check.hpp"
+#include <ulnet/lnd/payload_check.hpp>
 
 namespace ulnet::tcp {
-
-FrameReader::FrameReader(lnd::Host& host, const ProcessId& peer, const Hello& hello, bool signals,
-                         std::uint64_t tag)
-    : host_(host),
-      peer_(peer),
-      tag_(tag),
-      version_(hello.version),
-      swapped_(hello.swapped),
-      signals_(signals) {}
 
 std::size_t FrameReader::consume(std::span<const std::byte> bytes, Harvest& harvest) {
   auto rest = bytes;
@@ -84,8 +74,7 @@ std::size_t FrameReader::headers_length(std::span<const std::byte> start) const 
 
 std::size_t FrameReader::take_headers(std::span<const std::byte> bytes, Harvest& harvest) {
   if (const auto length = headers_length(bytes); partial_bytes_ == 0 && length <= bytes.size()) {
-    begin_frame(bytes.first(length), harvest);
-    return length;
+    return length + begin_frame(bytes.first(length), bytes.subspan(length), harvest);
   }
   return take_split_headers(bytes, harvest);
 }
@@ -96,44 +85,78 @@ std::size_t FrameReader::take_split_headers(std::span<const std::byte> bytes, Ha
   std::copy_n(bytes.data(), size, partial_.data() + partial_bytes_);
   partial_bytes_ += size;
   if (partial_bytes_ == headers_length(gathered())) {
-    begin_frame(gathered(), harvest);
+    begin_frame(gathered(), {}, harvest);
     partial_bytes_ = 0;
   }
   return size;
 }
 
-void FrameReader::begin_frame(std::span<const std::byte> headers, Harvest& harvest) {
-  if (trailer_due_) return take_trailer(headers, harvest);
+// Returns how many of the bytes behind the headers it has used.
+std::size_t FrameReader::begin_frame(std::span<const std::byte> headers,
+                                     std::span<const std::byte> behind, Harvest& harvest) {
+  if (trailer_due_) return take_trailer(headers, harvest), 0;
   const FrameHeader frame = decode_frame_header(headers, swapped_);
   if (frame.type != lnet_frame && frame.type != noop_frame) [[unlikely]] {
-    return reject("it sent a frame of unknown type");
+    return reject("it sent a frame of unknown type"), 0;
   }
-  if ((frame.request_cookie | frame.ack_cookie) != 0 && !accept_cookies(frame)) return;
+  if ((frame.request_cookie | frame.ack_cookie) != 0 && !accept_cookies(frame)) return 0;
   claimed_checksum_ = frame.checksum;
   if (claimed_checksum_ != 0) [[unlikely]] {
     begin_checksum(headers);
   }
-  if (frame.type == noop_frame) return take_noop(frame, harvest);
+  if (frame.type == noop_frame) return take_noop(frame, harvest), 0;
 
-  if (load<le32>(headers, payload_length_offset(version_)) > max_bare_payload_bytes && signals_) {
-    trailer_due_ = true;
-    headers = without_trailer(headers);
-  }
   wire::Header header;
-  const auto lnet = headers.subspan(frame_header_bytes);
-  const Errc status = version_ == 4
-                          ? wire::decode_header16(lnet.first<wire::header16_bytes>(), header)
-                          : wire::decode_header4(lnet.first<wire::header4_bytes>(), header);
+  if (!decode_message(headers, header)) return 0;
+  last_payload_bytes_ = header.payload_bytes;
+  harvest.small_payload |= header.payload_bytes != 0 && header.payload_bytes <= small_payload_bytes;
+  if (!deliver_whole(header, behind)) return begin_message(header), 0;
+  ++harvest.frames;
+  harvest.payload_bytes_copied += header.payload_bytes;
+  return header.payload_bytes + (std::exchange(trailer_due_, false) ? trailer_size_bytes : 0);
+}
+
+bool FrameReader::decode_message(std::span<const std::byte> headers, wire::Header& header) {
+  const std::size_t offset = payload_length_offset(version_);
+  if (const std::uint32_t length = load<le32>(headers, offset);
+      length > max_bare_payload_bytes && signals_) {
+    // The length counts the trailer, and with it could exceed what the codec allows.
+    trailer_due_ = true;
+    std::memmove(partial_.data(), headers.data(), headers.size());
+    store<le32>(partial_, length - std::uint32_t{trailer_size_bytes}, offset);
+    headers = partial_;
+  }
+  const Errc status = decode_lnet_header(version_, headers, header);
   if (status != Errc::ok) [[unlikely]] {
-    return reject(status == Errc::too_large
-                      ? "it sent an LNet header with a payload length that its type cannot have"
-                      : "it sent an LNet header with an unknown type or a malformed NID");
+    reject(status == Errc::too_large
+               ? "it sent an LNet header with a payload length that its type cannot have"
+               : "it sent an LNet header with an unknown type or a malformed NID");
   }
   if (is_user_process(peer_)) header.source = peer_;
-  payload_left_ = last_payload_bytes_ = header.payload_bytes;
-  harvest.small_payload |= header.payload_bytes != 0 && header.payload_bytes <= small_payload_bytes;
+  return status == Errc::ok;
+}
 
-  const lnd::Verdict verdict = host_.arrived(header, peer_);
+// The sink of a larger payload is checked before it is written, which the host would not do.
+bool FrameReader::deliver_whole(const wire::Header& header, std::span<const std::byte> behind) {
+  const std::size_t size = header.payload_bytes;
+  if (channel_ == nullptr || (cookie_ | claimed_checksum_) != 0 || size > behind.size())
+    return false;
+  if (trailer_due_ && (size + trailer_size_bytes > behind.size() ||
+                       load<le32>(behind, size) != static_cast<std::uint32_t>(Trailer::sound))) {
+    return false;
+  }
+  return size <= small_payload_bytes && header.source == peer_ &&
+         header.destination.nid == recipient_->nid &&
+         host_.arrived_whole(*channel_, header, behind.data());
+}
+
+void FrameReader::begin_message(const wire::Header& header) {
+  payload_left_ = header.payload_bytes;
+  lnd::Verdict verdict{lnd::Verdict::place};
+  if (recipient_ != nullptr && recipient_->screen && header.source.nid != peer_.nid) {
+    verdict.kind = recipient_->screen(header.source.nid, peer_);
+  }
+  if (verdict.kind == lnd::Verdict::place) verdict = host_.arrived(header, peer_);
   if (verdict.kind == lnd::Verdict::protocol_error) [[unlikely]] {
     return reject("it sent a message that breaks LNet's rules");
   }
@@ -141,15 +164,6 @@ void FrameReader::begin_frame(std::span<const std::byte> headers, Harvest& harve
   if (receive_ != nullptr) receive_->scratch[0] = tag_;
   if (verdict.kind != lnd::Verdict::hold) return begin_payload();
   state_ = State::held;
-}
-
-// Gives the headers as they would be on a connection without signals.
-std::span<const std::byte> FrameReader::without_trailer(std::span<const std::byte> headers) {
-  const std::size_t offset = payload_length_offset(version_);
-  const std::uint32_t length = load<le32>(headers, offset);
-  std::memmove(partial_.data(), headers.data(), headers.size());
-  store<le32>(partial_, length - std::uint32_t{trailer_size_bytes}, offset);
-  return std::span{partial_}.first(headers.size());
 }
 
 void FrameReader::take_trailer(std::span<const std::byte> bytes, Harvest& harvest) {
@@ -228,7 +242,7 @@ void FrameReader::end_frame(Harvest& harvest) {
   if (receive_ != nullptr) host_.received(*std::exchange(receive_, nullptr), Errc::ok);
 }
 
-void FrameReader::reject(std::string_view problem) {
+void FrameReader::reject(const char* problem) {
   problem_ = problem;
   abandon(Errc::protocol_error);
 }

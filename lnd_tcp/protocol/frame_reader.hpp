@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 
 #include <ulnet/lnd/endpoint.hpp>
 
@@ -8,13 +9,32 @@
 
 namespace ulnet::tcp {
 
+// The interface that readers deliver to.
+struct Recipient {
+  Nid nid;
+  // If set, it judges each message whose source is not the peer. `place` leaves it to the host.
+  std::function<lnd::Verdict::Kind(const Nid& source, const ProcessId& peer)> screen{};
+};
+
 // Turns one connection's incoming bytes, split anywhere, into calls on the host. It keeps no more
 // than a frame's headers, so that read buffers can be shared between connections.
 class FrameReader {
  public:
-  // `hello` is the peer's. The tag is left in scratch[0] of each Receive.
-  FrameReader(lnd::Host& host, const ProcessId& peer, const Hello& hello, bool signals,
-              std::uint64_t tag = 0);
+  // `hello` is the peer's.
+  FrameReader(lnd::Host& host, const ProcessId& peer, const Hello& hello, bool signals)
+      : host_(host),
+        peer_(peer),
+        version_(hello.version),
+        swapped_(hello.swapped),
+        signals_(signals) {}
+
+  // The tag is left in scratch[0] of each Receive. With a channel, small messages from the peer to
+  // the recipient that are whole in the bytes of one call go to Host::arrived_whole().
+  void attach(std::uint64_t tag, lnd::Channel* channel, const Recipient& recipient) {
+    tag_ = tag;
+    channel_ = channel;
+    recipient_ = &recipient;
+  }
 
   static constexpr std::uint32_t small_payload_bytes = 16 << 10;
 
@@ -63,12 +83,15 @@ class FrameReader {
 
   std::size_t headers_length(std::span<const std::byte> start) const;
   std::size_t take_headers(std::span<const std::byte> bytes, Harvest& harvest);
-  void begin_frame(std::span<const std::byte> headers, Harvest& harvest);
+  std::size_t begin_frame(std::span<const std::byte> headers, std::span<const std::byte> behind,
+                          Harvest& harvest);
+  bool decode_message(std::span<const std::byte> headers, wire::Header& header);
+  bool deliver_whole(const wire::Header& header, std::span<const std::byte> behind);
+  void begin_message(const wire::Header& header);
   [[gnu::noinline]] std::size_t take_split_headers(std::span<const std::byte> bytes,
                                                    Harvest& harvest);
   [[gnu::noinline]] bool accept_cookies(const FrameHeader& frame);
   [[gnu::cold, gnu::noinline]] void begin_checksum(std::span<const std::byte> headers);
-  std::span<const std::byte> without_trailer(std::span<const std::byte> headers);
   void take_trailer(std::span<const std::byte> bytes, Harvest& harvest);
   [[gnu::noinline]] void take_noop(const FrameHeader& frame, Harvest& harvest);
   void begin_payload();
@@ -76,15 +99,18 @@ class FrameReader {
   void advance_payload(std::size_t size_bytes);
   void end_payload(Harvest& harvest);
   void end_frame(Harvest& harvest);
-  [[gnu::cold, gnu::noinline]] void reject(std::string_view problem);
+  [[gnu::cold, gnu::noinline]] void reject(const char* problem);
 
   lnd::Host& host_;
   ProcessId peer_;
-  std::uint64_t tag_;
+  const Recipient* recipient_ = nullptr;
+  lnd::Channel* channel_ = nullptr;
+  std::uint64_t tag_ = 0;
   std::uint32_t version_;
   bool swapped_, signals_;
   bool trailer_due_ = false;  // A trailer has yet to say whether the payload is sound.
   State state_ = State::headers;
+  std::uint32_t partial_bytes_ = 0;
 
   lnd::Receive* receive_ = nullptr;
   lnd::Payload wanted_;
@@ -94,9 +120,8 @@ class FrameReader {
   std::uint32_t claimed_checksum_ = 0;
   Checksum checksum_;
 
-  std::size_t partial_bytes_ = 0;
   std::array<std::byte, max_headers_bytes> partial_{};
-  std::string_view problem_;
+  const char* problem_ = "";
 };
 
 }  // namespace ulnet::tcp

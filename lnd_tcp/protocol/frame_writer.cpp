@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "lnd_tcp/protocol/memory_check.hpp"
+#include <ulnet/lnd/payload_check.hpp>
 
 namespace ulnet::tcp {
 namespace {
@@ -33,6 +33,30 @@ void FrameWriter::push(lnd::Send& send) {
   }
   queue_.push_back(send);
   queued_bytes_ += frame_bytes(send);
+  takes_copies_ = false;
+}
+
+void FrameWriter::push_copy(const wire::Header& header, const lnd::Payload& payload) {
+  const auto out = std::span{batch->bytes}.subspan(batch->size_bytes);
+  const std::size_t headers = headers_bytes(version_);
+  batch->size_bytes += headers + header.payload_bytes;
+  ++batch->frames;
+  takes_copies_ = out.size() >= 2 * (max_headers_bytes + copy_limit_bytes);
+  encode_headers(header, 0, out);
+  if (header.payload_bytes != 0) payload.copy_to(out.data() + headers);
+}
+
+void FrameWriter::return_copies(lnd::Host& host, TimePoint oldest) {
+  if (!batch || batch->blocked_since < oldest) return;
+  wire::Header header;
+  for (std::size_t start = 0, end = 0; start < batch->size_bytes; start = end) {
+    const auto frame = std::span{batch->bytes}.subspan(start);
+    if (decode_lnet_header(version_, frame, header) != Errc::ok) return;
+    end = start + headers_bytes(version_) + header.payload_bytes;
+    if (end <= batch->sent_bytes) continue;
+    host.copy_failed(header, frame.data() + headers_bytes(version_),
+                     start >= batch->sent_bytes && !position_lost_);
+  }
 }
 
 void FrameWriter::push_keepalive() { push_noop(0, version_ == 2 ? 0 : keepalive_cookie); }
@@ -56,6 +80,7 @@ void FrameWriter::push_acks(std::span<std::uint64_t> cookies) {
 }
 
 void FrameWriter::push_noop(std::uint64_t first_cookie, std::uint64_t second_cookie) {
+  takes_copies_ = false;
   urgent_.resize(urgent_.size() + frame_header_bytes);
   const auto out = std::span{urgent_}.last(frame_header_bytes);
   FrameHeader frame{noop_frame, 0, first_cookie, second_cookie};
@@ -67,14 +92,16 @@ void FrameWriter::push_noop(std::uint64_t first_cookie, std::uint64_t second_coo
   encode_frame_header(frame, out);
 }
 
-void FrameWriter::encode_headers(const lnd::Send& send, std::span<std::byte> out) const {
-  encode_frame_header({.checksum = static_cast<std::uint32_t>(send.scratch[1])}, out);
+void FrameWriter::encode_headers(const wire::Header& header, std::uint32_t checksum,
+                                 std::span<std::byte> out) const {
+  encode_frame_header({.checksum = checksum}, out);
   const auto lnet = out.subspan(frame_header_bytes);
-  if (version_ == 4) {
-    wire::encode_header16(send.header, lnet.first<wire::header16_bytes>());
-  } else {
-    wire::encode_header4(send.header, lnet.first<wire::header4_bytes>());
-  }
+  version_ == 4 ? wire::encode_header16(header, lnet.first<wire::header16_bytes>())
+                : wire::encode_header4(header, lnet.first<wire::header4_bytes>());
+}
+
+void FrameWriter::encode_headers(const lnd::Send& send, std::span<std::byte> out) const {
+  encode_headers(send.header, static_cast<std::uint32_t>(send.scratch[1]), out);
   if (trailer_bytes(send) != 0) {
     store<le32>(out, send.header.payload_bytes + std::uint32_t{trailer_size_bytes},
                 payload_length_offset(version_));
@@ -107,16 +134,11 @@ const lnd::Send* FrameWriter::gather_start(Gather& out, std::size_t limit_bytes,
       return nullptr;
     send = send->next;
   }
-  return gather_own_bytes(out) && !one_part ? send : nullptr;
-}
-
-bool FrameWriter::gather_own_bytes(Gather& out) {
   for (const auto bytes : {std::span{rest_}.subspan(rest_sent_bytes_), std::span{urgent_}}) {
-    if (bytes.empty()) continue;
-    if (!out.has_room(0)) return false;
-    out.refer(bytes);
+    if (!out.has_room(0)) return nullptr;
+    if (!bytes.empty()) out.refer(bytes);
   }
-  return true;
+  return one_part ? nullptr : send;
 }
 
 // Returns whether all of the frame fitted.
@@ -149,10 +171,6 @@ bool FrameWriter::gather_frame(const lnd::Send& send, std::size_t skip, Gather& 
   }
   if (trailer_bytes(send) == 0) return true;
   if (!out.has_room(trailer_size_bytes)) return false;
-  if (skip == 0) [[likely]] {
-    encode_trailer(Trailer::sound, out.stage(trailer_size_bytes));
-    return true;
-  }
   const std::size_t left = std::min(trailer_size_bytes, frame_bytes(send) - skip);
   std::array<std::byte, trailer_size_bytes> trailer{};
   encode_trailer(Trailer::sound, trailer);
@@ -166,6 +184,7 @@ std::size_t FrameWriter::advance(std::size_t size_bytes, lnd::Host& host) {
   if (front_sent_bytes_ != 0 && advance_front(size_bytes, host)) ++completed;
   if (has_own_bytes()) advance_own_bytes(size_bytes);
   while (size_bytes != 0 && advance_front(size_bytes, host)) ++completed;
+  takes_copies_ = empty() && !checksums_;
   return completed;
 }
 
@@ -268,10 +287,6 @@ void FrameWriter::fail_all(lnd::Host& host, Errc status, lnd::Health health) {
     const bool begun = std::exchange(front_sent_bytes_, 0) != 0 || position_lost_;
     host.sent(*send, {.status = status, .health = health, .never_left = !begun});
   }
-  queued_bytes_ = 0;
-  urgent_.clear();
-  rest_.clear();
-  rest_sent_bytes_ = 0;
 }
 
 }  // namespace ulnet::tcp

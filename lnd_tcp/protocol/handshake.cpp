@@ -1,45 +1,13 @@
 #include "lnd_tcp/protocol/handshake.hpp"
 
-#include <algorithm>
-
+#include <ulnet/lnd/addresses.hpp>
 #include <ulnet/support/format.hpp>
 
 namespace ulnet::tcp {
-namespace {
-
-bool share_prefix(const Nid& one, const Nid& other, unsigned bits) {
-  const auto a = one.address(), b = other.address();
-  if (a.size() != b.size()) return false;
-  for (unsigned bit = 0; bit < bits && bit < 8 * a.size(); ++bit) {
-    if (((a[bit / 8] ^ b[bit / 8]) & 0x80 >> bit % 8) != 0) return false;
-  }
-  return true;
-}
-
-}  // namespace
 
 Bytes tls_required_alert() {
-  Bytes bytes;
-  for (const std::uint8_t each : {21, 3, 3, 0, 2, 2, 70}) bytes.push_back(std::byte{each});
-  return bytes;
-}
-
-Bytes ActiveHandshake::request() const {
-  Bytes bytes;
-  append(bytes, AcceptorRequest{peer_.nid.is_large() ? 2U : 1U, peer_.nid});
-  return bytes;
-}
-
-Bytes ActiveHandshake::hello() const {
-  Bytes bytes;
-  append(bytes, offer_);
-  return bytes;
-}
-
-Bytes ActiveHandshake::opening() const {
-  Bytes bytes = request();
-  append(bytes, offer_);
-  return bytes;
+  using std::byte;
+  return {byte{21}, byte{3}, byte{3}, byte{0}, byte{2}, byte{2}, byte{70}};
 }
 
 Result<void> ActiveHandshake::feed(std::span<const std::byte> bytes) {
@@ -100,14 +68,10 @@ Result<void> PassiveHandshake::read_offer() {
   const bool tls = !length && is_tls_record(input_[0]) && input_[1] == std::byte{3};
   if (tls || length.code() == Errc::not_supported) {
     // A refusal in our own version tells the peer which one to try, or that we have no TLS.
-    append(farewell_, Hello{.version = default_version(*target_),
-                            .source = {*target_},
-                            .destination = {*target_, 0},
-                            .source_incarnation = incarnation_});
+    append(farewell_, Hello{default_version(*target_), {*target_}, {*target_, 0}, incarnation_});
   }
-  if (tls) {
+  if (tls)
     return fail(Errc::permission_denied, "it uses TLS, and this interface has no tls_certificate");
-  }
   if (!length) return length.error();
   length_ = *length;
   if (input_.size() < length_) return {};
@@ -129,14 +93,15 @@ Result<void> PassiveHandshake::read_offer() {
 Result<ProcessId> identify(const Hello& offer, const Origin& origin) {
   const bool believed = origin.trust_any_port || origin.port <= last_privileged_port;
   if (!believed || is_user_process(offer.source)) {
-    return ProcessId{origin.address, user_pid_flag | origin.port};
+    return ProcessId{origin.address,
+                     gives_name(offer) ? offer.destination.pid : user_pid_flag | origin.port};
   }
   if (offer.source.nid.net() != origin.address.net()) {
     return fail(Errc::permission_denied, "it claims to be {}, which is not on {}", offer.source.nid,
                 origin.address.net());
   }
   if (origin.check_address &&
-      !share_prefix(offer.source.nid, origin.address, origin.checked_bits)) {
+      !lnd::share_prefix(offer.source.nid, origin.address, origin.checked_bits)) {
     const bool subnet = origin.checked_bits < 8 * origin.address.address().size();
     return fail(Errc::permission_denied,
                 "it claims to be {}, which is not its address{}; behind NAT, set check_address=0",

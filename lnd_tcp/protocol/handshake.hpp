@@ -14,10 +14,7 @@ class ActiveHandshake {
  public:
   ActiveHandshake(const Hello& offer, const ProcessId& peer) : offer_(offer), peer_(peer) {}
 
-  Bytes opening() const;
-  // Its two parts. TLS starts between them.
-  Bytes request() const;
-  Bytes hello() const;
+  Bytes opening() const { return encode(AcceptorRequest::to(peer_.nid), offer_); }
   std::size_t wanted() const { return answer_ ? 0 : length_ - input_.size(); }
   // At most wanted() bytes. An error ends the handshake; its text goes on from "cannot connect: ".
   Result<void> feed(std::span<const std::byte> bytes);
@@ -32,7 +29,7 @@ class ActiveHandshake {
   std::optional<Hello> answer_;
 };
 
-// The side that accepted. It ends with an offer; the link decides on that and answers it.
+// The side that accepted. It ends with an offer; the endpoint decides on that and answers it.
 class PassiveHandshake {
  public:
   // Gives the incarnation of a local NID that is served here.
@@ -70,7 +67,8 @@ struct Origin {
 };
 
 // Who made an offer. A process that cannot show privilege, or that claims none, is known by its
-// address and port instead of what its HELLO says.
+// address and port instead of what its HELLO says. A further connection of such a process gets the
+// name that it gives, which PeerState::judge_offer() then checks.
 Result<ProcessId> identify(const Hello& offer, const Origin& origin);
 
 // By its first byte, which no HELLO has in either byte order.
@@ -79,7 +77,5 @@ inline bool is_tls_record(std::byte first) {
 }
 // Tells a plain caller that TLS is required: the fatal alert `protocol_version`.
 Bytes tls_required_alert();
-
-inline bool is_user_process(const ProcessId& id) { return (id.pid & user_pid_flag) != 0; }
 
 }  // namespace ulnet::tcp

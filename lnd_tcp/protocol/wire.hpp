@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "lnet/wire/header.hpp"
+#include <ulnet/lnd/header_codec.hpp>
 
 namespace ulnet::tcp {
 
@@ -24,6 +24,8 @@ inline constexpr std::uint16_t last_privileged_port = 1023;
 inline constexpr std::size_t preamble_bytes = 8;
 
 struct AcceptorRequest {
+  static AcceptorRequest to(const Nid& nid) { return {nid.is_large() ? 2U : 1U, nid}; }
+
   std::uint32_t version = 1;  // 2 carries the large form of the NID.
   Nid target{};
 };
@@ -57,6 +59,11 @@ inline std::uint32_t default_version(const Nid& nid) { return nid.is_large() ? 4
 
 void append(Bytes& out, const AcceptorRequest& request);
 void append(Bytes& out, const Hello& hello);
+Bytes encode(const auto&... messages) {
+  Bytes bytes;
+  (append(bytes, messages), ...);
+  return bytes;
+}
 
 // How long the message is, as far as its first bytes tell: ask again once that many are there.
 // A version that we do not speak is `not_supported`; all else that is wrong, `protocol_error`.
@@ -78,6 +85,13 @@ inline bool has_signals(const Hello& peers_hello, bool peer_called) {
   return peers_hello.version > 2 &&
          peers_hello.destination_incarnation == (peer_called ? offers_signals : accepts_signals);
 }
+
+// A caller that is known by its port asks for its name in the destination PID of its first HELLO,
+// which kernels never read, and gets it there in the answer. Its further connections give that
+// name, and prove it with the first one's incarnation, which is a random secret.
+inline bool is_user_process(const ProcessId& id) { return (id.pid & user_pid_flag) != 0; }
+inline bool asks_for_name(const Hello& hello) { return hello.destination.pid == user_pid_flag; }
+inline bool gives_name(const Hello& hello) { return hello.destination.pid > user_pid_flag; }
 
 // A signal is the first cookie of a NOOP whose second is 0, which acknowledges nothing.
 enum class Signal : std::uint8_t {
@@ -128,6 +142,14 @@ inline void encode_frame_header(const FrameHeader& header, std::span<std::byte> 
 inline FrameHeader decode_frame_header(std::span<const std::byte> bytes, bool swapped) {
   return {load<le32>(bytes, 0).get(swapped), load<le32>(bytes, 4).get(swapped),
           load<le64>(bytes, 8).get(swapped), load<le64>(bytes, 16).get(swapped)};
+}
+
+// From the headers of an LNET frame.
+inline Errc decode_lnet_header(std::uint32_t version, std::span<const std::byte> frame,
+                               wire::Header& header) {
+  const auto lnet = frame.subspan(frame_header_bytes);
+  return version == 4 ? wire::decode_header16(lnet.first<wire::header16_bytes>(), header)
+                      : wire::decode_header4(lnet.first<wire::header4_bytes>(), header);
 }
 
 // CRC-32 without its final inversion.

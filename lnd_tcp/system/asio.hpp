@@ -5,54 +5,18 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <utility>
 
-#include <ulnet/support/format.hpp>
-#include <ulnet/support/unique_fd.hpp>
-
+#include "lnd_tcp/protocol/handshake.hpp"
 #include "lnd_tcp/system/site.hpp"
-#include "lnd_tcp/system/socket.hpp"
-#include "lnd_tcp/tls/session.hpp"
 
 namespace ulnet::tcp {
 
 namespace asio = boost::asio;
 using Socket = asio::ip::tcp::socket;
-using Address = asio::ip::tcp::endpoint;
 using ErrorCode = boost::system::error_code;
 
-inline Address address_of(const Nid& nid, std::uint16_t port, const Device& device) {
-  if (!nid.is_large()) return {asio::ip::address_v4{static_cast<std::uint32_t>(nid.nid4())}, port};
-  asio::ip::address_v6::bytes_type bytes{};
-  std::ranges::copy(nid.address(), bytes.begin());
-  asio::ip::address_v6 address{bytes};
-  if (address.is_link_local()) address.scope_id(device.index);
-  return {address, port};
-}
-
-inline Nid nid_of(const Address& address, Net net) {
-  if (address.address().is_v4()) return {net, address.address().to_v4().to_uint()};
-  return *Nid::from_address(net, address.address().to_v6().to_bytes());
-}
-
-inline std::string describe(const Address& address) {
-  return fmt::format("{} port {}", address.address().to_string(), address.port());
-}
-
-// Asio would leave the descriptor open across exec.
-inline Result<UniqueFd> open_socket(const Site& site, bool tie_to_device) {
-  const bool ipv6 = site.local.nid.is_large();
-  UniqueFd fd{::socket(ipv6 ? AF_INET6 : AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
-  if (!fd) return fail_errno(errno, "cannot make a socket");
-  auto ready = configure_socket(fd.get(), site.local.settings, ipv6);
-  if (ready && tie_to_device) ready = bind_to_device(fd.get(), site.device.name);
-  if (!ready) return ready.error();
-  return fd;
-}
-
-inline void enable_option(int fd, int level, int name) {
-  const int on = 1;
-  ::setsockopt(fd, level, name, &on, sizeof on);
+inline asio::ip::tcp protocol_of(const Nid& nid) {
+  return nid.is_large() ? asio::ip::tcp::v6() : asio::ip::tcp::v4();
 }
 
 // Gives 0 if nothing has come yet. An end of the stream is `connection_lost`.

@@ -2,17 +2,12 @@
 
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>
-#include <pthread.h>
 
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
-#include <csignal>
 #include <future>
 #include <map>
-#include <thread>
-
-#include <ulnet/support/no_memory.hpp>
 
 #include "lnd_tcp/system/dial.hpp"
 #include "lnd_tcp/system/listener.hpp"
@@ -23,14 +18,7 @@ namespace {
 class AsioThread final : public ControlThread {
  public:
   AsioThread() {
-    // The application's signals are not for a thread of ours, which inherits this mask.
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    const auto restore = [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
-    const std::unique_ptr<sigset_t, decltype(restore)> guard{&previous, restore};
-    thread_ = std::thread{[this] {
-      pthread_setname_np(pthread_self(), "ulnet-tcp");
+    thread_ = lnd::start_control_thread("ulnet-tcp", [this] {
       const auto keep_running = asio::make_work_guard(io_);
       while (!io_.stopped()) {
         try {
@@ -39,7 +27,7 @@ class AsioThread final : public ControlThread {
           // It was a step of a caller's handshake, which has a deadline, or a line of the log.
         }
       }
-    }};
+    });
   }
 
   ~AsioThread() override {
@@ -50,6 +38,7 @@ class AsioThread final : public ControlThread {
   Result<void> attach(Site& site) override {
     Result<void> result;
     run([&] {
+      choose_binding(site);
       result = listen(site);
       if (!result) return forget(site);
       sites_.push_back(&site);
@@ -59,13 +48,11 @@ class AsioThread final : public ControlThread {
       }
       site.link_up = site.device.is_running();
       site.local.node.link_changed(site.link_up);
-      if (site.binding == DeviceBinding::automatic && site.device.arp_flux &&
-          has_other_device(site)) {
-        site.local.node.log(
-            LogLevel::warning,
-            fmt::format("traffic of {} may not keep to {}: another device is on its subnet, and "
-                        "the sysctl net.ipv4.conf.all.arp_ignore is 0",
-                        site.local.nid, site.device.name));
+      if (!site.bind_device && site.device.arp_flux && has_other_device(site)) {
+        site.local.log(LogLevel::warning,
+                       "may not keep its traffic to {}: another device is on its subnet, and the "
+                       "sysctl net.ipv4.conf.all.arp_ignore is 0",
+                       site.device.name);
       }
     });
     return result;
@@ -83,17 +70,17 @@ class AsioThread final : public ControlThread {
     done.get();
   }
 
-  void dial(Site& site, unsigned worker, std::uint64_t id, const ProcessId& peer,
-            const Hello& offer) override {
-    post([this, &site, worker, id, peer, offer] {
-      const auto report = [this, &site, worker, id](Connector::Event event) {
-        if (event.kind != Connector::Event::stalled) dials_.erase({&site, worker, id});
+  void dial(Site& site, std::uint64_t id, const ProcessId& peer, const Hello& offer) override {
+    post([this, &site, id, peer, offer] {
+      const auto report = [this, &site, id](Connector::Event event) {
+        if (event.kind != Connector::Event::stalled) dials_.erase({&site, id});
         event.dial = id;
-        site.deliver(worker, std::move(event));
+        site.deliver(std::move(event));
       };
       try {
+        if (!site.own_port && site.local.settings.goes_by_high_port()) choose_own_port(site);
         const auto dial = std::make_shared<Dial>(io_, site, peer, offer, report);
-        dials_[{&site, worker, id}] = dial;
+        dials_[{&site, id}] = dial;
         dial->start(ties_to_device(site, peer.nid));
       } catch (const std::bad_alloc&) {
         report({.peer = peer, .failure = out_of_memory()});
@@ -101,12 +88,34 @@ class AsioThread final : public ControlThread {
     });
   }
 
-  void cancel(Site& site, unsigned worker, std::uint64_t id) override {
-    post([this, key = DialKey{&site, worker, id}] { dials_.erase(key); });
+  void cancel(Site& site, std::uint64_t id) override {
+    post([this, key = DialKey{&site, id}] { dials_.erase(key); });
   }
 
  private:
-  using DialKey = std::tuple<const Site*, unsigned, std::uint64_t>;
+  using DialKey = std::pair<const Site*, std::uint64_t>;
+
+  // Interfaces share one port, so that a client has one PID on all rails. Those with the same NID
+  // belong to different nodes, and may not.
+  void choose_own_port(Site& site) {
+    for (const Site* other : sites_) {
+      const auto is_twin = [&](const Site* each) {
+        return each->own_port == other->own_port && each->local.nid == site.local.nid;
+      };
+      if (!site.own_port && std::ranges::none_of(sites_, is_twin)) site.own_port = other->own_port;
+    }
+    if (site.own_port) return;
+    if (auto held = hold_port()) site.own_port = std::make_shared<UniqueFd>(*std::move(held));
+  }
+
+  static void choose_binding(Site& site) {
+    if (site.bind_device || site.device.loopback) return;
+    const auto tied = open_socket(site.local.nid, site.local.settings, site.device.name);
+    if (tied.code() != errc_from_errno(EPERM)) return;
+    site.bind_device = false;
+    site.local.log(LogLevel::info, "leaves its sockets to the routing table: {}",
+                   tied.error().message());
+  }
 
   void post(const Callback<void()>& task) {
     with_reserve([&] { asio::post(io_, task); });
@@ -116,10 +125,9 @@ class AsioThread final : public ControlThread {
     const Settings& settings = site.local.settings;
     if (settings.accept == AcceptPolicy::none) return {};
     for (const auto port : {settings.accept_port, settings.accept_port_bulk}) {
-      const Address address = address_of(site.local.nid, port, site.device);
-      if (!listeners_.contains(address))
-        listeners_.emplace(address, std::make_shared<Listener>(io_, address));
-      const auto& listener = listeners_.at(address);
+      const Address address{*Nid::from_address({NetType::tcp, 0}, site.local.nid.address()), port};
+      auto& listener =
+          listeners_.try_emplace(address, std::make_shared<Listener>(io_, address)).first->second;
       if (auto added = listener->add(site); !added) return added;
       if (settings.accept_port == settings.accept_port_bulk) break;
     }
@@ -129,7 +137,7 @@ class AsioThread final : public ControlThread {
   void forget(Site& site) {
     std::erase(sites_, &site);
     reviews_.erase(&site);
-    std::erase_if(dials_, [&](const auto& dial) { return std::get<0>(dial.first) == &site; });
+    std::erase_if(dials_, [&](const auto& dial) { return dial.first.first == &site; });
     for (const auto& [address, listener] : listeners_) listener->remove(site);
     std::erase_if(listeners_, [](const auto& listener) { return listener.second->unused(); });
   }
@@ -140,8 +148,20 @@ class AsioThread final : public ControlThread {
     timer->expires_after(delay);
     timer->async_wait([this, &site, weak = std::weak_ptr{timer}](const ErrorCode& error) {
       if (error || weak.expired()) return;
-      with_reserve([&] { review_after(site, site.review_certificates()); });
+      with_reserve([&] { review_after(site, review_certificates(site)); });
     });
+  }
+
+  // Tells the workers of certificates that have been revoked, have expired or have been renewed.
+  static Duration review_certificates(Site& site) {
+    return site.tls_review.run(
+        site.tls->current(), [&](const ProcessId& peer, const std::string& problem) {
+          const auto kind = problem.empty() ? Connector::Event::worn : Connector::Event::distrusted;
+          // To the core it is a lost connection: the peer may have a better certificate by now.
+          for (unsigned worker = 0; worker < site.local.events.size(); ++worker) {
+            site.local.post(worker, {.kind = kind, .peer = peer, .failure = {.why = problem}});
+          }
+        });
   }
 
   bool has_other_device(const Site& site) const {
@@ -152,7 +172,7 @@ class AsioThread final : public ControlThread {
 
   // A lone rail is left to the routing table, and so is traffic that stays on this host.
   bool ties_to_device(const Site& site, const Nid& peer) const {
-    if (site.binding != DeviceBinding::automatic) return site.binding == DeviceBinding::always;
+    if (site.bind_device) return *site.bind_device;
     return !site.device.loopback && !site.device.arp_flux &&
            (site.device.shares_subnet || has_other_device(site)) && !is_local_address(peer);
   }
@@ -160,9 +180,7 @@ class AsioThread final : public ControlThread {
   Result<void> follow_links() {
     if (netlink_.is_open()) return {};
     UniqueFd fd{socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE)};
-    sockaddr_nl groups{};
-    groups.nl_family = AF_NETLINK;
-    groups.nl_groups = RTMGRP_LINK;
+    sockaddr_nl groups{AF_NETLINK, 0, 0, RTMGRP_LINK};
     ErrorCode error;
     if (!fd || bind(fd.get(), reinterpret_cast<sockaddr*>(&groups), sizeof groups) != 0 ||
         netlink_.assign(fd.get(), error)) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 
 #include "lnd_tcp/system/site.hpp"
 
@@ -19,10 +18,9 @@ class ControlThread {
   virtual void detach(Site& site) = 0;
   virtual void run(const std::function<void()>& task) = 0;
 
-  // As Connector's; the events go to that worker's mailbox.
-  virtual void dial(Site& site, unsigned worker, std::uint64_t dial, const ProcessId& peer,
-                    const Hello& offer) = 0;
-  virtual void cancel(Site& site, unsigned worker, std::uint64_t dial) = 0;
+  // As Connector's.
+  virtual void dial(Site& site, std::uint64_t dial, const ProcessId& peer, const Hello& offer) = 0;
+  virtual void cancel(Site& site, std::uint64_t dial) = 0;
 };
 
 }  // namespace ulnet::tcp

@@ -4,10 +4,6 @@
 #include <array>
 #include <cerrno>
 
-#include <ulnet/support/format.hpp>
-#include <ulnet/support/unique_fd.hpp>
-
-#include "lnd_tcp/system/engines.hpp"
 #include "lnd_tcp/system/socket.hpp"
 
 namespace ulnet::tcp {

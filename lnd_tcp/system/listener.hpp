@@ -3,13 +3,19 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include <ulnet/lnd/addresses.hpp>
 #include <ulnet/lnd/waiting_room.hpp>
-#include <ulnet/support/no_memory.hpp>
 
-#include "lnd_tcp/protocol/handshake.hpp"
 #include "lnd_tcp/system/asio.hpp"
 
 namespace ulnet::tcp {
+
+// An IP address, as its NID on tcp0, and a port.
+using Address = std::pair<Nid, std::uint16_t>;
+
+inline std::string describe(const Address& address) {
+  return fmt::format("{} port {}", lnd::address_text(address.first), address.second);
+}
 
 // One listening socket and the handshakes of its callers. Interfaces of different nets that have
 // the same address share it, and its socket options and limits are those of the first.
@@ -77,17 +83,16 @@ class Listener : public std::enable_shared_from_this<Listener> {
   }
 
   Result<void> open(const Site& site) {
-    auto fd = open_socket(site, site.binding == DeviceBinding::automatic
-                                    ? site.device.shares_subnet && !site.device.arp_flux
-                                    : site.binding == DeviceBinding::always);
+    const bool tied = site.bind_device.value_or(site.device.shares_subnet && !site.device.arp_flux);
+    auto fd = open_socket(site.local.nid, site.local.settings, tied ? site.device.name : "");
     if (!fd) return fd.error();
-    enable_option(fd->get(), SOL_SOCKET, SO_REUSEADDR);
-    if (::bind(fd->get(), address_.data(), address_.size()) != 0 ||
-        ::listen(fd->get(), site.local.settings.accept_backlog) != 0) {
-      return explain(errno);
-    }
+    if (const int error =
+            bind_socket(fd->get(), site.local.nid, address_.second, site.device.index))
+      return explain(error);
+    if (::listen(fd->get(), site.local.settings.accept_backlog) != 0) return explain(errno);
     ErrorCode error;
-    if (socket_.assign(address_.protocol(), fd->get(), error)) return explain(error.value());
+    if (socket_.assign(protocol_of(address_.first), fd->get(), error))
+      return explain(error.value());
     fd->release();
     return {};
   }
@@ -105,12 +110,12 @@ class Listener : public std::enable_shared_from_this<Listener> {
 
   void accept() {
     for (int i = 0; i < max_accepts_per_turn; ++i) {
-      Address from;
+      asio::ip::tcp::endpoint from;
       auto size = static_cast<socklen_t>(from.capacity());
       UniqueFd fd{
           ::accept4(socket_.native_handle(), from.data(), &size, SOCK_CLOEXEC | SOCK_NONBLOCK)};
       if (fd) {
-        greet(std::move(fd), from);
+        greet(std::move(fd), {*lnd::nid_of(*from.data(), address_.first.net()), from.port()});
       } else if (errno == EAGAIN) {
         break;
       } else if (errno != ECONNABORTED) {
@@ -154,7 +159,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
     if (is_reserved(fd.get())) {
       return first.turned_away(describe(from), "descriptors are running out; see ulimit -n");
     }
-    if (callers_.size() >= first.local.settings.max_handshakes) {
+    if (callers_.size() >= first.local.settings.limits.max_handshakes) {
       dismiss(callers_.next_to_leave(), "it was the slowest of max_handshakes callers");
     }
     PassiveHandshake handshake{[this](const Nid& nid) -> std::optional<std::uint64_t> {
@@ -164,7 +169,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
     auto caller = std::make_shared<Caller>(Caller{Socket{socket_.get_executor()},
                                                   asio::steady_timer{socket_.get_executor()}, from,
                                                   std::move(handshake)});
-    if (ErrorCode error; caller->socket.assign(address_.protocol(), fd.get(), error)) {
+    if (ErrorCode error; caller->socket.assign(protocol_of(address_.first), fd.get(), error)) {
       return first.turned_away(describe(from), error.message());
     }
     fd.release();
@@ -175,7 +180,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
       if (const auto late = weak.lock()) if_memory_allows([&] { serve(late); });
       if (const auto late = weak.lock()) dismiss(*late, "no handshake within accept_timeout");
     });
-    caller->ticket = callers_.enter(nid_of(from, first.local.nid.net()), caller);
+    caller->ticket = callers_.enter(from.first, caller);
     serve(caller);
   }
 
@@ -236,7 +241,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
         return fail(Errc::permission_denied, "it does not use TLS, which this interface requires");
       }
       const bool anonymous = caller.site->local.settings.privileged_ports &&
-                             caller.address.port() > last_privileged_port;
+                             caller.address.second > last_privileged_port;
       auto session = TlsSession::start(caller.site->tls->current(), fd, TlsSession::Side::listener,
                                        !anonymous);
       if (!session) return session.error();
@@ -245,46 +250,38 @@ class Listener : public std::enable_shared_from_this<Listener> {
     return caller.tls->shake_hands();
   }
 
-  Origin origin_of(const Caller& caller) const {
-    const Site& site = *caller.site;
-    const Settings& settings = site.local.settings;
-    const bool low_port = caller.address.port() <= last_privileged_port;
-    Origin origin{.address = nid_of(caller.address, site.local.nid.net()),
-                  .port = caller.address.port(),
-                  .trust_any_port = !settings.privileged_ports,
-                  .check_address = low_port ? settings.check_address_on_low_port
-                                            : settings.check_address_on_high_port};
-    if (low_port && settings.subnet_suffices_on_low_port) {
-      origin.checked_bits = site.device.prefix_bits;
-    }
-    return origin;
-  }
-
   Result<void> hand_over(Caller& caller) {
     Site& site = *caller.site;
-    const Settings& settings = site.local.settings;
     const Hello& offer = caller.handshake.offer();
-    const Origin origin = origin_of(caller);
-    const auto peer = identify(offer, origin);
+    const Settings& settings = site.local.settings;
+    const bool low_port = caller.address.second <= last_privileged_port;
+    const bool lenient = low_port && settings.lenient_on_low_port;
+    const Origin origin{
+        *Nid::from_address(site.local.nid.net(), caller.address.first.address()),
+        caller.address.second, !settings.privileged_ports,
+        low_port ? settings.check_address_on_low_port : settings.check_address_on_high_port,
+        lenient ? site.device.prefix_bits : Origin{}.checked_bits};
+    auto peer = identify(offer, origin);
+    // Lustre 2.10 and 2.12 dial from whichever address their routes pick. We dial the NID instead.
+    const bool unproven = !peer && lenient && offer.source.nid.net() == origin.address.net();
+    if (unproven) {
+      site.turned_away(describe(caller.address), peer.error().message());
+      peer = offer.source;
+    }
     if (!peer) return peer.error();
     if (auto proven = caller.tls ? caller.tls->check_peer_is(peer->nid) : Result<>{}; !proven) {
       return proven;
     }
-    if (!settings.allowed_nids.contains(peer->nid)) {
-      return fail(Errc::permission_denied, "{} is not in allow_nids", peer->nid);
-    }
-    auto lease = site.accepted.lease(origin.address, settings.max_connections_per_address);
-    if (!lease) {
-      return fail(Errc::limit_reached, "its address has max_connections_per_address ({}) already",
-                  settings.max_connections_per_address);
-    }
+    auto permit = site.admission.admit(origin.address, peer->nid);
+    if (!permit) return permit.error();
     ErrorCode ignored;
-    site.deliver(site.local.node.worker_of(*peer), {.kind = Connector::Event::offered,
-                                                    .peer = *peer,
-                                                    .stream = caller.socket.release(ignored),
-                                                    .hello = offer,
-                                                    .tls = std::move(caller.tls),
-                                                    .lease = std::move(lease)});
+    site.deliver({.kind = Connector::Event::offered,
+                  .peer = *peer,
+                  .stream = caller.socket.release(ignored),
+                  .hello = offer,
+                  .unproven = unproven,
+                  .tls = std::move(caller.tls),
+                  .permit = *std::move(permit)});
     callers_.leave(caller.ticket);
     return {};
   }
@@ -302,7 +299,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
   }
 
   static bool admits_port(const Site& site, const Address& from) {
-    return site.local.settings.accept == AcceptPolicy::all || from.port() <= last_privileged_port;
+    return site.local.settings.accept == AcceptPolicy::all || from.second <= last_privileged_port;
   }
   static constexpr std::string_view insecure_port =
       "accept=secure admits only source ports below 1024";

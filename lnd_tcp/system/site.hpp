@@ -1,64 +1,39 @@
 #pragma once
 
-#include <deque>
-#include <mutex>
-#include <unordered_map>
-
-#include "lnd_tcp/endpoint/endpoint.hpp"
 #include "lnd_tcp/system/device.hpp"
+#include "lnd_tcp/system/socket.hpp"
 #include "lnd_tcp/tls/credentials.hpp"
-#include "lnd_tcp/tls/review.hpp"
+#include "lnd_tcp/tls/session.hpp"
 
 namespace ulnet::tcp {
 
-// Carries the results of handshakes from the control thread to one worker.
-class Mailbox {
- public:
-  ~Mailbox();
-  // Turns an offer away, and closes its stream, if so many events wait already.
-  bool post(Connector::Event event, std::size_t max_offers);
-  bool has_events() const { return has_events_.load(); }
-  std::vector<Connector::Event> take_events();
-
- private:
-  std::mutex mutex_;
-  std::vector<Connector::Event> events_;
-  std::atomic<bool> has_events_ = false;
-};
-
-// Counts the accepted connections of each address. It must outlive its leases.
-class AddressCounts {
- public:
-  // Null if the address has `limit` already. Any thread may drop a lease.
-  std::shared_ptr<void> lease(const Nid& address, std::size_t limit);
-
- private:
-  struct Lease;
-
-  std::mutex mutex_;
-  std::unordered_map<Nid, std::size_t> counts_;
-};
-
-enum class DeviceBinding : std::uint8_t { automatic, never, always };
-
 // One interface as the control thread sees it.
 struct Site {
-  void deliver(unsigned worker, Connector::Event event);
-  void turned_away(std::string_view caller, std::string_view why);
-  // Tells the workers of certificates that have been revoked, have expired or have been renewed.
-  // Returns how long to wait before the next call.
-  Duration review_certificates();
+  // Posts an event to the peer's home worker.
+  void deliver(Connector::Event event) {
+    if (event.tls) {
+      ++tls_sessions;
+      tls_kernel_sessions += event.tls->kernel_sends() ? 1 : 0;
+      with_reserve([&] { tls_review.add({event.tls, &event.tls->standing()}, event.peer); });
+    }
+    const unsigned home = local.node.worker_of(event.peer);
+    local.post(home, std::move(event));
+  }
+  void turned_away(std::string_view caller, std::string_view why) {
+    ++handshakes_failed;
+    local.log(LogLevel::warning, "refused a connection from {}: {}", caller, why);
+  }
 
   Local local;
   Device device;
-  DeviceBinding binding;
   std::unique_ptr<TlsCredentials> tls;  // Null on a plain interface.
-  AddressCounts accepted;
-  std::deque<Mailbox> mailboxes;  // One for each worker.
+  lnd::Admission admission{local.settings.limits};
+  std::optional<bool> bind_device = local.settings.bind_device;  // Unset: where routes need it.
 
   // Only the control thread writes these.
   Counter handshakes_failed{}, tls_sessions{}, tls_kernel_sessions{};
   TlsReview tls_review{};
+  std::shared_ptr<UniqueFd> own_port{};  // The port by which peers know a node that is a client.
   bool link_up = true;
   bool warned_of_source_port = false;
 };

@@ -10,9 +10,6 @@
 #include <cstring>
 #include <thread>
 
-#include <ulnet/support/format.hpp>
-
-#include "lnd_tcp/system/engines.hpp"
 #include "lnd_tcp/system/socket.hpp"
 
 namespace ulnet::tcp {

@@ -4,9 +4,6 @@
 #include <array>
 #include <cerrno>
 
-#include <ulnet/support/format.hpp>
-
-#include "lnd_tcp/tls/memory_guard.hpp"
 #include "lnd_tcp/tls/session.hpp"
 
 namespace ulnet::tcp {
@@ -168,10 +165,9 @@ class TlsEngine final : public Engine {
     constexpr std::size_t record_overhead_bytes = 32;  // Its type, and whole blocks of the cipher.
     std::uint64_t& used = streams_[transfer.stream].kernel_key_bytes;
     if (used >= key_limit_bytes_) {
-      local_.node.log(LogLevel::error,
-                      fmt::format("{} closes a connection whose TLS key is used up, as its peer "
-                                  "did not let it be replaced; tls_kernel=0 avoids that",
-                                  local_.nid));
+      local_.log(LogLevel::error,
+                 "closes a connection whose TLS key is used up, as its peer did not let it be "
+                 "replaced; tls_kernel=0 avoids that");
       transfer.result = -ECONNABORTED;
       return;
     }
@@ -205,7 +201,10 @@ class TlsEngine final : public Engine {
     if (const std::ptrdiff_t blocked = flush(id); blocked != 0) return blocked;
     Stream& stream = streams_[id];
     std::ptrdiff_t taken = 0;
-    RecordCutter records{transfer.entries, staging_, MemoryGuard{trusted_}};
+    const iovec first = transfer.first_is_trusted ? transfer.entries[0] : iovec{};
+    RecordCutter records{
+        transfer.entries, staging_,
+        MemoryGuard{trusted_, {static_cast<const std::byte*>(first.iov_base), first.iov_len}}};
     while (!records.done() && stream.unsent.empty()) {
       sealed_.clear();
       while (!records.done() && sealed_.size() < batch_bytes) {
@@ -259,20 +258,16 @@ std::unique_ptr<Engine> make_tls_engine(std::unique_ptr<Engine> inner, const Loc
   return std::make_unique<TlsEngine>(std::move(inner), local, key_limit_bytes);
 }
 
-lnd::Verdict SourceCheck::arrived(const wire::Header& header, const ProcessId& last_hop,
-                                  bool direct_get) {
-  const Nid& source = header.source.nid;
+lnd::Verdict::Kind screen_source(const Local& local, const Nid& source, const ProcessId& peer) {
   // A router brings messages from other nets only: nodes of this one speak for themselves.
-  const bool routed = source.net() != local_.nid.net();
-  const bool router = source != last_hop.nid && local_.settings.tls.routers.contains(last_hop.nid);
-  if (source == last_hop.nid || (routed && router)) {
-    return host_.arrived(header, last_hop, direct_get);
-  }
-  local_.node.log(LogLevel::error,
-                  fmt::format("{}: {} sent a message in the name of {}{}", local_.nid, last_hop,
-                              source, routed ? "; if it is a router, list it in tls_routers" : ""));
+  const bool routed = source.net() != local.nid.net();
+  const bool router = local.settings.tls.routers.contains(peer.nid);
+  if (routed && router) return lnd::Verdict::place;
+  local.node.log(LogLevel::error,
+                 fmt::format("{}: {} sent a message in the name of {}{}", local.nid, peer, source,
+                             routed ? "; if it is a router, list it in tls_routers" : ""));
   // A router only passes the lie on. Whoever told it must not be able to cut all others off.
-  return {router ? lnd::Verdict::drop : lnd::Verdict::protocol_error};
+  return router ? lnd::Verdict::drop : lnd::Verdict::protocol_error;
 }
 
 }  // namespace ulnet::tcp

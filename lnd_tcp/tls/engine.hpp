@@ -1,9 +1,8 @@
-// What a TLS interface puts around a worker's engine and host. A plain one has neither.
+// What a TLS interface adds to the data path: an engine around the worker's, and a check of
+// sources.
 #pragma once
 
-#include <memory>
-
-#include "lnd_tcp/endpoint/endpoint.hpp"
+#include "lnd_tcp/endpoint/transport.hpp"
 
 namespace ulnet::tcp {
 
@@ -17,23 +16,6 @@ std::unique_ptr<Engine> make_tls_engine(std::unique_ptr<Engine> inner, const Loc
                                         std::uint64_t key_limit_bytes = max_bytes_per_key);
 
 // Keeps a peer from sending under another's NID.
-class SourceCheck final : public lnd::Host {
- public:
-  SourceCheck(lnd::Host& host, const Local& local) : host_(host), local_(local) {}
-  virtual ~SourceCheck() = default;
-
-  lnd::Verdict arrived(const wire::Header& header, const ProcessId& last_hop,
-                       bool direct_get) override;
-  void received(lnd::Receive& receive, Errc status) override { host_.received(receive, status); }
-  void sent(lnd::Send& send, const lnd::Outcome& outcome) override { host_.sent(send, outcome); }
-  void peer_lost(const ProcessId& peer, Errc status, std::string_view why) override {
-    host_.peer_lost(peer, status, why);
-  }
-  void peer_stalled(const ProcessId& peer) override { host_.peer_stalled(peer); }
-
- private:
-  lnd::Host& host_;
-  const Local& local_;
-};
+lnd::Verdict::Kind screen_source(const Local& local, const Nid& source, const ProcessId& peer);
 
 }  // namespace ulnet::tcp

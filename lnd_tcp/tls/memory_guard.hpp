@@ -11,7 +11,8 @@ namespace ulnet::tcp {
 // guard serves one transfer, and checks that memory a little ahead of its use.
 class MemoryGuard {
  public:
-  explicit MemoryGuard(std::span<const std::byte> trusted) : trusted_(trusted) {}
+  explicit MemoryGuard(std::span<const std::byte> trusted, std::span<const std::byte> checked = {})
+      : trusted_(trusted), checked_(checked) {}
 
   // Each is about the first `size_bytes` of `bytes`, whose rest will probably be used next.
   bool may_read(std::span<const std::byte> bytes, std::size_t size_bytes) {

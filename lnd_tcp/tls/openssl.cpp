@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include <ulnet/lnd/nid_ranges.hpp>
 #include <ulnet/support/format.hpp>
-
-#include "lnet/config/pattern.hpp"
 
 namespace ulnet::tcp {
 namespace {
@@ -45,8 +44,8 @@ Result<void> check_names(const X509& certificate, const Nid& nid) {
   for (int i = 0; i < sk_GENERAL_NAME_num(names.get()); ++i) {
     std::string range = range_of(*sk_GENERAL_NAME_value(names.get(), i), nid.net());
     if (range.empty()) continue;
-    const auto pattern = config::NidPattern::parse(range);
-    if (pattern && pattern->matches(nid)) return {};
+    const auto pattern = lnd::NidRanges::parse({}, range);
+    if (pattern && pattern->contains(nid)) return {};
     ranges.push_back(std::move(range));
   }
   if (ranges.empty()) {

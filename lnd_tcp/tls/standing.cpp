@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <limits>
-#include <new>
+
+#include <ulnet/support/no_memory.hpp>
 
 #include "lnd_tcp/tls/openssl.hpp"
 
 namespace ulnet::tcp {
 namespace {
+
+// Each verifies a signature or two, and handshakes wait meanwhile.
+constexpr unsigned max_checks_per_run = 256;
 
 std::time_t earliest_expiry(const STACK_OF(X509) * chain) {
   std::time_t earliest = std::numeric_limits<std::time_t>::max();
@@ -59,6 +63,23 @@ std::string TlsStanding::check(const std::shared_ptr<const TlsContext>& context)
   checked_with_ = context;
   distrusted_ = !passed;
   return problem;
+}
+
+Duration TlsReview::run(const std::shared_ptr<const TlsContext>& context, const Report& report) {
+  std::erase_if(open_, [](const auto& each) { return each.first.expired(); });
+  // A file that is caught half written may lack a CA, so new files count once they have stayed.
+  if (std::exchange(latest_, context) != context) return interval;
+  const std::time_t now = std::time(nullptr);
+  unsigned checks = 0;
+  for (const auto& each : open_) {
+    const auto standing = each.first.lock();
+    if (!standing || !standing->needs_check(context, now)) continue;
+    if (++checks > max_checks_per_run) return {};
+    const std::string problem = standing->check(context);
+    if (!problem.empty() || standing->is_outdated())
+      with_reserve([&] { report(each.second, problem); });
+  }
+  return interval;
 }
 
 }  // namespace ulnet::tcp

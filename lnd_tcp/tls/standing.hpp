@@ -2,8 +2,11 @@
 
 #include <atomic>
 #include <ctime>
+#include <functional>
 #include <memory>
-#include <string>
+#include <vector>
+
+#include <ulnet/portals.hpp>
 
 struct ssl_st;
 struct stack_st_X509;
@@ -37,6 +40,26 @@ class TlsStanding {
   stack_st_X509* chain_;  // From the peer's certificate to the CA.
   std::time_t expiry_;    // The earliest in the chain.
   std::atomic<bool> distrusted_ = false, outdated_ = false;
+};
+
+// Checks the open connections of one interface again when its TLS files change or a certificate
+// runs out. Only the control thread uses it.
+class TlsReview {
+ public:
+  static constexpr Duration interval = std::chrono::milliseconds{500};
+
+  void add(const std::shared_ptr<TlsStanding>& standing, const ProcessId& peer) {
+    open_.emplace_back(standing, peer);
+  }
+
+  // `problem` is why the peer is refused, or empty if only our own certificate has been replaced.
+  using Report = std::function<void(const ProcessId&, const std::string& problem)>;
+  // Does a bounded amount of work, and returns how long to wait before the next call.
+  Duration run(const std::shared_ptr<const TlsContext>& context, const Report& report);
+
+ private:
+  std::vector<std::pair<std::weak_ptr<TlsStanding>, ProcessId>> open_;
+  std::shared_ptr<const TlsContext> latest_;
 };
 
 }  // namespace ulnet::tcp

@@ -22,7 +22,7 @@ std::shared_ptr<Placement> Spread::place(const ProcessId& peer, unsigned kind, b
   std::vector<unsigned> counts(at_home ? 1 : workers);  // By the distance from home.
   const std::lock_guard lock{mutex_};
   for (const auto& [id, each] : placements_of(placements_, peer)) {
-    if (each->kind == kind && !each->closing_ && !at_home) {
+    if (each->kind == kind && !each->closing_ && !each->retiring_ && !at_home) {
       ++counts[(each->worker_ + workers - home) % workers];
     }
   }

@@ -168,7 +168,7 @@ TEST_CASE("by default a privileged caller may dial from another address of its s
   const auto checks = [](const TunableValues& values) {
     const Settings settings = settings_with(values);
     return std::tuple{settings.check_address_on_high_port, settings.check_address_on_low_port,
-                      settings.subnet_suffices_on_low_port};
+                      settings.lenient_on_low_port};
   };
   CHECK(checks({}) == std::tuple{true, true, true});
   CHECK(checks({{"check_address", "1"}}) == std::tuple{true, true, false});

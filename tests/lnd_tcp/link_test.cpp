@@ -7,7 +7,7 @@ using Type = ConnectionType;
 
 TEST_CASE("the side that dials opens the whole set, and sends on the first connection") {
   ScriptedPeer net;
-  net.local.bulk_connections = 2;
+  net.local.busy_bulk_connections = net.local.bulk_connections = 2;
   auto& send = net.put();
   CHECK(net.accept_dial().output.size() == 104);
   CHECK(net.host.outcomes.at(&send).status == Errc::ok);
@@ -25,7 +25,7 @@ TEST_CASE("the side that dials opens the whole set, and sends on the first conne
   CHECK(net.streams[2].output.size() == 100096);
   CHECK(net.streams[4].output.size() == 100096);
 
-  net.local.bulk_connections = 3;
+  net.local.busy_bulk_connections = net.local.bulk_connections = 3;
   net.run(2s);
   CHECK(net.offers.size() == 6);
 }
@@ -53,7 +53,7 @@ TEST_CASE("bulk is written in slices only while small payloads flow") {
 TEST_CASE("while small payloads flow, the bulk connections take turns") {
   constexpr std::size_t slice = 65536, each_way = 4, batch = 2, turns = 10;
   ScriptedPeer net{"10.0.0.9", {{"bulk_slice", std::to_string(slice)}}};
-  net.local.bulk_connections = each_way;
+  net.local.busy_bulk_connections = net.local.bulk_connections = each_way;
   net.put();
   for (std::size_t i = 0; i < 1 + 2 * each_way; ++i) net.accept_dial();
   for (std::size_t i = 0; i < each_way; ++i) {
@@ -73,7 +73,8 @@ TEST_CASE("while small payloads flow, the bulk connections take turns") {
   }
 }
 
-TEST_CASE("the side that accepts, and an anonymous caller, open nothing more") {
+TEST_CASE(
+    "the side that accepts, and an anonymous caller that is told no name, open nothing more") {
   ScriptedPeer net;
   SECTION("accepting") {
     CHECK(net.offer(Type::control) == Type::control);
@@ -83,7 +84,7 @@ TEST_CASE("the side that accepts, and an anonymous caller, open nothing more") {
   }
   SECTION("anonymous") {
     net.put(100000);
-    net.connect(Connector::Event::answered, Type::control, true);
+    net.connect(Connector::Event::answered, Type::control, 1234);
     net.run(1h);
     CHECK(net.offers.size() == 1);
   }
@@ -104,12 +105,82 @@ TEST_CASE("in a race the higher NID's connection wins, and nothing fails") {
   CHECK(net.host.losses.empty());
 }
 
-TEST_CASE("a spare connection is refused, and the others are probed and stay") {
+TEST_CASE("a second control connection is refused, and the others are probed and stay") {
   ScriptedPeer net;
-  CHECK(net.offer(Type::bulk_out) == Type::bulk_in);
-  CHECK(net.offer(Type::bulk_out) == Type::none);
+  CHECK(net.offer(Type::control) == Type::control);
+  CHECK(net.offer(Type::control) == Type::none);
   CHECK(net.streams[0].output == encoded(FrameHeader{noop_frame, 0, 0, keepalive_cookie}));
   CHECK_FALSE(net.streams[0].closed);
+}
+
+TEST_CASE("a peer gets as many bulk connections as a kernel can want") {
+  ScriptedPeer net;
+  net.offer(Type::control);
+  for (int i = 0; i < 127; ++i) REQUIRE(net.offer(Type::bulk_out) == Type::bulk_in);
+  CHECK(net.offer(Type::bulk_out) == Type::none);
+}
+
+TEST_CASE("a caller whose address does not prove its NID is refused, and that NID is dialled") {
+  ScriptedPeer net;
+  net.unproven = true;
+  CHECK(net.offer(Type::control) == Type::none);
+  REQUIRE(net.offers.size() == 1);
+  net.unproven = false;
+  for (int i = 0; i < 3; ++i) net.accept_dial();
+
+  net.unproven = true;
+  ++net.incarnation;
+  CHECK(net.offer(Type::control) == Type::none);
+  CHECK(net.counters.connections.get() == 3);
+  CHECK(net.offers.size() == 3);
+}
+
+TEST_CASE("a client's further connections give the name that it was told, and its secret") {
+  ScriptedPeer net;
+  net.name = user_pid_flag | 40000;
+  net.put();
+  net.connect(Connector::Event::answered, Type::control, 1234);
+  net.accept_dial();
+  REQUIRE(net.offers.size() == 3);
+  CHECK(net.offers[2].destination.pid == net.name);
+  CHECK(net.offers[2].source_incarnation == 1234);
+}
+
+TEST_CASE("only a connection with a client's secret is taken for that client's") {
+  ScriptedPeer net;
+  net.name = net.peer.pid = user_pid_flag | 40000;
+  CHECK(net.offer(Type::bulk_out) == Type::none);
+
+  // An earlier release does not ask for its name, and its incarnation is only the time of day.
+  const bool asks = GENERATE(true, false);
+  net.name = asks ? user_pid_flag : 0;
+  const Bytes answer = net.connect(Connector::Event::offered, Type::control).output;
+  CHECK(decode_hello(answer)->destination.pid == (asks ? net.peer.pid : 0));
+  net.name = net.peer.pid;
+  CHECK(net.offer(Type::bulk_out) == (asks ? Type::bulk_in : Type::none));
+  ++net.incarnation;
+  CHECK(net.offer(Type::bulk_in) == Type::none);
+  CHECK(net.host.losses.empty());
+}
+
+TEST_CASE("the loser's HELLO in another version does not end the connection that won a race") {
+  const bool peer_is_higher = GENERATE(true, false);
+  ScriptedPeer net{peer_is_higher ? "10.0.0.9" : "10.0.0.1"};
+  net.put();
+  if (peer_is_higher) {
+    net.version = 4;
+    net.connect(Connector::Event::offered, Type::control);
+    net.version = 3;
+    net.refuse_dial();
+  } else {
+    net.accept_dial();
+    net.version = 4;
+    const Hello refusal =
+        *decode_hello(net.connect(Connector::Event::offered, Type::control).output);
+    CHECK((refusal.type == Type::none && refusal.version == 3));
+  }
+  CHECK_FALSE(net.streams[0].closed);
+  CHECK(net.host.losses.empty());
 }
 
 TEST_CASE("a link stops asking for connections after three refusals") {
@@ -165,10 +236,10 @@ TEST_CASE("a refusal in another version is taken up at once, until the link clos
   CHECK(net.offers.back().version == 3);
 }
 
-TEST_CASE("a new incarnation or version closes the link, and the next attempt succeeds") {
+TEST_CASE("a new incarnation closes the link, and the next attempt succeeds") {
   ScriptedPeer net;
   net.connect_all();
-  GENERATE(true, false) ? ++net.incarnation : --net.version;
+  ++net.incarnation;
   CHECK(net.offer(Type::control) == Type::none);
   CHECK(net.counters.connections.get() == 0);
   CHECK_THAT(net.host.losses.at(0).message(), Contains("restarted"));
@@ -544,7 +615,7 @@ TEST_CASE("closing ends every message") {
 }
 
 TEST_CASE("an idle peer with three connections takes under 2 KiB of the driver's own") {
-  CHECK(sizeof(Link) + 3 * sizeof(Connection) < 2048);
+  CHECK(sizeof(Peer) + 3 * sizeof(Connection) < 2048);
 }
 
 }  // namespace

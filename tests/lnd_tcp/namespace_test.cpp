@@ -2,8 +2,11 @@
 // them. It drives the driver directly, to see what that tells the core.
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/epoll.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include <atomic>
@@ -170,7 +173,7 @@ TEST_CASE("a path that drops only large packets is reported at both ends") {
     }
     return rail.far->stalls != 0 || !rail.far->losses.empty();
   });
-  CHECK(std::chrono::steady_clock::now() - start < 3 * stall_time);
+  CHECK(std::chrono::steady_clock::now() - start < 3 * lnd::stall_time);
   CHECK(rail.near.arrivals.size() > 10);
   CHECK(rail.near.stalls == 1);
   CHECK(rail.far->losses.empty() == typed);
@@ -213,6 +216,50 @@ TEST_CASE("nodes talk over IPv6") {
   server.serve();
   CHECK(round_trip(client, {server.own}, {&client, &server}, 100000) == Errc::ok);
   CHECK(server.events_of(EventType::put).at(0).source == ProcessId{client.own});
+}
+
+TEST_CASE("a privileged caller from a foreign address is refused, and its NID is called back") {
+  const TwoHosts hosts;
+  shell(
+      "ip addr add 10.8.0.1/32 dev lo && ip addr add 10.8.0.2/32 dev lo && ip addr add 10.8.0.3/32 "
+      "dev lo");
+  TestNode server{nid("10.8.0.1"), {{"privileged_ports", "1"}}, true};
+  RawSocket kernel = RawSocket::listen(nid("10.8.0.2"));
+  RawSocket call = RawSocket::unconnected(nid("10.8.0.3"), 1000);
+  call.connect_to(server.own);
+  call.write(opening(nid("10.8.0.2"), server.own));
+  CHECK(decode_hello(call.read_to_end())->type == ConnectionType::none);
+  CHECK(decode_acceptor_request(kernel.accept().read(16))->target == nid("10.8.0.2"));
+}
+
+// As Linux before 5.7 does without CAP_NET_RAW. For this thread and those that it starts.
+bool forbid_binding_to_devices() {
+  sock_filter steps[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, __NR_setsockopt, 0, 3),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[2])),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SO_BINDTODEVICE, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  const sock_fprog program{std::size(steps), steps};
+  return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+TEST_CASE("where sockets cannot be tied to a device, only bind_device=1 fails") {
+  TwoHosts hosts;
+  std::optional<TestNode> server;
+  hosts.on_far([&] { server.emplace(nid("10.9.0.11"), TunableValues{}, true).serve(); });
+  TestNode client;
+  Result<void> forced, automatic = Errc::not_permitted;
+  std::thread{[&] {
+    if (!forbid_binding_to_devices()) return;
+    forced = client.add(nid("10.9.0.1"), {{"bind_device", "1"}});
+    automatic = client.add(nid("10.9.0.1"), {});
+  }}.join();
+  REQUIRE(automatic);
+  CHECK_THAT(forced.error().message(), Contains("CAP_NET_RAW"));
+  CHECK(round_trip(client, {server->own}, {&client}) == Errc::ok);
 }
 
 // For this thread and those that it starts.

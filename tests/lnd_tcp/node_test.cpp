@@ -5,7 +5,10 @@
 #include <sys/syscall.h>
 
 #include <list>
+#include <set>
 #include <thread>
+
+#include <ulnet/lnd/addresses.hpp>
 
 #include "lnd_tcp/endpoint/transport.hpp"
 #include "tests/lnd_tcp/sockets.hpp"
@@ -79,8 +82,57 @@ TEST_CASE("many processes that do not listen can share an address") {
     run_until({}, [&] { return client.events_of(EventType::ack).size() == 10; });
     for (const Event& event : client.events_of(EventType::ack)) CHECK(event.status == Errc::ok);
   }
-  CHECK(server.counter("connections") == count);
-  CHECK((server.events_of(EventType::put).at(0).source.pid & user_pid_flag) != 0);
+  run_until({}, [&] { return server.counter("connections") == 3 * count; });
+  std::set<ProcessId> names;
+  for (const Event& event : server.events_of(EventType::put)) names.insert(event.source);
+  CHECK(names.size() == count);
+  CHECK(std::ranges::all_of(names, is_user_process));
+}
+
+TEST_CASE("a client has one PID across reconnects, rails and servers, and can be sent to") {
+  TestNode client{loopback_nid(2), {{"accept", "none"}}};
+  REQUIRE(client.add(loopback_nid(3, 1), {{"accept", "none"}}));
+  client.serve();
+  std::set<std::uint32_t> pids;
+  for (const std::uint16_t net : {0, 0, 1, 0}) {
+    TestNode server{loopback_nid(1, net), {}};
+    server.serve();
+    client.own = loopback_nid(2 + net, net);
+    REQUIRE(round_trip(client, {server.own}, {&client, &server}) == Errc::ok);
+    run_until({&client, &server}, [&] { return server.counter("connections") == 3; });
+    REQUIRE(round_trip(client, {server.own}, {&client, &server}, 100000) == Errc::ok);
+    for (const Event& event : server.events_of(EventType::put)) pids.insert(event.source.pid);
+    const ProcessId name = server.events_of(EventType::put).back().source;
+    CHECK(round_trip(server, name, {&client, &server}, 100000) == Errc::ok);
+    server.node.reset();
+    run_until({&client}, [&] {
+      return client.node->statistics().interfaces.at(1 + net).counters.at("connections") == 0;
+    });
+  }
+  REQUIRE(pids.size() == 1);
+
+  // The client still holds the port. SO_REUSEPORT would share it, but only within one user.
+  const UniqueFd other{socket(AF_INET, SOCK_STREAM, 0)};
+  const int on = 1;
+  setsockopt(other.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  const auto address = lnd::socket_address(loopback_nid(2), *pids.begin() & ~user_pid_flag);
+  CHECK(bind(other.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0);
+  CHECK(errno == EADDRINUSE);
+}
+
+TEST_CASE("doctor's check of a silent peer names a closed port and a wrong net number") {
+  const auto driver = tcp_driver();
+  const auto tunables =
+      *lnd::Tunables::resolve(driver->tunables(), {{"accept_port", std::to_string(test_port)}});
+  const auto examine = [&] {
+    return driver
+        ->examine_peer(loopback_nid(2), tunables,
+                       {loopback_nid(1), "gateway ", Errc::timed_out, 400ms})
+        .back();
+  };
+  CHECK_THAT(examine().text, Catch::StartsWith("gateway 127.") && Contains("refuses connections"));
+  const TestNode server{loopback_nid(1, 2), {}};
+  CHECK_THAT(examine().text, Contains(fmt::format("is {}, not {}", server.own, loopback_nid(1))));
 }
 
 TEST_CASE("settings that cannot work are refused with their cause") {
@@ -97,11 +149,11 @@ TEST_CASE("settings that cannot work are refused with their cause") {
 }
 
 // The filter stays with this thread and those that it starts.
-bool forbid_io_uring() {
+bool forbid_io_uring(std::uint32_t action) {
   sock_filter steps[] = {
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, __NR_io_uring_setup, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+      BPF_STMT(BPF_RET | BPF_K, action),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
   };
   const sock_fprog program{std::size(steps), steps};
@@ -109,21 +161,19 @@ bool forbid_io_uring() {
          prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
 }
 
-TEST_CASE("where io_uring is forbidden a node runs on epoll, and says so") {
+TEST_CASE("where io_uring is forbidden engine=uring says so, and the default never asks for it") {
   std::optional<TestNode> server;
   Result<void> forced, automatic;
   std::thread{[&] {
-    if (!forbid_io_uring()) return;
-    server.emplace(true);
-    forced = server->add(loopback_nid(1), {{"engine", "uring"}});
-    automatic = server->add(loopback_nid(1), {});
+    if (!forbid_io_uring(SECCOMP_RET_ERRNO | EPERM)) return;
+    forced = TestNode{}.add(loopback_nid(1), {{"engine", "uring"}});
+    if (!forbid_io_uring(SECCOMP_RET_KILL_PROCESS)) return;
+    automatic = server.emplace(true).add(loopback_nid(1), {});
   }}.join();
   REQUIRE(server);
   CHECK_THAT(forced.error().message(), Contains("seccomp") && Contains("engine=epoll"));
   REQUIRE(automatic);
   CHECK(server->interface().properties.at("engine") == "epoll");
-  CHECK_THAT(server->interface().properties.at("engine_note"), Contains("io_uring is forbidden"));
-  CHECK(server->logged("runs on epoll"));
   server->serve();
   TestNode client{loopback_nid(2), {}};
   CHECK(round_trip(client, {server->own}, {&client}) == Errc::ok);
@@ -136,8 +186,8 @@ TEST_CASE("connected nodes that are idle do not wake up") {
   REQUIRE(round_trip(client, {server.own}, {}) == Errc::ok);
   const auto calls = [&] { return server.counter("poll_calls") + client.counter("poll_calls"); };
   run_until({}, [&] { return server.counter("connections") + client.counter("connections") == 6; });
-  // The last timer that the traffic has set looks for TCP's last acknowledgement.
-  std::this_thread::sleep_for(4 * check_interval);
+  // The last timer that the traffic has set is the core's, and fires a second after it.
+  std::this_thread::sleep_for(1s + 2 * lnd::check_interval);
   const auto calls_before = calls();
   const std::clock_t before = std::clock();
   std::this_thread::sleep_for(2s);

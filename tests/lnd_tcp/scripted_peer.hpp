@@ -17,14 +17,16 @@ struct MemoryStream {
   bool ended = false, closed = false, reset = false, muted = false;
   bool news = true;  // Set it after changing the rest.
   Engine::Health health{};
+  const Engine* engine = nullptr;  // The one that has adopted it.
 };
 
 class MemoryEngine final : public Engine {
  public:
   explicit MemoryEngine(std::deque<MemoryStream>& streams) : streams_(streams) {}
 
-  Result<void> adopt(StreamId /*stream*/) override {
-    return adopted_ = streams_.size(), Result<>{};
+  Result<void> adopt(StreamId stream) override {
+    streams_[stream].engine = this;
+    return {};
   }
   void close(StreamId stream, bool reset) override {
     REQUIRE_FALSE(std::exchange(streams_[stream].closed, true));
@@ -34,9 +36,10 @@ class MemoryEngine final : public Engine {
   void mute(StreamId stream, bool muted) override { streams_[stream].muted = muted; }
   std::span<const Readiness> collect() override {
     ready_.clear();
-    for (std::size_t id = 0; id < adopted_; ++id) {
+    for (std::size_t id = 0; id < streams_.size(); ++id) {
       MemoryStream& each = streams_[id];
-      if (each.closed || each.muted || !std::exchange(each.news, false)) continue;
+      if (each.engine != this || each.closed || each.muted || !std::exchange(each.news, false))
+        continue;
       ready_.push_back({static_cast<StreamId>(id), true, each.room != 0, each.ended});
     }
     return ready_;
@@ -77,7 +80,6 @@ class MemoryEngine final : public Engine {
 
  private:
   std::deque<MemoryStream>& streams_;
-  std::size_t adopted_ = 0;
   std::vector<Readiness> ready_;
 };
 
@@ -93,8 +95,11 @@ inline Bytes frame_with_trailer(wire::Header header, std::string_view trailer_he
 }
 
 struct ScriptedPeer : Connector, lnd::InterfaceHost {
-  explicit ScriptedPeer(std::string_view peer_nid = "10.0.0.9", const TunableValues& values = {})
-      : peer{nid(peer_nid)}, local{nid("10.0.0.5"), 55, settings_with(values), {1}, *this} {}
+  explicit ScriptedPeer(std::string_view peer_nid = "10.0.0.9", const TunableValues& values = {},
+                        unsigned worker_count = 1)
+      : peer{nid(peer_nid)},
+        workers{worker_count},
+        local{nid("10.0.0.5"), 55, settings_with(values), *this} {}
 
   virtual ~ScriptedPeer() = default;
 
@@ -103,10 +108,8 @@ struct ScriptedPeer : Connector, lnd::InterfaceHost {
     offers.push_back(offer);
   }
   void cancel(std::uint64_t /*dial*/) override { ++cancelled; }
-  bool has_events() const override { return !events.empty(); }
-  std::vector<Event> take_events() override { return std::exchange(events, {}); }
 
-  unsigned worker_count() const override { return 1; }
+  unsigned worker_count() const override { return workers; }
   unsigned worker_of(const ProcessId& /*peer*/) const override { return 0; }
   void wake(unsigned /*worker*/) override {}
   void link_changed(bool /*up*/) override {}
@@ -124,14 +127,22 @@ struct ScriptedPeer : Connector, lnd::InterfaceHost {
     }
   }
 
-  MemoryStream& connect(Event::Kind kind, ConnectionType type, bool anonymous = false) {
+  MemoryStream& connect(Event::Kind kind, ConnectionType type, std::uint64_t secret = 0) {
     // Without signals it is a kernel, whose answer repeats our offer.
     const bool calls = kind == Event::offered;
     const std::uint64_t word =
         calls ? (signals ? offers_signals : 0) : (signals ? accepts_signals : offers_signals);
-    const Hello hello{version, peer, {local.nid, 0}, incarnation, word, type};
-    events.push_back(
-        {kind, peer, latest_dial, static_cast<StreamId>(streams.size()), hello, anonymous});
+    const Hello hello{version, peer, {local.nid, name}, incarnation, word, type};
+    local.post(0, {kind,
+                   peer,
+                   latest_dial,
+                   static_cast<StreamId>(streams.size()),
+                   hello,
+                   secret,
+                   unproven,
+                   {},
+                   {},
+                   std::make_shared<int>()});
     streams.emplace_back();
     run();
     return streams.back();
@@ -139,9 +150,9 @@ struct ScriptedPeer : Connector, lnd::InterfaceHost {
   MemoryStream& accept_dial() { return connect(Event::answered, inverse(offers.back().type)); }
   void refuse_dial() { connect(Event::answered, ConnectionType::none); }
   void fail_dial() {
-    events.push_back({.peer = peer,
-                      .dial = latest_dial,
-                      .failure = {Errc::connection_refused, lnd::Health::remote_dropped, "no"}});
+    local.post(0, {.peer = peer,
+                   .dial = latest_dial,
+                   .failure = {Errc::connection_refused, lnd::Health::remote_dropped, "no"}});
     run();
   }
   // Returns the type in the answer.
@@ -169,11 +180,13 @@ struct ScriptedPeer : Connector, lnd::InterfaceHost {
   }
 
   ProcessId peer;
+  unsigned workers;
   std::uint32_t version = 3;
+  std::uint32_t name = 0;  // The destination PID of the peer's HELLOs.
+  bool unproven = false;
   bool signals = false;
   std::uint64_t incarnation = 77;
   TimePoint now{1h};
-  std::vector<Event> events;
   std::vector<Hello> offers;
   std::uint64_t latest_dial = 0;
   unsigned cancelled = 0;
@@ -182,8 +195,8 @@ struct ScriptedPeer : Connector, lnd::InterfaceHost {
 
   Local local;
   RecordingHost host;
-  WorkerCounters counters;
-  Endpoint endpoint{local, host, std::make_unique<MemoryEngine>(streams), *this, counters};
+  WorkerCounters& counters = local.counters[0];
+  Endpoint endpoint{local, 0, host, std::make_unique<MemoryEngine>(streams), *this};
 };
 
 }  // namespace ulnet::tcp::test

@@ -134,7 +134,9 @@ class RawSocket {
     raw.connect_to(to, port);
     return raw;
   }
-  static RawSocket unconnected(const Nid& from) { return bound(from, 0); }
+  static RawSocket unconnected(const Nid& from, std::uint16_t port = 0) {
+    return bound(from, port);
+  }
   void connect_to(const Nid& to, std::uint16_t port = test_port) {
     const sockaddr_in target = address(to, port);
     REQUIRE(::connect(fd_.get(), reinterpret_cast<const sockaddr*>(&target), sizeof target) == 0);

@@ -117,12 +117,29 @@ struct RecordingHost : lnd::Host {
   void sent(lnd::Send& send, const lnd::Outcome& outcome) override {
     REQUIRE(outcomes.emplace(&send, outcome).second);
   }
+  bool arrived_whole(lnd::Channel& /*channel*/, const wire::Header& header,
+                     const std::byte* payload) override {
+    if (takes_whole) whole.push_back({header, Bytes(payload, payload + header.payload_bytes)});
+    return takes_whole;
+  }
+  void copy_failed(const wire::Header& header, const std::byte* payload, bool never_left) override {
+    CHECK(losses.empty());
+    failed_copies.push_back({header, Bytes(payload, payload + header.payload_bytes), never_left});
+  }
+  void offer_bulk(const ProcessId& /*peer*/, bool can_send) override { offers_bulk = can_send; }
   void peer_lost(const ProcessId& /*peer*/, Errc status, std::string_view why) override {
     losses.push_back({status, std::string{why}});
     arrivals_before_loss = arrivals.size();
   }
   void peer_stalled(const ProcessId& /*peer*/) override { ++stalls; }
 
+  struct Whole {
+    wire::Header header;
+    Bytes data;
+    bool never_left = false;
+  };
+  bool takes_whole = false, offers_bulk = false;
+  std::vector<Whole> whole, failed_copies;
   lnd::Verdict::Kind verdict = lnd::Verdict::place;
   std::size_t keep_bytes = max_message_bytes;
   std::deque<Arrival> arrivals;

@@ -1,7 +1,6 @@
 #include "tests/sim/drivers/tcp_network.hpp"
 
 #include <cerrno>
-#include <deque>
 
 #include <ulnet/support/format.hpp>
 
@@ -28,17 +27,19 @@ Result<void> feed_handshake(Streams& streams, tcp::StreamId stream, Handshake& h
   return {};
 }
 
-// Dials for one worker, and keeps its events.
+// Dials for one interface.
 class StreamConnector final : public tcp::Connector {
  public:
-  StreamConnector(TcpNetwork& network, const tcp::Local& local, unsigned worker)
-      : network_(network), streams_(network.streams), local_(local), worker_(worker) {}
+  StreamConnector(TcpNetwork& network, tcp::Local& local)
+      : network_(network), streams_(network.streams), local_(local) {}
   StreamConnector(const StreamConnector&) = delete;
 
   ~StreamConnector() {
     while (!dials_.empty()) cancel(dials_.begin()->first);
-    for (const Event& event : events_) {
-      if (event.stream >= 0) streams_.close(event.stream, true);
+    for (auto& mailbox : local_.events) {
+      for (const Event& event : mailbox.take()) {
+        if (event.stream >= 0) streams_.close(event.stream, true);
+      }
     }
   }
 
@@ -47,20 +48,17 @@ class StreamConnector final : public tcp::Connector {
         id, peer, streams_.connect(local_.nid, peer.nid, &local_.node),
         tcp::ActiveHandshake{offer, peer}, network_.world.now() + local_.settings.sock_timeout});
     streams_.watch(dial->stream, [this, id](auto) { advance(*std::shared_ptr{dials_.at(id)}); });
-    check_after(dial, tcp::stall_time);
+    check_after(dial, lnd::stall_time);
   }
 
   void cancel(std::uint64_t id) override {
     if (const auto entry = dials_.extract(id)) streams_.close(entry.mapped()->stream, false);
   }
 
-  bool has_events() const override { return !events_.empty(); }
-  std::vector<Event> take_events() override { return std::exchange(events_, {}); }
-
   void post(Event event) {
     if (event.stream >= 0) streams_.watch(event.stream, nullptr);
-    events_.push_back(std::move(event));
-    local_.node.wake(worker_);
+    const unsigned home = local_.node.worker_of(event.peer);
+    local_.post(home, std::move(event));
   }
 
  private:
@@ -100,7 +98,7 @@ class StreamConnector final : public tcp::Connector {
     if (!dial.offered || streams_.health(dial.stream).retrying) {
       post({.kind = Event::stalled, .peer = dial.peer, .dial = dial.id});
     }
-    check_after(dials_.at(dial.id), tcp::stall_repeat);
+    check_after(dials_.at(dial.id), lnd::stall_repeat);
   }
 
   void give_up(Dial& dial, const Error& error) {
@@ -117,10 +115,8 @@ class StreamConnector final : public tcp::Connector {
 
   TcpNetwork& network_;
   Streams& streams_;
-  const tcp::Local& local_;
-  const unsigned worker_;
+  tcp::Local& local_;
   std::map<std::uint64_t, std::shared_ptr<Dial>> dials_;
-  std::vector<Event> events_;
 };
 
 class StreamInterface final : public lnd::Interface {
@@ -129,15 +125,10 @@ class StreamInterface final : public lnd::Interface {
                   const tcp::Settings& settings)
       : network_(network),
         streams_(network.streams),
-        local_{setup.nid,
-               ++network.incarnations,
-               settings,
-               {static_cast<unsigned>(setup.tunables.number("conns_per_peer"))},
-               setup.host},
-        counters_(setup.host.worker_count()) {
-    for (unsigned worker = 0; worker < counters_.size(); ++worker) {
-      connectors_.emplace_back(network, local_, worker);
-    }
+        local_{setup.nid, ++network.incarnations, settings, setup.host} {
+    local_.bulk_connections = setup.tunables.count("conns_per_peer");
+    local_.busy_bulk_connections =
+        std::max<unsigned>(local_.bulk_connections, setup.host.worker_count());
     streams_.listen(
         local_.nid, [this](tcp::StreamId stream) { greet(stream); }, &setup.host);
     network_.hosts.emplace(local_.nid, &setup.host);
@@ -156,12 +147,11 @@ class StreamInterface final : public lnd::Interface {
     const std::size_t batch_size = network_.world.one_in(2) ? 1 : tcp::Engine::max_batch;
     auto engine = std::make_unique<StreamEngine>(streams_, batch_size,
                                                  [this, worker] { local_.node.wake(worker); });
-    return std::make_unique<tcp::Endpoint>(local_, host, std::move(engine), connectors_[worker],
-                                           counters_[worker]);
+    return std::make_unique<tcp::Endpoint>(local_, worker, host, std::move(engine), connector_);
   }
 
   void report(InterfaceStatistics& statistics) const override {
-    for (const auto& each : counters_) each.add_to(statistics.counters);
+    for (const auto& each : local_.counters) each.add_to(statistics.counters);
   }
 
  private:
@@ -184,10 +174,10 @@ class StreamInterface final : public lnd::Interface {
     if (handshake.wanted() != 0) return;
     const ProcessId peer = expect(
         tcp::identify(handshake.offer(), {.address = streams_.remote(stream), .port = 1023}));
-    connectors_[local_.node.worker_of(peer)].post({.kind = ConnectorEvent::offered,
-                                                   .peer = peer,
-                                                   .stream = stream,
-                                                   .hello = handshake.offer()});
+    connector_.post({.kind = ConnectorEvent::offered,
+                     .peer = peer,
+                     .stream = stream,
+                     .hello = handshake.offer()});
     callers_.erase(stream);
   }
 
@@ -199,8 +189,7 @@ class StreamInterface final : public lnd::Interface {
   TcpNetwork& network_;
   Streams& streams_;
   tcp::Local local_;
-  std::vector<tcp::WorkerCounters> counters_;
-  std::deque<StreamConnector> connectors_;
+  StreamConnector connector_{network_, local_};
   std::map<tcp::StreamId, std::shared_ptr<tcp::PassiveHandshake>> callers_;
 };
 

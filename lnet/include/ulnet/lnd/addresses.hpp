@@ -35,6 +35,11 @@ Result<std::vector<HostAddress>> host_addresses();
 Result<Nid> nid_of(const sockaddr& address, Net net);
 // Of a NID with an IP address.
 sockaddr_storage socket_address(const Nid& nid, std::uint16_t port);
+// "192.0.2.1".
+inline std::string address_text(const Nid& nid) {
+  const std::string text = to_string(nid);
+  return text.substr(0, text.find('@'));
+}
 // Whether the addresses are of one length, and agree in their first bits.
 bool share_prefix(const Nid& one, const Nid& other, unsigned bits);
 

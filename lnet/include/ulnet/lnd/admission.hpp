@@ -23,6 +23,11 @@ constexpr Tunable max_connections_per_address_tunable(std::string_view default_v
 }
 // clang-format on
 
+constexpr Tunable with_default(Tunable tunable, std::string_view default_value) {
+  tunable.default_value = default_value;
+  return tunable;
+}
+
 struct AdmissionLimits {
   static Result<AdmissionLimits> from(const Tunables& tunables);
 

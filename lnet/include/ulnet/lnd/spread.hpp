@@ -29,6 +29,8 @@ class Placement {
   // Null until Spread::close(), and then the reason. Ask when a worker adopts the connection, and
   // on the news `close`.
   const Failure* closing() const { return closing_ ? &*failure_ : nullptr; }
+  // The connection is about to be replaced, so place() no longer counts it.
+  void retire() { retiring_ = true; }
 
   const ProcessId peer;
   const unsigned kind;
@@ -39,7 +41,7 @@ class Placement {
   Spread* spread_ = nullptr;
   unsigned worker_ = 0;
   std::shared_ptr<const Failure> failure_;
-  std::atomic<bool> closing_{false};
+  std::atomic<bool> closing_{false}, retiring_{false};
 };
 
 // One for each interface, and it must outlive its placements. Any thread may call it, but not for

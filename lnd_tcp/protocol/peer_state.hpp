@@ -1,5 +1,5 @@
-// What one link knows and decides: who wins a race, when a peer has restarted, which connection
-// to dial next and when. It sees HELLOs and the time, and no socket.
+// What the home worker knows and decides about a peer: who wins a race, when it has restarted, and
+// which connection to dial next and when. It sees HELLOs and the time, and no socket.
 #pragma once
 
 #include <array>
@@ -10,24 +10,29 @@
 
 namespace ulnet::tcp {
 
-class LinkState {
+class PeerState {
  public:
-  // A live link stops asking for more connections after so many refusals in a row: the peer allows
+  // We stop asking for more connections after so many refusals in a row, since the peer allows
   // fewer. Dials that fail may do better later, so they go on, but the pause grows to this.
   static constexpr unsigned max_refusals = 3;
   static constexpr Duration max_pause_while_connected = std::chrono::seconds{30};
+  // The largest conns_per_peer of a kernel. Lustre 2.15 redials for ever if it gets fewer than its
+  // own.
+  static constexpr unsigned max_connections_of_a_type = 127;
 
-  LinkState(const Settings& settings, const Nid& local, const ProcessId& peer)
-      : settings_(settings), peer_(peer), wins_races_(peer.nid < local) {}
+  PeerState(const Settings& settings, const Nid& local, const ProcessId& peer)
+      : settings_(settings),
+        is_user_process_(is_user_process(peer)),
+        wins_races_(peer.nid < local) {}
 
-  enum class Admission : std::uint8_t {
+  enum class Verdict : std::uint8_t {
     accept,
-    lost_race,  // Refuse: our own dial stands.
-    restarted,  // Refuse, and close the link's connections: they lead to an earlier run.
-    enough,     // Refuse: there are as many of this type as we allow.
+    not_now,    // Refuse: our own dial stands, or the caller has not proved its name.
+    restarted,  // Refuse, and close the peer's connections: they lead to an earlier run.
+    spare,      // Refuse: the connections that we have leave no place for this one.
   };
-  Admission judge_offer(const Hello& offer, unsigned bulk_connections) const;
-  bool shows_restart(const Hello& hello) const;
+  Verdict judge_offer(const Hello& offer) const;
+  bool shows_restart(const Hello& answer) const;
 
   // `hello` is the peer's, in an offer or an answer.
   void connected(const Hello& hello);
@@ -36,15 +41,18 @@ class LinkState {
   // All connections are gone, and so is any dial.
   void disconnected();
   bool is_connected() const { return incarnation_.has_value(); }
+  // The peer knows us by our port.
+  bool is_anonymous() const { return secret_ != 0; }
 
   // The connection to dial once dial_time() has come, if any.
   std::optional<ConnectionType> missing(bool has_messages, unsigned bulk_connections) const;
   TimePoint dial_time() const { return dial_time_; }
   std::uint32_t version() const { return version_ != 0 ? version_ : settings_.offered_version; }
 
-  void dial_started(TimePoint now);
-  // An anonymous caller is a new peer on each connection, so it keeps to one.
-  void dial_accepted(bool anonymous);
+  // Completes the offer.
+  void dial_started(Hello& offer, TimePoint now);
+  // `secret` is the incarnation of an offer that named us by our port, and otherwise 0.
+  void dial_accepted(const Hello& answer, std::uint64_t secret);
   // Returns whether to go on trying: refusals are routine, but not for longer than sock_timeout.
   bool dial_refused(const Hello& answer, TimePoint now);
   void dial_failed(TimePoint now);
@@ -54,12 +62,14 @@ class LinkState {
   void back_off(TimePoint now);
 
   const Settings& settings_;
-  ProcessId peer_;
-  bool wins_races_;
+  bool is_user_process_, wins_races_;
 
   std::array<unsigned, 4> counts_{};
   std::optional<std::uint64_t> incarnation_;
   std::uint32_t version_ = 0;
+  std::uint32_t own_name_ = 0;  // Our PID, if the peer has told us one.
+  std::uint64_t secret_ = 0;
+  bool takes_more_ = false;  // The peer is known by its port, and its incarnation is a secret.
 
   bool dialling_ = false;
   bool completes_set_ = false;  // The side that dials opens all the types; the other opens none.

@@ -1,13 +1,15 @@
 // Whether the CPU may touch all of a payload. Each run of adjacent pieces costs a system call.
+//
+// Tied to the release: a driver is built again for each release of ulnet.
 #pragma once
 
 #include <ulnet/lnd/payload.hpp>
 #include <ulnet/support/accessible.hpp>
 
-namespace ulnet::tcp {
+namespace ulnet::lnd {
 
 template <class Check>
-bool holds_for_all(lnd::Payload payload, Check check) {
+bool holds_for_all(Payload payload, Check check) {
   std::span<std::byte> run;
   for (const auto piece : payload) {
     if (piece.data() == run.data() + run.size()) {
@@ -20,7 +22,7 @@ bool holds_for_all(lnd::Payload payload, Check check) {
   return check(run);
 }
 
-inline bool is_readable(lnd::Payload payload) { return holds_for_all(payload, can_read); }
-inline bool is_writable(lnd::Payload payload) { return holds_for_all(payload, can_write); }
+inline bool is_readable(Payload payload) { return holds_for_all(payload, can_read); }
+inline bool is_writable(Payload payload) { return holds_for_all(payload, can_write); }
 
-}  // namespace ulnet::tcp
+}  // namespace ulnet::lnd
