@@ -55,7 +55,7 @@ void Endpoint::enqueue(Peer& peer, lnd::Send& send) {
       has_bad_source(send)) [[unlikely]] {
     return host_.sent(send, {.status = Errc::bad_address, .never_left = true});
   }
-  if (!large && send.header.payload_bytes != 0) pump_.has_small_payload();
+  if (!large && is_urgent(send.header)) pump_.has_small_payload();
   send.scratch[0] = connection->tag();
   connection->writer.push(send);
   pump_.has_output(*connection);

@@ -102,7 +102,7 @@ bool Pump::send_copy(Connection& connection, const wire::Header& header,
     spare_batches_.pop_back();
     has_output(connection);
   }
-  if (header.payload_bytes != 0) has_small_payload();
+  if (is_urgent(header)) has_small_payload();
   counters_.payload_bytes_copied += header.payload_bytes;
   writer.push_copy(header, payload);
   return true;

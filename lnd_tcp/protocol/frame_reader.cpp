@@ -109,7 +109,7 @@ std::size_t FrameReader::begin_frame(std::span<const std::byte> headers,
   wire::Header header;
   if (!decode_message(headers, header)) return 0;
   last_payload_bytes_ = header.payload_bytes;
-  harvest.small_payload |= header.payload_bytes != 0 && header.payload_bytes <= small_payload_bytes;
+  harvest.small_payload |= is_urgent(header) && header.payload_bytes <= small_payload_bytes;
   if (!deliver_whole(header, behind)) return begin_message(header), 0;
   ++harvest.frames;
   harvest.payload_bytes_copied += header.payload_bytes;

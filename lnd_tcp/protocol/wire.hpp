@@ -144,6 +144,11 @@ inline FrameHeader decode_frame_header(std::span<const std::byte> bytes, bool sw
           load<le64>(bytes, 8).get(swapped), load<le64>(bytes, 16).get(swapped)};
 }
 
+// Whether bulk should make way for a message like this, if it is small.
+inline bool is_urgent(const wire::Header& header) {
+  return header.payload_bytes != 0 && header.offset != wire::bulk_request_offset;
+}
+
 // From the headers of an LNET frame.
 inline Errc decode_lnet_header(std::uint32_t version, std::span<const std::byte> frame,
                                wire::Header& header) {

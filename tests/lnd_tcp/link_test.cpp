@@ -45,6 +45,11 @@ TEST_CASE("bulk is written in slices only while small payloads flow") {
     return size;
   };
   CHECK(first_write() == whole);
+  wire::Header request = put_header(net.peer.nid, net.local.nid, 8);
+  request.offset = wire::bulk_request_offset;
+  net.feed(0, frame_of(request, pattern(8)));
+  net.run();
+  CHECK(first_write() == whole);
   net.put(8);
   CHECK(first_write() == slice);
   CHECK(first_write() == whole);

@@ -57,6 +57,44 @@ TEST_CASE("nodes that dial each other at once end up with one set of connections
   CHECK(a.counter("links_lost") == 0);
 }
 
+TEST_CASE("by default every worker of both ends carries a fair share of one peer's bulk") {
+  constexpr unsigned workers = 3;
+  TestNode server{false, workers}, client{false, workers};
+  REQUIRE(server.add(loopback_nid(1), {}));
+  REQUIRE(client.add(loopback_nid(2), {{"accept", GENERATE("auto", "none")}}));
+  server.serve();
+  std::array<std::uint64_t, workers> sent{}, received{};
+  const auto turn = [](TestNode& each, const char* counter, auto& bytes) {
+    for (unsigned worker = 0; worker < workers; ++worker) {
+      const std::uint64_t before = each.counter(counter);
+      each.node->worker(worker).progress();
+      bytes[worker] += each.counter(counter) - before;
+    }
+  };
+  const auto until = [&](auto done) {
+    run_until({}, [&] {
+      turn(client, "bytes_sent", sent);
+      turn(server, "bytes_received", received);
+      return done();
+    });
+  };
+  client.put({server.own});
+  until([&] { return server.counter("connections") == 3 && client.counter("connections") == 3; });
+  client.put({server.own}, max_message_bytes);
+  until([&] {
+    return client.counter("connections") == 1 + 2 * workers &&
+           client.events_of(EventType::ack).size() == 2;
+  });
+
+  sent = received = {};
+  constexpr std::size_t count = 30;
+  for (std::size_t i = 0; i < count; ++i) client.put({server.own}, max_message_bytes);
+  until([&] { return client.events_of(EventType::ack).size() == 2 + count; });
+  for (const Event& event : client.events_of(EventType::ack)) CHECK(event.status == Errc::ok);
+  CHECK(std::ranges::min(sent) >= count * max_message_bytes / 4);
+  CHECK(std::ranges::min(received) >= count * max_message_bytes / 4);
+}
+
 TEST_CASE("two nets share an address, and two nodes cannot") {
   TestNode server{loopback_nid(1), {}}, client{loopback_nid(2, 1), {}};
   REQUIRE(server.add(loopback_nid(1, 1), {}));

@@ -28,12 +28,13 @@ inline Nid loopback_nid(std::uint8_t host, std::uint16_t net = 0) {
 }
 
 struct TestNode final : EventHandler {
-  explicit TestNode(bool own_threads = false) {
+  explicit TestNode(bool own_threads = false, unsigned workers = 1) {
     const auto keep = [this](LogLevel /*level*/, std::string_view text) {
       const std::lock_guard lock{mutex};
       log_text.append(text).append("\n");
     };
-    node = *Node::create({.drivers = {tcp_driver()}, .own_threads = own_threads, .log = keep});
+    node = *Node::create(
+        {.drivers = {tcp_driver()}, .workers = workers, .own_threads = own_threads, .log = keep});
   }
   TestNode(const Nid& nid, const TunableValues& values, bool own_threads = false)
       : TestNode{own_threads} {

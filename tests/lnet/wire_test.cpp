@@ -1,6 +1,6 @@
 #include <random>
 
-#include "lnet/wire/header.hpp"
+#include <ulnet/lnd/header_codec.hpp>
 #include "lnet/wire/ping_buffer.hpp"
 #include "tests/support/events.hpp"
 #include "tests/support/scattered.hpp"

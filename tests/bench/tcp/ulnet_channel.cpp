@@ -19,6 +19,8 @@ using ulnet::control::Control;
 
 constexpr std::uint16_t accept_port = 15987;
 constexpr std::uint32_t load_portal = 9, idle_portal = 10;
+// The others send a small message with no event too. A larger one would cost inject() a copy.
+constexpr std::size_t max_injected_bytes = 512;
 constexpr ulnet::Net near_net{ulnet::NetType::tcp, 0}, far_net{ulnet::NetType::tcp, 1};
 
 template <class T>
@@ -72,6 +74,11 @@ class UlnetChannel final : public Channel, ulnet::EventHandler {
     if (setup_.operation == Operation::get) {
       must(worker_.get(
           {.target = peer_, .portal = load_portal, .fragments = {&memory, 1}, .handler = this}));
+    } else if (setup_.operation == Operation::send && size_bytes <= max_injected_bytes) {
+      const ulnet::Errc status =
+          worker_.inject({.target = peer_, .portal = load_portal, .fragments = {&memory, 1}});
+      if (status == ulnet::Errc::busy) return false;
+      if (status != ulnet::Errc::ok) status_ = status;
     } else {
       must(worker_.put({.target = peer_,
                         .portal = load_portal,

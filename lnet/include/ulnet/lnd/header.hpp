@@ -40,6 +40,10 @@ struct Header {
   friend bool operator==(const Header&, const Header&) = default;
 };
 
+// The offset of a small PUT that only asks its target to move much bulk, so that bulk need not make
+// way for it. Its buffer must not have `remote_offset`.
+inline constexpr std::uint32_t bulk_request_offset = 0xffffffff;
+
 inline constexpr std::size_t header16_bytes = 96;
 
 // LNet's encoding with 20-byte NIDs, which holds any header.
