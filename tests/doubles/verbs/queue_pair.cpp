@@ -2,6 +2,7 @@
 #include <infiniband/mlx5dv.h>
 
 #include "state.hpp"
+#include "support/queue_pair_transitions.hpp"
 
 namespace verbs_double {
 namespace {
@@ -73,37 +74,10 @@ int request_error(Context& context, const ibv_qp_init_attr_ex& request) {
   return creation_error(context);
 }
 
-// The attributes that a transition needs and those that it also allows, as in ibv_modify_qp(3).
-struct Transition {
-  ibv_qp_state from;
-  ibv_qp_state to;
-  int required;
-  int optional;
-};
-
-constexpr int init_attributes = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-constexpr int running_attributes =
-    IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_ALT_PATH;
-constexpr Transition transitions[] = {
-    {IBV_QPS_RESET, IBV_QPS_INIT, init_attributes, 0},
-    {IBV_QPS_INIT, IBV_QPS_INIT, 0, init_attributes},
-    {IBV_QPS_INIT, IBV_QPS_RTR,
-     IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-         IBV_QP_MIN_RNR_TIMER,
-     IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX},
-    {IBV_QPS_RTR, IBV_QPS_RTS,
-     IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC,
-     running_attributes},
-    {IBV_QPS_RTS, IBV_QPS_RTS, 0, running_attributes},
-};
-
+// The double cannot reset a queue pair.
 bool is_allowed(ibv_qp_state from, ibv_qp_state to, int mask) {
-  mask &= ~IBV_QP_STATE;
-  if (to == IBV_QPS_ERR) return mask == 0;
-  return std::any_of(std::begin(transitions), std::end(transitions), [&](const Transition& step) {
-    return step.from == from && step.to == to && (mask & step.required) == step.required &&
-           (mask & ~(step.required | step.optional)) == 0;
-  });
+  const auto change = verbs_test::find_transition(from, to);
+  return to != IBV_QPS_RESET && change && change->takes(static_cast<unsigned>(mask));
 }
 
 Qp* find_queue_pair(uint32_t number) {

@@ -1,39 +1,15 @@
 #include "tests/rig/kernel/queue_pair_states.hpp"
 
+#include "tests/doubles/verbs/support/queue_pair_transitions.hpp"
 #include "tests/rig/device/packets.hpp"
 
 namespace rig {
 namespace {
 
-struct Transition {
-  ibv_qp_state from, to;
-  unsigned required, optional;
-};
-
-constexpr unsigned for_init = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-constexpr unsigned while_sending = IBV_QP_CUR_STATE | IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS |
-                                   IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MIG_STATE;
-
-// For reliable connections. Any state may also go to RESET or ERR, with no attribute.
-constexpr Transition transitions[] = {
-    {IBV_QPS_RESET, IBV_QPS_INIT, for_init, 0},
-    {IBV_QPS_INIT, IBV_QPS_INIT, 0, for_init},
-    {IBV_QPS_INIT, IBV_QPS_RTR,
-     IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-         IBV_QP_MIN_RNR_TIMER,
-     IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX},
-    {IBV_QPS_RTR, IBV_QPS_RTS,
-     IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC,
-     while_sending},
-    {IBV_QPS_RTS, IBV_QPS_RTS, 0, while_sending},
-};
-
 bool allows(const QueuePair& queue_pair, ibv_qp_state to, unsigned mask) {
-  if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) return mask == 0;
-  return std::ranges::any_of(transitions, [&](const Transition& each) {
-    return each.from == queue_pair.state() && each.to == to &&
-           (queue_pair.type != IBV_QPT_RC || (mask & ~each.optional) == each.required);
-  });
+  const auto change = verbs_test::find_transition(queue_pair.state(), to);
+  const bool ends = to == IBV_QPS_RESET || to == IBV_QPS_ERR;
+  return change && (change->takes(mask) || (queue_pair.type != IBV_QPT_RC && !ends));
 }
 
 ibv_ah_attr to_address_vector(const ib_uverbs_qp_dest& path) {
@@ -56,7 +32,7 @@ ibv_qp_attr modified_attributes(const QueuePair& queue_pair, const ib_uverbs_mod
   ibv_qp_attr next = queue_pair.attributes;
   const auto has = [&](unsigned attribute) { return (command.attr_mask & attribute) != 0; };
   if (has(IBV_QP_STATE)) next.qp_state = static_cast<ibv_qp_state>(command.qp_state);
-  require(allows(queue_pair, next.qp_state, command.attr_mask & ~IBV_QP_STATE));
+  require(allows(queue_pair, next.qp_state, command.attr_mask));
   if (next.qp_state == IBV_QPS_RESET) return {};
 
   if (has(IBV_QP_PORT)) require((next.port_num = command.port_num) == 1);

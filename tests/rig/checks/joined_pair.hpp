@@ -31,11 +31,11 @@ struct Bed {
   rig::Device far = rig::Device::at("198.18.1.1");
 };
 
-struct Link : Bed {
+struct JoinedPair : Bed {
   static constexpr std::uint16_t port = 18000;
 
   // `prepare` may change what the endpoints ask for.
-  explicit Link(const std::function<void(Link&)>& prepare = [](Link&) {}) {
+  explicit JoinedPair(const std::function<void(JoinedPair&)>& prepare = [](JoinedPair&) {}) {
     prepare(*this);
     server.listen(port);
     client.prepare(far.address(), port);
