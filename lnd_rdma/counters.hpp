@@ -1,13 +1,12 @@
 // The driver's counters; docs/rdma.md says what each counts.
 #pragma once
 
-#include <ulnet/statistics.hpp>
-#include <ulnet/support/counter.hpp>
+#include <ulnet/lnd/counters.hpp>
 
 // clang-format off
 #define ULNET_RDMA_COUNTERS(X)                                                                   \
   X(sends_inline) X(sends_chain) X(sends_copy) X(sends_rdma) X(sends_header_only)                \
-  X(payload_bytes_copied) X(inline_work_requests) X(compact_frames_sent)                         \
+  X(payload_bytes_copied) X(inline_work_requests) X(compact_frames_sent) X(messages_batched)     \
   X(work_requests) X(doorbells) X(signalled_sends) X(completions) X(completion_polls)            \
   X(receives) X(receive_posts) X(compact_frames_received) X(scatter_eligible_receives)           \
   X(copies_forced) X(copies_small) X(copies_unregistered) X(copies_too_many_fragments)           \
@@ -21,23 +20,14 @@
   X(connect_retries) X(rejects_sent) X(rejects_received) X(connection_races) X(protocol_errors)  \
   X(completion_errors) X(timeouts) X(async_events) X(port_downs) X(device_resets)                \
   X(callers_denied) X(callers_over_limit) X(callers_anonymous) X(sink_bytes_cleared)             \
-  X(sink_bounce_keys) X(window_waits) X(sinks_unwritten) X(transfers_abandoned) X(receive_buffer_bytes)
+  X(sink_bounce_keys) X(window_waits) X(sinks_unwritten) X(transfers_abandoned)                  \
+  X(copies_returned) X(receive_buffer_bytes)
 // clang-format on
 
 namespace ulnet::rdma {
 
 // Each thread writes its own. Only the sum means anything, since one thread may subtract from a
 // level what another has added.
-struct alignas(64) Tally {
-#define ULNET_RDMA_DECLARE(name) Counter name;
-  ULNET_RDMA_COUNTERS(ULNET_RDMA_DECLARE)
-#undef ULNET_RDMA_DECLARE
-
-  void add_to(Counters& sum) const {
-#define ULNET_RDMA_ADD(name) sum[#name] += (name).get();
-    ULNET_RDMA_COUNTERS(ULNET_RDMA_ADD)
-#undef ULNET_RDMA_ADD
-  }
-};
+ULNET_DRIVER_COUNTERS(Tally, ULNET_RDMA_COUNTERS);
 
 }  // namespace ulnet::rdma

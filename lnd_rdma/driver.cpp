@@ -1,11 +1,9 @@
 #include "lnd_rdma/driver.hpp"
 
 #include <poll.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
 #include <random>
 #include <thread>
 
@@ -35,7 +33,7 @@ class RdmaInterface final : public lnd::Interface {
     if (!connector) return connector.error();
     connector_ = std::move(*connector);
     try {
-      thread_ = std::thread{[this] { run_connector(); }};
+      thread_ = lnd::start_control_thread("ulnet-rdma-cm", [this] { run_connector(); });
     } catch (const std::system_error& error) {
       return fail_errno(error.code().value(), "cannot start the RDMA connection thread");
     }
@@ -50,10 +48,16 @@ class RdmaInterface final : public lnd::Interface {
     return shared_.device.add_region(region);
   }
   void remove_region(const lnd::Region& region) override { shared_.device.remove_region(region); }
+  bool fills_sinks_directly() const override { return true; }
   bool listens() const override { return shared_.settings.listen; }
   bool carries_device_memory() const override { return shared_.device.capabilities().dmabuf; }
   int numa_node() const override { return shared_.device.capabilities().numa_node; }
-  void retune(const lnd::Tunables& tunables) override { shared_.live.update(tunables); }
+  void retune(const lnd::Tunables& tunables) override {
+    shared_.live.update(tunables);
+    for (unsigned worker = 0; worker < shared_.workers.size(); ++worker) {
+      shared_.tell(worker, notice::Retuned{});
+    }
+  }
 
   void report(InterfaceStatistics& statistics) const override {
     shared_.connector_tally.add_to(statistics.counters);
@@ -82,11 +86,6 @@ class RdmaInterface final : public lnd::Interface {
   }
 
   void run_connector() {
-    sigset_t all;  // Signals are for the application's threads.
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
-    ::pthread_setname_np(::pthread_self(), "ulnet-rdma-cm");
-
     for (;;) {
       const TimePoint now = TimePoint::clock::now();
       const TimePoint deadline = connector_->step(now);
@@ -110,9 +109,23 @@ class RdmaDriver final : public lnd::Driver {
   NetType net_type() const override { return NetType::o2ib; }
   std::span<const lnd::Tunable> tunables() const override { return declared_tunables(); }
 
+  std::span<const lnd::LnetctlKey> lnetctl_keys() const override {
+    static constexpr lnd::LnetctlKey keys[] = {{"peercredits_hiw", 0},
+                                               {"map_on_demand", 1},
+                                               {"concurrent_sends", 0},
+                                               {"fmr_pool_size", 512},
+                                               {"fmr_flush_trigger", 384},
+                                               {"fmr_cache", 1},
+                                               {"ntx", 512},
+                                               {"conns_per_peer", 1},
+                                               {"timeout", 50},
+                                               {"tos", -1}};
+    return keys;
+  }
+
   Result<void> check(const Nid& nid, const lnd::Tunables& tunables) const override {
     const auto settings = Settings::from(tunables, nid, 1);
-    return settings ? Result<>{} : settings.error();
+    return settings ? find_device(nid, settings->address) : settings.error();
   }
 
   Result<std::unique_ptr<lnd::Interface>> open(const lnd::InterfaceSetup& setup) override {

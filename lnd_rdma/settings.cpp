@@ -23,10 +23,10 @@ constexpr lnd::Tunable rdma_tunables[] = {
     {"require_privileged_port", "auto", 0, 1, "auto", false, "1 rejects callers from other ports, and 0 believes them"},
     {"anonymous", "0", 0, 1, {}, false, "do not listen, and be a user process to ulnet peers"},
     {"check_address", "1", 0, 1, "auto", false, "a caller's NID must be its address"},
-    {"allow_nids", "*", 0, 0, "*", false, "NID ranges of the peers that the interface talks to"},
-    {"max_connections", "262144", 1, 1 << 24, {}, false, "connections that callers may hold"},
-    {"max_connections_per_address", "1024", 1, 1 << 24, {}, false, "and those from one address"},
-    {"max_handshakes", "1024", 1, 1 << 20, {}, false, "callers in their handshake"},
+    lnd::allow_nids_tunable,
+    lnd::max_connections_tunable,
+    lnd::max_connections_per_address_tunable("1024"),
+    lnd::max_handshakes_tunable,
     {"credits", "4096", 1, 1 << 20, {}, false, "sends in progress on the interface"},
     {"peer_credits", "32", 2, 255, {}, false, "queue depth, and sends in progress to one peer NID"},
     {"kernel_peer_credits", "auto", 2, 255, "auto", false, "a deeper queue that a kernel peer may have"},
@@ -53,6 +53,7 @@ constexpr lnd::Tunable rdma_tunables[] = {
     {"extensions", "1", 0, 1, {}, false, "offer and answer the ulnet extension"},
     {"remote_invalidation", "auto", 0, 1, "auto", false, "the peer's last message revokes a window"},
     {"compact_frames", "auto", 0, 1, "auto", false, "short headers between ulnet peers"},
+    {"batch_messages", "auto", 0, 1, "auto", false, "tiny messages to a ulnet peer share a SEND"},
     {"scatter_to_cqe", "auto", 0, 1, "auto", false, "mlx5: small messages arrive in the completion"},
     {"cqe_size", "auto", 0, 0, "auto|64|128", false, "mlx5: bytes in a completion entry"},
     {"scatter_unsignalled", "0", 0, 1, {}, false, "mlx5: allow requester scatter to CQE"},
@@ -67,30 +68,13 @@ constexpr lnd::Tunable rdma_tunables[] = {
 };
 // clang-format on
 
-class TunableReader {
- public:
-  explicit TunableReader(const lnd::Tunables& tunables) : tunables_(tunables) {}
-
-  bool is(std::string_view name, std::string_view value) const {
-    return tunables_.text(name) == value;
-  }
-  bool enabled(std::string_view name) const { return !is(name, "0"); }
-  unsigned count(std::string_view name) const {
-    return static_cast<unsigned>(tunables_.number(name));
-  }
-  std::optional<unsigned> count_unless(std::string_view name, std::string_view word) const {
-    return is(name, word) ? std::nullopt : std::optional{count(name)};
-  }
-  Scope scope(std::string_view name) const {
-    return is(name, "auto") ? Scope::where_needed : enabled(name) ? Scope::all : Scope::none;
-  }
-
- private:
-  const lnd::Tunables& tunables_;
-};
+Scope scope_of(const lnd::Tunables& given, std::string_view name) {
+  if (given.is(name, "auto")) return Scope::where_needed;
+  return given.flag(name) ? Scope::all : Scope::none;
+}
 
 // Null if there is none.
-const char* contradiction(const TunableReader& given, const Settings& settings) {
+const char* contradiction(const lnd::Tunables& given, const Settings& settings) {
   const std::pair<bool, const char*> rules[] = {
       {given.is("send_path", "inline") && given.is("max_inline", "0"),
        "send_path=inline needs max_inline above 0"},
@@ -100,6 +84,8 @@ const char* contradiction(const TunableReader& given, const Settings& settings) 
        "remote_invalidation=1 needs extensions=1"},
       {given.is("compact_frames", "1") && !settings.extensions,
        "compact_frames=1 needs extensions=1"},
+      {given.is("batch_messages", "1") && !settings.compact_frames,
+       "batch_messages=1 needs compact_frames"},
       {settings.scatter_unsignalled && !settings.scatter_to_cqe,
        "scatter_unsignalled=1 needs scatter_to_cqe"},
       {given.is("scatter_to_cqe", "1") && settings.cqe_bytes == 64 && !settings.compact_frames,
@@ -129,39 +115,35 @@ std::size_t automatic_staging_bytes(unsigned workers) {
 
 std::span<const lnd::Tunable> declared_tunables() { return rdma_tunables; }
 
-Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid,
-                                unsigned worker_count) {
-  const TunableReader given{tunables};
+Result<Settings> Settings::from(const lnd::Tunables& given, const Nid& nid, unsigned worker_count) {
+  const auto enabled = [&](std::string_view name) { return !given.is(name, "0"); };
   Settings settings;
 
   if (nid.is_large()) {
     return fail(Errc::invalid_argument, "{}: an o2ib NID must have an IPv4 address", nid);
   }
   settings.address.s_addr = htonl(static_cast<std::uint32_t>(nid.nid4()));
-  if (const std::string& text = tunables.text("address");
+  if (const std::string& text = given.text("address");
       !text.empty() && ::inet_pton(AF_INET, text.c_str(), &settings.address) != 1) {
     return fail(Errc::invalid_argument, "invalid value '{}' for address: expected an IPv4 address",
                 text);
   }
   settings.service = given.count("service");
-  settings.anonymous = given.enabled("anonymous");
+  settings.anonymous = enabled("anonymous");
   settings.listen = given.is("accept", "all") && !settings.anonymous;
-  settings.use_privileged_port = given.enabled("use_privileged_port");
+  settings.use_privileged_port = enabled("use_privileged_port");
   // Where any user could listen on the service port, a low source port would prove nothing more.
   if (given.is("require_privileged_port", "1")) settings.high_ports = HighPorts::rejected;
   if (given.is("require_privileged_port", "auto") && settings.service < IPPORT_RESERVED) {
     settings.high_ports = HighPorts::user_processes;
   }
-  settings.check_address = given.enabled("check_address");
-  auto allowed = config::NidRanges::parse("allow_nids", tunables.text("allow_nids"));
-  if (!allowed) return allowed.error();
-  settings.allowed_nids = *std::move(allowed);
-  settings.max_connections = given.count("max_connections");
-  settings.max_connections_per_address = given.count("max_connections_per_address");
-  settings.max_handshakes = given.count("max_handshakes");
+  settings.check_address = enabled("check_address");
+  auto admission = lnd::AdmissionLimits::from(given);
+  if (!admission) return admission.error();
+  settings.admission = *std::move(admission);
 
   settings.peer_credits = given.count("peer_credits");
-  const bool untuned = settings.peer_credits == default_peer_credits && given.enabled("extensions");
+  const bool untuned = settings.peer_credits == default_peer_credits && enabled("extensions");
   settings.kernel_peer_credits = given.count_unless("kernel_peer_credits", "auto")
                                      .value_or(untuned ? tuned_kernel_credits : 0);
   settings.peer_credits_hiw = given.count("peer_credits_hiw");
@@ -179,24 +161,25 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid,
   settings.send_sge = given.count("send_sge");
   if (given.is("sink_key", "transfer")) settings.sink_key = SinkKey::transfer;
   if (given.is("sink_key", "plain")) settings.sink_key = SinkKey::plain;
-  settings.expose_gaps = given.scope("expose_gaps");
-  settings.clear_sinks = given.scope("clear_sinks");
+  settings.expose_gaps = scope_of(given, "expose_gaps");
+  settings.clear_sinks = scope_of(given, "clear_sinks");
   settings.staging_bytes = given.is("staging_memory", "auto")
                                ? automatic_staging_bytes(worker_count)
                                : given.count("staging_memory") * mebibyte;
 
-  settings.extensions = given.enabled("extensions");
-  settings.remote_invalidation = settings.extensions && given.enabled("remote_invalidation");
-  settings.compact_frames = settings.extensions && given.enabled("compact_frames");
-  settings.scatter_to_cqe = given.enabled("scatter_to_cqe");
-  settings.scatter_unsignalled = given.enabled("scatter_unsignalled");
+  settings.extensions = enabled("extensions");
+  settings.remote_invalidation = settings.extensions && enabled("remote_invalidation");
+  settings.compact_frames = settings.extensions && enabled("compact_frames");
+  settings.batches = settings.compact_frames && enabled("batch_messages");
+  settings.scatter_to_cqe = enabled("scatter_to_cqe");
+  settings.scatter_unsignalled = enabled("scatter_unsignalled");
   settings.cqe_bytes =
       given.count_unless("cqe_size", "auto").value_or(settings.scatter_to_cqe ? 128 : 64);
   settings.repost_batch = given.count("repost_batch");
-  settings.shared_receive_queue = given.enabled("shared_receive_queue");
+  settings.shared_receive_queue = enabled("shared_receive_queue");
   settings.srq_depth = given.count("srq_depth");
-  settings.thread_domains = given.enabled("thread_domains");
-  settings.extended_verbs = given.enabled("extended_verbs");
+  settings.thread_domains = enabled("thread_domains");
+  settings.extended_verbs = enabled("extended_verbs");
 
   if (const char* rule = contradiction(given, settings)) {
     return fail(Errc::invalid_argument, "contradictory settings for {}: {}", nid, rule);
@@ -204,8 +187,7 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid,
   return settings;
 }
 
-void LiveSettings::update(const lnd::Tunables& tunables) {
-  const TunableReader given{tunables};
+void LiveSettings::update(const lnd::Tunables& given) {
   send_path.set(given.is("send_path", "inline")  ? SendPath::inlined
                 : given.is("send_path", "chain") ? SendPath::chain
                 : given.is("send_path", "copy")  ? SendPath::copy

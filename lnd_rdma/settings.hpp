@@ -9,10 +9,9 @@
 #include <optional>
 #include <span>
 
+#include <ulnet/lnd/admission.hpp>
 #include <ulnet/lnd/driver.hpp>
 #include <ulnet/support/counter.hpp>
-
-#include "lnet/config/nid_ranges.hpp"
 
 namespace ulnet::rdma {
 
@@ -28,16 +27,14 @@ enum class Scope : std::uint8_t { none, where_needed, all };
 std::span<const lnd::Tunable> declared_tunables();
 
 struct Settings {
-  static Result<Settings> from(const lnd::Tunables& tunables, const Nid& nid,
-                               unsigned worker_count);
+  static Result<Settings> from(const lnd::Tunables& given, const Nid& nid, unsigned worker_count);
 
   in_addr address{};
   std::uint16_t service = 0;
   bool listen = false, use_privileged_port = false;
   HighPorts high_ports = HighPorts::believed;
   bool anonymous = false, check_address = false;
-  config::NidRanges allowed_nids;
-  unsigned max_connections = 0, max_connections_per_address = 0, max_handshakes = 0;
+  lnd::AdmissionLimits admission;
   unsigned peer_credits = 0, kernel_peer_credits = 0, peer_credits_hiw = 0, conns_per_peer = 0;
   Duration timeout{}, keepalive{};
   std::uint8_t retry_count = 0, rnr_retry_count = 0, min_rnr_timer = 0;
@@ -47,11 +44,13 @@ struct Settings {
   Scope expose_gaps = Scope::none;  // Needed by device memory; moot under a plain key.
   Scope clear_sinks = Scope::none;  // Needed by a router. With `none`, no canaries either.
   std::size_t staging_bytes = 0;
-  bool extensions = false, remote_invalidation = false, compact_frames = false;
+  bool extensions = false, remote_invalidation = false, compact_frames = false, batches = false;
   bool scatter_to_cqe = false, scatter_unsignalled = false;
   unsigned cqe_bytes = 0;
   unsigned repost_batch = 0, srq_depth = 0;
   bool shared_receive_queue = false, thread_domains = false, extended_verbs = false;
+  // How long a closing endpoint waits for its peers' devices to take what it has posted.
+  Duration linger = std::chrono::milliseconds{250};
 
   Duration handshake_time() const {
     return std::max<Duration>(std::chrono::seconds{5}, timeout / 4);
@@ -60,7 +59,7 @@ struct Settings {
 
 // Those that change while workers read them.
 struct LiveSettings {
-  void update(const lnd::Tunables& tunables);
+  void update(const lnd::Tunables& given);
   unsigned inline_threshold_or(unsigned automatic) const {
     const int threshold = inline_threshold.get();
     return threshold < 0 ? automatic : static_cast<unsigned>(threshold);

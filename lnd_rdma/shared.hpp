@@ -46,7 +46,7 @@ class DeviceHolder {
 struct Shared {
   struct PerWorker {
     Tally tally;
-    Mailbox<Notice> notices;
+    lnd::Mailbox<Notice> notices;
   };
 
   Shared(const lnd::InterfaceSetup& setup, const Settings& checked)
@@ -73,7 +73,7 @@ struct Shared {
   std::atomic<bool> link_up{true};
   std::atomic<unsigned> connections_per_peer{1};  // To dial.
   std::deque<PerWorker> workers;
-  Mailbox<Request> requests;
+  lnd::Mailbox<Request> requests;
   UniqueFd connector_wakeup{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
   Tally connector_tally;
 };

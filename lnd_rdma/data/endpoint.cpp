@@ -1,10 +1,11 @@
-// The endpoint's turn: sending, polling and waiting.
-// Forcing the per-message steps inline saves a sixth of the instructions.
+// The steps of each message are forced inline, here and in the headers of a connection's parts,
+// since calls between them would cost a lone message a fifth more instructions.
 #include "lnd_rdma/data/endpoint.hpp"
 
 #include <sys/epoll.h>
 
 #include <cerrno>
+#include <thread>
 
 #include <ulnet/support/format.hpp>
 
@@ -14,6 +15,10 @@ namespace {
 // Soft-RoCE passes on the kernel's flag for an invalidation, which is another bit than verbs'.
 constexpr unsigned soft_roce_with_invalidate = 1U << 2;
 constexpr std::chrono::milliseconds drain_check_interval{50};
+
+Transfer& transfer_of(const lnd::Receive& receive) {
+  return *reinterpret_cast<Transfer*>(receive.scratch[0]);
+}
 
 }  // namespace
 
@@ -25,189 +30,243 @@ Result<std::unique_ptr<lnd::Endpoint>> RdmaEndpoint::open(Shared& shared, unsign
   return std::make_unique<RdmaEndpoint>(shared, worker, host, std::move(epoll));
 }
 
-RdmaEndpoint::RdmaEndpoint(Shared& shared, unsigned worker, lnd::Host& host, UniqueFd epoll)
-    : notices_(shared.workers[worker].notices),
-      epoll_(std::move(epoll)),
-      state_(shared, worker, host) {}
-
-Connection* RdmaEndpoint::Peer::next_open() {
-  for (std::size_t left = connections.size(); left != 0; --left) {
-    if (++turn >= connections.size()) turn = 0;
-    if (connections[turn]->state() == Connection::State::open) return connections[turn];
-  }
-  return nullptr;
-}
-
-void RdmaEndpoint::send(lnd::Send& send) {
-  if (last_peer_ != nullptr && last_peer_->id == send.next_hop && wire::fits_header4(send.header))
-      [[likely]] {
-    if (Connection* connection = last_peer_->next_open()) return connection->enqueue(send);
-  }
-  send_to_other(send);
+lnd::Channel* RdmaEndpoint::channel_to(const ProcessId& id) {
+  Peer* const peer = peers_.find(id);
+  return peer != nullptr && peer->id == id && peer->at_home && peer->lead ? peer : nullptr;
 }
 
 void RdmaEndpoint::flush(TimePoint now) {
   state_.now = now;
-  while (Connection* connection = state_.dirty.pop_front()) {
+  while (Scheduled* connection = state_.dirty.pop_front()) {
     connection->dirty = false;
-    connection->pump();
+    static_cast<Connection*>(connection)->pump();
   }
+}
+
+[[gnu::always_inline]] inline void RdmaEndpoint::take(const ibv_wc& completion) {
+  const WorkId id = WorkId::from(completion.wr_id);
+  Connection* connection = connections_.find(completion);
+  if (connection == nullptr) [[unlikely]]
+    connection = adopt_connections(&completion);
+  const bool succeeded = connection != nullptr && completion.status == IBV_WC_SUCCESS;
+  const bool shared = id.kind == WorkKind::shared_receive;
+
+  if (succeeded && id.is_receive()) [[likely]] {
+    ReceiveQueue& buffers =
+        shared ? *state_.device->queues->shared_receives() : *connection->own_receives();
+    const Bytes frame{buffers.buffer(id.index), completion.byte_len};
+    ++state_.tally.receives;
+    if (frame.size() - 1 < state_.device->can.scatter_bytes) {
+      ++state_.tally.scatter_eligible_receives;
+    }
+    if (completion.wc_flags == 0 && connection->has_messages(frame)) [[likely]] {
+      connection->take_messages(frame);
+    } else {
+      take_unusual(*connection, completion, frame);
+    }
+    // Before any credit leaves: the spare buffers cover less than one batch.
+    if (!shared && buffers.recycle(id.index)) connection->repost_receives();
+  } else if (connection != nullptr && id.kind == WorkKind::drain_marker) {
+    connection->drain().marker_completed();
+  } else if (succeeded) {
+    connection->sends_completed(id.index);
+  } else if (connection != nullptr) {
+    connection->completion_failed(completion.status);
+  }
+  if (shared) {  // A queue that cannot take its buffers has failed, and the device reports that.
+    ReceiveQueue& buffers = *state_.device->queues->shared_receives();
+    if (buffers.recycle(id.index) && buffers.repost() == 0) ++state_.tally.receive_posts;
+  }
+}
+
+void RdmaEndpoint::take_unusual(Connection& connection, const ibv_wc& completion, Bytes frame) {
+  // A message can overtake the last packet of the handshake.
+  if (connection.state() == Connection::State::pending) peers_.open(connection);
+  const unsigned with_invalidate =
+      IBV_WC_WITH_INV | (state_.device->can.soft_roce ? soft_roce_with_invalidate : 0);
+  const bool invalidated = (completion.wc_flags & with_invalidate) != 0;
+  if (!invalidated && connection.has_messages(frame)) return connection.take_messages(frame);
+  connection.take_frame(frame, invalidated ? &completion.invalidated_rkey : nullptr);
+  if (connection.take_saw_bulk() && state_.shared.workers.size() > 1) {
+    peers_.spread(*peers_.find(connection.peer()));
+  }
+}
+
+[[gnu::always_inline]] inline unsigned RdmaEndpoint::poll_queue(CompletionQueue& queue) {
+  return queue.poll({completions_.data(), state_.shared.live.poll_batch.get()},
+                    state_.windows_bound != 0);
+}
+
+[[gnu::always_inline]] inline bool RdmaEndpoint::poll_completions(bool& more_may_wait) {
+  bool worked = false;
+  // By index, since a completion for a new connection can add a queue.
+  const auto& queues = state_.device->completion_queues;
+  for (std::size_t i = 0; i < queues.size(); ++i) {
+    const bool found_earlier = polled_ != 0;
+    const unsigned count = found_earlier ? std::exchange(polled_, 0) : poll_queue(*queues[i]);
+    if (count == 0) continue;
+    state_.tally.completions += count;
+    ++state_.tally.completion_polls;
+    for (const ibv_wc& completion : std::span{completions_.data(), count}) take(completion);
+    worked = true;
+    more_may_wait |= found_earlier || count >= state_.shared.live.poll_batch.get();
+  }
+  return worked;
 }
 
 bool RdmaEndpoint::poll(TimePoint now) {
   state_.now = now;
   bool more_may_wait = false;
   bool worked = state_.device && poll_completions(more_may_wait);
-  if (!state_.closing.empty() && !more_may_wait) [[unlikely]] {
-    for (Connection* connection : state_.closing) connection->completions_ran_out();
+  if (now >= state_.next_tick || !state_.closing.empty() || has_notices()) [[unlikely]] {
+    worked |= do_chores(more_may_wait);
   }
-  if (has_notices()) [[unlikely]] {
-    take_notices();
-    worked = true;
-  }
-  if (!state_.closing.empty()) [[unlikely]]
-    worked = reap() || worked;
-  if (now >= state_.next_tick) [[unlikely]]
-    tick();
   return worked || !state_.dirty.empty();
 }
 
-bool RdmaEndpoint::poll_completions(bool& more_may_wait) {
-  const std::span batch{completions_.data(), state_.shared.live.poll_batch.get()};
-  const auto take_all = [this](unsigned count) {
-    for (unsigned i = 0; i < count; ++i) take(completions_[i]);
-    state_.tally.completions += count;
-    ++state_.tally.completion_polls;
-    if (state_.device->can.srq_depth != 0) repost_shared();
-  };
-  if (polled_ != 0) {
-    take_all(std::exchange(polled_, 0));
-    more_may_wait = true;
-    return true;
+bool RdmaEndpoint::do_chores(bool more_may_wait) {
+  if (!more_may_wait) {
+    for (Connection* connection : state_.closing) connection->drain().completions_ran_out();
   }
-  bool worked = false;
-  // By index, since a completion for a new link can add a queue.
-  const auto& queues = state_.device->completion_queues;
-  for (std::size_t i = 0; i < queues.size(); ++i) {
-    if (const unsigned count = queues[i]->poll(batch)) {
-      take_all(count);
-      worked = true;
-      more_may_wait = more_may_wait || count == batch.size();
-    }
-  }
+  bool worked = has_notices();
+  if (worked) adopt_connections();
+  for (Notice& each : std::exchange(postponed_, {})) take(each);
+  worked |= connections_.reap();
+  if (state_.now >= state_.next_tick) tick();
   return worked;
 }
 
-[[gnu::always_inline]] inline Connection* RdmaEndpoint::find_connection(
-    std::uint32_t queue_pair_number) {
-  if (last_connection_ != nullptr && queue_pair_number == last_queue_pair_number_) [[likely]] {
-    return last_connection_;
+// In the middle of a poll nothing may go away, so the other notices wait. Connections on a device
+// that has been opened again cannot be among these: the connector waits until we have left the old
+// one. Returns the connection of `completion`, if there is one.
+Connection* RdmaEndpoint::adopt_connections(const ibv_wc* completion) {
+  for (Notice& each : notices_.take()) {
+    if (auto* opened = std::get_if<notice::Opened>(&each)) {
+      adopt(*opened);
+    } else {
+      with_reserve([&] { postponed_.push_back(std::move(each)); });
+    }
   }
-  auto found = by_queue_pair_.find(queue_pair_number);
-  if (found == by_queue_pair_.end()) {
-    adopt_links();
-    found = by_queue_pair_.find(queue_pair_number);
-    if (found == by_queue_pair_.end()) return nullptr;
-  }
-  last_queue_pair_number_ = queue_pair_number;
-  return last_connection_ = found->second;
+  return completion != nullptr ? connections_.find(*completion) : nullptr;
 }
 
-[[gnu::always_inline]] inline void RdmaEndpoint::take(const ibv_wc& completion) {
-  const WorkId id = WorkId::from(completion.wr_id);
-  Connection* const connection = find_connection(completion.qp_num);
-
-  if (id.kind == WorkKind::shared_receive) {
-    ReceiveQueue& buffers = *state_.device->queues->shared_receives();
-    if (connection != nullptr) take_receive(*connection, buffers, completion);
-    return buffers.recycle(id.index);
+void RdmaEndpoint::adopt(notice::Opened& opened) {
+  const ConnectionQueues& queues = *opened.queues;
+  if (!state_.device) {
+    with_reserve([&] { state_.device.emplace(queues.queues(), state_.shared, state_.tally); });
+    epoll_event readable{EPOLLIN, {}};
+    // Without the channel this worker could sleep through completions.
+    if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, queues.queues()->channel().fd, &readable) != 0) {
+      const Cause cause{Errc::no_memory, lnd::Health::local_dropped, [error = errno] {
+                          return fail_errno(error, "cannot watch a completion channel").detail;
+                        }};
+      with_reserve([&] { postponed_.emplace_back(notice::DeviceLost{cause}); });
+    }
   }
-  if (connection == nullptr || connection->link().id() != id.link_id) [[unlikely]]
-    return;
-  if (id.kind == WorkKind::receive) {
-    ReceiveQueue& buffers = *connection->link().receives();
-    take_receive(*connection, buffers, completion);
-    buffers.recycle(id.index);
-  } else if (id.kind == WorkKind::drain_marker) {
-    connection->marker_completed();
-  } else if (completion.status == IBV_WC_SUCCESS) {
-    connection->sends_completed(id.index);
-  } else {
-    connection->completion_failed(completion.status);
+  auto& polled = state_.device->completion_queues;
+  if (std::ranges::find(polled, &queues.completions()) == polled.end()) {
+    with_reserve([&] { polled.push_back(&queues.completions()); });
   }
+  connections_.adopt(std::move(opened));
 }
 
-[[gnu::always_inline]] inline void RdmaEndpoint::take_receive(Connection& connection,
-                                                              const ReceiveQueue& buffers,
-                                                              const ibv_wc& completion) {
-  if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-    return connection.completion_failed(completion.status);
+void RdmaEndpoint::take(Notice& notice) {
+  if (const auto* changed = std::get_if<notice::Changed>(&notice)) {
+    connections_.take(*changed);
+  } else if (const auto* ended = std::get_if<notice::DialEnded>(&notice)) {
+    peers_.end_dial(*ended);
+  } else if (const auto* lost = std::get_if<notice::DeviceLost>(&notice)) {
+    leave_device(lost->cause);
+  } else if (auto* made = std::get_if<notice::MadeWindows>(&notice)) {
+    if (!state_.device || state_.device->queues != made->queues) return;
+    state_.device->bulk.windows().refill(std::move(made->windows));
+    state_.wake_starved();
+  } else if (const auto* stalled = std::get_if<notice::Stalled>(&notice)) {
+    state_.host.peer_stalled(stalled->peer);
+  } else if (std::holds_alternative<notice::Retuned>(notice)) {
+    for (const auto& [id, connection] : connections_.all()) connection->retune();
   }
-  // A message can overtake the last packet of the handshake.
-  if (connection.state() == Connection::State::pending) [[unlikely]]
-    open_connection(connection);
-  const Capabilities& can = state_.device->can;
-  ++state_.tally.receives;
-  if (can.scatter_bytes != 0 && completion.byte_len <= can.scatter_bytes) {
-    ++state_.tally.scatter_eligible_receives;
-  }
-  const unsigned with_invalidate =
-      IBV_WC_WITH_INV | (can.soft_roce ? soft_roce_with_invalidate : 0);
-  connection.receive(
-      {buffers.buffer(WorkId::from(completion.wr_id).index), completion.byte_len},
-      (completion.wc_flags & with_invalidate) != 0 ? &completion.invalidated_rkey : nullptr);
-}
-
-// A queue that cannot take them has failed, and the device reports that.
-void RdmaEndpoint::repost_shared() {
-  ReceiveQueue& buffers = *state_.device->queues->shared_receives();
-  if (buffers.batch_is_full() && buffers.repost() == 0) ++state_.tally.receive_posts;
 }
 
 void RdmaEndpoint::tick() {
-  // Pinned memory may have come free without a transfer of ours ending.
-  state_.wake_starved();
-  TimePoint next = TimePoint::max();
-  for (const auto& [link_id, connection] : connections_) next = std::min(next, connection->tick());
-  for (auto& [id, peer] : peers_) {
-    if (peer.waiting.empty()) continue;
-    next = state_.now;
-    if (is_time_to_report_stall(++peer.waited_ticks)) state_.host.peer_stalled(id);
-  }
-  state_.next_tick = std::max(next, state_.now + tick_interval);
+  state_.wake_starved();  // Pinned memory may have come free without a transfer of ours ending.
+  TimePoint next = peers_.tick() ? state_.now : TimePoint::max();
+  for (const auto& [id, connection] : connections_.all()) next = std::min(next, connection->tick());
+  state_.next_tick = std::max(next, state_.now + lnd::check_interval);
 }
 
 void RdmaEndpoint::resume(lnd::Receive& receive) {
-  auto& transfer = *reinterpret_cast<Transfer*>(receive.scratch[0]);
-  transfer.connection->resume(transfer);
+  Transfer& transfer = transfer_of(receive);
+  static_cast<Connection*>(transfer.connection)->resume(transfer);
 }
 
 void RdmaEndpoint::abort_receive(lnd::Receive& receive) {
-  auto& transfer = *reinterpret_cast<Transfer*>(receive.scratch[0]);
-  transfer.connection->abort_receive(transfer);
+  Transfer& transfer = transfer_of(receive);
+  static_cast<Connection*>(transfer.connection)->abort_receive(transfer);
+}
+
+void RdmaEndpoint::abort(lnd::Send& send, bool expired) {
+  if (auto* connection = reinterpret_cast<Connection*>(send.scratch[0])) {
+    return connection->abort(send, expired);
+  }
+  peers_.find(send.next_hop)->waiting.abort(send, expired, state_.host);
+}
+
+void RdmaEndpoint::probe(const ProcessId& id) {
+  if (const Peer* peer = peers_.find(id)) {
+    for (Connection* connection : peer->connections) connection->probe();
+  }
 }
 
 lnd::Wait RdmaEndpoint::prepare_wait(TimePoint now) {
   state_.now = now;
-  if (polled_ != 0 || !state_.dirty.empty() || has_notices()) return {.busy = true};
-  for (Connection* connection : state_.closing) {
-    if (connection->may_release()) return {.busy = true};
+  const auto is_drained = [](Connection* each) { return each->drain().may_release(); };
+  if (polled_ != 0 || !state_.dirty.empty() || has_notices() ||
+      std::ranges::any_of(state_.closing, is_drained)) {
+    return {.busy = true};
   }
   if (state_.device) {
     // Events are taken here and not on waking, which would delay the message that woke us.
     const auto& queues = state_.device->completion_queues;
-    auto armed = std::count_if(queues.begin(), queues.end(),
-                               [](const CompletionQueue* queue) { return queue->armed(); });
+    auto armed = std::ranges::count_if(queues, &CompletionQueue::armed);
     while (armed-- != 0 && CompletionQueue::take_event(state_.device->queues->channel())) {
     }
     for (CompletionQueue* queue : queues) {
       queue->arm();
-      polled_ = queue->poll({completions_.data(), state_.shared.live.poll_batch.get()});
+      polled_ = poll_queue(*queue);
       if (polled_ != 0 || !queue->armed()) return {.busy = true};
     }
   }
   if (state_.closing.empty()) return {.deadline = state_.next_tick};
   return {.deadline = std::min(state_.next_tick, now + drain_check_interval)};
+}
+
+void RdmaEndpoint::close() {
+  const Cause cause{Errc::network_down, lnd::Health::local_aborted, "the interface is closing"};
+  peers_.close(cause);
+  linger();
+  leave_device(cause);
+}
+
+// The core has reported copies as sent, and destroying their queue pair too soon would lose them.
+void RdmaEndpoint::linger() {
+  const TimePoint end = TimePoint::clock::now() + state_.shared.settings.linger;
+  for (bool more_may_wait = false; state_.copy_slots != 0 && TimePoint::clock::now() < end;) {
+    bool any_waits = false;
+    for (const auto& [id, connection] : connections_.all()) any_waits |= connection->linger();
+    if (!any_waits) return;
+    flush(state_.now);
+    if (!poll_completions(more_may_wait))
+      std::this_thread::sleep_for(std::chrono::microseconds{50});
+  }
+}
+
+void RdmaEndpoint::leave_device(const Cause& cause) {
+  if (!state_.device) return;
+  connections_.abandon_all(cause);
+  polled_ = 0;
+  ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, state_.device->queues->channel().fd, nullptr);
+  state_.device.reset();
 }
 
 }  // namespace ulnet::rdma

@@ -7,30 +7,36 @@
 
 namespace ulnet::rdma {
 
-SendQueue::SendQueue(Link& link, SendBatch& batch, const LiveSettings& live, Tally& tally)
-    : mask_(std::bit_ceil(link.queue_pair().send_depth()) - 1),
-      capacity_(link.queue_pair().send_depth() - 1),  // One is kept for the drain marker.
-      link_id_(link.id()),
-      ring_(with_reserve([this] { return std::vector<Posted>(mask_ + 1); })),
-      queue_pair_(link.queue_pair()),
-      batch_(batch),
-      live_(live),
+SendQueue::SendQueue(ConnectionQueues& queues, RequestScratch& scratch, Tally& tally)
+    : mask_(std::bit_ceil(queues.queue_pair().send_depth()) - 1),
+      capacity_(queues.queue_pair().send_depth() - 1),  // One is kept for the drain marker.
+      connection_id_(queues.id()),
+      held_(with_reserve([this] { return std::vector<Posted>(mask_ + 1); })),
+      queue_pair_(queues.queue_pair()),
+      scratch_(scratch),
       tally_(tally) {}
 
-// bnxt_re in rdma-core 47 to 49 gives it the length of the request before it in the same post.
-void SendQueue::add_empty_write() {
+// A queue that is more than half full always has a completion on its way.
+void SendQueue::retune(const LiveSettings& live) {
+  batch_limit_ = live.doorbell_batch.get();
+  signal_interval_ = std::min(live.signal_interval.get(), (capacity_ + 1) / 2);
+}
+
+// A write of no bytes. bnxt_re in rdma-core 47 to 49 gives it the length of the request before it
+// in the same post.
+void SendQueue::add_probe() {
   if (count_ != 0) ring_doorbell();
-  add_bare(IBV_WR_RDMA_WRITE, {}).wr.rdma = {};
+  add_bare(IBV_WR_RDMA_WRITE).wr.rdma = {};
+  await_latest();
 }
 
 void SendQueue::add_bind(ibv_mw& window, std::uint32_t rkey, const ibv_mw_bind_info& range) {
-  add_bare(IBV_WR_BIND_MW, {}).bind_mw = {&window, rkey, range};
-  expect_answer();
+  add_bare(IBV_WR_BIND_MW).bind_mw = {&window, rkey, range};
   has_binds_ = true;
 }
 
 void SendQueue::ring_doorbell() {
-  const std::span requests{batch_.requests.data(), std::exchange(count_, 0)};
+  const std::span requests{scratch_.requests.data(), std::exchange(count_, 0)};
   entries_used_ = 0;
   if (error_ != 0) return;
 
@@ -45,14 +51,6 @@ void SendQueue::ring_doorbell() {
   for (const ibv_send_wr& request : requests) {
     if (request.opcode == IBV_WR_BIND_MW) request.bind_mw.mw->rkey = request.bind_mw.rkey;
   }
-}
-
-bool SendQueue::post_drain_marker() {
-  ibv_send_wr marker{};
-  marker.wr_id = WorkId{WorkKind::drain_marker, 0, link_id_}.packed();
-  marker.opcode = IBV_WR_RDMA_WRITE;
-  marker.send_flags = IBV_SEND_SIGNALED;
-  return queue_pair_.post(marker) == 0;
 }
 
 }  // namespace ulnet::rdma

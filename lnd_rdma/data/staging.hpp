@@ -15,7 +15,7 @@ struct Lease {
   Owned<ibv_mr> registration;
   std::size_t charged_bytes = 0;
   bool may_exceed_budget = false;
-  std::uint32_t writer = 0;  // The link whose peer fills the bounce buffer; 0 if we do.
+  std::uint64_t writer = 0;  // Names the connection whose peer fills the bounce buffer; 0 if we do.
 
   bool has_bounce() const { return bounce.region != nullptr; }
 };
@@ -40,7 +40,7 @@ class Staging {
  private:
   struct Idle {
     PinnedMemory memory;
-    std::uint32_t writer;
+    std::uint64_t writer;
   };
 
   Result<void> clean(PinnedMemory& bounce) const;

@@ -6,8 +6,10 @@
 #include <optional>
 #include <vector>
 
+#include <ulnet/lnd/waiting.hpp>
+
 #include "lnd_rdma/data/bulk_memory.hpp"
-#include "lnd_rdma/data/connection.hpp"
+#include "lnd_rdma/data/send_queue.hpp"
 
 namespace ulnet::rdma {
 
@@ -28,16 +30,30 @@ struct OnDevice {
   BulkMemory bulk;
 };
 
+class Connection;
+
+// A connection's place in its worker's lists.
+struct Scheduled {
+  Scheduled* next_dirty = nullptr;
+  Scheduled* next_starved = nullptr;
+  bool dirty = false, starved = false;
+  bool backlog = false;  // The connection may have more to post than one frame of copies.
+};
+
 struct WorkerState {
   WorkerState(Shared& interface, unsigned worker, lnd::Host& core)
       : shared(interface), index(worker), host(core), tally(interface.workers[worker].tally) {}
 
-  void tick_soon() { next_tick = std::min(next_tick, now + tick_interval); }
+  void tick_soon() { next_tick = std::min(next_tick, now + lnd::check_interval); }
+  void flush_soon(Scheduled& connection) {
+    if (!std::exchange(connection.dirty, true)) dirty.push_back(connection);
+  }
   // A send slot, a window or staging memory has come back.
   void wake_starved() {
-    while (Connection* connection = starved.pop_front()) {
+    while (Scheduled* connection = starved.pop_front()) {
       connection->starved = false;
-      connection->mark_dirty();
+      connection->backlog = true;
+      flush_soon(*connection);
     }
   }
 
@@ -47,18 +63,16 @@ struct WorkerState {
   Tally& tally;
   TimePoint now{};
   TimePoint next_tick = TimePoint::max();
-  TimePoint grow_slots_after{};                      // Once the system has refused to pin more.
-  Queue<Connection, &Connection::next_dirty> dirty;  // To be pumped in the next flush.
-  Queue<Connection, &Connection::next_starved> starved;
+  TimePoint grow_slots_after{};                    // Once the system has refused to pin more.
+  Queue<Scheduled, &Scheduled::next_dirty> dirty;  // To be pumped in the next flush.
+  Queue<Scheduled, &Scheduled::next_starved> starved;
   std::vector<Connection*> closing;
+  unsigned windows_bound = 0;  // To sinks that peers may still write.
+  unsigned copy_slots = 0;     // Send slots that hold copies.
+  std::uint64_t connections_made = 0;
   std::optional<OnDevice> device;  // From the first connection on.
-  TransferPool transfers;
   Frame frame;
-  SendBatch batch;
+  RequestScratch scratch;
 };
-
-inline void Connection::mark_dirty() {
-  if (!std::exchange(dirty, true)) worker_.dirty.push_back(*this);
-}
 
 }  // namespace ulnet::rdma

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "lnd_rdma/verbs/work_id.hpp"
-
 namespace ulnet::rdma {
 
 Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(const Device& device,
@@ -48,28 +46,6 @@ bool CompletionQueue::take_event(ibv_comp_channel& channel) {
   ::ibv_ack_cq_events(queue, 1);
   static_cast<CompletionQueue*>(context)->armed_ = false;
   return true;
-}
-
-unsigned CompletionQueue::poll_extended(std::span<ibv_wc> completions) {
-  ibv_cq_ex* const queue = extended_;
-  ibv_poll_cq_attr attributes{};
-  if (::ibv_start_poll(queue, &attributes) != 0) return 0;
-  unsigned count = 0;
-  do {
-    ibv_wc& completion = completions[count++];
-    completion.wr_id = queue->wr_id;
-    completion.status = queue->status;
-    completion.qp_num = ::ibv_wc_read_qp_num(queue);
-    if (completion.status != IBV_WC_SUCCESS || !WorkId::from(completion.wr_id).is_receive())
-      continue;
-    completion.byte_len = ::ibv_wc_read_byte_len(queue);
-    completion.wc_flags = ::ibv_wc_read_wc_flags(queue);
-    if ((completion.wc_flags & IBV_WC_WITH_INV) != 0) {
-      completion.invalidated_rkey = ::ibv_wc_read_invalidated_rkey(queue);
-    }
-  } while (count < completions.size() && ::ibv_next_poll(queue) == 0);
-  ::ibv_end_poll(queue);
-  return count;
 }
 
 }  // namespace ulnet::rdma

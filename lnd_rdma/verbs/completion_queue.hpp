@@ -5,6 +5,7 @@
 #include <span>
 
 #include "lnd_rdma/verbs/device.hpp"
+#include "lnd_rdma/verbs/work_id.hpp"
 
 namespace ulnet::rdma {
 
@@ -29,10 +30,11 @@ class CompletionQueue {
   }
   void unreserve(unsigned entries) { room_ += entries; }
 
-  // Returns how many it filled. Only wr_id, status and qp_num are set for all; a successful
-  // receive also has byte_len, wc_flags and invalidated_rkey.
-  unsigned poll(std::span<ibv_wc> completions) {
-    if (extended_ != nullptr) return poll_extended(completions);
+  // Returns how many it filled. All have wr_id and status, and those of a shared receive queue have
+  // qp_num. A successful receive also has byte_len, and wc_flags and invalidated_rkey unless the
+  // caller says that no peer has a window to invalidate.
+  [[gnu::always_inline]] unsigned poll(std::span<ibv_wc> completions, bool windows_bound) {
+    if (extended_ != nullptr) return poll_extended(completions, windows_bound);
     const int count =
         ::ibv_poll_cq(handle(), static_cast<int>(completions.size()), completions.data());
     return count < 0 ? 0 : count;  // A broken queue also raises an asynchronous event.
@@ -44,7 +46,28 @@ class CompletionQueue {
   bool armed() const { return armed_; }
 
  private:
-  unsigned poll_extended(std::span<ibv_wc> completions);
+  // Each field costs a call into the provider, so only those that are needed are read.
+  [[gnu::always_inline]] unsigned poll_extended(std::span<ibv_wc> completions, bool windows_bound) {
+    ibv_cq_ex* const queue = extended_;
+    ibv_poll_cq_attr attributes{};
+    if (::ibv_start_poll(queue, &attributes) != 0) return 0;
+    auto next = completions.begin();
+    do {
+      ibv_wc& completion = *next++;
+      const WorkId id = WorkId::from(completion.wr_id = queue->wr_id);
+      completion.status = queue->status;
+      if (!id.is_receive()) continue;
+      if (id.kind == WorkKind::shared_receive) completion.qp_num = ::ibv_wc_read_qp_num(queue);
+      if (completion.status != IBV_WC_SUCCESS) continue;
+      completion.byte_len = ::ibv_wc_read_byte_len(queue);
+      completion.wc_flags = windows_bound ? ::ibv_wc_read_wc_flags(queue) : 0;
+      if ((completion.wc_flags & IBV_WC_WITH_INV) != 0) {
+        completion.invalidated_rkey = ::ibv_wc_read_invalidated_rkey(queue);
+      }
+    } while (next != completions.end() && ::ibv_next_poll(queue) == 0);
+    ::ibv_end_poll(queue);
+    return static_cast<unsigned>(next - completions.begin());
+  }
 
   Owned<ibv_cq> queue_;
   ibv_cq_ex* extended_ = nullptr;

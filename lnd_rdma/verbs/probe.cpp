@@ -76,6 +76,7 @@ Result<void> Device::probe() {
       can.max_inline == 0 && settings_.max_inline != 0U ? "the device grants no inline space" : "");
   decide("chain", can.send_sge > 1, limits.max_sge > 1 ? "" : "the device has one gather entry");
   decide("compact_frames", settings_.compact_frames, "");
+  decide("batch_messages", settings_.batches, "");
   decide("repost_batching", settings_.repost_batch > 1, "");
 
   constexpr const char* transports[] = {"InfiniBand", "RoCE", "iWARP"};

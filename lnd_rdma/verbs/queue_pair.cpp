@@ -41,7 +41,7 @@ ibv_qp* create_mlx5_queue_pair(const Device& device, ibv_qp_init_attr_ex& attrib
 template <class Attributes>
 Attributes queue_pair_attributes(const QueuePair::Setup& setup, const ibv_qp_cap& wanted) {
   Attributes attributes{};
-  attributes.qp_context = reinterpret_cast<void*>(std::uintptr_t{setup.link_id});
+  attributes.qp_context = reinterpret_cast<void*>(std::uintptr_t{setup.connection_id});
   attributes.send_cq = attributes.recv_cq = setup.completions;
   attributes.srq = setup.shared_receives;
   attributes.cap = wanted;
@@ -163,6 +163,16 @@ bool QueuePair::move_to_error() {
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_ERR;
   return ::ibv_modify_qp(handle(), &attributes, IBV_QP_STATE) == 0;
+}
+
+int QueuePair::send_classic(std::uint64_t id, ibv_sge entry, unsigned flags) {
+  ibv_send_wr request{};
+  request.wr_id = id;
+  request.sg_list = &entry;
+  request.num_sge = 1;
+  request.opcode = IBV_WR_SEND;
+  request.send_flags = flags;
+  return post(request);
 }
 
 int QueuePair::post_extended(const ibv_send_wr& first) {

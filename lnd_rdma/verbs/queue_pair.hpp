@@ -14,7 +14,7 @@ class QueuePair {
     ibv_cq* completions = nullptr;
     ibv_srq* shared_receives = nullptr;
     unsigned queue_depth = 0;
-    std::uint32_t link_id = 0;  // Comes back as the qp_context of asynchronous events.
+    std::uint32_t connection_id = 0;  // Comes back as the qp_context of asynchronous events.
   };
 
   // The most work requests that each side of one will hold.
@@ -43,10 +43,26 @@ class QueuePair {
     ibv_send_wr* bad = nullptr;
     return extended_ != nullptr ? post_extended(first) : ::ibv_post_send(handle(), &first, &bad);
   }
+  // Posts one SEND of one entry, with none of the lists that post() needs on mlx5.
+  [[gnu::always_inline]] int send(std::uint64_t id, ibv_sge entry, unsigned flags) {
+    ibv_qp_ex* const queue_pair = extended_;
+    if (queue_pair == nullptr) return send_classic(id, entry, flags);
+    ::ibv_wr_start(queue_pair);
+    queue_pair->wr_id = id;
+    queue_pair->wr_flags = flags & ~IBV_SEND_INLINE;
+    ::ibv_wr_send(queue_pair);
+    if ((flags & IBV_SEND_INLINE) != 0) {
+      ::ibv_wr_set_inline_data(queue_pair, reinterpret_cast<void*>(entry.addr), entry.length);
+    } else {
+      ::ibv_wr_set_sge(queue_pair, entry.lkey, entry.addr, entry.length);
+    }
+    return ::ibv_wr_complete(queue_pair);
+  }
   void destroy() { queue_pair_.reset(); }
 
  private:
   bool try_create(const Device& device, const Setup& setup, ibv_qp_cap wanted);
+  int send_classic(std::uint64_t id, ibv_sge entry, unsigned flags);
   int post_extended(const ibv_send_wr& first);
 
   Owned<ibv_qp> queue_pair_;

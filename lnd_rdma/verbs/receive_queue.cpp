@@ -19,7 +19,7 @@ Result<std::unique_ptr<ReceiveQueue>> ReceiveQueue::create(const Device& device,
   for (std::uint32_t index = buffers; index-- != 0;) {
     Request& each = queue->requests_[index];
     each.entry = {address_of(queue->buffer(index)), max_frame_bytes, queue->memory_.region->lkey};
-    each.request = {WorkId{kind, index, target.link_id}.packed(), nullptr, &each.entry, 1};
+    each.request = {WorkId{kind, index, target.connection_id}.packed(), nullptr, &each.entry, 1};
     queue->recycle(index);
   }
   if (const int cause = queue->repost()) return device.failure(cause, "receive buffers");

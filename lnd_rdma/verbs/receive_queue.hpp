@@ -20,7 +20,7 @@ class ReceiveQueue {
   struct Target {
     ibv_qp* queue_pair = nullptr;
     ibv_srq* shared = nullptr;
-    std::uint32_t link_id = 0;
+    std::uint32_t connection_id = 0;
   };
 
   // Posts them all. The target must be destroyed first.
@@ -32,12 +32,12 @@ class ReceiveQueue {
     return memory_.pages.data() + index * frame_stride_bytes;
   }
 
-  void recycle(std::uint32_t index) {
+  // Returns whether enough buffers have collected to repost them.
+  bool recycle(std::uint32_t index) {
     requests_[index].request.next = used_;
     used_ = &requests_[index].request;
-    ++used_count_;
+    return ++used_count_ >= batch_;
   }
-  bool batch_is_full() const { return used_count_ >= batch_; }
   // Returns an errno, and keeps what it could not post.
   int repost();
 

@@ -11,11 +11,15 @@
 
 namespace ulnet::rdma {
 
-// Holds a message's headers, and its payload if that is copied, until its send completes.
+// Holds a frame's headers and what is copied of its payload, or several small frames, until their
+// sends complete.
 struct SendSlot {
   std::byte* data = nullptr;
   std::uint32_t lkey = 0;
   SendSlot* next = nullptr;
+  // With several frames: where they end, and when the last was posted.
+  std::byte* end = nullptr;
+  TimePoint posted_at{};
 
   std::span<std::byte, max_frame_bytes> bytes() const {
     return std::span<std::byte, max_frame_bytes>{data, max_frame_bytes};

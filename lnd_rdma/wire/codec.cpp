@@ -1,4 +1,3 @@
-// Plain frames, which kernel peers speak.
 #include "lnd_rdma/wire/codec.hpp"
 
 namespace ulnet::rdma {
@@ -27,6 +26,13 @@ Codec::Codec(const Envelope& outgoing, const std::optional<ProcessId>& alias)
       self_{Nid::from_nid4(outgoing.source_nid)},
       peer_(alias.value_or(ProcessId{Nid::from_nid4(outgoing.destination_nid)})),
       aliased_(alias.has_value()) {}
+
+void Codec::enable(Features features) {
+  constexpr std::uint16_t last_kinds = 0x00f8, followed_kinds = 0xf800;
+  features_ = (features & feature_compact_frames) != 0 ? features : features & ~feature_batches;
+  message_kinds_ =
+      (has(feature_compact_frames) ? last_kinds : 0) | (has(feature_batches) ? followed_kinds : 0);
+}
 
 void Codec::encode_lnet_header(Out out, const wire::Header& header) const {
   const auto bytes = out.subspan<common_bytes, wire::header4_bytes>();
@@ -112,6 +118,24 @@ std::uint32_t Codec::append_descriptor(Out out, std::uint32_t offset,
   if (!sink.may_invalidate || !has(feature_remote_invalidation)) return offset;
   store<le32>(out, trailer_may_invalidate, offset);
   return offset + sizeof(le32);
+}
+
+Fault Codec::decode(Bytes bytes, Frame& frame) const {
+  frame.rest = {};
+  frame.compact = has(feature_compact_frames) && !bytes.empty() && compact::is_kind(bytes[0]);
+  if (!frame.compact) return decode_plain(bytes, frame);
+  if (!starts_with_message(bytes)) return compact::decode_control(bytes, features_, frame);
+  frame.type = FrameType::immediate;
+  frame.credits = 0;
+  frame.header.destination = self_;
+  frame.header.source = peer_;
+  const std::byte* payload = nullptr;
+  if (const Fault fault = compact::take_message(bytes, frame.header, payload, frame.credits)) {
+    return fault;
+  }
+  frame.payload = {payload, frame.header.payload_bytes};
+  frame.rest = bytes;
+  return nullptr;
 }
 
 [[gnu::flatten]] Fault Codec::decode_plain(Bytes bytes, Frame& frame) const {

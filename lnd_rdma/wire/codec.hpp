@@ -18,8 +18,9 @@ class Codec {
   explicit Codec(const Envelope& outgoing, const std::optional<ProcessId>& alias = {});
 
   // From now on, in both directions.
-  void enable(Features features) { features_ = features; }
+  void enable(Features features);
   bool has(Features feature) const { return (features_ & feature) != 0; }
+  const Envelope& outgoing() const { return outgoing_; }
   const ProcessId& self() const { return self_; }
   const ProcessId& peer() const { return peer_; }
 
@@ -28,11 +29,14 @@ class Codec {
   // Only the headers: header.payload_bytes must follow on the wire.
   [[gnu::always_inline]] std::uint32_t immediate(Out out, std::uint8_t credits,
                                                  const wire::Header& header) const {
-    const bool fits_compact = has(feature_compact_frames) && header.destination == peer_ &&
-                              header.source == self_ && header.portal <= UINT16_MAX;
-    return fits_compact ? compact::immediate(out, credits, header)
-                        : plain_immediate(out, credits, header);
+    return fits_compact(header) ? compact::immediate(out, credits, header)
+                                : plain_immediate(out, credits, header);
   }
+  bool fits_compact(const wire::Header& header) const {
+    return has(feature_compact_frames) && header.destination == peer_ && header.source == self_ &&
+           header.portal <= UINT16_MAX;
+  }
+  std::uint32_t plain_immediate(Out out, std::uint8_t credits, const wire::Header& header) const;
   std::uint32_t put_request(Out out, std::uint8_t credits, const wire::Header& header,
                             std::uint64_t cookie) const;
   std::uint32_t put_ack(Out out, std::uint8_t credits, std::uint64_t source_cookie,
@@ -43,16 +47,16 @@ class Codec {
   std::uint32_t completion(Out out, std::uint8_t credits, FrameType type, std::uint64_t cookie,
                            std::int32_t status) const;
 
-  [[nodiscard, gnu::always_inline]] Fault decode(Bytes bytes, Frame& frame) const {
-    frame.compact = has(feature_compact_frames) && !bytes.empty() && compact::is_kind(bytes[0]);
-    if (!frame.compact) return decode_plain(bytes, frame);
-    frame.header.destination = self_;
-    frame.header.source = peer_;
-    return compact::decode(bytes, features_, frame);
+  // Whether the bytes start with a compact LNet message of a kind that both sides have agreed on.
+  bool starts_with_message(Bytes bytes) const {
+    if (bytes.empty()) return false;
+    const unsigned kind = std::to_integer<unsigned>(bytes[0]) - 0xe0;
+    return kind < 16 && (message_kinds_ >> kind & 1) != 0;
   }
+  // Of a batch, it decodes the first message.
+  [[nodiscard]] Fault decode(Bytes bytes, Frame& frame) const;
 
  private:
-  std::uint32_t plain_immediate(Out out, std::uint8_t credits, const wire::Header& header) const;
   void encode_lnet_header(Out out, const wire::Header& header) const;
   Fault decode_lnet_header(Bytes bytes, wire::Header& header) const;
   std::uint32_t finish(Out out, FrameType type, std::uint8_t credits, std::uint32_t size) const;
@@ -64,6 +68,7 @@ class Codec {
   ProcessId self_, peer_;
   bool aliased_;
   Features features_ = 0;
+  std::uint16_t message_kinds_ = 0;  // A bit for each first byte from 0xe0 on.
 };
 
 }  // namespace ulnet::rdma

@@ -6,9 +6,8 @@
 #include <optional>
 #include <span>
 
+#include <ulnet/lnd/header_codec.hpp>
 #include <ulnet/support/bytes.hpp>
-
-#include "lnet/wire/header.hpp"
 
 namespace ulnet::rdma {
 
@@ -111,6 +110,7 @@ std::uint32_t checksum_of(Bytes frame, bool signed_bytes);
 using Features = std::uint32_t;
 inline constexpr Features feature_remote_invalidation = 1;
 inline constexpr Features feature_compact_frames = 2;
+inline constexpr Features feature_batches = 4;  // Of compact frames.
 inline constexpr std::uint32_t extension_block_bytes = 16;
 
 void encode_extension(std::span<std::byte> out, Features features);

@@ -16,7 +16,13 @@ enum class Kind : std::uint8_t {
   reply,
 };
 
-inline bool is_kind(std::byte first) { return (std::to_integer<unsigned>(first) & 0xf8) == 0xe0; }
+// A batch is several LNet messages in one frame. Each but the last has this bit in its kind, and
+// the size of its payload in place of the credits.
+inline constexpr std::byte followed{8};
+inline constexpr std::uint32_t max_batched_bytes = UINT8_MAX;
+inline constexpr std::uint32_t max_header_bytes = 40;
+
+inline bool is_kind(std::byte first) { return (std::to_integer<unsigned>(first) & 0xf0) == 0xe0; }
 
 // Every frame starts with its kind and the credits. The LNet kinds go on with a 16-bit portal and
 // a 32-bit offset or length, and then have 64-bit words. Indexed by kind:
@@ -90,46 +96,59 @@ inline std::uint32_t completion(FrameBuffer out, std::uint8_t credits, FrameType
                static_cast<std::uint32_t>(status));
 }
 
-[[gnu::always_inline]] inline Fault decode_immediate(Kind kind, Bytes bytes, Frame& frame) {
-  wire::Header& header = frame.header;
-  frame.type = FrameType::immediate;
-  frame.payload = bytes.subspan(size_of(kind));
-  if (frame.payload.size() > max_immediate_bytes) return "a compact frame with too much payload";
-  header.header_data = header.match_bits = 0;
-  header.portal = header.offset = header.length_bytes = 0;
+inline constexpr Fault too_short = "a compact frame too short for its kind";
 
-  if (kind == Kind::reply) {
-    header.type = wire::MessageType::reply;
-    header.handle = load_handle(bytes, 8);
+// Takes one LNet message off the front of `bytes`, which start with its kind. The two ends of the
+// header are left as they are. Only the last message of a frame sets `credits`.
+[[nodiscard, gnu::always_inline]] inline Fault take_message(Bytes& bytes, wire::Header& header,
+                                                            const std::byte*& payload,
+                                                            std::uint8_t& credits) {
+  const auto kind = static_cast<Kind>(bytes[0] & ~followed);
+  const std::size_t header_bytes = size_of(kind);
+  if (bytes.size() < header_bytes) return too_short;
+  std::size_t payload_bytes = bytes.size() - header_bytes;
+  if (const auto second = load<std::uint8_t>(bytes, 1); (bytes[0] & followed) != std::byte{}) {
+    if (second >= payload_bytes) return "a batch that ends too soon";
+    payload_bytes = second;
+  } else {
+    if (payload_bytes > max_immediate_bytes) return "a compact frame with too much payload";
+    credits = second;
+  }
+
+  const auto set = [&](wire::MessageType type, std::size_t size, std::uint32_t length_bytes) {
+    const bool addressed = type == wire::MessageType::put || type == wire::MessageType::get;
+    header.type = type;
+    header.payload_bytes = static_cast<std::uint32_t>(size);
+    header.length_bytes = length_bytes;
+    header.portal = addressed ? load<le16>(bytes, 2).get(false) : 0;
+    header.offset = addressed ? load<le32>(bytes, 4).get(false) : 0;
+    header.match_bits = addressed ? load<le64>(bytes, 8).get(false) : 0;
+    header.header_data = type == wire::MessageType::put ? load<le64>(bytes, 16).get(false) : 0;
+  };
+  if (kind <= Kind::put_wanting_ack) {
+    set(wire::MessageType::put, payload_bytes, 0);
+    header.handle = kind == Kind::put ? wire::Handle{} : load_handle(bytes, 24);
   } else if (kind == Kind::ack) {
-    header.type = wire::MessageType::ack;
-    header.length_bytes = load<le32>(bytes, 4);
+    set(wire::MessageType::ack, 0, load<le32>(bytes, 4));
     header.handle = load_handle(bytes, 8);
     header.match_bits = load<le64>(bytes, 24);
-    frame.payload = {};
+  } else if (kind == Kind::get) {
+    set(wire::MessageType::get, 0, load<le32>(bytes, 32));
+    header.handle = load_handle(bytes, 16);
   } else {
-    header.portal = load<le16>(bytes, 2);
-    header.offset = load<le32>(bytes, 4);
-    header.match_bits = load<le64>(bytes, 8);
-    if (kind == Kind::get) {
-      header.type = wire::MessageType::get;
-      header.handle = load_handle(bytes, 16);
-      header.length_bytes = load<le32>(bytes, 32);
-      frame.payload = {};
-    } else {
-      header.type = wire::MessageType::put;
-      header.header_data = load<le64>(bytes, 16);
-      header.handle = kind == Kind::put ? wire::Handle{} : load_handle(bytes, 24);
-    }
+    set(wire::MessageType::reply, payload_bytes, 0);
+    header.handle = load_handle(bytes, 8);
   }
-  header.payload_bytes = static_cast<std::uint32_t>(frame.payload.size());
+  payload = bytes.data() + header_bytes;
+  bytes = bytes.subspan(header_bytes + payload_bytes);
   return nullptr;
 }
 
-// The ends of an LNet header are left to the caller.
-[[gnu::always_inline]] inline Fault decode(Bytes bytes, Features features, Frame& frame) {
+// A NOOP, a completion or a PUT_ACK.
+inline Fault decode_control(Bytes bytes, Features features, Frame& frame) {
   const auto kind = load<Kind>(bytes);
-  if (bytes.size() < size_of(kind)) return "a compact frame too short for its kind";
+  if (kind > Kind::put_ack) return "a compact frame of unknown kind";
+  if (bytes.size() < size_of(kind)) return too_short;
   frame.credits = load<std::uint8_t>(bytes, 1);
 
   switch (kind) {
@@ -147,7 +166,7 @@ inline std::uint32_t completion(FrameBuffer out, std::uint8_t credits, FrameType
                  ? nullptr
                  : "a compact completion of unknown type";
 
-    case Kind::put_ack:
+    default:
       frame.type = FrameType::put_ack;
       frame.cookie = load<le64>(bytes, 8);
       frame.peer_cookie = load<le64>(bytes, 16);
@@ -157,9 +176,6 @@ inline std::uint32_t completion(FrameBuffer out, std::uint8_t credits, FrameType
           {frame.fragments, 1},
           (features & feature_remote_invalidation) != 0 && (load<le16>(bytes, 2) & 1) != 0};
       return nullptr;
-
-    default:
-      return decode_immediate(kind, bytes, frame);
   }
 }
 

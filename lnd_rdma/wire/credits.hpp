@@ -25,22 +25,31 @@ class Credits {
 
   bool can_send_immediate() const { return send_ != 0; }
   bool can_send_request() const { return send_ != 0 && reserved_ != 0; }
+  // The last credit is left to the messages that wait in a queue.
+  bool can_send_copy() const { return send_ > 1; }
   bool can_send_noop() const { return noops_ < max_noops; }
   // If so, and no other message can leave now, a NOOP must.
-  bool must_return() const { return owed_ >= high_water_; }
+  bool must_return() const { return owed_ >= static_cast<int>(high_water_); }
 
   // Accounts for a message that is being posted, and gives the value of its credits field.
   std::uint8_t send(FrameType type) {
+    spend(type);
+    return hand_back();
+  }
+  void spend(FrameType type) {
     if (is_request(type)) --reserved_;
     if (needs_credit(type)) --send_;
     if (is_answer(type)) --unanswered_;
     if (type == FrameType::noop) ++noops_;
+  }
+  std::uint8_t hand_back() {
+    if (owed_ <= 0) return 0;
     lent_ -= owed_;
     return static_cast<std::uint8_t>(std::exchange(owed_, 0));
   }
   void noop_completed() { --noops_; }
 
-  // A peer that breaks the rules must not make us keep more than `depth` of its messages.
+  // A peer that breaks the rules must not make us keep more than `depth` of its frames.
   [[nodiscard]] Fault receive(FrameType type, std::uint8_t credits) {
     send_ += credits;
     if (send_ > depth_) return "more credits than the queue is deep";
@@ -52,6 +61,8 @@ class Credits {
   }
   // We are done with a message that the peer started: for an accepted PUT_REQ, at its PUT_DONE.
   void release() { ++owed_; }
+  // Each held message keeps one credit from the peer until its release(), even one of a batch.
+  void withhold() { --owed_; }
 
  private:
   static bool is_request(FrameType type) {
@@ -67,7 +78,7 @@ class Credits {
   unsigned depth_, high_water_;
   unsigned send_;            // The peer's buffers that we may fill.
   unsigned reserved_;        // Ours that are free to hold an answer.
-  unsigned owed_ = 0;        // Released, and not yet handed back.
+  int owed_ = 0;             // Released, and neither withheld nor handed back.
   unsigned lent_ = 0;        // Spent by the peer, and not yet handed back.
   unsigned unanswered_ = 0;  // The peer's requests.
   unsigned noops_ = 0;       // Ours that await their completions.

@@ -38,6 +38,7 @@ struct Frame {
   bool compact = false;
   wire::Header header{};                   // IMMEDIATE, PUT_REQ, GET_REQ.
   Bytes payload{};                         // IMMEDIATE.
+  Bytes rest{};                            // IMMEDIATE: the later messages of its batch.
   std::uint64_t cookie = 0;                // Ours that PUT_ACK, PUT_NAK or a DONE answers.
   std::uint64_t peer_cookie = 0;           // To answer PUT_REQ, PUT_ACK or GET_REQ with.
   std::int32_t status = 0;                 // PUT_NAK, DONE: bytes, or a negated errno.

@@ -135,6 +135,10 @@ void fuzz_rdma_frame(Raw input, rdma::Features features) {
                (frame.payload.data() > input.data() &&
                 frame.payload.data() + frame.payload.size() <= input.data() + input.size())),
           "a payload lies outside its message");
+  if (frame.rest.empty()) return;
+  require(frame.rest.size() < input.size() && &frame.rest.back() == &input.back(),
+          "the rest of a batch is not the end of its frame");
+  fuzz_rdma_frame(frame.rest, features);
 }
 
 void fuzz_handshakes(Raw input) {
@@ -144,7 +148,7 @@ void fuzz_handshakes(Raw input) {
   fuzz_tcp_dialler(input, large);
   fuzz_rdma_acceptor(input);
   fuzz_rdma_dialler(input);
-  for (const rdma::Features features : {0, 3}) fuzz_rdma_frame(input, features);
+  for (const rdma::Features features : {0, 3, 7}) fuzz_rdma_frame(input, features);
 }
 
 void add_tcp_seeds(std::vector<Bytes>& seeds) {
@@ -174,6 +178,13 @@ void add_rdma_seeds(std::vector<Bytes>& seeds) {
     const auto add = [&](std::size_t size) { seeds.emplace_back(out.begin(), out.begin() + size); };
     const wire::Header put{codec.peer(), codec.self(), wire::MessageType::put, 8};
     add(codec.immediate(out, 1, put) + put.payload_bytes);
+    if (features != 0) {
+      Bytes batch = seeds.back();
+      batch.insert(batch.end(), seeds.back().begin(), seeds.back().end());
+      batch[0] |= rdma::compact::followed;
+      batch[1] = static_cast<std::byte>(put.payload_bytes);
+      seeds.push_back(std::move(batch));
+    }
     add(codec.put_request(out, 1, put, 5));
     add(codec.get_request(out, 1, {codec.peer(), codec.self(), wire::MessageType::get}, 5, sink));
     add(codec.put_ack(out, 1, 5, 6, sink));

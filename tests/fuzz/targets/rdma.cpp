@@ -114,7 +114,7 @@ class RdmaPeer {
              self_.incarnation + script.one_in(8),
              {script.pick<std::uint16_t>({2, 2, 4, 4, 4, 8}),
               script.pick<std::uint16_t>({256, 256, 1, 3})}};
-    if (script.one_in(2)) self_.features = script.below(4);
+    if (script.one_in(2)) self_.features = script.pick<rdma::Features>({0, 1, 2, 3, 4, 6, 7, 7});
     waits_left_ = 8;
     try {
       // A node that has messages for us has dialled.
@@ -190,7 +190,8 @@ class RdmaPeer {
                          IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
   }
 
-  void take(rdma::Bytes bytes) {
+  // Only the first message of a batch needs a credit.
+  void take(rdma::Bytes bytes, bool follows = false) {
     require_no_secret(bytes);
     require_no_secret(sink_);
     rdma::Frame frame;
@@ -200,11 +201,12 @@ class RdmaPeer {
     const bool is_request =
         frame.type == FrameType::put_request || frame.type == FrameType::get_request;
     if (is_request || frame.type == FrameType::immediate) {
-      require(node_credits_-- != 0, "the node sent a message without a credit");
-      ++owed_;
+      require(follows || node_credits_-- != 0, "the node sent a message without a credit");
+      owed_ += follows ? 0 : 1;
       heard_.push_back(frame.header);
       if (auto reply = reply_if_ping(frame.header)) ping_reply_ = std::move(reply);
     }
+    if (!frame.rest.empty()) return take(frame.rest, true);
     if (!is_request && frame.type != FrameType::put_ack) return;
     const bool has_sink = frame.type != FrameType::put_request;
     const auto sink = has_sink ? frame.sink.fragments[0] : rdma::RemoteFragment{};
@@ -249,9 +251,25 @@ class RdmaPeer {
   }
 
   void send_immediate(Script& script, const Message& message, std::uint8_t credits) {
-    const std::uint32_t size = codec_.immediate(out_, credits, message.header);
-    std::copy(message.payload.begin(), message.payload.end(), out_.begin() + size);
-    send(script, size + message.payload.size());
+    Bytes frame;
+    const auto append = [&](const wire::Header& header, std::size_t second, rdma::Bytes payload) {
+      const std::uint32_t size = codec_.immediate(out_, static_cast<std::uint8_t>(second), header);
+      frame.insert(frame.end(), out_.begin(), out_.begin() + size);
+      frame.insert(frame.end(), payload.begin(), payload.end());
+    };
+    // Other messages go before it in a batch, now and then without the node's consent.
+    while (script.one_in(codec_.has(rdma::feature_batches) ? 2 : 64) && !script.ended()) {
+      const wire::Header header = choose_header(script, node_, nid_, heard_);
+      if (!codec_.fits_compact(header)) break;
+      const std::size_t start = frame.size();
+      const Bytes payload(header.payload_bytes % 256, std::byte{'P'});
+      append(header, payload.size(), payload);
+      frame[start] |= rdma::compact::followed;
+    }
+    append(message.header, credits, message.payload);
+    frame.resize(std::min(frame.size(), out_.size()));
+    std::copy(frame.begin(), frame.end(), out_.begin());
+    send(script, frame.size());
   }
 
   // Old questions stay, to be answered again.
@@ -296,7 +314,7 @@ class RdmaPeer {
     // What the node will make of it.
     rdma::Frame frame;
     const bool first = std::exchange(awaits_confirmation_, false);
-    if (node_codec_.decode(bytes, frame) == nullptr) {
+    for (rdma::Bytes rest = bytes; node_codec_.decode(rest, frame) == nullptr; rest = frame.rest) {
       node_credits_ += frame.credits;
       if (first && frame.type == FrameType::noop && frame.confirmation) enable(*frame.confirmation);
     }

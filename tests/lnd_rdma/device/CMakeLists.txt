@@ -1,13 +1,13 @@
 ulnet_test_objects(rdma_device_cases
   SOURCES admission_test.cpp extension_test.cpp handshake_test.cpp link_test.cpp
-          peer_fault_test.cpp rig.cpp send_path_test.cpp sink_test.cpp waiting_test.cpp
-          wire_peer.cpp
+          peer_fault_test.cpp rig.cpp send_path_test.cpp sink_test.cpp spread_test.cpp
+          waiting_test.cpp wire_peer.cpp
   LIBRARIES ulnet_core verbs_test_support)
 
 ulnet_test(rdma_double_test
   SOURCES double_only/allocation_test.cpp double_only/containment_test.cpp
           double_only/device_life_test.cpp double_only/injection_test.cpp
-          double_only/privilege_test.cpp
+          double_only/copies_test.cpp double_only/privilege_test.cpp
           double_only/minimum_test.cpp double_only/technique_test.cpp
   LIBRARIES rdma_device_cases ulnet_rdma_objects verbs_testbed_double)
 ulnet_time_limit(400 rdma_double_test)

@@ -1,4 +1,5 @@
 // Who may connect, under which name, and how many.
+#include "lnd_rdma/driver.hpp"
 #include "wire_peer.hpp"
 
 namespace verbs_test {
@@ -68,7 +69,7 @@ TEST_CASE("connections above a limit are turned away until one has gone") {
   rig.peer.open();
   second.open();
   check_turned_away(third, third.handshake(), Refusal::no_resources);
-  CHECK_THAT(rig.station.log(), Catch::Contains("(" + limit + ")"));
+  CHECK_THAT(rig.station.log(), Catch::Contains(limit + " (2) already"));
   CHECK(rig.station.counted("callers_over_limit") == 1);
 
   WirePeer elsewhere(rig, rig.station, 0);
@@ -79,6 +80,15 @@ TEST_CASE("connections above a limit are turned away until one has gone") {
   second.endpoint.close();
   rig.until("room for another",
             [&] { return third.dial(third.handshake()).type == RDMA_CM_EVENT_ESTABLISHED; });
+}
+
+TEST_CASE("a check finds that no device has an address, and does not mind a port that is in use") {
+  Rig rig(Testbed::profiles().front());
+  const auto driver = ulnet::rdma::make_driver();
+  const auto tunables = ulnet::test::must(ulnet::lnd::Tunables::resolve(
+      driver->tunables(), {{"service", std::to_string(service_port)}}));
+  CHECK(driver->check(rig.add().nid(), tunables).code() == Errc::ok);
+  CHECK(driver->check(ulnet::test::nid("203.0.113.9@o2ib"), tunables).code() == Errc::no_device);
 }
 
 TEST_CASE("a second net on one address and port is refused, with the remedy") {

@@ -18,8 +18,10 @@ void Tracker::on_event(const ulnet::Event& event) {
   if (event.released) ++releases;
 }
 
-Station::Station(const std::string& address) : nid_(must(ulnet::Nid::parse(address + "@o2ib"))) {
+Station::Station(const std::string& address, unsigned workers)
+    : nid_(must(ulnet::Nid::parse(address + "@o2ib"))) {
   node_ = must(ulnet::Node::create({.drivers = {ulnet::rdma::make_driver()},
+                                    .workers = workers,
                                     .own_threads = false,
                                     .log = [this](ulnet::LogLevel, std::string_view text) {
                                       const std::lock_guard lock(log_mutex_);
@@ -37,6 +39,14 @@ Station::Station(const std::string& address) : nid_(must(ulnet::Nid::parse(addre
 ulnet::Result<void> Station::start(Tunables tunables) {
   tunables.emplace("service", std::to_string(service_port));
   return node_->add_interface({.nid = nid_, .tunables = tunables});
+}
+
+bool Station::progress() {
+  bool worked = false;
+  for (unsigned index = 0; index < node_->worker_count(); ++index) {
+    worked |= node_->worker(index).progress();
+  }
+  return worked;
 }
 
 std::span<std::byte> Station::pool_memory(size_t size) {
@@ -73,7 +83,7 @@ Station& Rig::add_at(size_t address_index, const Tunables& tunables) {
 
 void Rig::turn() {
   bed.step();
-  for (Station& station : stations_) station.worker().progress();
+  for (Station& station : stations_) station.progress();
 }
 
 void Rig::until(const std::string& what, const std::function<bool()>& done) {
@@ -92,7 +102,7 @@ void Rig::settle() {
   for (int idle_turns = 0; idle_turns < 10; ++idle_turns) {
     bed.step();
     for (Station& station : stations_) {
-      if (station.worker().progress()) idle_turns = 0;
+      if (station.progress()) idle_turns = 0;
     }
     std::this_thread::yield();
   }

@@ -34,9 +34,11 @@ struct Tracker final : ulnet::EventHandler {
 
 class Station {
  public:
-  explicit Station(const std::string& address);
+  Station(const std::string& address, unsigned workers);
 
   ulnet::Result<void> start(Tunables tunables);
+  // Gives each worker a turn. Returns whether any found work.
+  bool progress();
   ulnet::Node& node() { return *node_; }
   ulnet::Worker& worker() { return node_->worker(); }
   const ulnet::Nid& nid() const { return nid_; }
@@ -81,7 +83,10 @@ class Rig {
   Station& add(const Tunables& tunables = {}) { return add_at(stations_.size(), tunables); }
   Station& add_at(size_t address_index, const Tunables& tunables = {});
   Station& add_unstarted(size_t address_index) { return add_unstarted(bed.address(address_index)); }
-  Station& add_unstarted(const std::string& address) { return stations_.emplace_back(address); }
+  Station& add_unstarted(const std::string& address, unsigned workers = 1) {
+    return stations_.emplace_back(address, workers);
+  }
+  void end_first_station() { stations_.pop_front(); }
   void end_stations() { stations_.clear(); }
 
   void turn();

@@ -180,6 +180,23 @@ TEST_CASE("a compact frame is refused until it has been agreed") {
   CHECK_THAT(pair.fault(from_hex("e0 00")), Contains("shorter"));
 }
 
+TEST_CASE("a batch gives its messages in order, and its last one has the credits") {
+  const std::string put = "3300 24232221 0807060504030201 1817161514131211";
+  const Buffer batch = from_hex("eb 02" + put + "aabb" + "e3 05" + put + "ccddee");
+  CodecPair pair{feature_compact_frames | feature_batches};
+  REQUIRE(pair.fault(batch).empty());
+  CHECK(pair.frame.credits == 0);
+  CHECK(Buffer(pair.frame.payload.begin(), pair.frame.payload.end()) == from_hex("aabb"));
+  REQUIRE(pair.b.decode(pair.frame.rest, pair.frame) == nullptr);
+  CHECK(pair.frame.credits == 5);
+  CHECK(Buffer(pair.frame.payload.begin(), pair.frame.payload.end()) == from_hex("ccddee"));
+  CHECK(pair.frame.rest.empty());
+
+  CHECK_THAT(pair.fault(from_hex("eb 02" + put + "aabb")), Contains("ends too soon"));
+  CHECK_THAT(pair.fault(from_hex("e8 00" + put)), Contains("unknown kind"));
+  CHECK_THAT(CodecPair{feature_compact_frames}.fault(batch), Contains("unknown kind"));
+}
+
 TEST_CASE("a descriptor allows invalidation only between peers that agreed on it") {
   const std::uint32_t count = GENERATE(1, 2, 257);
   const bool allowed = GENERATE(false, true);

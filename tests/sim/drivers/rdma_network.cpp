@@ -21,6 +21,7 @@ class WatchedEndpoint final : public lnd::Endpoint {
   }
 
   void send(lnd::Send& send) override { real_->send(send); }
+  lnd::Channel* channel_to(const ProcessId& peer) override { return real_->channel_to(peer); }
   void flush(TimePoint now) override {
     real_->flush(now);
     network_.stir();
@@ -44,12 +45,19 @@ class WatchedEndpoint final : public lnd::Endpoint {
   std::shared_ptr<RdmaNetwork::Sleeper> sleeper_ = std::make_shared<RdmaNetwork::Sleeper>();
 };
 
+// Simulated time stands still inside a call, so a closing endpoint has nothing to wait for.
+rdma::Settings settings_of(const lnd::InterfaceSetup& setup) {
+  auto settings =
+      expect(rdma::Settings::from(setup.tunables, setup.nid, setup.host.worker_count()));
+  settings.linger = {};
+  return settings;
+}
+
 class VerbsInterface final : public lnd::Interface {
  public:
   VerbsInterface(RdmaNetwork& network, const lnd::InterfaceSetup& setup)
       : network_(network),
-        shared_(setup,
-                expect(rdma::Settings::from(setup.tunables, setup.nid, setup.host.worker_count()))),
+        shared_(setup, settings_of(setup)),
         connector_(expect(rdma::Connector::open(shared_, ++network.incarnations))) {
     *sleeper_ = {[this] { return connector_->wait_fds(); }, [this] { step_soon(); }};
     network.watch(sleeper_);
@@ -72,6 +80,8 @@ class VerbsInterface final : public lnd::Interface {
     return shared_.device.add_region(region);
   }
   void remove_region(const lnd::Region& region) override { shared_.device.remove_region(region); }
+
+  bool fills_sinks_directly() const override { return true; }
 
   void report(InterfaceStatistics& statistics) const override {
     shared_.connector_tally.add_to(statistics.counters);
@@ -131,6 +141,7 @@ void RdmaNetwork::choose_tunables(InterfaceConfig& config) {
   }
   auto& tunables = config.tunables;
   tunables["extensions"] = pick(world, {"1", "1", "0"});
+  tunables["batch_messages"] = pick(world, {"auto", "auto", "0"});
   tunables["conns_per_peer"] = pick(world, {"1", "1", "2"});
   tunables["shared_receive_queue"] = pick(world, {"0", "0", "1"});
   tunables["srq_depth"] = "16";

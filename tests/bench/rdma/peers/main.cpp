@@ -18,7 +18,7 @@ constexpr std::size_t bulk_bytes = 1 << 20;
 
 constexpr const char* usage = R"(usage: with-rig mlx5:4 rdma-peer-bench LIBRARY CASE
        rdma-peer-bench --versions
-  LIBRARY  ulnet, ulnet-rpc, ucx, ucx-tagged, libfabric or libfabric-tagged
+  LIBRARY  ulnet, ulnet-inject, ulnet-rpc, ucx, ucx-tagged, libfabric or libfabric-tagged
   CASE     pair, peers or rails, to be counted by callgrind; or check, which moves every size
 )";
 
@@ -39,6 +39,7 @@ Layout lay_out(std::size_t peers, std::size_t rails, std::size_t max_bytes) {
 Ends open_ends(const std::string& library, const Layout& layout) {
   const bool tagged = library.ends_with("-tagged");
   if (library == "ulnet") return open_ulnet(layout, UlnetStyle::put);
+  if (library == "ulnet-inject") return open_ulnet(layout, UlnetStyle::inject);
   if (library == "ulnet-rpc") return open_ulnet(layout, UlnetStyle::rpc);
   if (library == "ucx" || library == "ucx-tagged") return open_ucx(layout, tagged);
   if (library == "libfabric" || library == "libfabric-tagged") return open_fabric(layout, tagged);
@@ -74,11 +75,12 @@ void count(Meter& meter, const char* load, void (Meter::*run)(std::size_t, std::
              sum_counters().sends - sends, sum_counters({2, 3}).sends - on_second);
 }
 
-void count_pair(Meter& meter, bool only_calls) {
+void count_pair(Meter& meter, const std::string& library) {
   count(meter, "call", &Meter::exchange, call_bytes, 1024, 1024);
-  if (only_calls) return;
+  if (library == "ulnet-rpc") return;
   count(meter, "single", &Meter::exchange, small_bytes, 1024, 2048);
   count(meter, "burst", &Meter::stream, small_bytes, 64, 64 * burst);
+  if (library == "ulnet-inject") return;  // It takes no payload that large.
   count(meter, "chained", &Meter::exchange, chained_bytes, 512, 1024);
   count(meter, "chained-burst", &Meter::stream, chained_bytes, 32, 32 * burst);
 }
@@ -107,7 +109,7 @@ void run(const std::string& library, const std::string& which, Ends& ends) {
   meter.warm_up();
   if (which == "check") return check(meter);
   meter.hold_time();
-  if (which == "pair") count_pair(meter, library == "ulnet-rpc");
+  if (which == "pair") count_pair(meter, library);
   if (which == "peers") count(meter, "peers", &Meter::exchange, small_bytes, 64, 64 * 2 * many);
   if (which == "rails") count(meter, "rails", &Meter::exchange, small_bytes, 1024, 2048);
 }

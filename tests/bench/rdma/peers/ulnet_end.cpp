@@ -1,4 +1,4 @@
-// PUTs without ACK, or calls, on default settings.
+// PUTs without ACK, injected PUTs, or calls, on default settings.
 #include <algorithm>
 #include <optional>
 #include <stdexcept>
@@ -55,15 +55,18 @@ class UlnetEnd : public End {
 
 class PutEnd final : public UlnetEnd, ulnet::EventHandler {
  public:
-  PutEnd(const Layout& layout, std::size_t index) : UlnetEnd(layout, index) {
+  PutEnd(const Layout& layout, std::size_t index, bool injects)
+      : UlnetEnd(layout, index), injects_(injects) {
     const ulnet::Fragment inbox{incoming.data(), incoming.size()};
     check_ulnet(worker_.attach(
         {.portal = portal},
         {.fragments = {&inbox, 1}, .accept_put = true, .remote_offset = true, .handler = this}));
     source_.data = outgoing.data();
     for (const ulnet::Nid& peer : peers_) {
-      requests_.push_back(
-          {.target = {peer}, .portal = portal, .fragments = {&source_, 1}, .handler = this});
+      requests_.push_back({.target = {peer},
+                           .portal = portal,
+                           .fragments = {&source_, 1},
+                           .handler = injects ? nullptr : static_cast<EventHandler*>(this)});
     }
   }
 
@@ -71,7 +74,9 @@ class PutEnd final : public UlnetEnd, ulnet::EventHandler {
     const ulnet::PutRequest& request = requests_[peer];
     source_.size = size_bytes;
     for (std::size_t left = messages; left != 0; --left) {
-      if (!worker_.put(request)) throw std::runtime_error{"a PUT was refused"};
+      const bool taken =
+          injects_ ? worker_.inject(request) == ulnet::Errc::ok : !!worker_.put(request);
+      if (!taken) throw std::runtime_error{"a PUT was refused"};
     }
     worker_.flush();
     return messages;
@@ -83,6 +88,7 @@ class PutEnd final : public UlnetEnd, ulnet::EventHandler {
     if (event.type == ulnet::EventType::put) ++received;
   }
 
+  const bool injects_;
   ulnet::Fragment source_;
   std::vector<ulnet::PutRequest> requests_;
 };
@@ -140,8 +146,8 @@ class ServerEnd final : public UlnetEnd {
 Ends open_ulnet(const Layout& layout, UlnetStyle style) {
   Ends ends;
   for (std::size_t index = 0; index < layout.ends.size(); ++index) {
-    if (style == UlnetStyle::put) {
-      ends.push_back(std::make_unique<PutEnd>(layout, index));
+    if (style != UlnetStyle::rpc) {
+      ends.push_back(std::make_unique<PutEnd>(layout, index, style == UlnetStyle::inject));
     } else if (index == 0) {
       ends.push_back(std::make_unique<ClientEnd>(layout));
     } else {

@@ -21,7 +21,7 @@ void say_done(WirePeer& peer, const Message& answer, int32_t size) {
   peer.send(peer.done(Kind::put_done, answer.get(field::sink_cookie), size));
 }
 
-TEST_CASE("unfinished handshakes are limited, and one address gets a quarter of them") {
+TEST_CASE("one unfinished handshake too many ends the oldest of the busiest address") {
   Rig rig("mlx5");
   Station& station = rig.add({{"max_handshakes", "4"}});
   std::deque<WirePeer> callers;
@@ -37,14 +37,17 @@ TEST_CASE("unfinished handshakes are limited, and one address gets a quarter of 
     rig.until("an answer", [&] { return answers() > before; });
     return station.counted("callers_over_limit");
   };
-  CHECK(call_from(1) == 0);
-  CHECK(call_from(1) == 1);
-  for (const size_t address_index : {2, 3, 4}) CHECK(call_from(address_index) == 1);
-  CHECK(call_from(5) == 2);
-  CHECK_THAT(station.log(), Catch::Contains("(max_handshakes)"));
+  for (const size_t address_index : {1, 2, 2, 3}) CHECK(call_from(address_index) == 0);
+  call_from(4);
+  rig.until("the eviction", [&] { return station.counted("connections_closed") == 1; });
+  CHECK(station.counted("callers_over_limit") == 1);
+  CHECK_THAT(station.log(), Catch::Contains(to_string(callers[1].nid()) + ": it had not finished"));
 
+  // A handshake that has ended leaves room for another.
   REQUIRE(callers.front().endpoint.await_event().type == RDMA_CM_EVENT_ESTABLISHED);
-  CHECK(call_from(5) == 2);
+  call_from(5);
+  rig.settle();
+  CHECK(station.counted("callers_over_limit") == 1);
 }
 
 TEST_CASE("on iWARP, a caller that never sends its first message is closed, and no other") {

@@ -15,18 +15,20 @@ struct Operation {
   // The protocol's steps. A turn is a run of requests that one side can post without waiting; it
   // needs one doorbell. A send needs a completion only if a buffer or an event waits for it.
   unsigned messages, writes, turns, awaited_sends;
+  unsigned tiny_messages;  // Between ulnet peers, those of one turn share a SEND.
 };
 
 // A bulk PUT is PUT_REQ; PUT_ACK; the write and PUT_DONE. A bulk GET is GET_REQ; the write and
-// GET_DONE. In each only the DONE is awaited, since an answer proves that a request has left.
+// GET_DONE. In each only the DONE is awaited, since an answer proves that a request has left. A
+// tiny request or an ACK is copied, so nothing waits for it either.
 constexpr Operation operations[] = {
-    {"small PUT", Verb::put, 8, false, 1, 0, 1, 1},
-    {"small PUT with ACK", Verb::put, 8, true, 2, 0, 2, 2},
-    {"chained PUT", Verb::put, 3976, false, 1, 0, 1, 1},
-    {"small GET", Verb::get, 8, false, 2, 0, 2, 2},
-    {"bulk PUT", Verb::put, 1 << 20, false, 3, 1, 3, 1},
-    {"bulk PUT with ACK", Verb::put, 1 << 20, true, 4, 1, 4, 2},
-    {"bulk GET", Verb::get, 1 << 20, false, 2, 1, 2, 1},
+    {"small PUT", Verb::put, 8, false, 1, 0, 1, 0, 1},
+    {"small PUT with ACK", Verb::put, 8, true, 2, 0, 2, 0, 2},
+    {"chained PUT", Verb::put, 3976, false, 1, 0, 1, 1, 0},
+    {"small GET", Verb::get, 8, false, 2, 0, 2, 1, 2},
+    {"bulk PUT", Verb::put, 1 << 20, false, 3, 1, 3, 1, 0},
+    {"bulk PUT with ACK", Verb::put, 1 << 20, true, 4, 1, 4, 1, 1},
+    {"bulk GET", Verb::get, 1 << 20, false, 2, 1, 2, 1, 0},
 };
 
 struct Protection {
@@ -100,7 +102,8 @@ TEST_CASE("each operation takes the protocol's minimum of the device", "[minimum
       CHECK(alone.doorbells == least.doorbells);
       CHECK(alone.completions == least.completions);
       const Spent many = measure(together);
-      CHECK(many.work_requests == together * least.work_requests);
+      const unsigned shared = protection.invalidations == 0 ? operation.tiny_messages : 0;
+      CHECK(many.work_requests == together * (least.work_requests - shared) + shared);
       CHECK(many.doorbells == least.doorbells);
       const auto each = [](const Spent& spent, double count) {
         return fmt::format("{:.3g} {:.3g} {:.3g}", static_cast<double>(spent.work_requests) / count,

@@ -65,10 +65,11 @@ TEST_CASE("a registration for one transfer does not outlive it") {
   CHECK(duo.bed.fabric().locked_bytes() == locked);
 }
 
-TEST_CASE("under load one send in 16 is signalled and one in 8 rings the doorbell, at most") {
+TEST_CASE("under load one message in 16 is signalled and one in 8 rings the doorbell, at most") {
   Duo duo(GENERATE(from_range(Testbed::profiles())));
-  const Fragments data = whole(duo.a.pool_memory(8));
-  duo.attach(duo.b, 1, whole(duo.b.pool_memory(8)), ulnet::unlimited);
+  const size_t size = GENERATE(8, 1000);
+  const Fragments data = whole(duo.a.pool_memory(size));
+  duo.attach(duo.b, 1, whole(duo.b.pool_memory(size)), ulnet::unlimited);
   const auto before = duo.bed.device(0).counters();
   const bool ack = GENERATE(false, true);
   std::deque<Tracker*> window;
@@ -80,8 +81,8 @@ TEST_CASE("under load one send in 16 is signalled and one in 8 rings the doorbel
   }
   for (Tracker* put : window) REQUIRE(duo.finish(*put) == Errc::ok);
   const auto used = duo.bed.device(0).counters() - before;
-  CHECK(used.signalled * 16 <= used.sends);
-  CHECK(used.doorbells * 8 <= used.sends);
+  CHECK(used.signalled * 16 <= 2000);
+  CHECK(used.doorbells * 8 <= 2000);
   CHECK(used.rnr_waits == 0);
   CHECK(duo.a.counted("doorbells") == used.doorbells);
   CHECK(duo.a.counted("signalled_sends") == used.signalled);

@@ -53,11 +53,11 @@ class WorkerQueues {
   Owned<ibv_srq> shared_queue_;
 };
 
-class Link {
+class ConnectionQueues {
  public:
-  static Result<std::unique_ptr<Link>> create(const std::shared_ptr<WorkerQueues>& queues,
-                                              std::uint32_t id, unsigned queue_depth);
-  ~Link() { completions_.unreserve(reserved_); }
+  static Result<std::unique_ptr<ConnectionQueues>> create(
+      const std::shared_ptr<WorkerQueues>& queues, std::uint32_t id, unsigned queue_depth);
+  ~ConnectionQueues() { completions_.unreserve(reserved_); }
 
   // Before a request goes out.
   Result<void> initialise(rdma_cm_id& cm_id);
@@ -80,8 +80,8 @@ class Link {
   ReceiveQueue* receives() const { return receives_.get(); }
 
  private:
-  Link(std::shared_ptr<WorkerQueues> queues, std::uint32_t id, CompletionQueue& completions,
-       unsigned reserved)
+  ConnectionQueues(std::shared_ptr<WorkerQueues> queues, std::uint32_t id,
+                   CompletionQueue& completions, unsigned reserved)
       : queues_(std::move(queues)), id_(id), completions_(completions), reserved_(reserved) {}
 
   // Destroyed bottom up: the queue pair must go before the memory that it points into.

@@ -1,4 +1,4 @@
-#include "lnd_rdma/verbs/link.hpp"
+#include "lnd_rdma/verbs/queues.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -77,38 +77,38 @@ Result<CompletionQueue*> WorkerQueues::reserve_completions(unsigned entries) {
   return completions_.emplace_back(std::move(*queue)).get();
 }
 
-Result<std::unique_ptr<Link>> Link::create(const std::shared_ptr<WorkerQueues>& queues,
-                                           std::uint32_t id, unsigned queue_depth) {
+Result<std::unique_ptr<ConnectionQueues>> ConnectionQueues::create(
+    const std::shared_ptr<WorkerQueues>& queues, std::uint32_t id, unsigned queue_depth) {
   const Device& device = queues->device();
   ibv_srq* shared = queues->shared_queue();
   const unsigned entries = completions_for(*queues, queue_depth);
   const auto completions = queues->reserve_completions(entries);
   if (!completions) return completions.error();
 
-  std::unique_ptr<Link> link{with_reserve([&] {
-    return new Link{queues, id, **completions, entries};
+  std::unique_ptr<ConnectionQueues> made{with_reserve([&] {
+    return new ConnectionQueues{queues, id, **completions, entries};
   })};
   auto queue_pair = QueuePair::create(
-      device, {link->queues_->domain(), link->completions_.handle(), shared, queue_depth, id});
+      device, {made->queues_->domain(), made->completions_.handle(), shared, queue_depth, id});
   if (!queue_pair) return queue_pair.error();
-  link->queue_pair_ = std::move(*queue_pair);
-  return link;
+  made->queue_pair_ = std::move(*queue_pair);
+  return made;
 }
 
-Result<void> Link::initialise(rdma_cm_id& cm_id) {
+Result<void> ConnectionQueues::initialise(rdma_cm_id& cm_id) {
   auto moved = queue_pair_.move_to(IBV_QPS_INIT, cm_id, queues_->device());
   if (moved) queue_pair_.offer_options(cm_id);
   return moved;
 }
 
-Result<void> Link::start(rdma_cm_id& cm_id, unsigned queue_depth) {
+Result<void> ConnectionQueues::start(rdma_cm_id& cm_id, unsigned queue_depth) {
   const Device& device = queues_->device();
   queue_pair_.adopt_options(cm_id);
   // Again for an initiator: only now do the attributes allow the peer to write.
   if (auto moved = initialise(cm_id); !moved) return moved;
   if (queues_->shared_queue() == nullptr) {
     auto receives =
-        ReceiveQueue::create(device, {.queue_pair = queue_pair_.handle(), .link_id = id_},
+        ReceiveQueue::create(device, {.queue_pair = queue_pair_.handle(), .connection_id = id_},
                              QueuePair::receive_depth_for(device, queue_depth));
     if (!receives) return receives.error();
     receives_ = std::move(*receives);
@@ -121,16 +121,16 @@ Result<void> Link::start(rdma_cm_id& cm_id, unsigned queue_depth) {
   return queue_pair_.move_to(IBV_QPS_RTS, cm_id, device);
 }
 
-bool Link::stop() {
+bool ConnectionQueues::stop() {
   const std::lock_guard lock{ending_mutex_};
   return queue_pair_.handle() != nullptr && queue_pair_.move_to_error();
 }
 
-void Link::add_bound_window(Owned<ibv_mw> window) {
+void ConnectionQueues::add_bound_window(Owned<ibv_mw> window) {
   with_reserve([&] { bound_windows_.push_back(std::move(window)); });
 }
 
-void Link::dismantle() {
+void ConnectionQueues::dismantle() {
   const std::lock_guard lock{ending_mutex_};
   bound_windows_.clear();  // Soft-RoCE destroys no queue pair that has one.
   queue_pair_.destroy();

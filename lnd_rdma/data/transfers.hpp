@@ -1,4 +1,4 @@
-// A message that takes more than one step: a bulk transfer at either end, or one that is held.
+// Messages that take more than one step: bulk transfers at either end, and those that are held.
 #pragma once
 
 #include <boost/intrusive/list.hpp>
@@ -6,15 +6,11 @@
 #include <deque>
 #include <vector>
 
-#include <ulnet/lnd/endpoint.hpp>
-#include <ulnet/support/no_memory.hpp>
-#include <ulnet/support/queue.hpp>
-
-#include "lnd_rdma/data/bulk_memory.hpp"
+#include "lnd_rdma/data/worker_state.hpp"
 
 namespace ulnet::rdma {
 
-class Connection;
+inline constexpr char out_of_memory[] = "no memory is left for its message";  // Told by address.
 
 struct Transfer : boost::intrusive::list_base_hook<> {
   enum class State : std::uint8_t {
@@ -36,9 +32,15 @@ struct Transfer : boost::intrusive::list_base_hook<> {
     receive = &arrived;
     arrived.scratch[0] = address_of(this);
   }
+  // The DONE carries the error, and the connection stays up.
+  void fail_writing(Errc status, lnd::Health health) {
+    source.rest = {};
+    last_status = -static_cast<std::int32_t>(status);
+    outcome = {status, health};
+  }
 
   State state = State::free;
-  Connection* connection = nullptr;
+  Scheduled* connection = nullptr;
   Transfer* next = nullptr;
   std::uint64_t cookie = 0, peer_cookie = 0;
   // Whose end this is. Neither, for a refusal.
@@ -65,8 +67,6 @@ struct Transfer : boost::intrusive::list_base_hook<> {
 
   std::vector<std::byte> held;
 };
-
-using TransferList = boost::intrusive::list<Transfer, boost::intrusive::constant_time_size<false>>;
 
 // A cookie is an index and a generation, so that a late or invented one finds nothing.
 class TransferPool {
@@ -102,6 +102,43 @@ class TransferPool {
  private:
   std::deque<Transfer> all_;
   Queue<Transfer> free_;
+};
+
+// The transfers of one connection: their start, their time limits and their end.
+class Transfers {
+ public:
+  enum class Delay : std::uint8_t { untimed, timed, long_enough_to_probe, overdue };
+
+  Transfers(WorkerState& worker, TransferPool& pool, Scheduled& connection, const ProcessId& peer)
+      : worker_(worker), pool_(pool), connection_(connection), peer_(peer) {}
+
+  static lnd::Outcome outcome_of_status(std::int32_t negative_status);
+
+  // What start() will give next. Null if there is no memory for one.
+  Transfer* spare() { return pool_.spare(); }
+  Transfer& start(Transfer::State state);
+  Transfer* find(std::uint64_t cookie, Transfer::State state) const;
+  Transfer* find(const lnd::Send& send);
+  // Lets a transfer run on without the application's memory. False if a device may still touch it.
+  bool detach(Transfer& transfer);
+  // No device may be able to touch the transfer's memory any more.
+  void finish(Transfer& transfer);
+
+  // The longest of their delays. Called once in each tick.
+  Delay check_time(TimePoint last_heard);
+  void surrender_windows(ConnectionQueues& queues);
+  void fail_all(const lnd::Outcome& failure);
+
+  unsigned staged_sinks = 0, staged_sources = 0;  // Those that hold staging memory.
+  // Sinks are numbered as they are offered. The lowest number that has ended since the last tick.
+  std::uint64_t earliest_sink_done = UINT64_MAX;
+
+ private:
+  WorkerState& worker_;
+  TransferPool& pool_;
+  Scheduled& connection_;
+  const ProcessId& peer_;
+  boost::intrusive::list<Transfer, boost::intrusive::constant_time_size<false>> list_;
 };
 
 }  // namespace ulnet::rdma
