@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include <ulnet/support/bytes.hpp>
@@ -11,7 +12,9 @@ namespace ulnet::selftest {
 namespace {
 
 constexpr std::uint64_t lst_data_word = 0xeeb0eeb1eeb2eeb3;
-constexpr std::uint64_t lst_poison_word = 0xbeefbeefbeefbeef;
+// Not the kernel's poison, which a kernel may have left in the parts of a page that it never fills.
+constexpr std::uint64_t lst_poison_word = 0x5a1d'0c47'd35b'6a94;
+constexpr std::size_t largest_page_bytes = 64 << 10;
 constexpr std::string_view overrun_text = "bytes past the end of a fragment were overwritten";
 
 std::span<std::byte> first_bytes(std::vector<std::byte>& scratch, std::size_t size) {
@@ -85,6 +88,15 @@ std::string first_difference(std::span<const std::byte> data, std::span<const st
                      std::to_integer<int>(*wrong.second));
 }
 
+// For a place that the sender may not have filled, where almost any bytes are right. The poison
+// shows that nothing arrived, and no stale word is within a few bits of the data word by chance.
+bool is_damaged(std::uint64_t found, std::uint64_t right) {
+  constexpr int few_bits = 8;
+  const std::uint64_t poison =
+      std::endian::native == std::endian::little ? lst_poison_word : byte_swap(lst_poison_word);
+  return found == poison || std::popcount(found ^ right) <= few_bits;
+}
+
 }  // namespace
 
 void Checker::fill(const Buffer& buffer, std::uint64_t seed) {
@@ -128,11 +140,18 @@ std::string Checker::verify_lst(std::span<const std::byte> data, DataCheck check
   if (check == DataCheck::full && pattern.matches(data)) return {};
   const auto right = pattern.write(first_bytes(expected_, data.size()));
   if (check == DataCheck::full) return first_difference(data, right, 0, data.size());
-  // A kernel fills only the first and last word of each page.
+  // A kernel fills only the first and last word of each of its pages, and does not say whether
+  // those have 4, 16 or 64 KiB.
   for (std::size_t begin = 0; begin < data.size(); begin += lst::page_bytes) {
     const std::size_t end = std::min<std::size_t>(begin + lst::page_bytes, data.size());
     const std::size_t word_bytes = std::min<std::size_t>(8, end - begin);
     for (const std::size_t at : {begin, end - word_bytes}) {
+      const bool always_filled = at % largest_page_bytes == 0 || at + word_bytes == data.size() ||
+                                 (at + word_bytes) % largest_page_bytes == 0;
+      if (!always_filled &&
+          !is_damaged(load<std::uint64_t>(data, at), load<std::uint64_t>(right, at))) {
+        continue;
+      }
       std::string wrong = first_difference(data, right, at, at + word_bytes);
       if (!wrong.empty()) return wrong;
     }

@@ -78,5 +78,27 @@ TEST_CASE_METHOD(CheckerFixture, "lst's simple check looks at the ends of each p
   CHECK_FALSE(checker.verify_lst(data, DataCheck::full, false).empty());
 }
 
+TEST_CASE_METHOD(CheckerFixture, "lst's simple check takes data from a kernel with larger pages") {
+  const std::size_t page_bytes = GENERATE(4096, 16384, 65536);
+  const std::size_t size = GENERATE(8, 8192, 65536, 65544, 1 << 20);
+  // What a kernel leaves alone is stale: zeros, its own poison, or any other bytes.
+  std::vector<std::uint64_t> words(size / 8,
+                                   GENERATE(0UL, 0xbeefbeefbeefbeef, 0x0123456789abcdefUL));
+  const auto data = std::as_writable_bytes(std::span{words});
+  for (std::size_t begin = 0; begin < size; begin += page_bytes) {
+    Checker::fill_lst(data.subspan(begin, 8));
+    Checker::fill_lst(data.subspan(std::min(begin + page_bytes, size) - 8, 8));
+  }
+  CHECK(checker.verify_lst(data, DataCheck::simple, false).empty());
+
+  SECTION("a piece that did not arrive is still found") {
+    Checker::spoil_lst(data.subspan(size > 8192 ? 4096 : 0, std::min<std::size_t>(size, 4096)));
+  }
+  SECTION("so is a wrong word at the end of a page of any size") {
+    words[std::min<std::size_t>(size, 65536) / 8 - 1] = 0;
+  }
+  CHECK_FALSE(checker.verify_lst(data, DataCheck::simple, false).empty());
+}
+
 }  // namespace
 }  // namespace ulnet::selftest
