@@ -15,8 +15,10 @@ target_compile_definitions(ulnet_selftest_console PRIVATE ULNET_VERSION="${PROJE
 target_compile_options(ulnet_selftest_console PRIVATE $<$<CONFIG:Release>:-Og>)
 target_link_libraries(ulnet_selftest_console PUBLIC ulnet_selftest ulnet PRIVATE CLI11::CLI11)
 set_target_properties(ulnet_selftest ulnet_selftest_console PROPERTIES UNITY_BUILD ON)
-# A third of the console, and unlike the rest it seldom changes.
-set_source_files_properties(cli/options.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# CLI11 is a third of the console's build, and unlike the rest its users seldom change.
+set_target_properties(ulnet_selftest_console PROPERTIES UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP console)
+set_source_files_properties(cli/options.cpp lst/arguments.cpp PROPERTIES UNITY_GROUP flags)
 
 add_executable(lnet-selftest main.cpp)
 target_link_libraries(lnet-selftest PRIVATE ulnet_selftest_console)
@@ -25,4 +27,5 @@ if(ULNET_BUILD_RDMA)
 endif()
 
 install(TARGETS lnet-selftest)
+install(PROGRAMS lst/lsmod DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/ulnet/lst-scripts)
 install(FILES ${PROJECT_SOURCE_DIR}/man/lnet-selftest.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "selftest/cli/commands.hpp"
 #include "selftest/cli/lst_client.hpp"
 #include "selftest/cli/output.hpp"
@@ -6,6 +8,7 @@
 int main(int argc, char** argv) {
   using namespace ulnet::selftest;
   const std::vector<std::string> line{argv + 1, argv + argc};
+  if (std::filesystem::path{argv[0]}.filename() == "lst") return run_as_lst(line);
   if (is_lst_command(line)) return run_lst_command(line);
 
   const auto parsed = parse_options(line);
@@ -15,7 +18,10 @@ int main(int argc, char** argv) {
   if (options.command == "report") return report_command(options);
   if (options.command == "diff") return diff_command(options);
 
-  if (auto tunables = resolve_tunables(options.node); !tunables) return complain(tunables.error());
+  if (!options.node.tunables.empty() || options.to.empty()) {
+    if (auto tunables = resolve_tunables(options.node); !tunables)
+      return complain(tunables.error());
+  }
   catch_stop_signals();
   if (options.command == "serve") return serve_command(options);
   if (options.command == "survey") return survey_command(options);

@@ -2,41 +2,52 @@
 
 #include <unistd.h>
 
-#include <condition_variable>
 #include <future>
-#include <mutex>
 #include <thread>
 
-#include "selftest/node/agent.hpp"
+#include "selftest/node/router_meter.hpp"
+#include "selftest/node/station.hpp"
 
 namespace ulnet::selftest {
 namespace {
 
-// An agent on a worker that another thread drives. A thread of its own sleeps until the next timer.
+// A station on a worker that another thread drives.
 class ThreadedService final : public Service {
  public:
   ThreadedService(Node& node, const ServiceOptions& options)
-      : worker_(node.worker()),
-        timers_([this](TimePoint next) { set_alarm(next); }),
-        agent_(node, timers_, options),
-        alarm_thread_([this] { ring_alarms(); }) {}
+      : worker_(node.worker()), station_(node, options), router_meter_(node) {}
 
-  ~ThreadedService() override {
-    on_worker([&] { agent_.stop(); });
-    while (!on_worker([&] { return agent_.idle(); })) {
-      std::this_thread::sleep_for(std::chrono::milliseconds{1});
-    }
-    {
-      const std::lock_guard lock{mutex_};
-      closing_ = true;
-    }
-    changed_.notify_one();
-    alarm_thread_.join();
-    on_worker([] {});  // Tasks run in order, so no alarm is left in the queue.
+  ~ThreadedService() override { ThreadedService::stop(); }
+
+  Result<void> open(bool is_public) {
+    return on_worker([&] {
+      const auto opened = router_meter_.open();
+      return opened && is_public ? station_.open(Gate{}) : opened;
+    });
   }
 
-  Result<void> open() {
-    return on_worker([&] { return agent_.open(); });
+  Result<std::string> answer_console(const std::string& text) override {
+    const auto request = control::decode<relay::Request>(text);
+    if (!request) return request.error();
+    const auto promise = std::make_shared<std::promise<Result<relay::Reply>>>();
+    auto future = promise->get_future();
+    on_worker([&] {
+      station_.submit(*request, [promise](auto reply) { promise->set_value(std::move(reply)); });
+    });
+    const auto reply = future.get();
+    if (!reply) return reply.error();
+    return control::encode(*reply);
+  }
+
+  // An idle station has no armed timer, so any thread may destroy it.
+  void stop() override {
+    on_worker([&] {
+      station_.stop();
+      router_meter_.stop();
+    });
+    while (!on_worker([&] { return station_.idle() && router_meter_.idle(); })) {
+      std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    }
   }
 
  private:
@@ -44,41 +55,18 @@ class ThreadedService final : public Service {
   std::invoke_result_t<Function> on_worker(Function function) {
     auto task = std::make_shared<std::packaged_task<std::invoke_result_t<Function>()>>(function);
     auto result = task->get_future();
-    worker_.post([task] { (*task)(); });
+    worker_.post_for_certain([task] { (*task)(); });
     return result.get();
   }
 
-  void set_alarm(TimePoint time) {
-    const std::lock_guard lock{mutex_};
-    alarm_ = time;
-    changed_.notify_one();
-  }
-
-  void ring_alarms() {
-    std::unique_lock lock{mutex_};
-    while (!closing_) {
-      if (alarm_ == TimePoint::max()) {
-        changed_.wait(lock);
-      } else if (const TimePoint alarm = alarm_; alarm > Clock::now()) {
-        changed_.wait_until(lock, alarm);
-      } else {
-        alarm_ = TimePoint::max();
-        worker_.post([this] { timers_.run_due(Clock::now()); });
-      }
-    }
-  }
-
   Worker& worker_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  TimePoint alarm_ = TimePoint::max();
-  bool closing_ = false;
-  Timers timers_;
-  Agent agent_;
-  std::thread alarm_thread_;
+  Station station_;
+  RouterMeter router_meter_;
 };
 
 }  // namespace
+
+const char* const Service::admin_command = relay::admin_command;
 
 std::uint64_t half_of_physical_memory() {
   return static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::sysconf(_SC_PAGESIZE) / 2;
@@ -86,7 +74,7 @@ std::uint64_t half_of_physical_memory() {
 
 Result<std::unique_ptr<Service>> Service::start(Node& node, const ServiceOptions& options) {
   auto service = std::make_unique<ThreadedService>(node, options);
-  if (auto opened = service->open(); !opened) return opened.error();
+  if (auto opened = service->open(options.is_public); !opened) return opened.error();
   return service;
 }
 

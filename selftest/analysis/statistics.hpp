@@ -19,5 +19,7 @@ std::optional<Change> unpaired_change(std::span<const double> before,
 // These take one value too, and give 0 for none.
 double geometric_mean(std::span<const double> values);
 double median(std::vector<double> values);
+// 0 if there are no values.
+double upper_quartile(std::vector<double> values);
 
 }  // namespace ulnet::selftest

@@ -4,6 +4,7 @@
 
 #include <ulnet/support/format.hpp>
 
+#include "selftest/analysis/routers.hpp"
 #include "selftest/analysis/statistics.hpp"
 #include "selftest/report/table.hpp"
 #include "selftest/system/signals.hpp"
@@ -15,8 +16,21 @@ namespace {
 double typical_bandwidth(std::span<const FlowResult> pairs) {
   std::vector<double> rates;
   for (const FlowResult& pair : pairs) rates.push_back(pair.bytes_per_s);
-  std::sort(rates.begin(), rates.end());
-  return rates.empty() ? 0 : rates[rates.size() * 3 / 4];
+  return upper_quartile(std::move(rates));
+}
+
+// The nets of a sender and of a receiver. Only pairs that have the same are compared.
+using Crossing = std::pair<std::string, std::string>;
+
+Crossing crossing_of(const FlowResult& pair) {
+  const auto net = [](const std::string& nid) { return nid.substr(nid.find('@') + 1); };
+  return {net(pair.from), net(pair.to)};
+}
+
+std::map<Crossing, std::vector<FlowResult>> by_crossing(std::span<const FlowResult> pairs) {
+  std::map<Crossing, std::vector<FlowResult>> groups;
+  for (const FlowResult& pair : pairs) groups[crossing_of(pair)].push_back(pair);
+  return groups;
 }
 
 bool is_slow(const FlowResult& pair, double limit) {
@@ -42,13 +56,19 @@ class Surveyor {
     for (const auto& round : rounds) {
       if (outcome) outcome = measure_pairs(round);
     }
+    if (outcome) outcome = measure_routers();
     if (outcome) outcome = measure_suspects_alone();
     if (!outcome && outcome.code() != Errc::cancelled) return outcome.error();
 
     survey_.interrupted = !outcome;
     std::erase_if(measured_, [&](const auto& entry) { return !is_alive(entry.first); });
     for (const auto& [transfer, flow] : measured_) survey_.pairs.push_back(flow);
-    if (!survey_.interrupted) survey_.findings = find_slow(survey_.pairs, plan_.slow_share);
+    if (survey_.interrupted) return survey_;
+    for (const auto& [crossing, pairs] : by_crossing(survey_.pairs)) {
+      const double slow_share = behind_slow_router_.contains(crossing) ? 0 : plan_.slow_share;
+      const auto found = find_slow(pairs, slow_share);
+      survey_.findings.insert(survey_.findings.end(), found.begin(), found.end());
+    }
     return survey_;
   }
 
@@ -168,15 +188,49 @@ class Surveyor {
     return {};
   }
 
+  Result<void> measure_routers() {
+    auto fastest_first = measured_;
+    std::ranges::stable_sort(fastest_first, std::greater{},
+                             [](const auto& entry) { return entry.second.bytes_per_s; });
+    std::vector<RouterSurvey::NodePair> pairs;
+    for (const auto& [transfer, flow] : fastest_first) {
+      if (is_alive(transfer) && transfer.client.nid.net() != transfer.server.nid.net()) {
+        pairs.emplace_back(transfer.client, transfer.server);
+      }
+    }
+    const auto one_router = [&](const Workload& workload, std::span<const Assignment> assignments) {
+      return step(workload, assignments, fmt::format("router {}", assignments[0].gateway));
+    };
+    auto routers = RouterSurvey{cluster_, plan_.workload, plan_.slow_share, one_router}.run(pairs);
+    if (!routers) return routers.error();
+    survey_.routers = *std::move(routers);
+    survey_.findings = find_slow_routers(survey_.routers, plan_.slow_share);
+
+    // A pair's rate then depends on how much of its load took that router, and not on its nodes.
+    for (const RouterResult& router : survey_.routers) {
+      if (router.bytes_per_s == 0 ||
+          std::ranges::count(survey_.findings, router.nid, &Finding::from) == 0)
+        continue;
+      behind_slow_router_.emplace(router.from_net, router.to_net);
+      behind_slow_router_.emplace(router.to_net, router.from_net);
+    }
+    return {};
+  }
+
   // A pair may have been slowed by the others of its round, or by chance. It gets two more tries.
   Result<void> measure_suspects_alone() {
     std::vector<FlowResult> flows;
     flows.reserve(measured_.size());
     for (const auto& [transfer, flow] : measured_) flows.push_back(flow);
-    const double limit = typical_bandwidth(flows) * plan_.slow_share;
+    std::map<Crossing, double> limits;
+    for (const auto& [crossing, pairs] : by_crossing(flows)) {
+      limits[crossing] =
+          behind_slow_router_.contains(crossing) ? 0 : typical_bandwidth(pairs) * plan_.slow_share;
+    }
     for (int attempt = 0; attempt < 2; ++attempt) {
       for (auto& [transfer, flow] : measured_) {
-        if (flow.errors != 0 || !is_slow(flow, limit) || !is_alive(transfer)) continue;
+        if (flow.errors != 0 || !is_slow(flow, limits[crossing_of(flow)]) || !is_alive(transfer))
+          continue;
         const auto again = measure({&transfer, 1}, "slow pairs again");
         if (!again) return again.error();
         if (again->front().bytes_per_s > flow.bytes_per_s) flow = again->front();
@@ -191,6 +245,7 @@ class Surveyor {
   Survey survey_;
   std::vector<std::pair<Transfer, FlowResult>> measured_;
   std::set<std::string> problems_seen_;
+  std::set<Crossing> behind_slow_router_;
   std::size_t steps_ = 0, steps_done_ = 0;
 };
 

@@ -1,4 +1,5 @@
-// Accepting a fabric: a sweep of workloads over all nodes at once, and then each pair by itself.
+// Accepting a fabric: a sweep of workloads over all nodes at once, and then each pair and each
+// router by itself.
 #pragma once
 
 #include "selftest/analysis/techniques.hpp"

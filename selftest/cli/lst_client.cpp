@@ -33,8 +33,8 @@ Error console_is_frozen() {
 }
 
 // Returns the command's exit status.
-Result<int> relay(std::string_view key, const std::vector<std::string>& line,
-                  bool quietly = false) {
+Result<int> hand_over(std::string_view key, const std::vector<std::string>& line,
+                      bool quietly = false) {
   const auto socket = connect_to_console(environment("ULNET_CONSOLE_NAME"));
   if (socket.code() == Errc::connection_refused) return fail(Errc::not_found, "no session exists");
   if (!socket) return socket.code() == Errc::timed_out ? console_is_frozen() : socket.error();
@@ -103,7 +103,7 @@ Result<SessionTerms> terms_of(std::int64_t key, const LstArguments& arguments) {
 Result<void> start_console(std::int64_t key, const LstArguments& arguments) {
   auto terms = terms_of(key, arguments);
   if (!terms) return terms.error();
-  if (terms->force && relay(force_key, {"end_session"}, true).code() == Errc::timed_out) {
+  if (terms->force && hand_over(force_key, {"end_session"}, true).code() == Errc::timed_out) {
     return console_is_frozen();
   }
   auto listener = listen_as_console(environment("ULNET_CONSOLE_NAME"));
@@ -126,10 +126,23 @@ bool is_lst_command(const std::vector<std::string>& line) {
   return arguments && (!arguments->words().empty() || !environment("LST_SESSION").empty());
 }
 
+int run_as_lst(const std::vector<std::string>& line) {
+  if (!line.empty() && find_lst_command(line[0]) != nullptr) return run_lst_command(line);
+  const bool wants_help =
+      !line.empty() && (line[0] == "help" || line[0] == "--help" || line[0] == "--list-commands");
+  std::FILE* const stream = wants_help ? stdout : stderr;
+  if (!wants_help && !line.empty()) fmt::print(stream, "lst: there is no command '{}'\n", line[0]);
+  fmt::print(stream,
+             "The commands of ulnet's lst, which need LST_SESSION (see lnet-selftest(1)):\n");
+  for (const LstCommand& command : lst_commands())
+    fmt::print(stream, "  lst {}\n", command.usage());
+  return wants_help ? exit_success : exit_usage;
+}
+
 int run_lst_command(const std::vector<std::string>& line) {
   const LstCommand& command = *find_lst_command(line[0]);
   if (std::find(line.begin(), line.end(), "--help") != line.end()) {
-    fmt::print("Usage: {}\n", command.usage());
+    fmt::print("Usage: lnet-selftest {}\n", command.usage());
     return exit_success;
   }
   const auto arguments = command.parse(line);
@@ -145,7 +158,7 @@ int run_lst_command(const std::vector<std::string>& line) {
   if (command.name == "new_session") {
     if (auto started = start_console(key, *arguments); !started) return complain(started.error());
   }
-  const auto status = relay(std::to_string(key), line);
+  const auto status = hand_over(std::to_string(key), line);
   return status ? *status : complain(status.error());
 }
 

@@ -1,9 +1,11 @@
 #include "selftest/cli/options.hpp"
 
 #include <CLI/CLI.hpp>
+#include <filesystem>
 
 #include <ulnet/support/format.hpp>
 
+#include "lnet/admin/protocol.hpp"
 #include "lnet/config/words.hpp"
 #include "selftest/lst/commands.hpp"
 
@@ -19,6 +21,8 @@ void add_choice(CLI::App& app, const std::string& flag, Enum& value, const std::
       ->default_str(std::string{name_of(value)});
 }
 
+bool has_driver(Net net) { return net.type == NetType::tcp || net.type == NetType::o2ib; }
+
 class FlagReader {
  public:
   FlagReader() {
@@ -32,7 +36,8 @@ class FlagReader {
     add_survey();
     add_report_and_diff();
     std::string footer = "lst's commands, which need LST_SESSION:";
-    for (const LstCommand& command : lst_commands()) footer += "\n  " + command.usage();
+    for (const LstCommand& command : lst_commands())
+      footer += "\n  lnet-selftest " + command.usage();
     app_.footer(footer + "\n\nEach command has --help. See lnet-selftest(1).");
   }
 
@@ -53,6 +58,7 @@ class FlagReader {
     try {
       CLI::App flags;
       add_node_flags(flags);
+      add_console_flags(flags);
       std::reverse(arguments.begin(), arguments.end());
       flags.parse(arguments);
       if (net_.empty() && rdma_port_ != 0 && port_ == 0) net_ = "o2ib";
@@ -146,6 +152,31 @@ class FlagReader {
     app.add_option("--agent-if", options_.agent_interface,
                    "The interface of the agents (each one's first)")
         ->needs(launch);
+    app.add_option("--agent-config", options_.agent_config,
+                   "A file on those hosts with the agents' nets and routes")
+        ->type_name("FILE")
+        ->needs(launch)
+        ->excludes("--agent-if");
+    add_console_flags(app);
+    app.get_option("--config")->needs(to);
+    app.get_option("--admin")->needs(to);
+  }
+
+  void add_config(CLI::App& app) {
+    app.add_option("--config", config_paths_,
+                   "Take the node's nets and routes from files, as lnetd does")
+        ->type_name("FILE")
+        ->allow_extra_args(false)
+        ->excludes("--if");
+  }
+
+  void add_console_flags(CLI::App& app) {
+    add_config(app);
+    app.add_option(
+           "--admin", admin_socket_,
+           "Work through the lnetd on this socket (ULNET_ADMIN, or the default one if lnetd runs)")
+        ->type_name("SOCKET")
+        ->excludes("--config");
   }
 
   void add_output_flags(CLI::App& app) {
@@ -201,6 +232,7 @@ class FlagReader {
     CLI::App& serve =
         *app_.add_subcommand("serve", "Run a node that takes part in selftests, until a signal");
     add_node_flags(serve);
+    add_config(serve);
     serve.add_option("--cpu", options_.node.cpu, "Pin the first worker")
         ->check(CLI::Range(0, 1023));
     serve.add_flag("--until-eof", options_.until_eof, "End when the standard input does");
@@ -273,7 +305,7 @@ class FlagReader {
     const auto net = Net::parse(net_.empty() ? implied_net() : net_);
     if (!net) throw CLI::ValidationError{"--net", net.error().message()};
     node.net = *net;
-    if (net->type != NetType::tcp && net->type != NetType::o2ib) {
+    if (!has_driver(*net)) {
       throw CLI::ValidationError{"--net",
                                  "there is no driver for " + to_string(*net) + ": use tcp or o2ib"};
     }
@@ -295,6 +327,11 @@ class FlagReader {
     if (const unsigned port = node.is_rdma() ? rdma_port_ : port_; port != 0) {
       node.tunables[node.port_tunable()] = std::to_string(port);
     }
+    if (const unsigned port = node.is_rdma() ? port_ : rdma_port_; port != 0) {
+      node.other_tunables[port_tunable_of(node.is_rdma() ? NetType::tcp : NetType::o2ib)] =
+          std::to_string(port);
+    }
+    settle_console();
     for (const std::string& tunable : tunables_) {
       const std::size_t equals = tunable.find('=');
       if (equals == std::string::npos)
@@ -311,14 +348,35 @@ class FlagReader {
     }
   }
 
+  // An lst console outlives its command and leaves the working directory, so files are read now.
+  void settle_console() {
+    NodeSettings& node = options_.node;
+    for (const std::string& path : config_paths_) {
+      auto file = ConfigFile::read(path);
+      if (!file) throw CLI::ValidationError{"--config", file.error().message()};
+      node.config.push_back(*std::move(file));
+    }
+    node.needs_lnetd = !admin_socket_.empty();
+    const char* const named = std::getenv("ULNET_ADMIN");
+    const std::string socket = node.needs_lnetd ? admin_socket_
+                               : named != nullptr && *named != '\0'
+                                   ? named
+                                   : std::string{admin::default_socket_path};
+    std::error_code ignored;
+    node.admin_socket =
+        options_.command.empty() ? std::filesystem::absolute(socket, ignored).string() : socket;
+  }
+
+  // The first net that the program could join. It reaches nets of other types through routers.
   std::string implied_net() const {
     std::vector<std::string> nids = options_.to;
     nids.insert(nids.end(), options_.from.begin(), options_.from.end());
     nids.push_back(options_.node.interface);
     for (const std::string& list : nids) {
       const std::size_t at = list.find('@');
-      if (at != std::string::npos)
-        return list.substr(at + 1, list.find_first_of(", ", at) - at - 1);
+      if (at == std::string::npos) continue;
+      std::string name = list.substr(at + 1, list.find_first_of(", ", at) - at - 1);
+      if (const auto net = Net::parse(name); !net || has_driver(*net)) return name;
     }
     return options_.command == "techniques" || send_path_ != "auto" ? "o2ib" : "tcp";
   }
@@ -328,7 +386,8 @@ class FlagReader {
   Options options_;
   std::string net_, wait_, tls_directory_, send_path_ = "auto", engine_ = "auto";
   unsigned port_ = 0, rdma_port_ = 0;
-  std::vector<std::string> tunables_;
+  std::string admin_socket_;
+  std::vector<std::string> tunables_, config_paths_;
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ struct Options {
   std::string distribution;
   bool force = false;
   Launcher launcher;
-  std::string agent_interface;
+  std::string agent_interface, agent_config;
 
   // survey
   std::vector<std::uint32_t> concurrencies;

@@ -77,7 +77,8 @@ int publish(const Options& options, std::span<const Results> all) {
   return status;
 }
 
-int present(const Options& options, const Results& results) {
+int present(const Options& options, Results results) {
+  stamp(results);
   const int status = publish(options, {&results, 1});
   const auto* const survey = std::get_if<Survey>(&results);
   // A survey's text has its findings already.

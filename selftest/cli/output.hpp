@@ -15,8 +15,8 @@ Result<void> check_outputs(const Options& options);
 
 // Prints and saves. Returns the exit status: failure if that fails.
 int publish(const Options& options, std::span<const Results> all);
-// Likewise, and fails if the results have problems.
-int present(const Options& options, const Results& results);
+// For new results, which it dates. It also fails if they have problems.
+int present(const Options& options, Results results);
 // Returns the exit status.
 int complain_of(const std::vector<std::string>& problems);
 

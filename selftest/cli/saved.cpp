@@ -55,7 +55,9 @@ int diff_command(const Options& options) {
   for (std::size_t index = 0; index < 2; ++index) {
     const std::string where =
         std::visit([](const auto& record) { return record.where; }, (*both)[index]);
-    fmt::print("{} ran on {}.\n", printable(options.inputs[index]), printable(where));
+    const std::string stamp = stamp_text((*both)[index]);
+    fmt::print("{} ran on {}{}.\n", printable(options.inputs[index]), printable(where),
+               stamp.empty() ? "" : ", at " + printable(stamp));
   }
   fmt::print("\n{}\n{}\n", to_text(diff->table), change_legend);
   std::fflush(stdout);

@@ -25,29 +25,29 @@ void stop_at_end_of_input(Worker& sleeper) {
   sleeper.post([] {});
 }
 
+Result<std::unique_ptr<LocalNode>> start_server(const NodeSettings& settings) {
+  if (!settings.config.empty()) return LocalNode::start_configured(settings);
+  const auto nid = settings.interface.empty() ? default_nid(settings.net)
+                                              : nid_of_interface(settings.interface, settings.net);
+  return nid ? LocalNode::start(settings, *nid) : nid.error();
+}
+
 }  // namespace
 
 int serve_command(const Options& options) {
-  const NodeSettings& settings = options.node;
-  const auto nid = settings.interface.empty() ? default_nid(settings.net)
-                                              : nid_of_interface(settings.interface, settings.net);
-  if (!nid) return complain(nid.error());
   std::string key;
   if (options.is_private && !(std::cin >> key)) {
     return complain(
         fail(Errc::io_error, "no key came on the standard input; the launcher must pass that on"));
   }
-  const auto node = LocalNode::start(settings, *nid);
+  const auto node = start_server(options.node);
   if (!node) return complain(node.error());
-  Agent& agent = (*node)->agent();
-  agent.context().gate = Gate{key};
-  if (auto opened = agent.open(); !opened) return complain(opened.error());
+  if (auto opened = (*node)->station().open(Gate{key}); !opened) return complain(opened.error());
 
-  fmt::print("{}{}\n", agent_greeting, *nid);
+  fmt::print("{}{}\n", agent_greeting, (*node)->id().nid);
   std::fflush(stdout);
   std::jthread watcher;
-  if (options.until_eof)
-    watcher = std::jthread{stop_at_end_of_input, std::ref(agent.context().worker)};
+  if (options.until_eof) watcher = std::jthread{stop_at_end_of_input, std::ref((*node)->worker())};
   (*node)->run_until(stop_requested);
   return exit_success;
 }

@@ -7,6 +7,7 @@
 #include <ulnet/support/format.hpp>
 
 #include "lnet/config/pattern.hpp"
+#include "selftest/console/open_console.hpp"
 #include "selftest/system/addresses.hpp"
 #include "selftest/system/hostlist.hpp"
 #include "selftest/system/signals.hpp"
@@ -40,17 +41,18 @@ Result<std::unique_ptr<Testbed>> Testbed::set_up(const Options& options, bool se
   const auto found = options.to.empty() ? testbed->start_own_server(options)
                                         : testbed->find_nodes(options, servers_are_clients);
   if (!found) return found.error();
-  LocalNode& console = *testbed->console_;
+  Console& console = *testbed->console_;
   if (testbed->clients_.empty()) testbed->clients_ = {console.id()};
   std::vector<ProcessId> all = testbed->servers_;
-  if (std::find(all.begin(), all.end(), console.id()) != all.end()) {
-    console.agent().context().gate = Gate{random_key()};
-    if (auto opened = console.agent().open(); !opened) return opened.error();
-  }
+  const bool console_serves =
+      std::ranges::any_of(all, [&](const ProcessId& node) { return console.is_own(node); });
   all.insert(all.end(), testbed->clients_.begin(), testbed->clients_.end());
   testbed->cluster_ =
       std::make_unique<Cluster>(console, from_seconds(options.workload.timeout_seconds));
   testbed->cluster_->enrol(all, options.force);
+  if (console_serves) {
+    if (auto serving = testbed->cluster_->serve_members(); !serving) return serving.error();
+  }
   return testbed;
 }
 
@@ -79,8 +81,12 @@ Result<void> Testbed::find_nodes(const Options& options, bool servers_are_client
     std::vector<std::string> hosts = *to;
     hosts.insert(hosts.end(), from->begin(), from->end());
     // Agents among themselves need no privilege, and do not meet a node that the host already has.
-    if (std::erase_if(hosts, names_a_net) == 0)
+    const bool is_on_site =
+        !settings.config.empty() || settings.needs_lnetd || !options.agent_config.empty();
+    if (std::erase_if(hosts, names_a_net) == 0 && !is_on_site) {
       settings.tunables.emplace(settings.port_tunable(), random_high_port());
+      settings.admin_socket.clear();
+    }
     if (auto launched = launch_agents(options, settings, hosts); !launched) return launched;
   }
   const auto servers = nodes_named(*to, settings.net);
@@ -95,9 +101,8 @@ Result<void> Testbed::find_nodes(const Options& options, bool servers_are_client
 
   std::vector<ProcessId> all = servers_;
   all.insert(all.end(), clients_.begin(), clients_.end());
-  if (settings.interface.empty()) replace_own_agent(all);
-  auto console = clients_.empty() ? LocalNode::start_towards(settings, servers_[0].nid)
-                                  : LocalNode::start_among(settings, all);
+  if (settings.interface.empty() && settings.config.empty()) replace_own_agent(all);
+  auto console = open_console(settings, all, !clients_.empty());
   if (!console) return console.error();
   console_ = *std::move(console);
   for (const auto& [host, process] : processes_) {
@@ -111,9 +116,11 @@ Result<void> Testbed::launch_agents(const Options& options, const NodeSettings& 
   NodeSettings agent = settings;
   agent.interface = options.agent_interface;
   agent.cpu = options.server_cpu();
+  std::vector<std::string> arguments = agent_arguments(agent);
+  if (!options.agent_config.empty()) arguments.push_back("--config=" + options.agent_config);
   for (const std::string& host : hosts) {
     if (processes_.contains(host)) continue;
-    const auto words = options.launcher.words_for(host, agent_arguments(agent));
+    const auto words = options.launcher.words_for(host, arguments);
     const std::string key = random_key();
     auto child = words ? Child::spawn(*words, Child::Stderr::inherit, key + '\n') : words.error();
     if (!child) return child.error();
@@ -143,8 +150,6 @@ Result<std::vector<ProcessId>> Testbed::nodes_named(const std::vector<std::strin
       if (!resolved) return resolved.error();
       node = *resolved;
     }
-    if (node && node->nid.net() != net)
-      return fail(Errc::invalid_argument, "{} is not on the net {}", name, net);
     if (node && std::find(nodes.begin(), nodes.end(), *node) == nodes.end()) nodes.push_back(*node);
   }
   return nodes;

@@ -38,7 +38,7 @@ class Testbed {
 
   std::map<std::string, Process> processes_;  // By host.
   std::vector<std::string> failed_starts_;
-  std::unique_ptr<LocalNode> console_;
+  std::unique_ptr<Console> console_;
   std::unique_ptr<Cluster> cluster_;
   std::vector<ProcessId> clients_, servers_;
 };

@@ -23,7 +23,7 @@ void Cluster::enrol(std::span<const ProcessId> nodes, bool force) {
   std::vector<ControlRequest> questions;
   for (const ProcessId& node : nodes) {
     if (!members_.emplace(node, Member{}).second) continue;
-    if (node == console_.id()) {
+    if (console_.is_own(node)) {
       questions.push_back({node, {control::Verb::describe}});
     } else {
       probes.push_back({node, lst::DebugRequest{}});
@@ -35,8 +35,10 @@ void Cluster::enrol(std::span<const ProcessId> nodes, bool force) {
   for (std::size_t index = 0; index < probes.size(); ++index) {
     const ProcessId& node = probes[index].node;
     if (replies[index].code() == Errc::timed_out) {
-      mark_failed(node, replies[index].error().message() +
-                            "; it needs lnetd --selftest, or the lnet_selftest module");
+      const bool is_routed = std::ranges::count(console_.nids(), node.nid.net(), &Nid::net) == 0;
+      mark_failed(node, fmt::format("{}; it needs lnetd --selftest, or the lnet_selftest module{}",
+                                    replies[index].error().message(),
+                                    is_routed ? ", and a route back to the console's net" : ""));
     } else if (!replies[index]) {
       mark_failed(node, replies[index].error().message());
     } else if (std::get<lst::DebugReply>(replies[index]->body).mark == lst::ulnet_mark) {
@@ -61,20 +63,29 @@ void Cluster::enrol(std::span<const ProcessId> nodes, bool force) {
   introduce_members();
 }
 
-// Launched agents serve only the nodes that their console names, and so does the console.
+std::vector<ProcessId> Cluster::member_ids() const {
+  std::vector<ProcessId> nodes;
+  nodes.reserve(members_.size());
+  for (const auto& [node, member] : members_) nodes.push_back(node);
+  return nodes;
+}
+
+Result<void> Cluster::serve_members() { return serve_as_test_node(console_, member_ids()); }
+
+// Launched agents serve only the nodes that their console names.
 void Cluster::introduce_members() {
+  if (console_.agent_keys.empty()) return;
+  const auto nids = all_nids_of(console_, member_ids());
+  if (!nids) return;  // The console's node is gone, which the next request shows.
   std::vector<std::string> lists(1);
-  for (const auto& [node, member] : members_) {
-    for (const Nid& nid : console_.nids_of_peer(node.nid)) {
-      const std::string word = to_string(nid) + ' ';
-      if (lists.back().size() > control::max_request_bytes / 2) lists.emplace_back();
-      lists.back() += word;
-    }
+  for (const std::string& nid : *nids) {
+    if (lists.back().size() > control::max_request_bytes / 2) lists.emplace_back();
+    lists.back() += nid + ' ';
   }
   for (const std::string& list : lists) {
     std::vector<ControlRequest> requests;
     for (const auto& [node, member] : members_) {
-      if (member.failure.empty() && (node == console_.id() || console_.agent_keys.contains(node))) {
+      if (member.failure.empty() && console_.agent_keys.contains(node)) {
         requests.push_back({node, {control::Verb::admit, 0, list}});
       }
     }
@@ -125,7 +136,7 @@ Result<void> Cluster::check_fit(const Workload& workload,
   const auto refuse = [](const ProcessId& node, std::string_view why) {
     return fail(Errc::not_supported, "{} is a kernel node: {}", node.nid, why);
   };
-  for (const auto& [client, servers] : assignments) {
+  for (const auto& [client, servers, gateway] : assignments) {
     if (auto valid = validate(workload, servers.size()); !valid) return valid;
     const bool kernel_client = member(client).is_kernel;
     for (const ProcessId& server : servers) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <random>
 #include <set>
 #include <vector>
 
@@ -15,6 +16,8 @@ namespace ulnet::selftest {
 struct Assignment {
   ProcessId client;
   std::vector<ProcessId> servers;
+  // If it is set, the servers, which must be ulnet nodes, move the bulk of brw through it alone.
+  Nid gateway{};
 };
 
 struct Member {
@@ -30,12 +33,16 @@ using ProgressListener = std::function<void(double fraction, std::uint64_t ops)>
 class Cluster {
  public:
   // A node that does not answer a request within `timeout` has failed.
-  Cluster(LocalNode& console, Duration timeout) : console_(console), timeout_(timeout) {}
+  Cluster(Console& console, Duration timeout) : console_(console), timeout_(timeout) {}
   Cluster(const Cluster&) = delete;
   ~Cluster();
 
   // Finds out what the nodes are. A kernel node in another session is taken only with `force`.
   void enrol(std::span<const ProcessId> nodes, bool force = false);
+  Console& console() const { return console_; }
+  Duration timeout() const { return timeout_; }
+  // Makes the console's own node answer the tests of the nodes that are enrolled.
+  Result<void> serve_members();
   const Member& member(const ProcessId& node) const { return members_.at(node); }
 
   // Fails only if the workload does not suit the nodes. Nodes that fail are named in the result,
@@ -46,17 +53,20 @@ class Cluster {
  private:
   friend class Trial;
 
+  std::vector<ProcessId> member_ids() const;
   void introduce_members();
   void join_session(std::span<const ProcessId> kernels, bool force);
   Result<void> check_fit(const Workload& workload, std::span<const Assignment> assignments) const;
   void keep_session_alive();
   void mark_failed(const ProcessId& node, const std::string& why);
 
-  LocalNode& console_;
+  Console& console_;
   Duration timeout_;
   std::map<ProcessId, Member> members_;
   lst::SessionId session_;
   std::uint64_t last_batch_id_ = 0;
+  // Starting at random keeps apart the jobs of several consoles on one node.
+  std::uint64_t last_job_id_ = std::uint64_t{std::random_device{}()} << 15;
   TimePoint last_keepalive_ = Clock::now();
 };
 

@@ -66,11 +66,6 @@ std::string random_high_port() {
   return std::to_string(std::uniform_int_distribution{15000, 32000}(random));
 }
 
-std::string random_key() {
-  std::random_device random;
-  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
-}
-
 std::vector<std::string> agent_arguments(const NodeSettings& settings) {
   std::vector<std::string> words{
       "serve",
@@ -82,6 +77,9 @@ std::vector<std::string> agent_arguments(const NodeSettings& settings) {
       fmt::format("--session-timeout={}", settings.service.session_timeout.count())};
   if (!settings.interface.empty()) words.push_back("--if=" + settings.interface);
   if (settings.cpu) words.push_back(fmt::format("--cpu={}", *settings.cpu));
+  for (const auto& [key, value] : settings.other_tunables) {
+    words.push_back(fmt::format("--{}={}", settings.is_rdma() ? "port" : "rdma-port", value));
+  }
   if (settings.verbose) words.emplace_back("--verbose");
   for (const auto& [key, value] : settings.tunables) {
     words.push_back(fmt::format("--option={}={}", key, value));
@@ -108,7 +106,7 @@ Result<LocalPair> LocalPair::start(NodeSettings settings, std::optional<unsigned
                                  : settings.is_rdma() ? default_nid(settings.net)
                                                       : random_loopback_nid(settings.net);
   if (!server_nid) return server_nid.error();
-  settings.net = server_nid->net();
+  settings = settings.on_net(server_nid->net());
   const bool port_given = settings.tunables.contains(settings.port_tunable());
   for (int attempts_left = port_given ? 0 : 2;; --attempts_left) {
     if (!port_given) settings.tunables[settings.port_tunable()] = random_high_port();

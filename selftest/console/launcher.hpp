@@ -26,9 +26,6 @@ struct Launcher {
 // Below the range that the kernel hands to outgoing connections.
 std::string random_high_port();
 
-// A secret that an agent gets as the first line of its input, where `ps` does not show it.
-std::string random_key();
-
 // The words after the program's name.
 std::vector<std::string> agent_arguments(const NodeSettings& settings);
 

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include <ulnet/control/control.hpp>
 #include <ulnet/lnd/driver.hpp>
 #include <ulnet/support/format.hpp>
 #include <ulnet/support/text.hpp>
 
+#include "lnet/config/readers.hpp"
 #include "lnet/config/words.hpp"
 #include "selftest/system/addresses.hpp"
 
@@ -24,6 +24,26 @@ Result<std::shared_ptr<lnd::Driver>> driver_for(Net net) {
   if (net.type == NetType::tcp) return tcp_driver();
   if (net.type == NetType::o2ib) return rdma_driver();
   return fail(Errc::invalid_argument, "there is no driver for {}: use tcp or o2ib", net);
+}
+
+// A console may meet nodes on a net of either type.
+Result<std::vector<std::shared_ptr<lnd::Driver>>> drivers_for(const NodeSettings& settings) {
+  std::vector<std::shared_ptr<lnd::Driver>> drivers;
+  for (const auto& module : config::read_driver_modules(settings.config)) {
+    const auto driver = load_driver(module.name_or_path);
+    if (!driver) return fail(driver.code(), "{}: {}", module.place, driver.error().message());
+    drivers.push_back(*driver);
+  }
+  drivers.push_back(tcp_driver());
+  if (const auto rdma = rdma_driver()) drivers.push_back(*rdma);
+  return drivers;
+}
+
+Error no_route_without_config(const Nid& nid) {
+  return fail(Errc::no_route,
+              "no route to {}: run the console on a host whose lnetd has one, or give --config a "
+              "file with this host's net and the routes",
+              nid);
 }
 
 Result<void> pin_this_thread(unsigned cpu) {
@@ -64,50 +84,87 @@ Result<Tunables> resolve_tunables(const NodeSettings& settings) {
   return resolved->all();
 }
 
-Result<std::unique_ptr<LocalNode>> LocalNode::start(const NodeSettings& settings, const Nid& nid) {
-  const auto driver = driver_for(nid.net());
-  if (!driver) return driver.error();
+Result<std::unique_ptr<LocalNode>> LocalNode::make(const NodeSettings& settings,
+                                                   const std::string& name) {
+  const auto drivers = drivers_for(settings);
+  if (!drivers) return drivers.error();
   const LogLevel least = settings.verbose ? LogLevel::debug : LogLevel::warning;
-  const auto log = [prefix = fmt::format("{}: ", nid), least](LogLevel level,
-                                                              std::string_view text) {
+  const auto log = [prefix = name + ": ", least](LogLevel level, std::string_view text) {
     if (level >= least) fmt::print(stderr, "{}{}\n", text.starts_with(prefix) ? "" : prefix, text);
   };
-  auto node = Node::create({.drivers = {*driver},
+  auto node = Node::create({.drivers = *drivers,
                             .workers = settings.workers,
                             .own_threads = false,
                             .wait = settings.wait,
                             .log = log});
   if (!node) return node.error();
 
-  std::unique_ptr<LocalNode> local{new LocalNode{settings, nid}};
-  local->settings_.net = nid.net();
+  std::unique_ptr<LocalNode> local{new LocalNode{settings}};
   local->node_ = *std::move(node);
-  local->worker_ = &local->node_->worker();
-  local->agent_ = std::make_unique<Agent>(*local->node_, local->timers_, settings.service);
-  local->worker_->progress();  // Makes this thread the worker's own.
+  local->station_ = std::make_unique<Station>(*local->node_, settings.service);
+  local->worker().progress();  // Makes this thread the worker's own.
   for (unsigned index = 1; index < settings.workers; ++index) {
     local->other_workers_.emplace_back([&self = *local, index] {
       while (!self.closing_) self.node_->worker(index).progress(std::chrono::seconds{10});
     });
   }
-  if (auto added = local->node_->add_interface({.nid = nid, .tunables = settings.tunables});
-      !added) {
-    return added.error();
-  }
-  if (settings.cpu) {
-    if (auto pinned = pin_this_thread(*settings.cpu); !pinned) return pinned.error();
-  }
+  return local;
+}
+
+Result<void> LocalNode::add_interface(const Nid& nid) {
+  auto added =
+      node_->add_interface({.nid = nid, .tunables = settings_.tunables_of(nid.net().type)});
+  if (added) nids_.push_back(nid);
+  return added;
+}
+
+// After the drivers have started their threads, which would inherit the CPU.
+Result<void> LocalNode::tune_thread() const {
   // The default slack of 50 µs would be added to each latency at a fixed rate.
   ::prctl(PR_SET_TIMERSLACK, 1UL);
+  return settings_.cpu ? pin_this_thread(*settings_.cpu) : Result<void>{};
+}
+
+Result<std::unique_ptr<LocalNode>> LocalNode::start(const NodeSettings& settings, const Nid& nid) {
+  if (const auto driver = driver_for(nid.net()); !driver) return driver.error();
+  auto local = make(settings.on_net(nid.net()), to_string(nid));
+  if (!local) return local;
+  if (auto added = (*local)->add_interface(nid); !added) return added.error();
+  if (auto tuned = (*local)->tune_thread(); !tuned) return tuned.error();
+  return local;
+}
+
+Result<std::unique_ptr<LocalNode>> LocalNode::start_configured(const NodeSettings& settings) {
+  auto local = make(settings, "lnet-selftest");
+  if (!local) return local;
+  AdminOptions overrides;
+  for (const NetType type : {NetType::tcp, NetType::o2ib}) {
+    if (!settings.tunables_of(type).empty())
+      overrides.forced_tunables[type] = settings.tunables_of(type);
+  }
+  const ImportReport report = Admin{*(*local)->node_, overrides}.import_config(settings.config);
+  for (const std::string& warning : report.warnings)
+    fmt::print(stderr, "lnet-selftest: {}\n", warning);
+  if (!report) return report.errors[0].error;
+  (*local)->nids_ = (*local)->node_->nids();
+  if ((*local)->nids_.empty()) {
+    return fail(Errc::invalid_argument, "{} gives this host no net", settings.config[0].name);
+  }
+  std::ranges::stable_partition((*local)->nids_,
+                                [&](const Nid& nid) { return nid.net() == settings.net; });
+  if (auto tuned = (*local)->tune_thread(); !tuned) return tuned.error();
   return local;
 }
 
 Result<std::unique_ptr<LocalNode>> LocalNode::start_towards(NodeSettings settings,
                                                             const Nid& peer) {
-  settings.net = peer.net();
+  if (const auto driver = driver_for(peer.net()); !driver) {
+    return driver.code() == Errc::invalid_argument ? no_route_without_config(peer) : driver.error();
+  }
+  settings = settings.on_net(peer.net());
   const bool chosen = !settings.interface.empty();
   const auto own = chosen ? nid_of_interface(settings.interface, peer.net()) : nid_towards(peer);
-  if (!own) return own.error();
+  if (!own) return own.code() == Errc::no_route ? no_route_without_config(peer) : own.error();
 
   // Two processes on one NID evict each other. A loopback address is no other host's NID, and a
   // peer that tried to dial it would reach nothing but itself.
@@ -132,7 +189,9 @@ Result<std::unique_ptr<LocalNode>> LocalNode::start_towards(NodeSettings setting
   const bool low_port = port == settings.tunables.end() || parse_number<int>(port->second) < 1024;
   if (node.code() == Errc::address_in_use && low_port) {
     return fail(Errc::address_in_use,
-                "another node on this host has the NID {}: give --if an address that is free", nid);
+                "another node on this host has the NID {}: give --if an address that is free, or, "
+                "if that node is lnetd, name its socket with --admin or ULNET_ADMIN",
+                nid);
   }
   settings.tunables["accept"] = "none";
   return start(settings, nid);
@@ -140,37 +199,52 @@ Result<std::unique_ptr<LocalNode>> LocalNode::start_towards(NodeSettings setting
 
 Result<std::unique_ptr<LocalNode>> LocalNode::start_among(const NodeSettings& settings,
                                                           std::span<const ProcessId> nodes) {
-  const auto remote = std::find_if(nodes.begin(), nodes.end(),
-                                   [](const ProcessId& node) { return !is_local(node.nid); });
-  if (remote == nodes.end() && settings.interface.empty() && !is_loopback(nodes[0].nid)) {
+  const bool all_here = std::ranges::all_of(nodes, is_local, &ProcessId::nid);
+  if (all_here && settings.interface.empty() && !is_loopback(nodes[0].nid)) {
     if (auto node = start(settings, nodes[0].nid)) return node;
   }
-  auto node = start_towards(settings, remote == nodes.end() ? nodes[0].nid : remote->nid);
+  auto node = start_towards(settings, nearest_of(nodes, settings.interface));
   if (!node || !(*node)->settings_.tunables.contains("accept")) return node;
   if (std::find(nodes.begin(), nodes.end(), (*node)->id()) == nodes.end()) return node;
   return fail(Errc::address_in_use,
               "{} is one of the nodes, so the console needs another address: give one to --if, or "
               "run it on another host",
-              (*node)->nid_);
+              (*node)->id().nid);
 }
 
-std::vector<Nid> LocalNode::nids_of_peer(const Nid& nid) const {
-  std::vector<Nid> nids{nid};
-  if (const auto peer = ulnet::control::Control::of(*node_).peer(nid)) {
-    for (const auto& ni : peer->nis) {
-      if (ni.nid != nid) nids.push_back(ni.nid);
+Result<relay::Reply> LocalNode::submit(const relay::Request& request) {
+  std::optional<Result<relay::Reply>> reply;
+  station_->submit(request, [&](Result<relay::Reply> done) { reply = std::move(done); });
+  while (!reply) worker().progress(std::chrono::seconds{1});
+  return *std::move(reply);
+}
+
+void LocalNode::pause(TimePoint deadline, bool (*done)()) {
+  run_until([&] { return done != nullptr && done(); }, deadline);
+}
+
+Result<void> LocalNode::reach(std::span<const ProcessId> nodes) {
+  for (const ProcessId& node : nodes) {
+    if (node_->distance(node.nid)) continue;
+    if (!settings_.config.empty()) {
+      return fail(Errc::no_route, "{} has no route to {}: add one for the net {}",
+                  settings_.config[0].name, node.nid, node.nid.net());
     }
+    const auto own = is_loopback(node.nid) ? random_loopback_nid(node.nid.net())
+                                           : nid_towards(node.nid, Reach::own_subnets);
+    if (!own || !driver_for(own->net())) return no_route_without_config(node.nid);
+    if (auto added = add_interface(*own); !added) return added;
   }
-  return nids;
+  return {};
 }
 
 LocalNode::~LocalNode() {
-  agent_->stop();
-  const bool released = run_until([&] { return agent_->idle() && retired_calls_.idle(); },
-                                  Clock::now() + std::chrono::seconds{60});
+  station_->stop();
+  const bool released =
+      run_until([&] { return station_->idle(); }, Clock::now() + std::chrono::seconds{60});
   if (!released) {
     // Freeing the buffers now would pull them from under the device.
-    fmt::print(stderr, "{}: the node does not release its buffers\n", nid_);
+    fmt::print(stderr, "lnet-selftest: the node does not release its buffers\n");
     std::fflush(stdout);
     std::_Exit(1);
   }

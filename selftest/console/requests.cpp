@@ -5,72 +5,81 @@
 namespace ulnet::selftest {
 namespace {
 
-using Calls = std::vector<std::unique_ptr<OwnedCall>>;
-
-// Retires each call that is still open at the deadline, leaving null in its place.
-void await_calls(LocalNode& console, Calls& calls, Duration timeout) {
-  std::size_t settled = 0;
-  console.run_until(
-      [&] {
-        while (settled < calls.size() && (!calls[settled] || calls[settled]->idle())) ++settled;
-        return settled == calls.size();
-      },
-      Clock::now() + timeout);
-  for (auto& call : calls) {
-    if (call && !call->idle()) console.retire(std::move(call));
-  }
+std::vector<relay::Answer> answers_to(Console& console, std::vector<relay::Question> questions,
+                                      Duration timeout) {
+  const std::size_t count = questions.size();
+  if (count == 0) return {};
+  auto reply =
+      console.submit({.questions = std::move(questions), .timeout_seconds = to_seconds(timeout)});
+  if (reply) return std::move(reply->answers);
+  return {count, {static_cast<int>(Errc::network_down), reply.error().message()}};
 }
 
-Error silence_for(Duration timeout) {
-  return fail(Errc::timed_out, "no answer for {:g} s", to_seconds(timeout));
-}
+Error error_in(const relay::Answer& answer) { return {Errc{answer.status}, answer.text}; }
 
 }  // namespace
 
-std::vector<Result<std::string>> ask_control(LocalNode& console,
+std::vector<Result<std::string>> ask_control(Console& console,
                                              std::span<const ControlRequest> requests,
                                              Duration timeout) {
-  std::vector<Result<std::string>> answers(requests.size(), Errc::timed_out);
-  Calls calls(requests.size());
-  for (std::size_t index = 0; index < requests.size(); ++index) {
-    const auto& [node, request] = requests[index];
-    if (node == console.id()) {
-      answers[index] = console.agent().control().serve(request);
-    } else {
-      control::Request keyed = request;
-      const auto key = console.agent_keys.find(node);
-      if (key != console.agent_keys.end() && control::takes_key(request.verb)) {
-        keyed.argument.insert(0, key->second);
-      }
-      calls[index] = std::make_unique<OwnedCall>(console.agent().context(), node, keyed);
-    }
+  std::vector<relay::Question> questions;
+  for (const auto& [node, request] : requests) {
+    const auto key = console.agent_keys.find(node);
+    const bool keyed = key != console.agent_keys.end() && control::takes_key(request.verb);
+    questions.push_back({.node = to_string(node),
+                         .verb = static_cast<std::uint8_t>(request.verb),
+                         .id = request.id,
+                         .argument = (keyed ? key->second : "") + request.argument});
   }
-  await_calls(console, calls, timeout);
-  for (std::size_t index = 0; index < requests.size(); ++index) {
-    if (requests[index].node == console.id()) continue;
-    answers[index] = calls[index] ? calls[index]->control_reply() : silence_for(timeout);
+  std::vector<Result<std::string>> replies;
+  for (relay::Answer& answer : answers_to(console, std::move(questions), timeout)) {
+    replies.push_back(answer.status == 0 ? Result<std::string>{std::move(answer.text)}
+                                         : error_in(answer));
   }
-  return answers;
+  return replies;
 }
 
-std::vector<Result<lst::Message>> ask_lst(LocalNode& console, std::span<const LstRequest> requests,
+std::vector<Result<lst::Message>> ask_lst(Console& console, std::span<const LstRequest> requests,
                                           Duration timeout, std::uint32_t features) {
-  Calls calls;
+  std::vector<relay::Question> questions;
   for (const LstRequest& request : requests) {
-    calls.push_back(std::make_unique<OwnedCall>(console.agent().context(), request.node,
-                                                lst::Message{request.body, features},
-                                                request.bulk));
+    relay::Question& question = questions.emplace_back(
+        relay::Question{to_string(request.node), std::vector<std::uint8_t>(lst::message_bytes)});
+    lst::encode({request.body, features}, std::as_writable_bytes(std::span{question.lst_message}));
+    for (const std::byte byte : request.bulk)
+      question.lst_bulk.push_back(std::to_integer<std::uint8_t>(byte));
   }
-  await_calls(console, calls, timeout);
-  std::vector<Result<lst::Message>> answers;
-  for (std::size_t index = 0; index < requests.size(); ++index) {
-    auto& answer =
-        answers.emplace_back(calls[index] ? calls[index]->lst_reply() : silence_for(timeout));
-    if (answer && answer->body.index() != requests[index].body.index() + 1) {
-      answer = fail(Errc::protocol_error, "a reply of the wrong type");
+  std::vector<Result<lst::Message>> replies;
+  for (const relay::Answer& answer : answers_to(console, std::move(questions), timeout)) {
+    auto reply = answer.status == 0 ? lst::decode(std::as_bytes(std::span{answer.lst_message}))
+                                    : error_in(answer);
+    if (reply && reply->body.index() != requests[replies.size()].body.index() + 1) {
+      reply = fail(Errc::protocol_error, "a reply of the wrong type");
     }
+    replies.push_back(std::move(reply));
   }
-  return answers;
+  return replies;
+}
+
+Result<relay::Reply> look_up(Console& console, std::span<const ProcessId> nodes) {
+  relay::Request request;
+  for (const ProcessId& node : nodes) request.look_up.push_back(to_string(node.nid));
+  return console.submit(request);
+}
+
+Result<std::vector<std::string>> all_nids_of(Console& console, std::span<const ProcessId> nodes) {
+  const auto found = look_up(console, nodes);
+  if (!found) return found.error();
+  std::vector<std::string> nids;
+  for (const Nid& own : console.nids()) nids.push_back(to_string(own));
+  for (const relay::Peer& peer : found->peers)
+    nids.insert(nids.end(), peer.nids.begin(), peer.nids.end());
+  return nids;
+}
+
+Result<void> serve_as_test_node(Console& console, std::span<const ProcessId> nodes) {
+  const auto nids = all_nids_of(console, nodes);
+  return nids ? console.submit({.serve = *nids}).error() : nids.error();
 }
 
 std::uint32_t status_of(const lst::Message& reply) {
@@ -91,11 +100,14 @@ lst::SessionId session_of(const lst::Message& reply) {
       reply.body);
 }
 
-Result<lst::SessionId> new_session_id(const LocalNode& console) {
-  const Nid nid = console.id().nid;
-  if (nid.is_large())
-    return fail(Errc::not_supported, "an lst session cannot name {}: it needs IPv4", nid);
-  return lst::SessionId{nid.nid4(), Clock::now().time_since_epoch() / std::chrono::milliseconds{1}};
+Result<lst::SessionId> new_session_id(const Console& console) {
+  const auto nid = std::ranges::find(console.nids(), false, &Nid::is_large);
+  if (nid == console.nids().end()) {
+    return fail(Errc::not_supported, "an lst session cannot name {}: it needs IPv4",
+                console.id().nid);
+  }
+  return lst::SessionId{nid->nid4(),
+                        Clock::now().time_since_epoch() / std::chrono::milliseconds{1}};
 }
 
 }  // namespace ulnet::selftest

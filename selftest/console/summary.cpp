@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "selftest/console/local_node.hpp"
 #include "selftest/measure/platform.hpp"
 #include "selftest/system/addresses.hpp"
 
@@ -92,7 +93,9 @@ RunSettings settings_of(const Workload& workload, const NodeSettings& console,
                         std::span<const Participant> nodes) {
   RunSettings settings{workload};
   settings.size = workload.data_bytes();
-  settings.net = to_string(console.net);
+  std::set<std::string> nets;
+  for (const Participant& node : nodes) nets.insert(to_string(node.id.nid.net()));
+  settings.net = fmt::to_string(fmt::join(nets, ","));
   settings.wait = wait_name(console.wait);
   settings.workers = console.workers;
   settings.options = console.tunables;
@@ -248,7 +251,9 @@ RunResult summarise(const Workload& workload, const NodeSettings& console,
     ++result.errors;
   }
   std::map<ProcessId, Traffic> traffic = add_flows(result, nodes);
-  add_driver_counts(result, console.is_rdma(), nodes);
+  const bool any_rdma = std::ranges::any_of(
+      nodes, [](const Participant& node) { return node.id.nid.net().type == NetType::o2ib; });
+  add_driver_counts(result, any_rdma, nodes);
   result.slices = slices_of(nodes);
 
   CostSum clients, servers;

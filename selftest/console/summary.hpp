@@ -12,6 +12,7 @@ struct Participant {
   std::vector<ProcessId> servers{};  // Its own, without those that had failed before the start.
   bool was_client = false;
   std::size_t clients = 0;
+  std::optional<Assignment> detour{};  // The one of its clients whose bulk has a fixed gateway.
   control::JobStatus status{};
   std::optional<control::JobReport> report{};
   // A kernel client has only counters, and the console's clock.

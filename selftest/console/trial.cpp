@@ -23,7 +23,7 @@ Trial::Trial(Cluster& cluster, const Workload& workload, std::span<const Assignm
     : cluster_(cluster),
       console_(cluster.console_),
       workload_(workload),
-      job_id_(console_.agent().context().fresh_id()),
+      job_id_(++cluster.last_job_id_),
       batch_id_(++cluster.last_batch_id_) {
   std::map<ProcessId, std::size_t> places;
   const auto participant = [&](const ProcessId& id) -> Participant& {
@@ -35,7 +35,10 @@ Trial::Trial(Cluster& cluster, const Workload& workload, std::span<const Assignm
     participant(assignment.client).servers = assignment.servers;
   }
   for (const Assignment& assignment : assignments) {
-    for (const ProcessId& server : assignment.servers) ++participant(server).clients;
+    for (const ProcessId& server : assignment.servers) {
+      ++participant(server).clients;
+      if (!assignment.gateway.is_any()) participant(server).detour = assignment;
+    }
   }
 }
 
@@ -92,6 +95,10 @@ void Trial::prepare_jobs() {
     const double whole_trial = workload_.seconds + workload_.warmup_seconds + 10 * slack;
     control::JobPlan plan{is_client(node) ? slack : whole_trial, workload_};
     for (const ProcessId& server : node.servers) plan.servers.push_back(to_string(server));
+    if (node.detour) {
+      plan.client = to_string(node.detour->client.nid);
+      plan.gateway = to_string(node.detour->gateway);
+    }
     return control::encode(plan);
   });
   for (Participant& node : nodes_) {
@@ -104,9 +111,9 @@ void Trial::start() {
   sample_kernel_clients(
       [](Participant& node, const lst::StatReply& stat) { node.first_stat = stat; });
   // Our own meter starts last and stops first, so that it sees none of these requests.
-  tell([&](const Participant& node) { return node.id != console_.id(); },
+  tell([&](const Participant& node) { return !console_.is_own(node.id); },
        control::Verb::start_meter);
-  tell([&](const Participant& node) { return node.id == console_.id(); },
+  tell([&](const Participant& node) { return console_.is_own(node.id); },
        control::Verb::start_meter);
   started_ = Clock::now();
   tell_kernels(is_client, [&](const Participant& node) {
@@ -121,8 +128,7 @@ void Trial::start() {
 void Trial::watch(const ProgressListener& on_progress) {
   const TimePoint end = Clock::now() + from_seconds(workload_.seconds);
   while (true) {
-    console_.run_until(stop_requested,
-                       std::min(end, Clock::now() + std::chrono::milliseconds{500}));
+    console_.pause(std::min(end, Clock::now() + std::chrono::milliseconds{500}), stop_requested);
     if (stop_requested() || Clock::now() >= end) return;
     poll_status();
     cluster_.keep_session_alive();
@@ -155,9 +161,9 @@ void Trial::collect() {
     node.report = *std::move(report);
     return {};
   };
-  tell([&](const Participant& node) { return node.id == console_.id(); }, control::Verb::finish,
+  tell([&](const Participant& node) { return console_.is_own(node.id); }, control::Verb::finish,
        keep_report);
-  tell([&](const Participant& node) { return node.id != console_.id(); }, control::Verb::finish,
+  tell([&](const Participant& node) { return !console_.is_own(node.id); }, control::Verb::finish,
        keep_report);
   sample_kernel_clients(
       [](Participant& node, const lst::StatReply& stat) { node.last_stat = stat; });
@@ -194,7 +200,7 @@ void Trial::wait_while(LoadState state, Duration patience) {
     if (waited > patience || (state == LoadState::preparing && stop_requested())) break;
     const Duration pause = std::clamp<Duration>(waited / 4, std::chrono::milliseconds{1},
                                                 std::chrono::milliseconds{200});
-    console_.run_until([] { return false; }, Clock::now() + pause);
+    console_.pause(Clock::now() + pause, nullptr);
     cluster_.keep_session_alive();
   }
   for (const Participant& node : nodes_) {

@@ -39,7 +39,7 @@ class Trial {
   bool alive(const Participant& node) const { return node.member->failure.empty(); }
 
   Cluster& cluster_;
-  LocalNode& console_;
+  Console& console_;
   Workload workload_;
   std::uint64_t job_id_;
   std::uint64_t batch_id_;

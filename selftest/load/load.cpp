@@ -28,10 +28,7 @@ Load::Load(Context& context, const Workload& workload, const LstTerms& terms)
     : context_(context),
       workload_(workload),
       terms_(terms),
-      timed_(workload.test != Test::put_noack),
-      pace_timer_(context.timers, [this](TimePoint now) { issue_due(now); }),
-      checkpoint_timer_(context.timers, [this](TimePoint now) { on_checkpoint(now); }),
-      watchdog_(context.timers, [this](TimePoint now) { on_watchdog(now); }) {
+      timed_(workload.test != Test::put_noack) {
   checkpoints_.reserve(checkpoints_per_run);
 }
 
@@ -116,18 +113,18 @@ void Load::stop() {
     for (const auto& call : flow.calls) call->abort(Errc::cancelled);
     // A target that we cannot reach closes when its lease ends.
     if (flow.target_id != 0 && !flow.failed) ask(flow, control::Verb::close_target, {}, nullptr);
-    flow.progress_time = Clock::now();
+    flow.progress_time = context_.worker.now();
   }
-  watchdog_.arm(Clock::now() + watchdog_period);
+  context_.worker.arm(watchdog_, context_.worker.now() + watchdog_period);
 }
 
 bool Load::idle() const { return in_flight_ == 0 && !asking(); }
 
 void Load::begin_phase(Phase phase) {
   phase_ = phase;
-  const TimePoint now = Clock::now();
+  const TimePoint now = context_.worker.now();
   for (Flow& flow : flows_) flow.progress_time = now;
-  watchdog_.arm(now + watchdog_period);
+  context_.worker.arm(watchdog_, now + watchdog_period);
   if (phase != Phase::warming && phase != Phase::running) return;
 
   started_ = now;
@@ -136,9 +133,10 @@ void Load::begin_phase(Phase phase) {
   issued_ = 0;
   waiting_ = {};
   if (phase == Phase::warming) {
-    checkpoint_timer_.arm(now + from_seconds(workload_.warmup_seconds));
+    context_.worker.arm(checkpoint_timer_, now + from_seconds(workload_.warmup_seconds));
   } else if (workload_.seconds > 0) {
-    checkpoint_timer_.arm(now + from_seconds(workload_.seconds / checkpoints_per_run));
+    context_.worker.arm(checkpoint_timer_,
+                        now + from_seconds(workload_.seconds / checkpoints_per_run));
   }
   for (std::size_t index = 0; index < units_.size(); ++index) {
     Unit& unit = *units_[index];
@@ -146,7 +144,7 @@ void Load::begin_phase(Phase phase) {
     unit.loops_left = terms_.loops;
     // Whatever the rate, a warm-up connects to every server.
     if (workload_.rate == 0 || (phase == Phase::warming && index < flows_.size())) {
-      issue(unit, now);
+      issue(unit, Clock::now());
     } else {
       waiting_.push_back(unit);
     }
@@ -172,7 +170,7 @@ void Load::issue(Unit& unit, TimePoint due) {
 void Load::issue_due(TimePoint now) {
   while (issuing_ && !waiting_.empty()) {
     const TimePoint due = started_ + from_seconds(static_cast<double>(issued_) / workload_.rate);
-    if (due > now) return pace_timer_.arm(due);
+    if (due > now) return context_.worker.arm(pace_timer_, due);
     if (phase_ == Phase::running && workload_.seconds > 0 &&
         due >= started_ + from_seconds(workload_.seconds)) {
       return;
@@ -223,7 +221,7 @@ void Load::on_checkpoint(TimePoint now) {
                           status().ops, process_cpu_ns() - cpu_at_start_ns_, latency_sum_ns_});
   if (checkpoints_.size() == checkpoints_per_run) return end_run();
   const double share = static_cast<double>(checkpoints_.size() + 1) / checkpoints_per_run;
-  checkpoint_timer_.arm(started_ + from_seconds(workload_.seconds * share));
+  context_.worker.arm(checkpoint_timer_, started_ + from_seconds(workload_.seconds * share));
 }
 
 // Operations have no deadlines: with many in flight, one may rightly wait long behind the others.
@@ -240,7 +238,7 @@ void Load::on_watchdog(TimePoint now) {
     }
   }
   advance();
-  if (issuing_ || !idle()) watchdog_.arm(now + watchdog_period);
+  if (issuing_ || !idle()) context_.worker.arm(watchdog_, now + watchdog_period);
 }
 
 // Moves on to the next phase if this one has nothing left to do.

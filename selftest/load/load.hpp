@@ -102,9 +102,9 @@ class Load final : UnitOwner {
   Histogram latency_;
   std::vector<control::Checkpoint> checkpoints_;
 
-  Timer pace_timer_;
-  Timer checkpoint_timer_;
-  Timer watchdog_;
+  TaskTimer pace_timer_{[this] { issue_due(context_.worker.now()); }};
+  TaskTimer checkpoint_timer_{[this] { on_checkpoint(context_.worker.now()); }};
+  TaskTimer watchdog_{[this] { on_watchdog(context_.worker.now()); }};
 };
 
 }  // namespace ulnet::selftest

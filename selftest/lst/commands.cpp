@@ -53,7 +53,7 @@ constexpr LstCommand lst_command_table[] = {
 }  // namespace
 
 std::string LstCommand::usage() const {
-  std::string text = fmt::format("lnet-selftest {}", name);
+  std::string text = std::string{name};
   std::istringstream declarations{std::string{flags}};
   for (std::string flag; declarations >> flag;) {
     text += fmt::format(" [--{}{}]", flag.substr(0, flag.size() - 2),
@@ -65,10 +65,11 @@ std::string LstCommand::usage() const {
 Result<LstArguments> LstCommand::parse(const std::vector<std::string>& line) const {
   auto arguments = LstArguments::parse(flags, line);
   if (!arguments)
-    return fail(Errc::invalid_argument, "{}\nusage: {}", arguments.error().message(), usage());
+    return fail(Errc::invalid_argument, "{}\nusage: lnet-selftest {}", arguments.error().message(),
+                usage());
   const std::size_t count = arguments->words().size();
   if (count < min_words || count > max_words)
-    return fail(Errc::invalid_argument, "usage: {}", usage());
+    return fail(Errc::invalid_argument, "usage: lnet-selftest {}", usage());
   return arguments;
 }
 

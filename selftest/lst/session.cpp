@@ -6,7 +6,7 @@
 
 #include <ulnet/support/format.hpp>
 
-#include "selftest/system/addresses.hpp"
+#include "selftest/console/open_console.hpp"
 
 namespace ulnet::selftest {
 namespace {
@@ -60,7 +60,7 @@ LstSession::LstSession(SessionTerms terms)
 }
 
 std::string LstSession::id_text() const {
-  return fmt::format("{}@{}", id_.stamp, console_ ? console_->id().nid : Nid::loopback());
+  return fmt::format("{}@{}", id_.stamp, console_ ? Nid::from_nid4(id_.nid4) : Nid::loopback());
 }
 
 Result<Group*> LstSession::group(const std::string& name) {
@@ -82,25 +82,27 @@ NodeState LstSession::state(const ProcessId& node) const {
   return found == nodes_.end() ? NodeState::unknown : found->second.state;
 }
 
-Result<void> LstSession::start_node(const NodeList& first_nodes) {
-  for (const ProcessId& node : first_nodes) {
+Result<void> LstSession::reach(const NodeList& nodes) {
+  for (const ProcessId& node : nodes) {
     if (node.nid.is_large())
       return fail(Errc::invalid_argument, "lst cannot name {}: it needs IPv4", node.nid);
-    const Net net = console_ ? console_->id().nid.net() : first_nodes[0].nid.net();
-    if (node.nid.net() == net) continue;
-    return fail(Errc::no_route, "{} is not on {}: a session has one net", node.nid, net);
   }
-  if (first_nodes.empty()) return {};
-  if (!console_) {
-    auto console = LocalNode::start_among(terms_.node, first_nodes);
-    if (!console) return console.error();
-    console_ = *std::move(console);
-    id_.nid4 = console_->id().nid.nid4();
-  }
-  // The console takes orders only if it is named as a node.
+  if (nodes.empty()) return {};
+  if (console_) return console_->reach(nodes);
+  auto console = open_console(terms_.node, nodes, true);
+  const auto id = console ? new_session_id(**console) : console.error();
+  if (!id) return id.error();
+  console_ = *std::move(console);
+  id_.nid4 = id->nid4;
+  return {};
+}
+
+// The console's own node takes part only if a group names it.
+Result<void> LstSession::serve_if_named() {
+  const NodeList all = nodes();
   const bool named =
-      std::find(first_nodes.begin(), first_nodes.end(), console_->id()) != first_nodes.end();
-  return named ? console_->agent().open() : Result<void>{};
+      std::ranges::any_of(all, [&](const ProcessId& node) { return console_->is_own(node); });
+  return named ? serve_as_test_node(*console_, all) : Result<void>{};
 }
 
 Result<void> LstSession::add_group(const std::string& name, const NodeList& nodes) {
@@ -108,7 +110,7 @@ Result<void> LstSession::add_group(const std::string& name, const NodeList& node
   if (nodes_.size() + nodes.size() > max_nodes) {
     return fail(Errc::limit_reached, "a session has at most {} nodes", max_nodes);
   }
-  if (auto started = start_node(nodes); !started) return started;
+  if (auto reached = reach(nodes); !reached) return reached;
   groups_.push_back({name, nodes});
   return enlist(nodes);
 }
@@ -118,6 +120,7 @@ Result<void> LstSession::enlist(const NodeList& nodes) {
   for (const ProcessId& node : nodes) {
     if (nodes_[node].state != NodeState::active) outside.push_back(node);
   }
+  if (auto serving = serve_if_named(); !serving) return serving;
   auto joined =
       command("create session",
               to_each(outside, lst::MakeSessionRequest{.session = id_,
@@ -210,6 +213,9 @@ Result<void> LstSession::add_test(BatchPlan& batch, TestPlan test) {
   test.servers = (*to)->nodes;
   if (auto valid = check_test(test); !valid) return valid;
 
+  // By now discovery has found the other NIDs of each node.
+  if (auto serving = serve_if_named(); !serving) return serving;
+
   lst::TestRequest request = test_request_for(test.workload, terms_.features);
   request.session = id_;
   request.batch_id = batch.id;
@@ -285,7 +291,9 @@ Result<LstReplies> LstSession::query(const BatchPlan& batch, std::size_t test, b
 
 Result<LstReplies> LstSession::ask_each(const NodeList& nodes, const lst::Body& body,
                                         Duration timeout) {
-  if (auto started = start_node(nodes); !started) return started.error();
+  NodeList strangers = nodes;
+  std::erase_if(strangers, [&](const ProcessId& node) { return nodes_.contains(node); });
+  if (auto reached = reach(strangers); !reached) return reached.error();
   return ask(to_each(nodes, body), timeout);
 }
 
@@ -332,7 +340,7 @@ Result<void> LstSession::command(std::string_view what, std::span<const LstReque
 
 void LstSession::idle_until(TimePoint deadline) {
   if (!console_) return std::this_thread::sleep_until(deadline);
-  console_->run_until([] { return false; }, deadline);
+  console_->pause(deadline, nullptr);
   NodeList due;
   const TimePoint now = Clock::now();
   for (const auto& [node, known] : nodes_) {

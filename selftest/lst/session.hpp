@@ -51,7 +51,7 @@ struct Group {
   NodeList nodes{};
 };
 
-// Its node starts with the first NID that it is given, since that tells the net and the address.
+// The console opens with the first NIDs that it is given, since those tell which node it needs.
 class LstSession {
  public:
   static constexpr std::size_t max_nodes = 16384;
@@ -97,7 +97,8 @@ class LstSession {
     TimePoint last_heard{};
   };
 
-  Result<void> start_node(const NodeList& first_nodes);
+  Result<void> reach(const NodeList& nodes);
+  Result<void> serve_if_named();
   LstReplies ask(std::span<const LstRequest> requests, Duration timeout);
   Result<LstReplies> ask_each(const NodeList& nodes, const lst::Body& body, Duration timeout);
   // Fails, naming the nodes, unless each one answers with success.
@@ -109,7 +110,7 @@ class LstSession {
 
   SessionTerms terms_;
   lst::SessionId id_;
-  std::unique_ptr<LocalNode> console_;
+  std::unique_ptr<Console> console_;
   std::map<ProcessId, KnownNode> nodes_;
   std::vector<Group> groups_;
   std::vector<BatchPlan> batches_;

@@ -10,8 +10,8 @@ namespace ulnet::selftest {
 // All that a node does in a selftest. Only the node's first worker may call it.
 class Agent {
  public:
-  Agent(Node& node, Timers& timers, const ServiceOptions& options)
-      : context_(node, timers, options.max_memory_bytes),
+  Agent(Node& node, const ServiceOptions& options)
+      : context_(node, options.max_memory_bytes),
         tests_(context_),
         sessions_(context_, options.session_timeout),
         control_(context_) {}

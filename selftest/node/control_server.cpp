@@ -2,6 +2,7 @@
 
 #include <sstream>
 
+#include <ulnet/control/control.hpp>
 #include <ulnet/support/format.hpp>
 
 #include "selftest/measure/platform.hpp"
@@ -14,9 +15,8 @@ ControlServer::ControlServer(Context& context)
     : context_(context),
       inbox_(context, control::request_portal, control::max_request_bytes, *this),
       outbox_(context),
-      retired_loads_(context.timers),
-      retired_targets_(context.timers),
-      lease_timer_(context.timers, [this](TimePoint now) { end_leases(now); }) {}
+      retired_loads_(context.worker),
+      retired_targets_(context.worker) {}
 
 void ControlServer::stop() {
   inbox_.stop();
@@ -41,7 +41,9 @@ Result<std::string> ControlServer::serve_remote(const Event& event, std::string_
   Gate& gate = context_.gate;
   if (control::takes_key(verb) ? !gate.take_key(argument)
                                : verb != Verb::describe && !gate.admits(event)) {
-    return fail(Errc::permission_denied, "it serves only the console that launched it");
+    return fail(Errc::permission_denied,
+                "it serves only the console that launched it, or one on its own host; lnetd serves "
+                "others with --selftest");
   }
   if (verb == Verb::admit && !gate.is_open()) gate.admit(event.initiator.nid);
   return serve({verb, event.match_bits >> 8, std::string{argument}});
@@ -62,6 +64,8 @@ Result<std::string> ControlServer::serve(const control::Request& request) {
   switch (request.verb) {
     case Verb::describe:
       return control::encode(describe());
+    case Verb::routes:
+      return control::encode(routes());
     case Verb::admit:
       return admit(request);
     case Verb::prepare:
@@ -77,6 +81,8 @@ Result<std::string> ControlServer::serve(const control::Request& request) {
     case Verb::tally:
     case Verb::close_target:
       return serve_target(request);
+    case Verb::router_usage:
+      break;
   }
   return fail(Errc::not_supported, "this node's selftest does not know request {}",
               static_cast<int>(request.verb));
@@ -94,6 +100,27 @@ control::NodeInfo ControlServer::describe() const {
   return info;
 }
 
+control::Routes ControlServer::routes() const {
+  control::Routes all;
+  for (const auto& route : ulnet::control::Control::of(context_.node).routes()) {
+    all.routes.push_back({to_string(route.net), to_string(route.gateway),
+                          to_string(context_.node.primary_nid(route.gateway)), route.up,
+                          route.why_down});
+  }
+  return all;
+}
+
+Result<std::shared_ptr<const Detour>> ControlServer::make_detour(const control::JobPlan& plan) {
+  if (plan.gateway.empty()) return nullptr;
+  const auto client = Nid::parse(plan.client), gateway = Nid::parse(plan.gateway);
+  if (!client || !gateway) return (client ? gateway : client).error();
+  if (!context_.detour.expired())
+    return fail(Errc::busy, "another survey is measuring its routers");
+  auto detour = std::make_shared<const Detour>(Detour{*client, *gateway});
+  context_.detour = detour;
+  return detour;
+}
+
 Result<std::string> ControlServer::prepare(const control::Request& request) {
   if (jobs_.contains(request.id)) return fail(Errc::exists, "the job exists already");
   if (jobs_.size() == max_jobs) return fail(Errc::limit_reached, "the node has {} jobs", max_jobs);
@@ -108,7 +135,9 @@ Result<std::string> ControlServer::prepare(const control::Request& request) {
     if (!server) return server.error();
     servers.push_back(*server);
   }
-  Job job{*lease, nullptr};
+  auto detour = make_detour(*plan);
+  if (!detour) return detour.error();
+  Job job{*lease, nullptr, nullptr, *std::move(detour)};
   if (!servers.empty()) {
     auto load = Load::make(context_, plan->workload, servers);
     if (!load) return load.error();
@@ -124,7 +153,7 @@ Result<std::string> ControlServer::serve_job(const control::Request& request) {
     return fail(Errc::not_found, "the node has lost the job: it restarted, or the lease ran out");
   }
   Job& job = found->second;
-  job.lease.renewed = Clock::now();
+  job.lease.renewed = context_.worker.now();
   if (request.verb == Verb::start_meter) job.meter = std::make_unique<Meter>(context_.node);
   if (request.verb == Verb::start_load && job.load) job.load->start();
   if (request.verb == Verb::stop_load && job.load) job.load->end_run();
@@ -181,8 +210,9 @@ Result<ControlServer::Lease> ControlServer::grant_lease(double seconds) {
     return fail(Errc::invalid_argument, "a lease must be up to {} s, not {}", 2 * max_seconds,
                 seconds);
   }
-  if (!lease_timer_.armed()) lease_timer_.arm(Clock::now() + std::chrono::seconds{1});
-  return Lease{from_seconds(seconds)};
+  const TimePoint now = context_.worker.now();
+  if (!lease_timer_.is_armed()) context_.worker.arm(lease_timer_, now + std::chrono::seconds{1});
+  return Lease{from_seconds(seconds), now};
 }
 
 void ControlServer::end_leases(TimePoint now) {
@@ -194,12 +224,14 @@ void ControlServer::end_leases(TimePoint now) {
 
   for (auto& [id, open] : targets_) {
     const std::uint64_t received = open.target->tally().received;
-    if (std::exchange(open.received_seen, received) != received) open.lease.renewed = Clock::now();
+    if (std::exchange(open.received_seen, received) != received)
+      open.lease.renewed = context_.worker.now();
     if (has_ended(open.lease)) retired_targets_.add(std::move(open.target));
   }
   std::erase_if(targets_, [](const auto& entry) { return !entry.second.target; });
 
-  if (!jobs_.empty() || !targets_.empty()) lease_timer_.arm(now + std::chrono::seconds{1});
+  if (jobs_.empty() && targets_.empty()) return lease_timer_.disarm();
+  context_.worker.arm(lease_timer_, now + std::chrono::seconds{1});
 }
 
 }  // namespace ulnet::selftest

@@ -30,12 +30,13 @@ class ControlServer final : RequestHandler {
  private:
   struct Lease {
     Duration length{};
-    TimePoint renewed = Clock::now();
+    TimePoint renewed{};
   };
   struct Job {
     Lease lease;
     std::unique_ptr<Load> load;
     std::unique_ptr<Meter> meter{};
+    std::shared_ptr<const Detour> detour{};
   };
   struct OpenTarget {
     Lease lease;
@@ -48,6 +49,8 @@ class ControlServer final : RequestHandler {
   Result<std::string> serve_remote(const Event& event, std::string_view argument);
   Result<std::string> admit(const control::Request& request);
   control::NodeInfo describe() const;
+  control::Routes routes() const;
+  Result<std::shared_ptr<const Detour>> make_detour(const control::JobPlan& plan);
   Result<std::string> prepare(const control::Request& request);
   Result<std::string> serve_job(const control::Request& request);
   Result<std::string> open_target(const control::Request& request);
@@ -63,7 +66,7 @@ class ControlServer final : RequestHandler {
   std::map<std::uint64_t, OpenTarget> targets_;
   Retired<Load> retired_loads_;
   Retired<Target> retired_targets_;
-  Timer lease_timer_;
+  TaskTimer lease_timer_{[this] { end_leases(context_.worker.now()); }};
 };
 
 }  // namespace ulnet::selftest

@@ -34,8 +34,7 @@ SessionServer::SessionServer(Context& context, std::chrono::seconds timeout)
       timeout_(timeout),
       inbox_(context, lst::framework_portal, lst::message_bytes, *this),
       outbox_(context),
-      retired_(context.timers),
-      expiry_(context.timers, [this](TimePoint /*now*/) { end_session(); }) {}
+      retired_(context.worker) {}
 
 void SessionServer::stop() {
   inbox_.stop();
@@ -50,6 +49,13 @@ void SessionServer::end_session() {
   }
   session_.reset();
   expiry_.disarm();
+}
+
+// Behind a closed gate, only a console that works through this node has a session with it.
+bool SessionServer::may_command(const Event& request) const {
+  return context_.gate.is_open() ||
+         std::ranges::count(context_.node.nids(), request.source.nid) != 0 ||
+         request.source.nid == Nid::loopback();
 }
 
 // A console takes the node's state from the session in every reply, errors included.
@@ -73,8 +79,7 @@ void SessionServer::on_request(const Event& event, std::span<const std::byte> by
       const bool features_fit = needs_no_session
                                     ? (message->features & ~lst::known_features) == 0
                                     : !session_ || session_->features == message->features;
-      // The console of a launched agent makes no session with it.
-      if (!context_.gate.is_open() && Request::service_id != lst::ServiceId::debug) {
+      if (Request::service_id != lst::ServiceId::debug && !may_command(event)) {
         answer(envelope, typename Request::Reply{.status = EPERM});
       } else if (message->version == lst::protocol_version && features_fit) {
         serve(envelope, request);
@@ -83,7 +88,9 @@ void SessionServer::on_request(const Event& event, std::span<const std::byte> by
       }
       // A look from a console that is in no session must not keep a dead console's load alive.
       const bool from_owner = in_session(request.session);
-      if (from_owner && timeout_.count() != 0) expiry_.arm(Clock::now() + timeout_);
+      if (from_owner && timeout_.count() != 0) {
+        context_.worker.arm(expiry_, context_.worker.now() + timeout_);
+      }
       return true;
     }
     return false;
@@ -103,7 +110,7 @@ void SessionServer::serve(const Envelope& envelope, const lst::MakeSessionReques
   } else {
     end_session();
     session_ = Session{request.session, lst::Name::from(request.name.text()), envelope.features,
-                       Clock::now()};
+                       context_.worker.now()};
   }
   answer(envelope, reply);
 }
@@ -222,7 +229,7 @@ void SessionServer::serve(const Envelope& envelope, const lst::StatRequest& requ
   if (request.session.is_none()) return answer(envelope, lst::StatReply{EINVAL});
   if (!in_session(request.session)) return answer(envelope, lst::StatReply{ESRCH});
   lst::StatReply reply{.rpc = context_.counters, .lnet = lnet_counters_of(context_.node)};
-  reply.running_ms = (Clock::now() - session_->started) / std::chrono::milliseconds{1};
+  reply.running_ms = (context_.worker.now() - session_->started) / std::chrono::milliseconds{1};
   reply.zombie_sessions = retired_.idle() ? 0 : 1;
   for (const auto& [id, batch] : session_->batches) {
     reply.active_batches += running_tests(batch) != 0 ? 1 : 0;

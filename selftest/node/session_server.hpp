@@ -54,6 +54,7 @@ class SessionServer final : RequestHandler {
   template <class Reply>
   void answer(const Envelope& envelope, Reply reply);
 
+  bool may_command(const Event& request) const;
   std::uint32_t refusal_of(const lst::TestRequest& request) const;
   std::uint32_t add_test(const lst::TestRequest& request, std::span<const ProcessId> servers);
   bool in_session(const lst::SessionId& id) const { return session_ && session_->id == id; }
@@ -65,7 +66,7 @@ class SessionServer final : RequestHandler {
   Outbox outbox_;
   std::optional<Session> session_;
   Retired<Load> retired_;
-  Timer expiry_;
+  TaskTimer expiry_{[this] { end_session(); }};
 };
 
 }  // namespace ulnet::selftest

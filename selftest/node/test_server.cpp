@@ -39,8 +39,17 @@ void TestServer::on_request(const Event& event, std::span<const std::byte> bytes
         lst::PingReply{.status = supported ? 0U : EPROTO, .sequence = ping->sequence});
   }
   exchange->request = *brw;
+  exchange->gateway = gateway_for(event);
   if (!supported) return send_status(*exchange, EPROTO);
   serve_brw(*exchange);
+}
+
+Nid TestServer::gateway_for(const Event& request) const {
+  const auto detour = context_.detour.lock();
+  if (!detour || request.source.nid.net() != detour->client.net()) return {};
+  const bool is_client = request.source.nid == detour->client ||
+                         request.initiator.nid == context_.node.primary_nid(detour->client);
+  return is_client ? detour->gateway : Nid{};
 }
 
 void TestServer::serve_brw(Exchange& exchange) {
@@ -76,6 +85,7 @@ void TestServer::move_bulk(Exchange& exchange, std::byte* data) {
     request.match_bits = exchange.request.bulk_id;
     request.fragments = {&bulk, 1};
     request.source = exchange.client.local;
+    request.gateway = exchange.gateway;
     request.handler = this;
     request.user_data = reinterpret_cast<std::uintptr_t>(&exchange);
     return request;

@@ -31,6 +31,7 @@ class TestServer final : RequestHandler, EventHandler {
     Exchange* next = nullptr;
     std::span<std::byte> reply;
     ReturnAddress client{};
+    Nid gateway{};  // Of the bulk. The wildcard lets the node choose.
     std::uint32_t features = 0;
     bool big_endian = false;
     lst::BrwRequest request{};
@@ -44,6 +45,7 @@ class TestServer final : RequestHandler, EventHandler {
   void on_request(const Event& event, std::span<const std::byte> bytes) override;
   void on_event(const Event& event) override;
 
+  Nid gateway_for(const Event& request) const;
   void serve_brw(Exchange& exchange);
   void move_bulk(Exchange& exchange, std::byte* data);
   void on_bulk_moved(Exchange& exchange);

@@ -11,8 +11,8 @@ namespace ulnet::selftest {
 namespace {
 
 // Told apart by most colour-blind readers too.
-constexpr std::array series_colours{"#0072b2", "#d55e00", "#009e73",
-                                    "#cc79a7", "#e69f00", "#56b4e9"};
+constexpr std::array series_colours{"#0072b2", "#d55e00", "#009e73", "#cc79a7",
+                                    "#e69f00", "#56b4e9", "#000000"};
 constexpr double plot_left = 64, plot_right = 504, plot_top = 12, plot_bottom = 242;
 
 std::string svg_text(double x, double y, std::string_view anchor, const std::string& text) {
@@ -40,6 +40,48 @@ double tick_step(double most) {
   return 10 * unit;
 }
 
+// The counts of colours, dashes and markers have no common factor, so neighbours differ in all
+// three. Where colour and dash would come round again, the dashes grow.
+class LineStyle {
+ public:
+  explicit LineStyle(std::size_t number) : number_(number) {}
+
+  std::string line(const std::string& points) const {
+    const std::array<std::vector<std::size_t>, 4> patterns{{{30, 0}, {7, 3}, {2, 2}, {9, 3, 2, 3}}};
+    std::vector<std::size_t> dashes = patterns[number_ % patterns.size()];
+    dashes[1] += 2 * (number_ / (patterns.size() * series_colours.size()));
+    return fmt::format(R"(<polyline points="{}" stroke="{}" stroke-dasharray="{}"/>)", points,
+                       colour(), fmt::join(dashes, " "));
+  }
+
+  std::string marker(double x, double y, const std::string& title) const {
+    constexpr std::array shapes{"m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0", "m-3.5-3.5h7v7h-7z",
+                                "m0-5l4.5 8h-9z", "m0-5l5 5l-5 5l-5-5z", "m0 5l4.5-8h-9z"};
+    return fmt::format(R"(<path d="M{:.1f} {:.1f}{}" fill="{}"><title>{}</title></path>)", x, y,
+                       shapes[number_ % shapes.size()], colour(), escape_html(title));
+  }
+
+ private:
+  const char* colour() const { return series_colours[number_ % series_colours.size()]; }
+
+  std::size_t number_;
+};
+
+// From bottom to top, at even distances.
+std::vector<double> y_ticks(Scale scale, double least, double most) {
+  std::vector<double> ticks;
+  if (scale == Scale::linear) {
+    const double step = tick_step(most);
+    for (int tick = 0; tick <= std::ceil(most / step); ++tick) ticks.push_back(tick * step);
+    return ticks;
+  }
+  for (int power = static_cast<int>(std::floor(std::log10(least)));
+       ticks.size() < 2 || ticks.back() < most; ++power) {
+    ticks.push_back(std::pow(10, power));
+  }
+  return ticks;
+}
+
 std::string heat_colour(double share) {
   const auto blend = [&](double slow, double fast) {
     return std::lround(slow + (fast - slow) * std::clamp(share, 0.0, 1.0));
@@ -62,31 +104,38 @@ std::string to_svg(const LineChart& chart) {
   const auto power_of = [&](double x) {
     return std::log(std::clamp(x, 1e-6, 1e12)) / std::log(chart.x_base);
   };
-  double first = 1e9, last = -1e9, most = 0;
+  const bool is_log = chart.y_scale == Scale::logarithmic;
+  const auto can_show = [&](double y) { return !is_log || y > 1e-9; };
+  double first = 1e9, last = -1e9, least = 1e30, most = 0;
   for (const Series& series : chart.series) {
     for (const auto& [x, y] : series.points) {
+      if (!can_show(y)) continue;
       first = std::min(first, std::floor(power_of(x) + 1e-9));
       last = std::max(last, std::ceil(power_of(x) - 1e-9));
+      least = std::min(least, y);
       most = std::max(most, y);
     }
   }
   if (!(most > 1e-9 && most < 1e30)) return {};
   last = std::max(last, first + 1);
-  const double step = tick_step(most);
-  const int y_ticks = static_cast<int>(std::ceil(most / step));
+  const std::vector<double> ticks = y_ticks(chart.y_scale, least, most);
   const auto x_at = [&](double power) {
     return plot_left + (plot_right - plot_left) * (power - first) / (last - first);
   };
   const auto y_at = [&](double y) {
-    return plot_bottom - (plot_bottom - plot_top) * y / (y_ticks * step);
+    const double height = is_log
+                              ? std::log(y / ticks.front()) / std::log(ticks.back() / ticks.front())
+                              : y / ticks.back();
+    return plot_bottom - (plot_bottom - plot_top) * height;
   };
 
   std::string body =
       svg_text((plot_left + plot_right) / 2, plot_bottom + 36, "middle", chart.x_title);
-  for (int tick = 0; tick <= y_ticks; ++tick) {
-    const double y = y_at(tick * step);
+  for (const double tick : ticks) {
+    const double y = y_at(tick);
     body += grid_line(plot_left, y, plot_right, y) +
-            svg_text(plot_left - 6, y + 4, "end", number_text(tick * step));
+            svg_text(plot_left - 6, y + 4, "end",
+                     tick < 1 ? fmt::format("{:g}", tick) : number_text(tick));
   }
   for (int power = static_cast<int>(first); power <= last; ++power) {
     body += grid_line(x_at(power), plot_top, x_at(power), plot_bottom) +
@@ -96,24 +145,21 @@ std::string to_svg(const LineChart& chart) {
 
   double legend_y = plot_bottom + 40;
   for (const Series& series : chart.series) {
-    const char* const colour = series_colours[series.colour % series_colours.size()];
+    const LineStyle style{series.style};
     std::string points;
     for (const auto& [x, y] : series.points) {
+      if (!can_show(y)) continue;
       points += fmt::format("{:.1f},{:.1f} ", x_at(power_of(x)), y_at(y));
       if (!chart.mark_points) continue;
-      body += fmt::format(
-          R"(<circle cx="{:.1f}" cy="{:.1f}" r="3" fill="{}"><title>{}</title></circle>)",
-          x_at(power_of(x)), y_at(y), colour,
-          escape_html(fmt::format("{}, {}: {}", series.name, chart.x_label(x), number_text(y))));
+      body +=
+          style.marker(x_at(power_of(x)), y_at(y),
+                       fmt::format("{}, {}: {}", series.name, chart.x_label(x), number_text(y)));
     }
     legend_y += 16;
-    const std::string sample =
-        fmt::format("{},{} {},{}", plot_left, legend_y - 4, plot_left + 24, legend_y - 4);
-    for (const std::string& line : {points, sample}) {
-      body += fmt::format(R"(<polyline points="{}" stroke="{}"{}/>)", line, colour,
-                          series.dashed ? R"( stroke-dasharray="5 3")" : "");
-    }
-    body += svg_text(plot_left + 30, legend_y, "start", series.name);
+    body += style.line(points) +
+            style.line(fmt::format("{0},{2} {1},{2}", plot_left, plot_left + 48, legend_y - 4));
+    if (chart.mark_points) body += style.marker(plot_left + 24, legend_y - 4, series.name);
+    body += svg_text(plot_left + 54, legend_y, "start", series.name);
   }
   return svg_figure(chart.title, plot_right + 26, legend_y + 8, body);
 }

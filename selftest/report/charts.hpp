@@ -15,9 +15,10 @@ std::string escape_html(const std::string& text);
 struct Series {
   std::string name;
   std::vector<std::pair<double, double>> points;  // In order of x, which is above 0.
-  bool dashed = false;
-  std::size_t colour = 0;
+  std::size_t style = 0;                          // No two numbers give the same line.
 };
+
+enum class Scale : std::uint8_t { linear, logarithmic };
 
 struct LineChart {
   std::string title;
@@ -26,6 +27,7 @@ struct LineChart {
   std::function<std::string(double)> x_label;
   std::vector<Series> series{};
   bool mark_points = true;
+  Scale y_scale = Scale::linear;  // A logarithmic one leaves out the points at 0.
 };
 
 // Empty if there is nothing to draw.

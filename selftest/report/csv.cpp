@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 
 #include "selftest/report/table.hpp"
@@ -35,7 +36,10 @@ constexpr std::array csv_columns{"format_version",
                                  "client_cpu_change_low",
                                  "client_cpu_change_high",
                                  "note",
-                                 "where"};
+                                 "where",
+                                 "date",
+                                 "version",
+                                 "working_cpu_seconds_per_gib"};
 
 class CsvRow {
  public:
@@ -82,15 +86,13 @@ class CsvRow {
   std::map<std::string, std::string> cells_;
 };
 
-std::string flow_line(CsvRow row, const FlowResult& flow) {
-  return row.text("name", flow.from)
-      .text("peer", flow.to)
-      .traffic(flow)
-      .text("note", flow.error)
-      .line();
+using CsvRows = std::vector<CsvRow>;
+
+CsvRow flow_row(CsvRow row, const FlowResult& flow) {
+  return row.text("name", flow.from).text("peer", flow.to).traffic(flow).text("note", flow.error);
 }
 
-std::string csv_lines(const RunResult& run) {
+CsvRows csv_rows(const RunResult& run) {
   CsvRow total{"run", run.settings, run.where};
   total.traffic(run).text("note", run.problems.empty() ? "" : run.problems[0]);
   total.number("client_cpu_ns_per_op", run.cpu_ns_per_op.client)
@@ -98,7 +100,7 @@ std::string csv_lines(const RunResult& run) {
   if (run.latency_us)
     total.number("latency_p50_us", run.latency_us->p50)
         .number("latency_p99_us", run.latency_us->p99);
-  std::string lines = total.line();
+  CsvRows rows{total};
   for (const NodeResult& node : run.nodes) {
     CsvRow row{"node", run.settings, run.where};
     row.text("name", node.nid).text("host", node.host).traffic(node).text("note", node.failure);
@@ -107,18 +109,18 @@ std::string csv_lines(const RunResult& run) {
           .number("node_cpu_seconds_per_gib", node.cpu->seconds_per_gib);
       row.number("machine_cpu_seconds_per_gib", node.cpu->machine_seconds_per_gib);
     }
-    lines += row.line();
+    rows.push_back(row);
   }
   for (const FlowResult& flow : run.flows)
-    lines += flow_line({"flow", run.settings, run.where}, flow);
-  return lines;
+    rows.push_back(flow_row({"flow", run.settings, run.where}, flow));
+  return rows;
 }
 
-std::string csv_lines(const Comparison& comparison) {
+CsvRows csv_rows(const Comparison& comparison) {
   const auto value = [](const std::optional<Figure>& figure) {
     return figure ? std::optional{figure->value} : std::nullopt;
   };
-  std::string lines;
+  CsvRows rows;
   for (const Contest& contest : comparison.contests) {
     for (const VariantResult& variant : contest.variants) {
       CsvRow row{"variant", contest.workload, comparison.where};
@@ -134,31 +136,45 @@ std::string csv_lines(const Comparison& comparison) {
         row.number("client_cpu_change_low", change->low)
             .number("client_cpu_change_high", change->high);
       }
-      lines += row.line();
+      rows.push_back(row);
     }
   }
-  return lines;
+  return rows;
 }
 
-std::string csv_lines(const Survey& survey) {
-  std::string lines;
-  for (const RunResult& run : survey.sweep) lines += csv_lines(run);
+CsvRows csv_rows(const Survey& survey) {
+  CsvRows rows;
+  for (const RunResult& run : survey.sweep)
+    std::ranges::move(csv_rows(run), std::back_inserter(rows));
   for (const FlowResult& pair : survey.pairs)
-    lines += flow_line({"pair", survey.pair_workload, survey.where}, pair);
+    rows.push_back(flow_row({"pair", survey.pair_workload, survey.where}, pair));
+  for (const RouterResult& router : survey.routers) {
+    CsvRow& row = rows.emplace_back("router", survey.pair_workload, survey.where);
+    row.text("name", router.nid).text("peer", router.from_net + " to " + router.to_net);
+    row.number("bytes_per_s", router.bytes_per_s).text("note", router.error);
+    row.number("node_cpu_seconds_per_gib", router.seconds_per_gib);
+    row.number("working_cpu_seconds_per_gib", router.working_seconds_per_gib);
+  }
   for (const Finding& finding : survey.findings) {
     CsvRow row{"finding", survey.pair_workload, survey.where};
-    lines +=
-        row.text("name", finding.from).text("peer", finding.to).text("note", finding.text).line();
+    rows.push_back(
+        row.text("name", finding.from).text("peer", finding.to).text("note", finding.text));
   }
-  return lines;
+  return rows;
 }
 
 }  // namespace
 
 std::string to_csv(std::span<const Results> all) {
   std::string text = fmt::format("{}\n", fmt::join(csv_columns, ","));
-  for (const Results& results : all)
-    text += std::visit([](const auto& record) { return csv_lines(record); }, results);
+  const auto add_rows = [&](const auto& record) {
+    for (CsvRow& row : csv_rows(record)) {
+      text += row.text("date", record.date.value_or(""))
+                  .text("version", record.version.value_or(""))
+                  .line();
+    }
+  };
+  for (const Results& results : all) std::visit(add_rows, results);
   return text;
 }
 

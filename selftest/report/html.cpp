@@ -69,20 +69,13 @@ std::string family_name(const RunResult& run) {
          (run.settings.fragments > 1 ? fmt::format(", {} fragments", run.settings.fragments) : "");
 }
 
-// A colour for each concurrency; reads are dashed.
-Series series_for(const RunResult& run, std::map<std::uint32_t, std::size_t>& colours) {
-  return {family_name(run),
-          {},
-          run.settings.server_sends_data(),
-          colours.emplace(run.settings.concurrency, colours.size()).first->second};
-}
-
-std::string chart_by_size(const Families& families, const std::string& title,
+std::string chart_by_size(const Families& families, const std::string& title, Scale scale,
                           std::optional<double> (*measure)(const RunResult&)) {
   LineChart chart{title, "size", 4, [](double bytes) { return size_text(std::llround(bytes)); }};
-  std::map<std::uint32_t, std::size_t> colours;
+  chart.y_scale = scale;
+  std::size_t style = 0;  // A family looks the same in every chart.
   for (const auto& [key, runs] : families) {
-    Series series = series_for(*runs[0], colours);
+    Series series{family_name(*runs[0]), {}, style++};
     for (const RunResult* run : runs) {
       const auto value = measure(*run);
       if (value && run->settings.size != 0) series.points.emplace_back(run->settings.size, *value);
@@ -99,12 +92,12 @@ std::string latency_chart(const Families& families) {
                   number_text,
                   {},
                   false};
-  std::map<std::uint32_t, std::size_t> colours;
+  std::size_t style = 0;
   for (const auto& [key, runs] : families) {
     const RunResult& smallest = *runs[0];
     Histogram histogram;
     histogram.merge(smallest.latency_histogram_ns);
-    Series series = series_for(smallest, colours);
+    Series series{family_name(smallest), {}, style++};
     series.name += ", " + size_text(smallest.settings.size);
     const auto total = static_cast<double>(histogram.count());
     double seen = 0;
@@ -129,14 +122,14 @@ std::string runs_section(const std::vector<RunResult>& runs) {
   }
   return element("h2", "Bandwidth, CPU and latency") +
          chart_by_size(
-             families, "Bandwidth of all nodes, MiB/s",
+             families, "Bandwidth of all nodes, MiB/s", Scale::linear,
              [](const RunResult& run) { return std::optional{run.bytes_per_s / (1 << 20)}; }) +
          latency_chart(families) +
-         chart_by_size(families, "Client CPU, seconds per GiB",
+         chart_by_size(families, "Client CPU, seconds per GiB (log scale)", Scale::logarithmic,
                        [](const RunResult& run) {
                          return run.cpu.client.value_or(CpuCost{}).seconds_per_gib;
                        }) +
-         chart_by_size(families, "Server CPU, seconds per GiB",
+         chart_by_size(families, "Server CPU, seconds per GiB (log scale)", Scale::logarithmic,
                        [](const RunResult& run) {
                          return run.cpu.server.value_or(CpuCost{}).seconds_per_gib;
                        }) +
@@ -162,6 +155,10 @@ std::string section_of(const Survey& survey) {
   if (!survey.pairs.empty())
     html +=
         element("h2", "Pairs: " + workload_text(survey.pair_workload)) + heat_map_svg(survey.pairs);
+  if (!survey.routers.empty()) {
+    html += element("h2", "Each router alone: " + workload_text(survey.pair_workload)) +
+            html_table(router_table(survey));
+  }
   return survey.sweep.empty() ? html : html + nodes_section(survey.sweep.back());
 }
 
@@ -180,13 +177,15 @@ std::string section_of(const Comparison& comparison) {
 }  // namespace
 
 std::string to_html(std::span<const Results> all) {
-  std::set<std::string> places;
+  std::map<std::string, std::set<std::string>> stamps_by_place;
   std::string warnings, sections;
   std::vector<RunResult> runs;
   for (const Results& results : all) {
     std::visit(
         [&](const auto& record) {
-          places.insert(record.where);
+          auto& stamps = stamps_by_place[record.where];
+          if (std::string stamp = stamp_text(results); !stamp.empty())
+            stamps.insert(std::move(stamp));
           if (record.interrupted) warnings += warning("The " + record.kind + " was interrupted.");
           sections += section_of(record);
         },
@@ -196,7 +195,11 @@ std::string to_html(std::span<const Results> all) {
     runs.insert(runs.end(), own.begin(), own.end());
   }
   std::string html{page_head};
-  for (const std::string& place : places) html += element("p", "Ran on " + place + ".");
+  for (const auto& [place, stamps] : stamps_by_place) {
+    std::string span = stamps.empty() ? "" : *stamps.begin();
+    if (stamps.size() > 1) span += ", and last at " + *stamps.rbegin();
+    html += element("p", place_and_time(place, span));
+  }
   return html + warnings + runs_section(runs) + sections + "</body></html>\n";
 }
 

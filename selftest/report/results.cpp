@@ -1,5 +1,7 @@
 #include "selftest/report/results.hpp"
 
+#include <fmt/chrono.h>
+
 #include "selftest/wire/json.hpp"
 
 namespace ulnet::selftest {
@@ -28,7 +30,8 @@ BOOST_DESCRIBE_STRUCT(Slice, (), (ops_per_s, client_cpu_ns_per_op, mean_latency_
 BOOST_DESCRIBE_STRUCT(RunResult, (),
                       (format_version, kind, settings, where, interrupted, elapsed_s, ops, errors,
                        ops_per_s, bytes_per_s, latency_us, cpu_ns_per_op, cpu, payload_bytes_copied,
-                       sends, invalidations, problems, nodes, flows, slices, latency_histogram_ns))
+                       sends, invalidations, problems, nodes, flows, slices, latency_histogram_ns,
+                       date, version))
 BOOST_DESCRIBE_STRUCT(Change, (), (percent, low, high, measurable))
 BOOST_DESCRIBE_STRUCT(Figure, (), (value, change))
 BOOST_DESCRIBE_STRUCT(VariantResult, (),
@@ -38,11 +41,15 @@ BOOST_DESCRIBE_STRUCT(Contest, (), (technique, counter, workload, rounds, varian
 BOOST_DESCRIBE_STRUCT(Limit, (), (what, unit, tool, ours, theirs, note))
 BOOST_DESCRIBE_STRUCT(Threshold, (), (tunable, value, reason))
 BOOST_DESCRIBE_STRUCT(Comparison, (),
-                      (format_version, kind, net, where, interrupted, contests, limits, thresholds))
+                      (format_version, kind, net, where, interrupted, contests, limits, thresholds,
+                       date, version))
 BOOST_DESCRIBE_STRUCT(Finding, (), (kind, from, to, share_of_typical, text))
+BOOST_DESCRIBE_STRUCT(RouterResult, (),
+                      (nid, other_nids, from_net, to_net, from, to, bytes_per_s, error,
+                       forwarded_bytes, seconds_per_gib, working_seconds_per_gib))
 BOOST_DESCRIBE_STRUCT(Survey, (),
                       (format_version, kind, where, interrupted, sweep, pair_workload, pairs,
-                       findings, problems))
+                       findings, problems, routers, date, version))
 
 namespace {
 
@@ -68,6 +75,24 @@ std::vector<std::string> problems_in(const Results& results) {
   std::vector<std::string> problems = survey->problems;
   for (const Finding& finding : survey->findings) problems.push_back(finding.text);
   return problems;
+}
+
+void stamp(Results& results) {
+  std::visit(
+      [](auto& record) {
+        record.date = fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)));
+        record.version = ULNET_VERSION;
+      },
+      results);
+}
+
+std::string stamp_text(const Results& results) {
+  return std::visit(
+      [](const auto& record) -> std::string {
+        if (!record.date || !record.version) return {};
+        return fmt::format("{}, with ulnet {}", *record.date, *record.version);
+      },
+      results);
 }
 
 std::string to_json(const Results& results) {

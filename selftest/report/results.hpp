@@ -94,6 +94,8 @@ struct RunResult {
   std::vector<FlowResult> flows{};
   std::vector<Slice> slices{};
   Buckets latency_histogram_ns{};
+  // When the command ended, in UTC, and the release of its ulnet. Older results have neither.
+  std::optional<std::string> date{}, version{};
 };
 
 // A change in per cent, with its 95% confidence interval.
@@ -151,13 +153,27 @@ struct Comparison {
   std::vector<Contest> contests{};
   std::vector<Limit> limits{};
   std::vector<Threshold> thresholds{};
+  std::optional<std::string> date{}, version{};
 };
 
 struct Finding {
-  std::string kind;      // "node" or "link".
-  std::string from, to;  // `to` is empty for a node.
+  std::string kind;      // "node", "link" or "router".
+  std::string from, to;  // `to` is empty except for a link.
   double share_of_typical = 0;
   std::string text{};
+};
+
+// One router in one direction, with the whole load of one pair.
+struct RouterResult {
+  std::string nid;                        // Its primary.
+  std::vector<std::string> other_nids{};  // Under which the nodes' routes name it.
+  std::string from_net{}, to_net{};
+  std::string from{}, to{};  // The pair.
+  double bytes_per_s = 0;
+  std::string error{};
+  // Of a ulnet router: all that it forwarded meanwhile, and the CPU of its process for that.
+  std::optional<std::uint64_t> forwarded_bytes{};
+  std::optional<double> seconds_per_gib{}, working_seconds_per_gib{};
 };
 
 struct Survey {
@@ -170,6 +186,8 @@ struct Survey {
   std::vector<FlowResult> pairs{};
   std::vector<Finding> findings{};
   std::vector<std::string> problems{};
+  std::vector<RouterResult> routers{};
+  std::optional<std::string> date{}, version{};
 };
 
 using Results = std::variant<RunResult, Comparison, Survey>;
@@ -177,6 +195,11 @@ using Results = std::variant<RunResult, Comparison, Survey>;
 std::span<const RunResult> runs_in(const Results& results);
 // All that makes the command fail, a sentence each.
 std::vector<std::string> problems_in(const Results& results);
+
+// Gives new results the present date and this release's version.
+void stamp(Results& results);
+// "2027-01-31T09:30:00Z, with ulnet 0.2.0"; empty for results that have neither.
+std::string stamp_text(const Results& results);
 
 std::string to_json(const Results& results);
 Result<Results> results_from_json(std::string_view text);

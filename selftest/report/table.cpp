@@ -218,6 +218,21 @@ Table sweep_table(const std::vector<RunResult>& runs) {
   return table;
 }
 
+Table router_table(const Survey& survey) {
+  Table table{{"router", "from", "to", "MiB/s", "CPU s/GiB", "working s/GiB"}};
+  for (const RouterResult& router : survey.routers) {
+    Row& row = table.emplace_back(Row{router.nid, router.from_net, router.to_net});
+    if (!router.error.empty()) {
+      row.push_back("FAILED: " + router.error);
+      continue;
+    }
+    row.insert(row.end(),
+               {number_text(router.bytes_per_s / (1 << 20)), optional_text(router.seconds_per_gib),
+                optional_text(router.working_seconds_per_gib)});
+  }
+  return table;
+}
+
 std::vector<std::string> threshold_lines(const Comparison& comparison) {
   std::vector<std::string> lines{"lnd tunables:"};
   for (const Threshold& threshold : comparison.thresholds) {

@@ -28,6 +28,7 @@ Table contest_table(const Comparison& comparison);
 Table technique_table(const Comparison& comparison);
 Table limit_table(const Comparison& comparison);
 Table sweep_table(const std::vector<RunResult>& runs);
+Table router_table(const Survey& survey);
 // For a config file.
 std::vector<std::string> threshold_lines(const Comparison& comparison);
 

@@ -20,7 +20,7 @@ std::string counts_text(const Counters& counts) {
   return fmt::to_string(fmt::join(items, ", "));
 }
 
-std::string describe_results(const RunResult& run) {
+std::string describe_results(const RunResult& run, const std::string& stamp) {
   const RunSettings& settings = run.settings;
   Table facts{{"test", fmt::format("{}, from {} to {}", workload_text(settings),
                                    nodes_text(settings.from), nodes_text(settings.to))},
@@ -33,6 +33,7 @@ std::string describe_results(const RunResult& run) {
     facts.back()[1] += fmt::format(
         " ({} asked for)", number_text(settings.rate * static_cast<double>(settings.from.size())));
   }
+  if (!stamp.empty()) facts.insert(facts.begin() + 2, {"date", stamp});
   if (settings.size != 0) facts.push_back({"bandwidth", bandwidth_text(run.bytes_per_s)});
   if (const auto& latency = run.latency_us) {
     facts.push_back(
@@ -53,8 +54,8 @@ std::string describe_results(const RunResult& run) {
   return text;
 }
 
-std::string describe_results(const Comparison& comparison) {
-  std::string text = printable("Ran on " + comparison.where + ".") + '\n';
+std::string describe_results(const Comparison& comparison, const std::string& stamp) {
+  std::string text = place_and_time(comparison.where, stamp) + '\n';
   if (const Table table = technique_table(comparison); table.size() > 1) {
     text += "\nEach technique on against off, in alternating rounds of put:\n\n" + to_text(table);
   }
@@ -76,8 +77,26 @@ std::string describe_results(const Comparison& comparison) {
   return text;
 }
 
-std::string describe_results(const Survey& survey) {
-  std::string text = printable("Ran on " + survey.where + ".") + '\n';
+// For a survey that has no findings.
+std::string routers_verdict(const Survey& survey) {
+  std::map<std::pair<std::string, std::string>, std::size_t> counts;
+  for (const RouterResult& router : survey.routers) ++counts[{router.from_net, router.to_net}];
+  for (const auto& [nets, count] : counts) {
+    if (count > 1) continue;
+    return fmt::format("The one router between {} and {} has no other to be compared with.\n",
+                       printable(nets.first), printable(nets.second));
+  }
+  if (!counts.empty()) return "No slow router.\n";
+  const bool spans_nets = std::ranges::any_of(survey.pairs, [](const FlowResult& pair) {
+    return pair.from.substr(pair.from.find('@') + 1) != pair.to.substr(pair.to.find('@') + 1);
+  });
+  return spans_nets ? "No router was measured: that needs a ulnet node, or the console, on one of "
+                      "the nets, with routes to the other.\n"
+                    : "";
+}
+
+std::string describe_results(const Survey& survey, const std::string& stamp) {
+  std::string text = place_and_time(survey.where, stamp) + '\n';
   if (!survey.sweep.empty()) text += '\n' + to_text(sweep_table(survey.sweep));
   if (survey.pairs.empty()) return text;
   std::vector<double> rates;
@@ -86,18 +105,35 @@ std::string describe_results(const Survey& survey) {
   text += fmt::format("\n{} pairs, {}: least {}, median {}, most {}\n", rates.size(),
                       workload_text(survey.pair_workload), bandwidth_text(rates.front()),
                       bandwidth_text(rates[rates.size() / 2]), bandwidth_text(rates.back()));
+  if (!survey.routers.empty()) {
+    text += "\nEach router alone, with the load of one pair:\n\n" + to_text(router_table(survey)) +
+            '\n';
+  }
   for (const Finding& finding : survey.findings) text += printable(finding.text) + '\n';
+  if (std::ranges::any_of(survey.findings, [](const Finding& finding) {
+        return finding.kind == "router" && finding.share_of_typical > 0;
+      })) {
+    text +=
+        "The nodes and links behind a slow router are not judged: survey again once it is "
+        "mended.\n";
+  }
   if (survey.findings.empty() && !survey.interrupted) {
     text += rates.size() < 3 ? "Too few pairs to tell whether one is slow.\n"
                              : "No slow node or link.\n";
+    text += routers_verdict(survey);
   }
   return text;
 }
 
 }  // namespace
 
+std::string place_and_time(const std::string& where, const std::string& stamp) {
+  return printable("Ran on " + where + "." + (stamp.empty() ? "" : " Measured at " + stamp + "."));
+}
+
 std::string to_text(const Results& results) {
-  return std::visit([](const auto& record) { return describe_results(record); }, results);
+  return std::visit(
+      [&](const auto& record) { return describe_results(record, stamp_text(results)); }, results);
 }
 
 }  // namespace ulnet::selftest

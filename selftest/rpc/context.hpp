@@ -1,16 +1,22 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <random>
 
 #include <ulnet/node.hpp>
 
+#include "selftest/rpc/clock.hpp"
 #include "selftest/rpc/gate.hpp"
 #include "selftest/rpc/memory_budget.hpp"
-#include "selftest/rpc/timers.hpp"
 #include "selftest/wire/lst.hpp"
 
 namespace ulnet::selftest {
+
+// Sends the bulk of one client's RPCs through one router, which a survey is measuring.
+struct Detour {
+  Nid client, gateway;
+};
 
 // What the parts of one node's selftest share. They all run on the node's first worker.
 //
@@ -18,18 +24,18 @@ namespace ulnet::selftest {
 // it is idle, and not from one of its own events.
 class Context {
  public:
-  Context(Node& node, Timers& timers, std::uint64_t max_memory_bytes)
-      : node(node), worker(node.worker()), timers(timers), memory(max_memory_bytes) {}
+  Context(Node& node, std::uint64_t max_memory_bytes)
+      : node(node), worker(node.worker()), memory(max_memory_bytes) {}
 
   // 48 bits. Starting at random keeps apart the ids of other nodes, and of an earlier process.
   std::uint64_t fresh_id() { return ++last_id_ & 0xffff'ffff'ffff; }
 
   Node& node;
   Worker& worker;
-  Timers& timers;
   MemoryBudget memory;
   lst::RpcCounters counters;
   Gate gate;
+  std::weak_ptr<const Detour> detour;  // A job owns it.
 
  private:
   std::uint64_t last_id_ = std::uint64_t{std::random_device{}()} << 16;

@@ -1,15 +1,23 @@
 #pragma once
 
+#include <random>
 #include <string>
 #include <string_view>
 #include <unordered_set>
 
 #include <ulnet/portals.hpp>
+#include <ulnet/support/format.hpp>
 
 namespace ulnet::selftest {
 
-// Whose requests a node serves: anyone's, or, in an agent that a console has launched, only those
-// of that console and of the nodes that it names.
+// A secret that an agent gets as the first line of its input, where `ps` does not show it.
+inline std::string random_key() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+}
+
+// Whose requests a node serves: anyone's, or only those of one console and of the nodes that it
+// names. That console has launched the node, or works through it.
 class Gate {
  public:
   // The key is a secret that the console shows. With none, the gate is open.

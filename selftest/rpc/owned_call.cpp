@@ -4,7 +4,7 @@ namespace ulnet::selftest {
 
 OwnedCall::OwnedCall(Context& context, const ProcessId& server, lst::Message request,
                      std::vector<std::byte> bulk)
-    : Call(context), request_(lst::message_bytes), bulk_(std::move(bulk)) {
+    : Call(context), is_lst_(true), request_(lst::message_bytes), bulk_(std::move(bulk)) {
   CallPlan plan{.server = server, .portal = lst::framework_portal, .reply_id = context.fresh_id()};
   std::visit(
       [&]<class Body>(Body& body) {
@@ -27,7 +27,7 @@ OwnedCall::OwnedCall(Context& context, const ProcessId& server, const control::R
   request_.assign(text.begin(), text.end());
   const std::uint64_t reply_id = context.fresh_id();
   launch({.server = server,
-          .portal = control::request_portal,
+          .portal = control::portal_of(request.verb),
           .match_bits = request.match_bits(),
           .header_data = reply_id,
           .reply_id = reply_id},

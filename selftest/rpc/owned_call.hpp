@@ -23,6 +23,7 @@ class OwnedCall final : public Call {
 
   void stop() { abort(Errc::timed_out); }
 
+  bool is_lst() const { return is_lst_; }
   // For an idle call.
   Result<lst::Message> lst_reply() const;
   Result<std::string> control_reply() const;
@@ -32,6 +33,7 @@ class OwnedCall final : public Call {
   bool on_reply(std::size_t size_bytes, std::uint64_t header_data) override;
   void on_finished(Errc status) override;
 
+  bool is_lst_ = false;
   std::vector<std::byte> request_;
   std::vector<std::byte> bulk_;
   std::unique_ptr<std::byte[]> reply_;

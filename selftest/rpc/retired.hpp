@@ -3,7 +3,9 @@
 #include <memory>
 #include <vector>
 
-#include "selftest/rpc/timers.hpp"
+#include <ulnet/worker.hpp>
+
+#include "selftest/rpc/clock.hpp"
 
 namespace ulnet::selftest {
 
@@ -11,24 +13,25 @@ namespace ulnet::selftest {
 template <class Part>
 class Retired {
  public:
-  explicit Retired(Timers& timers) : timer_(timers, [this](TimePoint now) { sweep(now); }) {}
+  explicit Retired(Worker& worker) : worker_(worker) {}
 
   void add(std::unique_ptr<Part> part) {
     if (!part) return;
     part->stop();
     parts_.push_back(std::move(part));
-    timer_.arm(Clock::now());
+    worker_.arm(timer_, worker_.now());
   }
   bool idle() const { return parts_.empty(); }
 
  private:
-  void sweep(TimePoint now) {
+  void sweep() {
     std::erase_if(parts_, [](const auto& part) { return part->idle(); });
-    if (!parts_.empty()) timer_.arm(now + std::chrono::milliseconds{5});
+    if (!parts_.empty()) worker_.arm(timer_, worker_.now() + std::chrono::milliseconds{5});
   }
 
+  Worker& worker_;
   std::vector<std::unique_ptr<Part>> parts_;
-  Timer timer_;
+  TaskTimer timer_{[this] { sweep(); }};
 };
 
 }  // namespace ulnet::selftest

@@ -1,39 +1,27 @@
 #include "selftest/system/addresses.hpp"
 
-#include <arpa/inet.h>
-#include <ifaddrs.h>
 #include <net/if.h>
-#include <netdb.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
-#include <memory>
 #include <random>
 #include <set>
 #include <vector>
 
+#include <ulnet/lnd/addresses.hpp>
 #include <ulnet/support/format.hpp>
 #include <ulnet/support/unique_fd.hpp>
 
 namespace ulnet::selftest {
 namespace {
 
-Result<Nid> nid_of_socket_address(const sockaddr* address, Net net) {
-  if (address->sa_family == AF_INET6) {
-    return Nid::from_address(net,
-                             reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr.s6_addr);
-  }
-  return Nid{net, ntohl(reinterpret_cast<const sockaddr_in*>(address)->sin_addr.s_addr)};
-}
-
 Result<Nid> first_ipv4_interface(Net net, auto wanted) {
-  ifaddrs* first = nullptr;
-  if (::getifaddrs(&first) != 0) return errc_from_errno(errno);
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner{first, ::freeifaddrs};
-  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    const bool usable = each->ifa_addr != nullptr && each->ifa_addr->sa_family == AF_INET &&
-                        (each->ifa_flags & IFF_UP) != 0;
-    if (usable && wanted(*each)) return nid_of_socket_address(each->ifa_addr, net);
+  const auto addresses = lnd::host_addresses();
+  if (!addresses) return addresses.error();
+  for (const lnd::HostAddress& each : *addresses) {
+    const bool usable = each.address.address().size() == 4 && (each.flags & IFF_UP) != 0;
+    if (usable && wanted(each)) return Nid::from_address(net, each.address.address());
   }
   return Errc::no_device;
 }
@@ -66,19 +54,6 @@ std::set<std::string> interfaces_of_active_rdma_ports() {
   return names;
 }
 
-using AddressList = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
-
-Result<AddressList> look_up(const std::string& host) {
-  addrinfo hints{};
-  hints.ai_flags = AI_NUMERICHOST;
-  hints.ai_socktype = SOCK_DGRAM;
-  addrinfo* found = nullptr;
-  if (const int code = ::getaddrinfo(host.c_str(), "988", &hints, &found); code != 0) {
-    return fail(Errc::not_found, "cannot resolve {}: {}", host, ::gai_strerror(code));
-  }
-  return AddressList{found, ::freeaddrinfo};
-}
-
 }  // namespace
 
 std::filesystem::path rdma_devices_folder() {
@@ -89,7 +64,7 @@ std::filesystem::path rdma_devices_folder() {
 Result<Nid> nid_of_interface(const std::string& text, Net net) {
   if (text.find('@') != std::string::npos) return Nid::parse(text);
   auto named =
-      first_ipv4_interface(net, [&](const ifaddrs& each) { return each.ifa_name == text; });
+      first_ipv4_interface(net, [&](const lnd::HostAddress& each) { return each.label == text; });
   if (named) return named;
   if (auto nid = Nid::parse(fmt::format("{}@{}", text, net))) return nid;
   return fail(Errc::no_device,
@@ -99,33 +74,53 @@ Result<Nid> nid_of_interface(const std::string& text, Net net) {
 Result<Nid> default_nid(Net net) {
   if (net.type != NetType::o2ib) {
     auto nid = first_ipv4_interface(
-        net, [](const ifaddrs& each) { return (each.ifa_flags & IFF_LOOPBACK) == 0; });
+        net, [](const lnd::HostAddress& each) { return (each.flags & IFF_LOOPBACK) == 0; });
     return nid ? nid
                : fail(Errc::no_device, "no interface has an IPv4 address: name one with --if");
   }
   const std::set<std::string> names = interfaces_of_active_rdma_ports();
   if (names.empty())
     return fail(Errc::no_device, "this host has no RDMA device with an active port");
-  auto nid =
-      first_ipv4_interface(net, [&](const ifaddrs& each) { return names.contains(each.ifa_name); });
+  auto nid = first_ipv4_interface(
+      net, [&](const lnd::HostAddress& each) { return names.contains(each.label); });
   return nid ? nid
              : fail(Errc::no_device,
                     "no active RDMA port has an IPv4 address: give its interface one");
 }
 
 // Connecting a datagram socket only consults the routing table.
-Result<Nid> nid_towards(const Nid& peer) {
-  const auto remote = look_up(address_text(peer));
-  if (!remote) return remote.error();
-  const UniqueFd probe{::socket((*remote)->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+Result<Nid> nid_towards(const Nid& peer, Reach reach) {
+  const sockaddr_storage remote = lnd::socket_address(peer, 988);
+  const UniqueFd probe{::socket(remote.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  const int direct = reach == Reach::own_subnets ? 1 : 0;
+  ::setsockopt(probe.get(), SOL_SOCKET, SO_DONTROUTE, &direct, sizeof direct);
   sockaddr_storage storage{};
   socklen_t size = sizeof storage;
   auto* const local = reinterpret_cast<sockaddr*>(&storage);
-  if (::connect(probe.get(), (*remote)->ai_addr, (*remote)->ai_addrlen) != 0 ||
+  if (::connect(probe.get(), reinterpret_cast<const sockaddr*>(&remote), sizeof remote) != 0 ||
       ::getsockname(probe.get(), local, &size) != 0) {
     return fail_errno(errno, "no route to {}", peer);
   }
-  return nid_of_socket_address(local, peer.net());
+  return lnd::nid_of(*local, peer.net());
+}
+
+Nid nearest_of(std::span<const ProcessId> nodes, const std::string& interface) {
+  const auto addresses = lnd::host_addresses();
+  const auto is_neighbour = [&](const Nid& nid) {
+    return addresses && std::ranges::any_of(*addresses, [&](const lnd::HostAddress& own) {
+             if (own.address.is_any() || !own.in_subnet(nid)) return false;
+             if (interface.empty()) return true;
+             const auto named = nid_of_interface(interface, nid.net());
+             return named && named->net() == nid.net() && own.is(*named);
+           });
+  };
+  const Nid* remote = nullptr;
+  for (const ProcessId& node : nodes) {
+    if (is_local(node.nid)) continue;
+    if (is_neighbour(node.nid)) return node.nid;
+    if (remote == nullptr) remote = &node.nid;
+  }
+  return remote != nullptr ? *remote : nodes[0].nid;
 }
 
 Nid random_loopback_nid(Net net) {

@@ -9,7 +9,7 @@
 
 #include <ulnet/support/unique_fd.hpp>
 
-#include "selftest/rpc/timers.hpp"
+#include "selftest/rpc/clock.hpp"
 
 namespace ulnet::selftest {
 

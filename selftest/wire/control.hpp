@@ -20,6 +20,7 @@ namespace ulnet::selftest::control {
 
 inline constexpr std::uint32_t request_portal = 53;
 inline constexpr std::uint32_t data_portal = 54;
+inline constexpr std::uint32_t router_portal = 55;
 inline constexpr std::size_t max_request_bytes = 256 << 10;
 inline constexpr std::size_t max_reply_bytes = 1 << 20;
 
@@ -34,8 +35,14 @@ enum class Verb : std::uint8_t {
   open_target = 8,  // TargetPlan ->. Makes the buffers that a client's PUTs and GETs use.
   tally = 9,        // -> Tally
   close_target = 10,
-  admit = 11,  // NIDs, with spaces between ->. A launched agent then serves those nodes too.
+  admit = 11,         // NIDs, with spaces between ->. A launched agent then serves those nodes too.
+  routes = 12,        // -> Routes
+  router_usage = 13,  // -> RouterUsage
 };
+
+inline std::uint32_t portal_of(Verb verb) {
+  return verb == Verb::router_usage ? router_portal : request_portal;
+}
 
 // To an agent that it has launched, a console starts the argument of these with the agent's key.
 inline bool takes_key(Verb verb) { return verb == Verb::prepare || verb == Verb::admit; }
@@ -65,10 +72,28 @@ struct NodeInfo {
   std::vector<InterfaceInfo> interfaces;
 };
 
+struct RouteInfo {
+  std::string net, gateway;
+  std::string router;  // The gateway's primary NID.
+  bool up = true;
+  std::string why_down{};
+};
+
+struct Routes {
+  std::vector<RouteInfo> routes{};
+};
+
+// Totals since the router started.
+struct RouterUsage {
+  std::uint64_t forwarded_bytes = 0, cpu_ns = 0, idle_poll_ns = 0;
+};
+
 struct JobPlan {
   double lease_seconds = 0;  // The job ends after this long without a request about it.
   Workload workload{};
   std::vector<std::string> servers{};  // None: the job only measures.
+  // While the job lasts, the node moves the bulk of this client's brw through this gateway alone.
+  std::string client{}, gateway{};
 };
 
 enum class LoadState : std::uint8_t { preparing, ready, running, done };
@@ -116,7 +141,7 @@ struct Tally {
   std::string first_corruption{};
 };
 
-// For each record that the verbs name.
+// For each record that the verbs name, and for those of a relay.
 template <class Record>
 std::string encode(const Record& record);
 template <class Record>

@@ -4,6 +4,8 @@ set -euo pipefail
 selftest=$1
 work=$(mktemp -d)
 started=()
+# An lnetd that happens to run on this host must not become the console.
+export ULNET_ADMIN=$work/none.sock
 
 clean_up() {
   local pid

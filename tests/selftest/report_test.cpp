@@ -1,7 +1,12 @@
+#include <boost/json/parse.hpp>
 #include <catch2/catch.hpp>
+#include <fstream>
+#include <set>
 
 #include "selftest/analysis/diff.hpp"
+#include "selftest/analysis/routers.hpp"
 #include "selftest/analysis/survey.hpp"
+#include "selftest/report/charts.hpp"
 #include "selftest/report/csv.hpp"
 #include "selftest/report/html.hpp"
 #include "selftest/report/text.hpp"
@@ -37,6 +42,32 @@ RunResult run_at(double ops_per_s, double scatter) {
   return run;
 }
 
+// The text between each `start` and the next `end`.
+Names pieces_of(const std::string& text, const std::string& start, char end) {
+  Names pieces;
+  for (std::size_t at = text.find(start); at != std::string::npos; at = text.find(start, at)) {
+    at += start.size();
+    pieces.push_back(text.substr(at, text.find(end, at) - at));
+  }
+  return pieces;
+}
+
+// Whether `now` has every key of `then`, at any depth, with the same value.
+bool keeps_all_of(const boost::json::value& now, const boost::json::value& then) {
+  if (now.is_object() && then.is_object()) {
+    return std::ranges::all_of(then.get_object(), [&](const auto& entry) {
+      const auto* const kept = now.get_object().if_contains(entry.key());
+      return kept != nullptr && keeps_all_of(*kept, entry.value());
+    });
+  }
+  if (now.is_array() && then.is_array()) {
+    return std::ranges::equal(now.get_array(), then.get_array(), keeps_all_of);
+  }
+  if (now.is_double() && then.is_double())
+    return now.get_double() == Approx(then.get_double()).epsilon(1e-12);
+  return now == then;
+}
+
 TEST_CASE("a host list expands in order, each name once") {
   CHECK(*expand_hostlist("oss[09-11],mds1 oss10\r\n") == Names{"oss09", "oss10", "oss11", "mds1"});
   CHECK(*expand_hostlist("r[1,3]n[9-10]") == Names{"r1n9", "r1n10", "r3n9", "r3n10"});
@@ -65,6 +96,78 @@ TEST_CASE("a survey tells a slow node from a slow link") {
         Names{"b", "b"});
 }
 
+TEST_CASE("a router is compared with those between the same nets, in each direction") {
+  const auto blamed_routers = [](const std::vector<RouterResult>& routers) {
+    Names names;
+    for (const Finding& finding : find_slow_routers(routers, 0.7)) names.push_back(finding.from);
+    return names;
+  };
+  std::vector<RouterResult> routers{{"a", {}, "tcp", "tcp1", "", "", 9e8},
+                                    {"b", {}, "tcp", "tcp1", "", "", 8e8},
+                                    {"a", {}, "tcp1", "tcp", "", "", 4e8},
+                                    {"b", {}, "tcp1", "tcp", "", "", 4e8},
+                                    {"c", {}, "tcp", "tcp2", "", "", 1e8}};
+  CHECK(blamed_routers(routers).empty());
+  routers[3].bytes_per_s = 2e8;
+  CHECK(blamed_routers(routers) == Names{"b"});
+  routers[4].error = "no answer";
+  CHECK(blamed_routers(routers) == Names{"b", "c"});
+}
+
+TEST_CASE("no two series of a chart have the same line") {
+  std::vector<Results> all;
+  for (const Test test : {Test::put, Test::get, Test::brw_read, Test::brw_write}) {
+    for (std::uint32_t concurrency = 1; concurrency <= 10; ++concurrency) {
+      all.emplace_back(
+          RunResult{.settings = {{.test = test, .concurrency = concurrency}}, .bytes_per_s = 1e9});
+    }
+  }
+  const Names lines = pieces_of(to_html(all), R"(" stroke=)", '/');
+  CHECK(lines.size() == 2 * all.size());  // In the chart of bandwidth, and in its legend.
+  CHECK(std::set(lines.begin(), lines.end()).size() == all.size());
+}
+
+TEST_CASE("one small message does not flatten a chart of CPU") {
+  std::vector<Results> all;
+  for (const auto& [size, cost] : {std::pair{8U, 1000.0}, {4096U, 10.0}, {1048576U, 0.1}}) {
+    all.emplace_back(
+        RunResult{.settings = {{.size = size}}, .cpu = {CpuCost{.seconds_per_gib = cost}, {}}});
+  }
+  const std::string line = pieces_of(to_html(all), R"(<polyline points=")", '"').at(0);
+  CHECK(pieces_of(line, ",", ' ') == Names{"12.0", "127.0", "242.0"});
+}
+
+TEST_CASE("every format shows the date and the version") {
+  Results results = GENERATE(Results{RunResult{}}, Results{Survey{.pairs = {{"a", "b"}}}},
+                             Results{Comparison{.contests = {{.variants = {{"a"}}}}}});
+  stamp(results);
+  const auto [date, version] = std::visit(
+      [](const auto& record) {
+        return std::pair{record.date.value(), record.version.value()};
+      },
+      results);
+  CHECK_THAT(date, Catch::Matches(R"(2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ)"));
+  const Results saved = *results_from_json(to_json(results));
+  for (const std::string& text : {to_text(saved), to_csv({&saved, 1}), to_html({&saved, 1})}) {
+    CHECK_THAT(text, Catch::Contains(date) && Catch::Contains(version));
+  }
+}
+
+TEST_CASE("results that release 0.1 saved open whole, and get no date") {
+  std::string text;
+  std::getline(std::ifstream{SAVED_RESULTS "/" +
+                             GENERATE(as<std::string>{}, "run", "survey", "compare") + ".json"},
+               text);
+  const auto results = results_from_json(text);
+  REQUIRE(results);
+  CHECK(keeps_all_of(boost::json::parse(to_json(*results)), boost::json::parse(text)));
+  CHECK(stamp_text(*results).empty());
+  for (const std::string& shown :
+       {to_text(*results), to_csv({&*results, 1}), to_html({&*results, 1})}) {
+    CHECK_THAT(shown, Catch::Contains("TCP within one host"));
+  }
+}
+
 TEST_CASE("diff fails on a loss that neither noise nor the tolerance explains") {
   const auto regressions = [](const RunResult& before, const RunResult& after) {
     return diff_results(before, after, 5)->regressions.size();
@@ -82,15 +185,19 @@ TEST_CASE("a hostile name stays text in every format") {
   run.nodes = {3, {.nid = name, .role = name, .host = name, .failure = name}};
   run.flows = {2, {.from = name, .to = name, .errors = 1, .error = name}};
   const Contest contest{.technique = name, .variants = {{name, name}}};
-  const std::vector<Results> all{run,
-                                 Survey{.where = name,
-                                        .sweep = {run},
-                                        .pairs = run.flows,
-                                        .findings = {{name, name, name, 0, name}}},
-                                 Comparison{.where = name,
-                                            .contests = {contest, {.variants = {{name}}}},
-                                            .limits = {{name, name, name}},
-                                            .thresholds = {{name, 1, name}}}};
+  const std::vector<Results> all{
+      run,
+      Survey{.where = name,
+             .sweep = {run},
+             .pairs = run.flows,
+             .findings = {{name, name, name, 0, name}},
+             .routers = {{name, {name}, name, name, name, name, 0, name}},
+             .date = name,
+             .version = name},
+      Comparison{.where = name,
+                 .contests = {contest, {.variants = {{name}}}},
+                 .limits = {{name, name, name}},
+                 .thresholds = {{name, 1, name}}}};
 
   const std::string html = to_html(all), csv = to_csv(all);
   CHECK_THAT(html,

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "selftest/console/cluster.hpp"
+#include "selftest/console/local_node.hpp"
 #include "selftest/system/addresses.hpp"
 
 namespace ulnet::selftest {

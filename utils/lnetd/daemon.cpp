@@ -151,6 +151,9 @@ class Daemon {
 
   AdminOptions admin_options() {
     AdminOptions admin = options_.admin;
+    admin.commands[selftest::Service::admin_command] = [this](const std::string& request) {
+      return selftest_->answer_console(request);
+    };
     if (options_.config_paths.empty()) return admin;
     admin.reload = [this](const ImportOptions& how) { return reload(how); };
     return admin;
@@ -206,11 +209,9 @@ class Daemon {
 
   // Before the nets, so that nobody finds the node without them.
   bool start_services() {
-    if (options_.selftest) {
-      auto service = selftest::Service::start(node_, options_.selftest_options);
-      if (!succeeded(service)) return false;
-      selftest_ = std::move(*service);
-    }
+    auto service = selftest::Service::start(node_, options_.selftest);
+    if (!succeeded(service)) return false;
+    selftest_ = std::move(*service);
     if (options_.metrics_address.empty()) return true;
     auto server =
         MetricsServer::start(options_.metrics_address, [this] { return admin_.metrics(); });
@@ -272,7 +273,7 @@ class Daemon {
       draining_ = true;
     }
     const auto deadline = SteadyClock::now() + options_.drain_limit;
-    selftest_.reset();
+    selftest_->stop();
     auto& control = control::Control::of(node_);
     auto settings = control.settings();
     const bool router = std::exchange(settings.routing, 0) != 0;
@@ -300,8 +301,8 @@ class Daemon {
   Node& node_;
   std::mutex reload_mutex_;
   bool draining_ = false;
+  std::unique_ptr<selftest::Service> selftest_;  // Outlives the admin commands that use it.
   Admin admin_;
-  std::unique_ptr<selftest::Service> selftest_;
   std::unique_ptr<MetricsServer> metrics_;
 };
 

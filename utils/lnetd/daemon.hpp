@@ -20,8 +20,7 @@ struct DaemonOptions {
   NodeOptions node;  // Its log is set.
   std::chrono::seconds interface_wait{0};
   std::chrono::seconds drain_limit{10};
-  bool selftest = false;
-  ulnet::selftest::ServiceOptions selftest_options;
+  ulnet::selftest::ServiceOptions selftest;
   bool check_only = false;
   bool lenient = false;
 };

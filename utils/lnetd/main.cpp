@@ -97,8 +97,8 @@ Result<DaemonOptions> daemon_options(const cli::Arguments& arguments) {
   }
   options.interface_wait = std::chrono::seconds{*wait};
   options.drain_limit = std::chrono::seconds{*drain};
-  options.selftest = given.contains("selftest");
-  options.selftest_options.max_memory_bytes = static_cast<std::uint64_t>(*memory) << 20;
+  options.selftest.is_public = given.contains("selftest");
+  options.selftest.max_memory_bytes = static_cast<std::uint64_t>(*memory) << 20;
   options.check_only = given.contains("check");
   options.lenient = given.contains("lenient");
   options.node.workers = *workers;

@@ -89,14 +89,16 @@ selftest::Workload choose_workload(Script& script) {
 Message choose_control_request(Script& script) {
   namespace control = selftest::control;
   using enum Verb;
-  control::Request request{
-      script.mostly({prepare, prepare, prepare, start_load, start_load, start_meter, status,
-                     stop_load, finish, open_target, open_target, tally, close_target, describe}),
-      1 + script.below(2)};
+  control::Request request{script.mostly({prepare, prepare, prepare, start_load, start_load,
+                                          start_meter, status, stop_load, finish, open_target,
+                                          open_target, tally, close_target, describe, routes}),
+                           1 + script.below(2)};
   const double lease = script.pick({100.0, 100.0, 1.0, 1e300});
   if (request.verb == prepare) {
     const std::vector<std::string> servers(script.pick({1, 1, 2, 0}), to_string(console_nid));
-    request.argument = control::encode(control::JobPlan{lease, choose_workload(script), servers});
+    control::JobPlan plan{lease, choose_workload(script), servers};
+    if (script.one_in(8)) plan.client = plan.gateway = to_string(console_nid);
+    request.argument = control::encode(plan);
   } else if (request.verb == open_target) {
     request.argument = control::encode(control::TargetPlan{lease, choose_workload(script)});
   }
@@ -149,14 +151,9 @@ void fuzz_selftest(std::span<const std::byte> input) {
   Stage<MessageFabric> stage{script};
   MessageFabric& wires = stage.wires();
   sim::Host& host = stage.add({.nids = {tested_nid}, .settings = {.discovery = 0}});
-  selftest::Timers timers;
-  selftest::Agent agent{host.node(), timers, {.max_memory_bytes = 1 << 20}};
+  selftest::Agent agent{host.node(), {.max_memory_bytes = 1 << 20}};
   expect(agent.open());
-  Duration skipped{};  // The selftest reads the real clock.
-  const auto skip = [&](Duration time) {
-    timers.run_due(selftest::Clock::now() + (skipped += time));
-    stage.world.run_for(100us);
-  };
+  const auto skip = [&](Duration time) { stage.world.run_for(time); };
 
   for (stage.world.run_for(1ms); !script.ended(); stage.world.run_for(60us)) {
     const unsigned choice = script.below(16);

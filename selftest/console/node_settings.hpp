@@ -1,0 +1,48 @@
+// What the flags say about the console's node, and about the nodes that the program starts.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <ulnet/admin.hpp>
+
+#include "selftest/service.hpp"
+
+namespace ulnet::selftest {
+
+using Tunables = std::map<std::string, std::string>;
+
+inline const char* port_tunable_of(NetType type) {
+  return type == NetType::o2ib ? "service" : "accept_port";
+}
+
+struct NodeSettings {
+  Net net{NetType::tcp, 0};
+  std::string interface {};   // A NID, an address or an interface; empty lets the program choose.
+  Tunables tunables{};        // Of the net's driver.
+  Tunables other_tunables{};  // The port of the other driver, for a node that has nets of both.
+  WaitMode wait = WaitMode::adaptive;
+  unsigned workers = 1;
+  std::optional<unsigned> cpu{};
+  bool verbose = false;
+  ServiceOptions service{};
+  std::vector<ConfigFile> config{};  // If there are any, they give the node its nets and routes.
+  std::string admin_socket{};        // Where lnetd may be.
+  bool needs_lnetd = false;          // The user has named that socket with a flag.
+
+  bool is_rdma() const { return net.type == NetType::o2ib; }
+  const char* port_tunable() const { return port_tunable_of(net.type); }
+  const Tunables& tunables_of(NetType type) const {
+    return type == net.type ? tunables : other_tunables;
+  }
+  NodeSettings on_net(Net other) const {
+    NodeSettings moved = *this;
+    if (other.type != net.type) moved.tunables.swap(moved.other_tunables);
+    moved.net = other;
+    return moved;
+  }
+};
+
+}  // namespace ulnet::selftest
