@@ -4,7 +4,7 @@ if(PROJECT_IS_TOP_LEVEL)
   find_package(ulnet REQUIRED)
 endif()
 
-foreach(source server.cpp client.cpp bulk.cpp server.c client.c)
+foreach(source server.cpp client.cpp bulk.cpp store.cpp server.c client.c)
   string(REPLACE . - program ${source})
   add_executable(${program} ${source})
   target_link_libraries(${program} PRIVATE ulnet::ulnet)

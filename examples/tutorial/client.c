@@ -3,7 +3,6 @@
 #include <ulnet/ulnet.h>
 
 int main(int argc, char** argv) {
-  const char* tunables[] = {"accept_port=5988", "accept=none", NULL};
   char* name = argc > 1 ? argv[1] : "world";
   char answer[256];
   const struct iovec request = {name, strlen(name)}, room = {answer, sizeof answer};
@@ -17,9 +16,8 @@ int main(int argc, char** argv) {
   ulnet_reply reply;
 
   const int failed =
-      ulnet_node_create(NULL, &node) || ulnet_node_add_interface(node, "127.0.0.1@tcp", tunables) ||
-      ulnet_client_create(node, 0, &client) || ulnet_nid_parse("127.0.77.1@tcp", &call.server) ||
-      ulnet_client_call(client, &call, &reply);
+      ulnet_node_create(NULL, &node) || ulnet_node_reach(node, "127.0.77.1:5988", &call.server) ||
+      ulnet_client_create(node, 0, &client) || ulnet_client_call(client, &call, &reply);
   if (failed) {
     fprintf(stderr, "client: %s\n", ulnet_last_error());
   } else {

@@ -12,16 +12,13 @@ int complain(const Error& error) {
 int main(int argc, char** argv) {
   const auto node = Node::create({.drivers = {tcp_driver()}});
   if (!node) return complain(node.error());
-  const auto added = (*node)->add_interface({
-      .nid = *Nid::parse("127.0.0.1@tcp"),
-      .tunables = {{"accept_port", "5988"}, {"accept", "none"}},
-  });
-  if (!added) return complain(added.error());
+  const auto server = reach(**node, "127.0.77.1:5988");
+  if (!server) return complain(server.error());
   const auto client = rpc::Client::create(**node);
   if (!client) return complain(client.error());
 
   char answer[256];
-  const rpc::Call call{.server = *Nid::parse("127.0.77.1@tcp"),
+  const rpc::Call call{.server = *server,
                        .portal = 10,
                        .request = std::string_view{argc > 1 ? argv[1] : "world"},
                        .reply = answer,

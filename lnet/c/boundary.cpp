@@ -4,6 +4,8 @@
 #include <new>
 #include <stdexcept>
 
+#include <ulnet/address.hpp>
+
 namespace ulnet::c {
 namespace {
 
@@ -107,6 +109,14 @@ int ulnet_nid_parse(const char* text, ulnet_nid* nid) {
 
 int ulnet_process_parse(const char* text, ulnet_process* process) {
   return ulnet::c::parse_into<ulnet::ProcessId>(text, "process", process);
+}
+
+int ulnet_resolve(const char* host, ulnet_nid* nid) {
+  return ulnet::c::guarded({{"host", host}, {"nid", nid}}, [&] {
+    const auto resolved = ulnet::resolve(host);
+    if (resolved) *nid = ulnet::c::to_c(*resolved);
+    return ulnet::c::status_of(resolved);
+  });
 }
 
 int ulnet_nid_format(const ulnet_nid* nid, char* text, size_t size_bytes) {

@@ -89,6 +89,9 @@ constexpr std::size_t first_size(const ulnet_operation& given) {
 constexpr std::size_t first_size(const ulnet_call& given) {
   return offsetof(ulnet_call, timeout_ns) + sizeof given.timeout_ns;
 }
+constexpr std::size_t first_size(const ulnet_client_options& given) {
+  return offsetof(ulnet_client_options, slow_call_ns) + sizeof given.slow_call_ns;
+}
 constexpr std::size_t first_size(const ulnet_service_options& given) {
   return offsetof(ulnet_service_options, history_bytes) + sizeof given.history_bytes;
 }

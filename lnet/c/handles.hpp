@@ -9,6 +9,7 @@
 #include <ulnet/node.hpp>
 
 #include "lnet/c/boundary.hpp"
+#include "lnet/c/request_handles.hpp"
 
 namespace ulnet::c {
 
@@ -47,17 +48,21 @@ struct ulnet_worker {
   ulnet::Worker* worker;
 };
 
-struct ulnet_node {
+// The other handles share it, so that they may be destroyed after it.
+struct ulnet_node : std::enable_shared_from_this<ulnet_node> {
+  std::shared_ptr<ulnet_node> callers_reference;  // Until ulnet_node_destroy().
   std::function<void(ulnet::LogLevel, std::string_view)> log;
   ulnet::Error without_rdma;  // Why the driver did not load, if it did not.
   bool own_threads = true;
   std::vector<ulnet_worker> workers;
   // Destroyed bottom up.
   ulnet::c::EventCallbacks callbacks;
+  ulnet::c::RequestHandles requests;
   std::unique_ptr<ulnet::Node> node;
   std::unique_ptr<ulnet::Admin> admin;
 };
 
 struct ulnet_memory {
+  std::shared_ptr<ulnet_node> node;
   ulnet::RegisteredMemory memory;
 };

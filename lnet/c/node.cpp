@@ -1,4 +1,5 @@
 // Nodes and their memory.
+#include <ulnet/address.hpp>
 #include <ulnet/control/control.hpp>
 #include <ulnet/support/format.hpp>
 
@@ -16,7 +17,7 @@ int create_node(const ulnet_node_options& given, ulnet_node** out) {
   if (const int status = check_flags(given.flags, ULNET_NODE_NO_THREADS)) return status;
   if (given.wait > ULNET_WAIT_SLEEP) return report(Errc::invalid_argument, "no such wait mode");
 
-  auto self = std::make_unique<ulnet_node>();
+  auto self = std::make_shared<ulnet_node>();
   if (given.log != nullptr) {
     self->log = [log = given.log, context = given.log_context](LogLevel level,
                                                                std::string_view text) {
@@ -49,7 +50,8 @@ int create_node(const ulnet_node_options& given, ulnet_node** out) {
   for (unsigned index = 0; index < self->node->worker_count(); ++index) {
     self->workers.push_back({self.get(), &self->node->worker(index)});
   }
-  *out = self.release();
+  self->callers_reference = self;
+  *out = self.get();
   return 0;
 }
 
@@ -70,8 +72,8 @@ Result<void> add_listed_interface(ulnet_node& self, const char* text, const char
   return self.node->add_interface(config);
 }
 
-int hand_out(Result<RegisteredMemory> memory, ulnet_memory** out) {
-  if (memory) *out = new ulnet_memory{std::move(*memory)};
+int hand_out(ulnet_node* node, Result<RegisteredMemory> memory, ulnet_memory** out) {
+  if (memory) *out = new ulnet_memory{node->shared_from_this(), std::move(*memory)};
   return status_of(memory);
 }
 
@@ -93,9 +95,10 @@ void ulnet_node_stop(ulnet_node* node) {
 }
 
 void ulnet_node_destroy(ulnet_node* node) {
-  // The last events may still use the handle.
+  if (node == nullptr) return;
   ulnet_node_stop(node);
-  delete node;
+  node->admin.reset();
+  const auto last_to_go = std::move(node->callers_reference);
 }
 
 int ulnet_node_add_interface(ulnet_node* node, const char* nid, const char* const* tunables) {
@@ -107,6 +110,35 @@ int ulnet_node_remove_interface(ulnet_node* node, const char* nid) {
   return guarded({{"node", node}, {"nid", nid}}, [&] {
     const auto parsed = Nid::parse(nid);
     return parsed ? status_of(node->node->remove_interface(*parsed)) : status_of(parsed);
+  });
+}
+
+int ulnet_node_reach(ulnet_node* node, const char* server, ulnet_nid* nid) {
+  return guarded({{"node", node}, {"server", server}, {"nid", nid}}, [&] {
+    const auto reached = reach(*node->node, server);
+    if (reached.code() == Errc::not_supported && node->without_rdma.code != Errc::ok &&
+        std::strstr(server, "@o2ib") != nullptr) {
+      return status_of(Result<void>{node->without_rdma});
+    }
+    if (reached) *nid = to_c(*reached);
+    return status_of(reached);
+  });
+}
+
+int ulnet_node_primary_nid(ulnet_node* node, const ulnet_nid* peer, ulnet_nid* primary) {
+  return guarded({{"node", node}, {"peer", peer}, {"primary", primary}}, [&] {
+    const auto nid = from_c(*peer);
+    if (nid) *primary = to_c(node->node->primary_nid(*nid));
+    return status_of(nid);
+  });
+}
+
+int ulnet_node_distance(ulnet_node* node, const ulnet_nid* peer) {
+  return guarded({{"node", node}, {"peer", peer}}, [&] {
+    const auto nid = from_c(*peer);
+    if (!nid) return status_of(nid);
+    const auto distance = node->node->distance(*nid);
+    return distance ? static_cast<int>(*distance) : status_of(distance);
   });
 }
 
@@ -145,18 +177,19 @@ ulnet_worker* ulnet_node_worker(ulnet_node* node, unsigned index) {
 
 int ulnet_memory_allocate(ulnet_node* node, size_t size_bytes, ulnet_memory** memory) {
   return guarded({{"node", node}, {"memory", memory}},
-                 [&] { return hand_out(node->node->allocate(size_bytes), memory); });
+                 [&] { return hand_out(node, node->node->allocate(size_bytes), memory); });
 }
 
 int ulnet_memory_register(ulnet_node* node, void* data, size_t size_bytes, ulnet_memory** memory) {
-  return guarded({{"node", node}, {"data", data}, {"memory", memory}},
-                 [&] { return hand_out(node->node->register_memory(data, size_bytes), memory); });
+  return guarded({{"node", node}, {"data", data}, {"memory", memory}}, [&] {
+    return hand_out(node, node->node->register_memory(data, size_bytes), memory);
+  });
 }
 
 int ulnet_memory_register_dmabuf(ulnet_node* node, int fd, uint64_t offset, size_t size_bytes,
                                  ulnet_memory** memory) {
   return guarded({{"node", node}, {"memory", memory}}, [&] {
-    return hand_out(node->node->register_dmabuf(fd, offset, size_bytes), memory);
+    return hand_out(node, node->node->register_dmabuf(fd, offset, size_bytes), memory);
   });
 }
 

@@ -49,32 +49,35 @@ namespace {
 // Fills what PUT and GET have in common, and leaves the rest to `submit`.
 template <class Request, class Submit>
 int post_operation(ulnet_worker* worker, const ulnet_operation* operation,
-                   std::uint32_t known_flags, std::uint64_t* id, Submit submit) {
+                   std::uint32_t known_flags, bool has_event, Submit submit) {
   return guarded({{"worker", worker}, {"operation", operation}}, [&] {
     ulnet_operation given;
     if (const int status = read_struct(operation, given)) return status;
-    if (const int status = check_flags(given.flags, known_flags | ULNET_OPERATION_AT_MOST_ONCE)) {
+    if (const int status = check_flags(
+            given.flags, known_flags | ULNET_OPERATION_AT_MOST_ONCE | ULNET_OPERATION_URGENT)) {
       return status;
     }
-    if (const int status = check_given(
-            {{"fragments", given.fragments, given.fragment_count}, {"on_event", given.on_event}})) {
+    if (const int status = check_given({{"fragments", given.fragments, given.fragment_count}})) {
       return status;
     }
+    if (has_event && given.on_event == nullptr) return report_null("on_event");
     const auto target = from_c(given.target);
     if (!target) return status_of(target);
     const auto source = from_c(given.source);
     if (!source) return status_of(source);
-    Request request{.target = *target,
-                    .portal = given.portal,
-                    .match_bits = given.match_bits,
-                    .fragments = as_fragments(given.fragments, given.fragment_count),
-                    .offset = given.offset,
-                    .at_most_once = (given.flags & ULNET_OPERATION_AT_MOST_ONCE) != 0,
-                    .source = *source,
-                    .timeout = Duration{given.timeout_ns},
-                    .handler = worker->node->callbacks.handler_for(given.on_event),
-                    .user_data = to_user_data(given.context)};
-    return status_of(submit(request, given), id);
+    Request request{
+        .target = *target,
+        .portal = given.portal,
+        .match_bits = given.match_bits,
+        .fragments = as_fragments(given.fragments, given.fragment_count),
+        .offset = given.offset,
+        .at_most_once = (given.flags & ULNET_OPERATION_AT_MOST_ONCE) != 0,
+        .source = *source,
+        .timeout = Duration{given.timeout_ns},
+        .handler = has_event ? worker->node->callbacks.handler_for(given.on_event) : nullptr,
+        .user_data = to_user_data(given.context),
+        .urgent = (given.flags & ULNET_OPERATION_URGENT) != 0};
+    return submit(request, given);
   });
 }
 
@@ -95,21 +98,32 @@ int drive(ulnet_worker* worker, Body body) {
 
 int ulnet_put(ulnet_worker* worker, const ulnet_operation* operation, uint64_t* id) {
   return post_operation<PutRequest>(
-      worker, operation, ULNET_OPERATION_ACK | ULNET_OPERATION_ALLOW_REPEATS, id,
+      worker, operation, ULNET_OPERATION_ACK | ULNET_OPERATION_ALLOW_REPEATS, true,
       [&](PutRequest& request, const ulnet_operation& given) {
         request.header_data = given.header_data;
         request.ack = (given.flags & ULNET_OPERATION_ACK) != 0;
         request.allow_repeats = (given.flags & ULNET_OPERATION_ALLOW_REPEATS) != 0;
-        return worker->worker->put(request);
+        return status_of(worker->worker->put(request), id);
       });
 }
 
 int ulnet_get(ulnet_worker* worker, const ulnet_operation* operation, uint64_t* id) {
-  return post_operation<GetRequest>(worker, operation, ULNET_OPERATION_EXACT_SIZE, id,
+  return post_operation<GetRequest>(worker, operation, ULNET_OPERATION_EXACT_SIZE, true,
                                     [&](GetRequest& request, const ulnet_operation& given) {
                                       request.exact_size =
                                           (given.flags & ULNET_OPERATION_EXACT_SIZE) != 0;
-                                      return worker->worker->get(request);
+                                      return status_of(worker->worker->get(request), id);
+                                    });
+}
+
+int ulnet_inject(ulnet_worker* worker, const ulnet_operation* operation) {
+  return post_operation<PutRequest>(worker, operation, ULNET_OPERATION_ALLOW_REPEATS, false,
+                                    [&](PutRequest& request, const ulnet_operation& given) {
+                                      request.header_data = given.header_data;
+                                      request.allow_repeats =
+                                          (given.flags & ULNET_OPERATION_ALLOW_REPEATS) != 0;
+                                      const Errc error = worker->worker->inject(request);
+                                      return error == Errc::ok ? 0 : report(error);
                                     });
 }
 

@@ -1,103 +1,76 @@
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>
-#include <optional>
+#include <map>
 
-#include <ulnet/support/bytes.hpp>
-
-#include "lnet/rpc/completion.hpp"
-#include "lnet/rpc/exposed_bulk.hpp"
+#include "lnet/rpc/call_meter.hpp"
+#include "lnet/rpc/heartbeat.hpp"
+#include "lnet/rpc/outgoing_call.hpp"
 #include "lnet/rpc/pool.hpp"
 
 namespace ulnet::rpc {
 
-// One of a client's slots, and the call that it carries. After prepare(), only the worker uses it.
-class OutgoingCall final : public detail::Completion, Timer, EventHandler {
+// What a Client stands for: its slots for calls, and its heartbeats. A service has one too, for the
+// calls to its clients.
+class Caller final : public WorkOwner, Timer, CallList, Heartbeat::Listener {
  public:
-  OutgoingCall(Caller& caller, std::uint32_t slot, RegisteredMemory memory);
+  Caller(Worker& worker, ClientOptions options);
 
-  [[nodiscard]] Errc prepare(const Call& call);
-  Pending<Reply> launch();
-  void cancel() override;
+  // Any thread.
+  Result<OutgoingCall*> prepare(const Call& call, const OutgoingCall::Extras& extras);
+  Pending<Reply> call(const Call& call, const OutgoingCall::Extras& extras = {});
+  void set_watched(const Nid& server, std::uint32_t portal, bool watched);
+  std::uint64_t session(const Nid& server, std::uint32_t portal) const;
+  // Cancels all calls, with this result. No callback of the options runs after it has returned.
+  void close(Errc result);
 
-  ListHook running_hook;
-
- private:
-  // What an event's user data says.
-  enum class Use : std::uint8_t { request, reply, bulk, checked_sink };
-
-  void return_to_pool() override;
-  void checksum_source();
-  void start();
-  Errc attach(std::uint64_t match_bits, std::span<const Fragment> fragments, Use use, bool put);
-  Errc expose(const ExposedBulk& bulk, wire::Channel channel);
-  void send();
-  void send_again_after(Duration wait);
-  void expire() override;
-  void on_event(const Event& event) override;
-  void message_failed(const Event& event, Use use);
-  void request_ended(Errc status);
-  void answered(const Event& event);
-  void answered_again(const Event& event);
-  bool is_reply_intact() const;
-  void check_piece(const Event& event);
-  void send_cancellation();
-  void give_up(Errc status);
-  void settle(Errc status);
-  void end_use();
-
-  Caller& caller_;
-  Worker& worker_;
-  RegisteredMemory memory_;  // The request's header, then the reply's checksum.
-  RequestId id_;
-
-  Nid server_;
-  std::uint32_t portal_ = 0;
-  wire::Header header_;
-  std::vector<Fragment> request_, reply_;
-  ExposedBulk source_, sink_, source_checksums_;
-  std::vector<le32> checksum_table_;
-  std::vector<BufferId> buffers_;
-  TimePoint deadline_;
-  OperationId operation_{};
-
-  struct Progress {
-    unsigned uses = 0;  // Buffers and operations that have not been released.
-    unsigned sends = 0;
-    unsigned failures = 0;  // In a row.
-    unsigned silences = 0;
-    unsigned refusals = 0;
-    bool sending = false;
-    bool refused = false;  // The server was too busy for the latest copy.
-    bool settled = false;
-    bool from_handler = false;  // Of the result.
-    Errc result = Errc::ok;
-    Reply reply;
-    std::optional<TimePoint> gave_up;
-  } progress_;
-};
-
-// What a Client stands for.
-class Caller final : public detail::Home {
- public:
-  explicit Caller(Worker& worker) : Home(worker) {}
-
-  Pending<Reply> call(const Call& call);
-  void cancel_all();
-  // On the worker. Each server is told another, so none can pose as this client towards the rest.
-  std::uint64_t id_for(const Nid& server);
+  // The rest is for the worker.
+  void add_running(OutgoingCall& call) {
+    running_.push_back(call);
+    keep_ticking();
+  }
+  // Each server is told another, so none can pose as this client towards the rest.
+  std::uint64_t id_for(const Nid& server) {
+    if (server != latest_id_.first) latest_id_ = {server, look_up_id(server)};
+    return latest_id_.second;
+  }
+  void note_followed(const Nid& server, std::uint32_t portal);
+  bool is_closed() const { return is_closed_; }
 
   Pool<OutgoingCall> slots;
-  // The worker's.
-  List<OutgoingCall, &OutgoingCall::running_hook> running;
   Run run;  // Scratch.
 
  private:
-  Result<OutgoingCall*> take_slot();
+  using ServiceName = std::pair<Nid, std::uint32_t>;
 
+  Result<OutgoingCall*> take_slot();
+  std::uint64_t look_up_id(const Nid& server);
+  Heartbeat& heartbeat_for(const Nid& server, std::uint32_t portal);
+  void keep_ticking() {
+    was_used_ = true;
+    if (!is_armed()) [[unlikely]] {
+      start_ticking();
+    }
+  }
+  void start_ticking();
+  void expire() override;
+  void presence_changed(const ServerEvent& event) override;
+  void describe_calls(TimePoint now, std::vector<CallRecord>& records) const override;
+
+  const ClientOptions options_;
+  CallbackGate gate_;
+  bool is_closed_ = false;
+  bool was_used_ = false;  // Since the last tick.
+  List<OutgoingCall, &OutgoingCall::running_hook> running_;
   boost::unordered_flat_map<Nid, std::uint64_t, std::hash<Nid>> ids_;
+  std::pair<Nid, std::uint64_t> latest_id_;
+  mutable std::mutex heartbeats_mutex_;  // Keeps other threads out while the worker adds one.
+  std::map<ServiceName, Heartbeat> heartbeats_;
   std::mutex growth_mutex_;
   std::uint32_t slot_count_ = 0;
+
+ public:
+  CallMeter meter{*this, Side::client, options_.monitor, gate_};
 };
 
 }  // namespace ulnet::rpc

@@ -2,6 +2,8 @@
 
 #include <condition_variable>
 #include <cstdio>
+#include <cstring>
+#include <mutex>
 
 namespace ulnet::detail {
 namespace {
@@ -24,8 +26,8 @@ struct BlockedThread {
 
 }  // namespace
 
-PendingBase Completion::begin(Home& home) {
-  home_ = &home;
+PendingBase Completion::begin(rpc::WorkOwner& owner) {
+  owner_ = &owner;
   use_ = endings_;
   state_.store(State::running, std::memory_order_relaxed);
   return PendingBase{*this};
@@ -41,14 +43,16 @@ void Completion::end(Status status, const rpc::Reply& reply) {
 }
 
 void Completion::recycle() {
-  const auto last_to_go = std::move(home_);
+  const auto last_to_go = std::move(owner_);
   return_to_pool();
 }
 
-void* PendingBase::room() const { return completion_ != nullptr ? completion_->room_ : nullptr; }
+void* PendingBase::room() const {
+  return completion_ != nullptr && completion_->owner_->is_usable() ? completion_->room_ : nullptr;
+}
 
 bool PendingBase::has_ended() const {
-  return completion_ == nullptr ||
+  return room() == nullptr ||
          completion_->state_.load(std::memory_order_acquire) == Completion::State::ended;
 }
 
@@ -68,7 +72,12 @@ Status PendingBase::wait(void* value, std::size_t size_bytes) {
     if (size_bytes != 0) std::memcpy(value, &reply, std::min(size_bytes, sizeof reply));
     return status;
   };
-  Node& node = completion_->home_->worker.node();
+  if (room() == nullptr) [[unlikely]] {
+    const Completion& leaked = *std::exchange(completion_, nullptr);
+    const bool had_ended = leaked.state_ == Completion::State::ended;
+    return had_ended ? give(leaked.status_, leaked.reply_) : Status{Errc::shut_down};
+  }
+  Node& node = completion_->owner_->node;
   if (!has_ended()) {
     // Waiting would never end, and returning would leave the caller's memory in use.
     if (node.is_in_handler()) {
@@ -92,14 +101,16 @@ Status PendingBase::wait(void* value, std::size_t size_bytes) {
 }
 
 void PendingBase::let_go() {
+  if (room() == nullptr) return;
   if (!watch([](void*, Status, const void*) noexcept {})) completion_->recycle();
 }
 
 std::function<void()> PendingBase::canceller() const {
   if (has_ended()) return [] {};
-  return [home = completion_->home_, completion = completion_, use = completion_->use_] {
-    home->worker.post_for_certain([home, completion, use] {
-      if (completion->endings_ == use) completion->cancel();
+  return [owner = completion_->owner_, completion = completion_, use = completion_->use_] {
+    if (!owner->is_usable()) return;
+    rpc::post_to(owner->worker, [owner, completion, use] {
+      if (completion->is_running(use)) completion->cancel();
     });
   };
 }

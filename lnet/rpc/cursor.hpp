@@ -9,17 +9,16 @@
 
 namespace ulnet::rpc {
 
-// Appends the fragments that are not empty, and returns their length.
-inline Result<std::uint64_t> append_fragments(std::vector<Fragment>& list,
-                                              std::span<const Fragment> fragments) {
-  std::uint64_t total = 0;
+// Appends the fragments that are not empty, and adds their length to `total_bytes`.
+inline Errc append_fragments(std::vector<Fragment>& list, std::span<const Fragment> fragments,
+                             std::uint64_t& total_bytes) {
   for (const Fragment& fragment : fragments) {
     if (fragment.size == 0) continue;
     if (fragment.data == nullptr) return Errc::invalid_argument;
-    if (__builtin_add_overflow(total, fragment.size, &total)) return Errc::too_large;
+    if (__builtin_add_overflow(total_bytes, fragment.size, &total_bytes)) return Errc::too_large;
     list.push_back(fragment);
   }
-  return total;
+  return Errc::ok;
 }
 
 // As much of a long list as one message or buffer can hold.

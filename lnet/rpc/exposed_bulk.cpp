@@ -4,10 +4,12 @@ namespace ulnet::rpc {
 
 Errc ExposedBulk::assign(std::span<const Fragment> fragments) {
   fragments_.clear();
-  const auto size = append_fragments(fragments_, fragments);
-  if (!size) return size.code();
+  std::uint64_t size = 0;
+  if (const Errc status = append_fragments(fragments_, fragments, size); status != Errc::ok) {
+    return status;
+  }
   // The smallest window always fits, since a fragment has at least one byte.
-  for (shape_ = {*size}; *size <= wire::max_windows << shape_.window_shift; --shape_.window_shift) {
+  for (shape_ = {size}; size <= wire::max_windows << shape_.window_shift; --shape_.window_shift) {
     if (cut_into_windows()) return Errc::ok;
   }
   return Errc::too_large;

@@ -11,6 +11,11 @@ namespace ulnet::rpc {
 class ExposedBulk {
  public:
   [[nodiscard]] Errc assign(std::span<const Fragment> fragments);
+  void clear() {
+    fragments_.clear();
+    window_starts_.clear();
+    shape_ = {};
+  }
 
   const wire::BulkShape& shape() const { return shape_; }
   std::span<const Fragment> fragments() const { return fragments_; }

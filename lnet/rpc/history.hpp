@@ -20,6 +20,7 @@ class History {
   struct Record {
     std::uint64_t sequence = 0;
     Exchange* running = nullptr;  // Null once it has been answered.
+    bool may_run_again = false;   // It was broken off because its client seemed to have gone.
     wire::Answer answer;
     std::vector<std::byte> payload;
   };
@@ -37,6 +38,7 @@ class History {
     ListHook age_hook;  // Linked once it has been answered.
   };
   struct Hash {
+    using is_avalanching = void;  // NOLINT(readability-identifier-naming)
     std::size_t operator()(const Key& key) const {
       return wire::mix(wire::mix(key.client ^ secret) + key.slot);
     }
@@ -47,6 +49,7 @@ class History {
     boost::unordered_flat_map<Key, std::unique_ptr<Entry>, Hash> entries{0, Hash{}};
     List<Entry, &Entry::age_hook> by_age;
     std::size_t bytes = 0;
+    Entry* latest = nullptr;  // A call that is answered at once asks for the same entry twice.
   };
 
  public:
@@ -57,14 +60,14 @@ class History {
     const Record* record() const { return entry_; }
     void begin(std::uint64_t sequence, Exchange& exchange);
     // Only while the record is running.
-    void finish(wire::Answer answer, std::span<const std::byte> payload);
+    void finish(wire::Answer answer, std::span<const std::byte> payload, bool may_run_again);
 
    private:
     friend class History;
-    Slot(Shard& shard, const Key& key, std::size_t budget_bytes);
+    Slot(Shard& shard, const Key& key, std::size_t budget_bytes, bool is_shared);
 
     Shard& shard_;
-    std::lock_guard<std::mutex> lock_;
+    std::unique_lock<std::mutex> lock_;
     const Key key_;
     const std::size_t budget_bytes_;
     Entry* entry_ = nullptr;
@@ -79,6 +82,7 @@ class History {
   std::vector<Shard> shards_;
   std::size_t shard_budget_bytes_;
   std::uint64_t secret_;
+  bool is_shared_;  // With one worker it needs no lock.
 };
 
 }  // namespace ulnet::rpc

@@ -10,9 +10,8 @@ constexpr std::ptrdiff_t inboxes_with_room = 4;
 
 }  // namespace
 
-Inboxes::Inboxes(detail::Home& home, Reader& reader, std::uint32_t portal,
-                 std::size_t message_bytes)
-    : home_(home), reader_(reader), portal_(portal), message_bytes_(message_bytes) {}
+Inboxes::Inboxes(WorkOwner& owner, Reader& reader, std::uint32_t portal, std::size_t message_bytes)
+    : owner_(owner), reader_(reader), portal_(portal), message_bytes_(message_bytes) {}
 
 Result<void> Inboxes::open() {
   if (auto allocated = allocate(inboxes_.front()); !allocated) return allocated;
@@ -21,23 +20,23 @@ Result<void> Inboxes::open() {
         error, "cannot serve portal {}: {}", portal_,
         error == Errc::not_permitted ? "it has buffers for single peers" : to_string(error));
   }
-  home_.worker.post_for_certain([this] { refill(); });
+  post_to(owner_.worker, [this] { refill(); });
   return {};
 }
 
 Result<void> Inboxes::allocate(Inbox& inbox) const {
   if (inbox.memory.size() != 0) return {};
-  auto memory = home_.worker.node().allocate(
-      std::max(smallest_inbox_bytes, std::bit_ceil(2 * message_bytes_)));
+  auto memory =
+      owner_.node.allocate(std::max(smallest_inbox_bytes, std::bit_ceil(2 * message_bytes_)));
   if (!memory) return memory.error();
   inbox.memory = *std::move(memory);
   return {};
 }
 
 Errc Inboxes::attach(Inbox& inbox) {
-  inbox.home = &home_;
+  inbox.owner = &owner_;
   const Fragment room = inbox.memory.fragment();
-  const auto id = home_.worker.attach(
+  const auto id = owner_.worker.attach(
       {.portal = portal_, .ignore_bits = ~std::uint64_t{0}, .insert_first = true},
       {.fragments = {&room, 1},
        .accept_put = true,
@@ -49,7 +48,7 @@ Errc Inboxes::attach(Inbox& inbox) {
   if (id) {
     inbox.id = *id;
   } else {
-    inbox.home.reset();
+    inbox.owner.reset();
   }
   return id.code();
 }
@@ -60,7 +59,7 @@ void Inboxes::refill() {
                                                    [](const Inbox& each) { return each.has_room; });
   for (Inbox& inbox : inboxes_) {
     if (closed_ || missing <= 0 || &inbox == &overflow_) return;
-    if (inbox.home || !allocate(inbox)) continue;
+    if (inbox.owner || !allocate(inbox)) continue;
     if (attach(inbox) != Errc::ok) return;
     inbox.has_room = true;
     --missing;
@@ -82,14 +81,14 @@ void Inboxes::on_event(const Event& event) {
   if (overflowed) {
     for (Inbox& each : inboxes_) each.has_room = false;
   }
-  const auto last_to_go = event.released ? std::move(inbox.home) : nullptr;
-  refill();
+  const auto last_to_go = event.released ? std::move(inbox.owner) : nullptr;
+  overflowed&& event.released ? reader_.inboxes_closed() : refill();
 }
 
 void Inboxes::close() {
   closed_ = true;
   for (const Inbox& inbox : inboxes_) {
-    if (inbox.home) (void)home_.worker.unlink(inbox.id);
+    if (inbox.owner) (void)owner_.worker.unlink(inbox.id);
   }
 }
 

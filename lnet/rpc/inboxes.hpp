@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lnet/rpc/completion.hpp"
+#include "lnet/rpc/work_owner.hpp"
 
 namespace ulnet::rpc {
 
@@ -12,12 +12,14 @@ class Inboxes final : EventHandler {
   class Reader {
    public:
     virtual void arrived(const Event& event, std::span<const std::byte> message, bool had_room) = 0;
+    // Nothing more will arrive: the inboxes were closed, or the node is stopping.
+    virtual void inboxes_closed() = 0;
 
    protected:
     ~Reader() = default;
   };
 
-  Inboxes(detail::Home& home, Reader& reader, std::uint32_t portal, std::size_t message_bytes);
+  Inboxes(WorkOwner& owner, Reader& reader, std::uint32_t portal, std::size_t message_bytes);
 
   // Any thread, once.
   Result<void> open();
@@ -28,8 +30,8 @@ class Inboxes final : EventHandler {
   struct Inbox {
     RegisteredMemory memory;
     BufferId id{};
-    bool has_room = false;                    // As far as events have shown.
-    boost::intrusive_ptr<detail::Home> home;  // Set while it is attached.
+    bool has_room = false;                  // As far as events have shown.
+    boost::intrusive_ptr<WorkOwner> owner;  // Set while it is attached.
   };
 
   Result<void> allocate(Inbox& inbox) const;
@@ -37,7 +39,7 @@ class Inboxes final : EventHandler {
   void refill();
   void on_event(const Event& event) override;
 
-  detail::Home& home_;
+  WorkOwner& owner_;
   Reader& reader_;
   const std::uint32_t portal_;
   const std::size_t message_bytes_;

@@ -1,4 +1,7 @@
 // A call at its client: from exposing its buffers, through copies of the request, to its end.
+#include "lnet/rpc/outgoing_call.hpp"
+
+#include <ulnet/lnd/endpoint.hpp>
 #include <ulnet/support/errno_range.hpp>
 
 #include "lnet/rpc/access.hpp"
@@ -12,6 +15,9 @@ using namespace std::chrono_literals;
 
 constexpr unsigned max_failures_in_a_row = 3;
 constexpr Duration cancellation_timeout = 5s;
+// A call with so much bulk gains nothing if other bulk makes way for its request.
+constexpr std::uint64_t much_bulk_bytes = 256 << 10;
+constexpr std::uint32_t bulk_request_offset = 0xffffffff;
 
 Duration doubled(Duration first, unsigned times, Duration longest) {
   return std::min(first * (1 << std::min(times, 16U)), longest);
@@ -33,71 +39,96 @@ OutgoingCall::OutgoingCall(Caller& caller, std::uint32_t slot, RegisteredMemory 
     : caller_(caller),
       worker_(caller.worker),
       memory_(std::move(memory)),
-      id_{0, wire::call_number(slot, 0)} {}
+      id_{0, wire::call_number(slot, 0)},
+      request_(1),
+      reply_(1) {}
 
 void OutgoingCall::return_to_pool() { caller_.slots.give(*this); }
 
-Errc OutgoingCall::prepare(const Call& call) {
-  if (call.server.is_any() || call.portal == 0 || call.portal >= client_portal ||
-      call.timeout <= Duration{}) {
+Errc OutgoingCall::prepare(const Call& call, const Extras& extras) {
+  const bool to_client = extras.session != nullptr;
+  if ((call.server.is_any() && !to_client) || !wire::is_service_portal(call.portal) ||
+      call.timeout < Duration{} || call.priority > Priority::low) {
     return Errc::invalid_argument;
   }
-  request_.assign(1, memory_.fragment(0, wire::header_bytes));
-  reply_.assign(1, memory_.fragment(wire::header_bytes, call.checksum ? wire::checksum_bytes : 0));
-  const auto request_bytes = append_fragments(request_, call.request.fragments());
-  const auto reply_bytes = append_fragments(reply_, call.reply.fragments());
-  for (const Errc status :
-       {request_bytes.code(), reply_bytes.code(), source_.assign(call.bulk_source.fragments()),
-        sink_.assign(call.bulk_sink.fragments())}) {
-    if (status != Errc::ok) return status;
-  }
-  if (*request_bytes > max_body_bytes || std::max(request_.size(), reply_.size()) > max_fragments) {
+  // The first fragment of each is the library's own.
+  request_.erase(request_.begin() + 1, request_.end());
+  reply_.erase(reply_.begin() + 1, reply_.end());
+  reply_[0] = memory_.fragment(wire::long_header_bytes, call.checksum ? wire::checksum_bytes : 0);
+  std::uint64_t request_bytes = 0, reply_bytes = 0;
+  Errc status = append_fragments(request_, call.request.fragments(), request_bytes);
+  if (status == Errc::ok) status = append_fragments(reply_, call.reply.fragments(), reply_bytes);
+  if (status == Errc::ok) status = prepare_bulk(call);
+  if (status != Errc::ok) return status;
+  if (request_bytes > max_body_bytes || std::max(request_.size(), reply_.size()) > max_fragments) {
     return Errc::too_large;
   }
-  const Node& node = worker_.node();
-  for (const ExposedBulk* bulk : {&source_, &sink_}) {
-    if (!node.is_device_memory(bulk->fragments()) &&
-        !can_use_end(bulk->fragments(), bulk == &sink_)) {
-      return Errc::bad_address;
-    }
-  }
   ++id_.call;
-  server_ = call.server;
+  path_ = {{call.server}, Nid{}};
   portal_ = call.portal;
   header_ = {.opcode = call.opcode,
-             .timeout = call.timeout,
-             .reply_bytes = static_cast<std::uint32_t>(std::min(*reply_bytes, max_body_bytes)),
+             .timeout = timeout_or_default(call.timeout),
+             .reply_bytes = static_cast<std::uint32_t>(std::min(reply_bytes, max_body_bytes)),
              .checksum = call.checksum,
              .source = source_.shape(),
              .sink = sink_.shape(),
-             .waits = call.wait_for_server};
+             .waits = call.wait_for_server,
+             .takes_details = true,
+             .sends_heartbeats = !to_client,
+             .priority = call.priority,
+             .is_long = call.trace_id != 0 || extras.source_grows,
+             .trace_id = call.trace_id,
+             .missing_bytes = extras.source_grows ? source_.shape().size_bytes : 0};
   progress_ = {};
   buffers_.clear();
-  if (!call.checksum) {
-    buffers_.reserve(1 + source_.window_count() + sink_.window_count());
-    return Errc::ok;
+  if (call.checksum) {
+    if (status = prepare_checksums(); status != Errc::ok) return status;
   }
-  if (node.is_device_memory(request_) || node.is_device_memory(reply_) ||
+  buffers_.reserve(1 + source_.window_count() + sink_.window_count() +
+                   (call.checksum ? source_checksums_.window_count() : 0));
+  if (to_client) session_ = *extras.session;
+  return Errc::ok;
+}
+
+Errc OutgoingCall::prepare_bulk(const Call& call) {
+  for (const bool is_sink : {false, true}) {
+    ExposedBulk& bulk = is_sink ? sink_ : source_;
+    const auto fragments = is_sink ? call.bulk_sink.fragments() : call.bulk_source.fragments();
+    if (fragments.size() == 1 && fragments[0].size == 0) [[likely]] {
+      bulk.clear();
+    } else if (const Errc status = bulk.assign(fragments); status != Errc::ok) {
+      return status;
+    } else if (!caller_.node.is_device_memory(bulk.fragments()) &&
+               !can_use_end(bulk.fragments(), is_sink)) {
+      return Errc::bad_address;
+    }
+  }
+  return Errc::ok;
+}
+
+Errc OutgoingCall::prepare_checksums() {
+  const Node& node = caller_.node;
+  if (node.is_device_memory(std::span{request_}.subspan(1)) || node.is_device_memory(reply_) ||
       node.is_device_memory(source_.fragments()) || node.is_device_memory(sink_.fragments())) {
     return Errc::not_supported;
   }
   if (!can_read_all(source_.fragments())) return Errc::bad_address;
-  checksum_source();
+  const std::uint64_t size = header_.source.size_bytes;
+  checksum_table_.resize((size + wire::checksum_block_bytes - 1) / wire::checksum_block_bytes);
+  checksum_source(0, size - header_.missing_bytes);
   const Fragment table{checksum_table_.data(), checksum_table_.size() * sizeof(le32)};
-  const Errc status = source_checksums_.assign({&table, 1});
-  buffers_.reserve(1 + source_.window_count() + sink_.window_count() +
-                   source_checksums_.window_count());
-  return status;
+  return source_checksums_.assign({&table, 1});
 }
 
-// A REPLY has no room for a checksum, so the server reads those of the blocks that it wants.
-void OutgoingCall::checksum_source() {
-  checksum_table_.clear();
+// A REPLY has no room for a checksum, so the server reads those of the blocks that it wants. A
+// block that the range covers only in part is summed again when the source has grown.
+void OutgoingCall::checksum_source(std::uint64_t from_bytes, std::uint64_t to_bytes) {
+  constexpr std::uint64_t block = wire::checksum_block_bytes;
   Cursor cursor{source_.fragments().data()};
-  const std::uint64_t size = source_.shape().size_bytes;
-  for (std::uint64_t offset = 0; offset < size; offset += wire::checksum_block_bytes) {
-    const auto block = std::min<std::uint64_t>(size - offset, wire::checksum_block_bytes);
-    checksum_table_.emplace_back(Checksum{offset}.add(cursor, block).value());
+  cursor.skip(from_bytes / block * block);
+  for (std::uint64_t offset = from_bytes / block * block; offset < to_bytes; offset += block) {
+    checksum_table_[offset / block] =
+        Checksum{offset}.add(cursor, std::min(to_bytes - offset, block)).value();
   }
 }
 
@@ -108,24 +139,58 @@ Pending<Reply> OutgoingCall::launch() {
 }
 
 void OutgoingCall::start() {
-  deadline_ = after(worker_.now(), header_.timeout);
-  id_.client = caller_.id_for(server_);
-  caller_.running.push_back(*this);
+  started_ = worker_.now();
+  deadline_ = after(started_, header_.timeout);
+  caller_.add_running(*this);
   ++progress_.uses;
+  Errc status = Errc::ok;
+  if (session_ == nullptr) [[likely]] {
+    id_.client = caller_.id_for(server());
+    status = expose_all();
+  } else {
+    id_.client = session_->secret;
+    exposed_to_.clear();
+  }
+  if (caller_.is_closed()) status = session_ != nullptr ? Errc::connection_lost : Errc::cancelled;
+  status == Errc::ok ? send() : settle(status);
+  end_use();
+}
+
+Errc OutgoingCall::expose_all() {
   Errc status = attach(wire::match_bits(id_, wire::Channel::reply), reply_, Use::reply, true);
+  if (header_.source.size_bytes == 0 && header_.sink.size_bytes == 0) [[likely]] {
+    return status;
+  }
   if (status == Errc::ok) status = expose(source_, wire::Channel::source);
   if (status == Errc::ok) status = expose(sink_, wire::Channel::sink);
   if (status == Errc::ok && header_.checksum) {
     status = expose(source_checksums_, wire::Channel::source_checksums);
   }
-  status == Errc::ok ? send() : settle(status);
-  end_use();
+  return status;
+}
+
+// A client that does not listen may have another name on another rail or connection.
+Errc OutgoingCall::follow_session() try {
+  path_ = session_->path().widened(worker_);
+  if (std::find(exposed_to_.begin(), exposed_to_.end(), path_.client) != exposed_to_.end()) {
+    return Errc::ok;
+  }
+  if (!exposed_to_.empty())
+    buffers_.reserve(buffers_.size() + buffers_.size() / exposed_to_.size());
+  exposed_to_.push_back(path_.client);
+  return expose_all();
+} catch (const std::bad_alloc&) {
+  return Errc::no_memory;
+}
+
+void OutgoingCall::check_session() {
+  if (session_->has_ended()) worker_.arm(*this, worker_.now());
 }
 
 Errc OutgoingCall::attach(std::uint64_t match_bits, std::span<const Fragment> fragments, Use use,
                           bool put) {
   const auto buffer =
-      worker_.attach({.portal = client_portal, .from = {server_}, .match_bits = match_bits},
+      worker_.attach({.portal = client_portal, .from = path_.client, .match_bits = match_bits},
                      {.fragments = fragments,
                       .accept_put = put,
                       .accept_get = !put,
@@ -152,44 +217,85 @@ Errc OutgoingCall::expose(const ExposedBulk& bulk, wire::Channel channel) {
 // The request asks for an ACK that the server never gives. The core then watches the path until
 // the answer has come back along it, and that costs no message.
 void OutgoingCall::send() {
-  if (deadline_ != TimePoint::max()) header_.timeout = deadline_ - worker_.now();
-  if (progress_.sends++ != 0 && !progress_.refused) header_.resent = true;
-  progress_.refused = false;
+  if (progress_.short_header_only && header_.missing_bytes != 0) [[unlikely]] {
+    return worker_.arm(*this, deadline_);  // grow_source() goes on once the source is whole.
+  }
+  if (session_ != nullptr) [[unlikely]] {
+    if (const Errc status = follow_session(); status != Errc::ok) return settle(status);
+  }
+  TimePoint now = started_;
+  if (progress_.sends++ != 0) [[unlikely]] {
+    now = worker_.now();
+    if (deadline_ != TimePoint::max()) header_.timeout = deadline_ - now;
+    if (progress_.refusal == Errc::ok) header_.resent = true;
+    if (progress_.refusal != Errc::ok || progress_.failures != 0) progress_.queued = now - started_;
+    progress_.refusal = Errc::ok;
+  }
+  request_[0] = memory_.fragment(0, header_.size_bytes());
   wire::encode_header(header_, id_, std::span{request_}.subspan(1), memory_.bytes());
+  const std::uint64_t bulk_bytes = header_.source.size_bytes + header_.sink.size_bytes;
   const auto operation =
-      worker_.put({.target = {server_},
+      worker_.put({.target = path_.client,
                    .portal = portal_,
                    .match_bits = id_.call,
                    .fragments = request_,
+                   .offset = bulk_bytes >= much_bulk_bytes ? bulk_request_offset : 0,
                    .header_data = id_.client,
                    .ack = true,
+                   .source = path_.local,
                    .handler = this,
                    .user_data = static_cast<std::uint64_t>(Use::request),
-                   .expected_bulk_bytes = source_.shape().size_bytes + sink_.shape().size_bytes});
+                   .expected_bulk_bytes = bulk_bytes,
+                   .urgent = header_.priority == Priority::high,
+                   .needs_service = true});
   if (!operation) return settle(operation.code());
   operation_ = *operation;
   progress_.sending = true;
   ++progress_.uses;
-  send_again_after(doubled(1s, progress_.silences, 8s));
+  worker_.arm(*this, std::min(deadline_, now + doubled(1s, progress_.silences, 8s)));
 }
 
 void OutgoingCall::send_again_after(Duration wait) {
   worker_.arm(*this, std::min(deadline_, worker_.now() + wait));
 }
 
+void OutgoingCall::grow_source(std::uint64_t ready_bytes) {
+  if (progress_.settled) return;
+  const std::uint64_t size = header_.source.size_bytes;
+  if (header_.checksum) checksum_source(size - header_.missing_bytes, ready_bytes);
+  header_.missing_bytes = size - ready_bytes;
+  if (progress_.server_awaits_source) send_ready_bytes();
+  if (progress_.short_header_only && header_.missing_bytes == 0) send_again_after({});
+}
+
+// If this is lost, the next copy of the request says the same.
+void OutgoingCall::send_ready_bytes() {
+  le64 ready_bytes{header_.source.size_bytes - header_.missing_bytes};
+  const Fragment payload{&ready_bytes, sizeof ready_bytes};
+  (void)worker_.inject({.target = path_.client,
+                        .portal = portal_,
+                        .match_bits = id_.call | wire::cancel_bit,
+                        .fragments = {&payload, 1},
+                        .header_data = id_.client,
+                        .urgent = true});
+}
+
 void OutgoingCall::expire() {
   ++progress_.uses;
-  if (worker_.now() >= deadline_) {
-    give_up(progress_.refused && !header_.resent ? Errc::busy : Errc::timed_out);
+  const bool was_refused = progress_.refusal != Errc::ok;
+  if (session_ != nullptr && session_->has_ended()) {
+    stop(Errc::connection_lost);
+  } else if (worker_.now() >= deadline_) {
+    give_up(was_refused && !header_.resent ? progress_.refusal : Errc::timed_out);
   } else if (!progress_.sending) {
     send();
   } else if (worker_.has_left(operation_)) {
-    if (!progress_.refused) ++progress_.silences;
+    if (!was_refused) ++progress_.silences;
     progress_.failures = 0;
     worker_.forgo_response(operation_);
     progress_.sending ? send_again_after(1ms) : send();
   } else {
-    send_again_after(progress_.refused ? 1ms : 1s);  // It keeps its place in the queue.
+    send_again_after(was_refused ? 1ms : 1s);  // It keeps its place in the queue.
   }
   end_use();
 }
@@ -224,22 +330,44 @@ void OutgoingCall::message_failed(const Event& event, Use use) {
 
 void OutgoingCall::request_ended(Errc status) {
   if (is_final(status)) return settle(status);
-  if (++progress_.failures >= max_failures_in_a_row && !header_.waits) return settle(status);
+  if (status == Errc::no_service) {
+    // An earlier copy may be a request that has outlived its service, and will still be answered.
+    return header_.waits || header_.resent ? refused(status) : settle(status);
+  }
+  const bool goes_on = header_.waits || session_ != nullptr;
+  if (++progress_.failures >= max_failures_in_a_row && !goes_on) return settle(status);
   send_again_after(doubled(1ms, 3 * (progress_.failures - 1), 1s));
+}
+
+void OutgoingCall::refused(Errc why) {
+  progress_.refusal = why;
+  progress_.failures = 0;
+  // Clients that were refused together do not come back together.
+  const Duration wait = doubled(500us, progress_.refusals++, 100ms);
+  send_again_after(wait + wait * (wire::mix((id_.client ^ id_.call) + progress_.sends) % 64) / 64);
 }
 
 void OutgoingCall::answered(const Event& event) {
   if (progress_.settled) return answered_again(event);
   const auto answer = wire::Answer::from_bits(event.header_data);
-  if (answer.kind == wire::Answer::Kind::busy) {
-    progress_.refused = true;
-    progress_.failures = 0;
-    // Clients that were refused together do not come back together.
-    const Duration wait = doubled(500us, progress_.refusals++, 100ms);
-    return send_again_after(wait +
-                            wait * (wire::mix(event.match_bits + progress_.sends) % 64) / 64);
+  if (answer.kind == wire::Answer::Kind::busy) [[unlikely]] {
+    if (Errc{answer.status} != Errc::no_service) return refused(Errc::busy);
+    if (header_.waits) return refused(Errc::no_service);
+    return settle(header_.resent ? Errc::connection_lost : Errc::no_service);
   }
+  if (answer.kind == wire::Answer::Kind::awaits_source) [[unlikely]] {
+    progress_.server_awaits_source = true;
+    return send_ready_bytes();
+  }
+  progress_.at_server = answer.time_at_server();
+  progress_.failures = 0;
+  if (answer.is_followed() && session_ == nullptr) caller_.note_followed(server(), portal_);
   if (answer.kind == wire::Answer::Kind::failure) {
+    if (header_.is_long && !answer.has_details()) {
+      header_.is_long = false;
+      progress_.short_header_only = true;
+      return refused(Errc::timed_out);
+    }
     progress_.from_handler = answer.from_handler;
     return settle(exact_errc(answer.status));
   }
@@ -254,7 +382,9 @@ void OutgoingCall::answered(const Event& event) {
 
 // Another run of the handler has written over the reply that was taken.
 void OutgoingCall::answered_again(const Event& event) {
-  const bool same = event.header_data == wire::Answer{.status = progress_.reply.status}.bits() &&
+  const auto answer = wire::Answer::from_bits(event.header_data);
+  const bool same = answer.kind == wire::Answer::Kind::reply &&
+                    answer.status == progress_.reply.status &&
                     event.size_bytes == reply_.front().size + progress_.reply.size_bytes;
   if (progress_.result == Errc::ok && event.size_bytes != 0 && !same) {
     progress_.result = Errc::protocol_error;
@@ -265,7 +395,7 @@ bool OutgoingCall::is_reply_intact() const {
   Cursor body{reply_.data() + 1};
   Checksum sum{wire::Answer{.status = progress_.reply.status}.bits()};
   return sum.add(body, progress_.reply.size_bytes).value() ==
-         load<le32>(memory_.bytes(), wire::header_bytes);
+         load<le32>(memory_.bytes(), wire::long_header_bytes);
 }
 
 void OutgoingCall::check_piece(const Event& event) {
@@ -279,24 +409,26 @@ void OutgoingCall::check_piece(const Event& event) {
   if (!progress_.settled) give_up(Errc::corrupt);
 }
 
-void OutgoingCall::cancel() {
+void OutgoingCall::stop(Errc result) {
   if (progress_.settled) return;
   ++progress_.uses;
-  give_up(Errc::cancelled);
+  give_up(result);
   end_use();
 }
 
 // The server's transfers would otherwise wait for buffers that are gone.
 void OutgoingCall::send_cancellation() {
-  (void)worker_.put({.target = {server_},
+  (void)worker_.put({.target = path_.client,
                      .portal = portal_,
                      .match_bits = id_.call | wire::cancel_bit,
                      .header_data = id_.client,
+                     .source = path_.local,
                      .timeout = cancellation_timeout,
                      .handler = &unheeded});
 }
 
 void OutgoingCall::give_up(Errc status) {
+  progress_.has_given_up = true;
   progress_.gave_up = worker_.now();
   send_cancellation();
   if (progress_.sending) worker_.cancel(operation_);
@@ -318,15 +450,37 @@ void OutgoingCall::settle(Errc status) {
   }
 }
 
-void OutgoingCall::end_use() {
-  if (--progress_.uses != 0) return;
+void OutgoingCall::finish() {
+  const TimePoint now = worker_.now();
   // A connection that was closed to free the memory may have taken the cancellation with it.
-  if (progress_.gave_up && worker_.now() - *progress_.gave_up >= lnd::release_grace) {
-    send_cancellation();
-  }
+  if (progress_.has_given_up && now - progress_.gave_up >= lnd::release_grace) send_cancellation();
   // Only now can no other copy of the reply arrive.
   const bool corrupt = header_.checksum && progress_.result == Errc::ok && !is_reply_intact();
-  end({corrupt ? Errc::corrupt : progress_.result, progress_.from_handler}, progress_.reply);
+  const Errc result = corrupt ? Errc::corrupt : progress_.result;
+  caller_.meter.add(portal_, header_.opcode, now - started_, result, [&] { return describe(now); });
+  session_.reset();
+  end({result, progress_.from_handler}, progress_.reply);
+}
+
+CallRecord OutgoingCall::describe(TimePoint now) const {
+  const Duration total = now - started_;
+  const bool is_waiting = progress_.refusal != Errc::ok || progress_.failures != 0;
+  const Duration handler = std::min(total, progress_.at_server);
+  // A copy that follows a failure may have found its request running.
+  const Duration queued = std::min(total - handler, is_waiting ? total : progress_.queued);
+  return {.side = Side::client,
+          .peer = path_.client,
+          .portal = portal_,
+          .opcode = header_.opcode,
+          .priority = header_.priority,
+          .trace_id = header_.trace_id,
+          .bulk_bytes = header_.source.size_bytes + header_.sink.size_bytes,
+          .copies = progress_.sends,
+          .started = started_,
+          .total = total,
+          .queued = queued,
+          .handler = handler,
+          .network = total - queued - handler};
 }
 
 }  // namespace ulnet::rpc

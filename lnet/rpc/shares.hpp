@@ -13,6 +13,15 @@ class Shares {
   Shares(std::size_t limit, std::uint64_t secret) : limit_(limit), secret_(secret) {}
 
   bool has_room_for(const Nid& nid) { return of(nid) + taken_ < limit_; }
+  // Work of high priority may go an eighth beyond the limit, and of low priority gets half of it.
+  bool has_room_for(const Nid& nid, Priority priority) {
+    if (priority == Priority::normal) [[likely]] {
+      return has_room_for(nid);
+    }
+    return of(nid) + taken_ < (priority == Priority::low ? (limit_ + 1) / 2 : limit_ * 9 / 8 + 2);
+  }
+  // It may include what other NIDs have.
+  std::size_t taken_by(const Nid& nid) { return of(nid); }
   void take(const Nid& nid, std::size_t amount = 1) {
     of(nid) += amount;
     taken_ += amount;

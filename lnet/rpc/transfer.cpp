@@ -1,6 +1,8 @@
+#include "lnet/rpc/transfer.hpp"
+
 #include "lnet/rpc/access.hpp"
 #include "lnet/rpc/checksum.hpp"
-#include "lnet/rpc/lane.hpp"
+#include "lnet/rpc/dispatcher.hpp"
 
 namespace ulnet::rpc {
 namespace {
@@ -29,18 +31,20 @@ bool is_outage(Errc status) {
 
 }  // namespace
 
-void Transfer::return_to_pool() { lane_.transfers.give(*this); }
+void Transfer::return_to_pool() { dispatcher_.transfers.give(*this); }
 
 Errc Transfer::prepare(Exchange& exchange, wire::Channel channel,
                        std::span<const Fragment> fragments, std::uint64_t offset) {
   const wire::Header& header = exchange.header();
   const wire::BulkShape& shape = channel == wire::Channel::sink ? header.sink : header.source;
   fragments_.clear();
-  const auto size = append_fragments(fragments_, fragments);
-  if (!size) return size.code();
-  if (offset > shape.size_bytes || *size > shape.size_bytes - offset) return Errc::too_large;
+  std::uint64_t size = 0;
+  if (const Errc status = append_fragments(fragments_, fragments, size); status != Errc::ok) {
+    return status;
+  }
+  if (offset > shape.size_bytes || size > shape.size_bytes - offset) return Errc::too_large;
   const bool is_source = channel == wire::Channel::sink;
-  if (lane_.worker.node().is_device_memory(fragments_)) {
+  if (dispatcher_.node.is_device_memory(fragments_)) {
     if (header.checksum) return Errc::not_supported;
   } else if (header.checksum && is_source ? !can_read_all(fragments_)
                                           : !can_use_end(fragments_, !is_source)) {
@@ -48,10 +52,10 @@ Errc Transfer::prepare(Exchange& exchange, wire::Channel channel,
   }
   exchange_ = &exchange;
   result_ = Errc::ok;
-  data_ = {channel, shape.window_shift, {}, offset, *size};
+  data_ = {channel, shape.window_shift, {}, offset, size};
   unsent_ = {};
   checksums_.clear();
-  if (header.checksum && channel == wire::Channel::source && *size != 0) widen_to_blocks();
+  if (header.checksum && channel == wire::Channel::source && size != 0) widen_to_blocks();
   data_.cursor = Cursor{fragments_.data()};
   unsent_[0] = data_;
   return Errc::ok;
@@ -88,48 +92,66 @@ bool Transfer::is_intact() const {
 }
 
 Pending<> Transfer::launch() {
-  Pending<> pending{begin(lane_)};
+  Pending<> pending{begin(dispatcher_)};
   exchange_->hold();
-  run_on(lane_.worker, [this] { start(); });
+  run_on(dispatcher_.worker, [this] { start(); });
   return pending;
 }
 
 void Transfer::start() {
-  exchange_->transfers.push_back(*this);
+  exchange_->add_transfer(*this);
   if (exchange_->is_cancelled()) result_ = Errc::cancelled;
-  lane_.worker.arm(*this, lane_.worker.now() + first_piece_timeout);
+  Worker& worker = dispatcher_.worker;
+  worker.arm(*this, worker.now() + overdue_check_period);
   advance();
 }
 
+// A source that grows can be read as far as the client has said, and its checksums only after that.
+std::uint64_t Transfer::sendable_bytes(const Range& unsent) const {
+  const std::uint64_t ready = exchange_->source_ready_bytes();
+  if (unsent.channel == wire::Channel::source) {
+    return std::min(unsent.size_bytes, ready - std::min(ready, unsent.offset));
+  }
+  const bool waits =
+      unsent.channel == wire::Channel::source_checksums && ready < data_.offset + data_.size_bytes;
+  return waits ? 0 : unsent.size_bytes;
+}
+
 void Transfer::advance() {
+  const bool is_low = exchange_->header().priority == Priority::low;
   for (Range& unsent : unsent_) {
-    for (Piece& piece : pieces_) {
-      if (unsent.size_bytes == 0 || result_ != Errc::ok) break;
+    for (Piece& piece : std::span{pieces_}.first(is_low ? 1 : pieces_.size())) {
+      const std::uint64_t sendable = sendable_bytes(unsent);
+      if (sendable == 0 || result_ != Errc::ok) break;
       if (piece.busy) continue;
       const std::uint64_t window_bytes = std::uint64_t{1} << unsent.window_shift;
       piece = {unsent};
-      unsent.cursor.take(std::min({unsent.size_bytes, std::uint64_t{max_message_bytes},
+      unsent.cursor.take(std::min({sendable, std::uint64_t{max_message_bytes},
                                    window_bytes - unsent.offset % window_bytes}),
-                         lane_.run);
-      piece.range.size_bytes = lane_.run.size_bytes;
-      unsent.offset += lane_.run.size_bytes;
-      unsent.size_bytes -= lane_.run.size_bytes;
+                         dispatcher_.run);
+      piece.range.size_bytes = dispatcher_.run.size_bytes;
+      unsent.offset += dispatcher_.run.size_bytes;
+      unsent.size_bytes -= dispatcher_.run.size_bytes;
       post(piece);
     }
   }
   if (busy_pieces_ != 0) return;
+  if (result_ == Errc::ok && unsent_[0].size_bytes + unsent_[1].size_bytes != 0) {
+    if (dispatcher_.can_receive()) return;  // The client will say when its source has grown.
+    result_ = Errc::shut_down;
+  }
   if (result_ == Errc::ok && !is_intact()) result_ = Errc::corrupt;
-  running_hook.unlink();
   disarm();
   Exchange& exchange = *exchange_;
+  exchange.remove_transfer(*this);
   if (result_ != Errc::ok) exchange.note_failure(result_);
   end({result_});
   exchange.end_hold();
 }
 
-// The piece's fragments are in the lane's run.
+// The piece's fragments are in the dispatcher's run.
 void Transfer::post(Piece& piece) {
-  Worker& worker = lane_.worker;
+  Worker& worker = dispatcher_.worker;
   piece.posted = worker.now();
   const Duration timeout = exchange_->deadline() - piece.posted;
   if (timeout <= Duration{}) return abandon(Errc::timed_out);
@@ -139,7 +161,8 @@ void Transfer::post(Piece& piece) {
   const std::uint64_t match_bits = wire::match_bits(exchange_->id(), range.channel, window);
   const auto offset = static_cast<std::uint32_t>(range.offset - (window << range.window_shift));
   const auto index = static_cast<std::uint64_t>(&piece - pieces_.data());
-  const auto fragments = lane_.run.fragments();
+  const auto fragments = dispatcher_.run.fragments();
+  const bool urgent = exchange_->header().priority == Priority::high;
   const auto operation =
       range.channel == wire::Channel::sink
           ? worker.put({.target = path.client,
@@ -154,7 +177,8 @@ void Transfer::post(Piece& piece) {
                         .source = path.local,
                         .timeout = timeout,
                         .handler = this,
-                        .user_data = index})
+                        .user_data = index,
+                        .urgent = urgent})
           : worker.get({.target = path.client,
                         .portal = client_portal,
                         .match_bits = match_bits,
@@ -164,7 +188,8 @@ void Transfer::post(Piece& piece) {
                         .source = path.local,
                         .timeout = timeout,
                         .handler = this,
-                        .user_data = index});
+                        .user_data = index,
+                        .urgent = urgent});
   if (!operation) return abandon(operation.code());
   piece.operation = *operation;
   piece.busy = true;
@@ -174,12 +199,12 @@ void Transfer::post(Piece& piece) {
 // The pause is a GET that nothing answers, so that cancelling and stopping end it like any piece.
 void Transfer::pause(Piece& piece) {
   const auto operation =
-      lane_.worker.get({.target = {Nid::loopback()},
-                        .portal = client_portal,
-                        .match_bits = wire::match_bits(exchange_->id(), wire::Channel::reply),
-                        .timeout = piece_pause,
-                        .handler = this,
-                        .user_data = static_cast<std::uint64_t>(&piece - pieces_.data())});
+      dispatcher_.worker.get({.target = {Nid::loopback()},
+                              .portal = client_portal,
+                              .match_bits = wire::match_bits(exchange_->id(), wire::Channel::reply),
+                              .timeout = piece_pause,
+                              .handler = this,
+                              .user_data = static_cast<std::uint64_t>(&piece - pieces_.data())});
   if (!operation) return abandon(operation.code());
   piece.operation = *operation;
   piece.busy = piece.pausing = true;
@@ -199,7 +224,8 @@ void Transfer::on_event(const Event& event) {
     piece.result = Errc::timed_out;
   }
   if (piece.result == Errc::ok) [[likely]] {
-    flow().piece_arrived(piece.posted, lane_.worker.now());
+    flow().piece_arrived(piece.posted, dispatcher_.worker.now());
+    exchange_->note_client_heard();
   } else if (result_ == Errc::ok) {
     recover(piece);
   }
@@ -207,12 +233,16 @@ void Transfer::on_event(const Event& event) {
 }
 
 Flow& Transfer::flow() const {
-  return lane_.flows.of(exchange_->client(), data_.channel == wire::Channel::sink);
+  return dispatcher_.flows.of(exchange_->client(), data_.channel == wire::Channel::sink);
 }
 
 // Cancels the pieces that seem lost, so that they are tried again.
 void Transfer::expire() {
-  Worker& worker = lane_.worker;
+  Worker& worker = dispatcher_.worker;
+  if (busy_pieces_ == 0 && worker.now() >= exchange_->deadline()) {
+    stop(Errc::timed_out);
+    return advance();
+  }
   for (Piece& piece : pieces_) {
     const Duration timeout =
         first_piece_timeout * (1 << std::min(piece.timeouts, max_timeout_doublings));
@@ -228,7 +258,7 @@ void Transfer::expire() {
 void Transfer::recover(Piece& piece) {
   if (piece.result == Errc::shut_down) return abandon(piece.result);
   if (!std::exchange(piece.pausing, false)) {
-    const TimePoint now = lane_.worker.now();
+    const TimePoint now = dispatcher_.worker.now();
     if (piece.failures++ == 0) piece.first_failure = now;
     if (piece.result == Errc::timed_out) ++piece.timeouts;
     if (!may_pass_at_once(piece.result) || piece.failures >= prompt_piece_tries) {
@@ -236,7 +266,7 @@ void Transfer::recover(Piece& piece) {
       return goes_on ? pause(piece) : abandon(piece.result);
     }
   }
-  Cursor{piece.range.cursor}.take(piece.range.size_bytes, lane_.run);
+  Cursor{piece.range.cursor}.take(piece.range.size_bytes, dispatcher_.run);
   post(piece);
 }
 
@@ -252,12 +282,17 @@ Duration Transfer::patience(Errc status) const {
 void Transfer::abandon(Errc status) {
   result_ = status;
   for (const Piece& piece : pieces_) {
-    if (piece.busy) lane_.worker.cancel(piece.operation);
+    if (piece.busy) dispatcher_.worker.cancel(piece.operation);
   }
 }
 
+void Transfer::stop(Errc status) {
+  if (result_ == Errc::ok) abandon(status);
+}
+
 void Transfer::cancel() {
-  if (result_ == Errc::ok) abandon(Errc::cancelled);
+  stop(Errc::cancelled);
+  advance();
 }
 
 }  // namespace ulnet::rpc

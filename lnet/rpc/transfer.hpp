@@ -9,18 +9,21 @@
 
 namespace ulnet::rpc {
 
-class Lane;
+class Dispatcher;
 
 // One read or write of a client's bulk, in pieces of which several are under way at once. After
 // prepare(), only the worker uses it.
 class Transfer final : public detail::Completion, Timer, EventHandler {
  public:
-  explicit Transfer(Lane& lane) : lane_(lane) {}
+  explicit Transfer(Dispatcher& dispatcher) : dispatcher_(dispatcher) {}
 
   [[nodiscard]] Errc prepare(Exchange& exchange, wire::Channel channel,
                              std::span<const Fragment> fragments, std::uint64_t offset);
   Pending<> launch();
-  void cancel() override;
+  // Cancels the pieces that are under way. If there are none, advance() must follow.
+  void stop(Errc status);
+  // Sends the pieces that can be sent, or ends the transfer.
+  void advance();
 
   ListHook running_hook;
 
@@ -43,8 +46,9 @@ class Transfer final : public detail::Completion, Timer, EventHandler {
 
   void return_to_pool() override;
   void widen_to_blocks();
+  void cancel() override;
   void start();
-  void advance();
+  std::uint64_t sendable_bytes(const Range& unsent) const;
   void post(Piece& piece);
   void pause(Piece& piece);
   void on_event(const Event& event) override;
@@ -55,7 +59,7 @@ class Transfer final : public detail::Completion, Timer, EventHandler {
   void abandon(Errc status);
   bool is_intact() const;
 
-  Lane& lane_;
+  Dispatcher& dispatcher_;
   Exchange* exchange_ = nullptr;
   std::vector<Fragment> fragments_;
   Range data_;                   // All of it.

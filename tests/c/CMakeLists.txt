@@ -13,6 +13,10 @@ add_dependencies(c_interface_test numbered_driver)
 add_test(NAME c_interface_test COMMAND c_interface_test $<TARGET_FILE:numbered_driver>)
 ulnet_time_limit(20 c_interface_test)
 
+ulnet_c_program(c_rpc_test rpc_test.c)
+add_test(NAME c_rpc_test COMMAND c_rpc_test)
+ulnet_time_limit(20 c_rpc_test)
+
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")  # A sanitizer has a malloc of its own.
   ulnet_c_program(c_out_of_memory_test out_of_memory_test.c)
   add_test(NAME c_out_of_memory_test COMMAND c_out_of_memory_test)

@@ -27,7 +27,8 @@ TEST_CASE("completion tokens run on the application's io_context, which can turn
     CHECK(executor.running_in_this_thread());
     codes.push_back(code);
   };
-  asio::async_wait(executor, client->call({.server = tcp_nid(1), .portal = 10}),
+  asio::async_wait(executor,
+                   client->call({.server = tcp_nid(1), .portal = 10, .wait_for_server = true}),
                    boost::asio::bind_cancellation_slot(stop.slot(), [&](const auto& result) {
                      note(result.code());
                      loop.reset();

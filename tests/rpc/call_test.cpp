@@ -91,12 +91,34 @@ TEST_CASE_METHOD(Sites, "what does not fit fails the call") {
   const std::vector<Fragment> many(256, {data.data(), 1});
   CHECK(run({.request = many}).code() == Errc::too_large);
   CHECK(run({.request = Fragment{nullptr, 1}}).code() == Errc::invalid_argument);
-  CHECK(run({.timeout = 0s}).code() == Errc::invalid_argument);
+  CHECK(run({.timeout = -1ns}).code() == Errc::invalid_argument);
 
   echo({.max_request_bytes = rpc::max_body_bytes});
   test::Bytes largest = test::pattern(rpc::max_body_bytes, 1), back(largest.size());
   must(run({.request = largest, .reply = back, .checksum = true}));
   CHECK(test::same_bytes(largest, back));
+}
+
+TEST_CASE_METHOD(Sites, "a timeout of 0 is the default, as in C") {
+  keep_requests();
+  const TimePoint began = world.now();
+  CHECK(run({.timeout = 0s}).code() == Errc::timed_out);
+  CHECK(std::chrono::abs(world.now() - began - 30s) < 100ms);
+}
+
+TEST_CASE_METHOD(Sites, "a portal without a service fails a call at once, unless it waits") {
+  const TimePoint began = world.now();
+  CHECK(run({}).error().message() == "no such service");
+  CHECK(world.now() - began < 100ms);
+  CHECK(run({.timeout = 2s, .wait_for_server = true}).code() == Errc::no_service);
+  auto& call = start({.wait_for_server = true});
+  world.run_for(2s);
+  keep_requests();
+  CHECK_FALSE(next_request().may_be_duplicate());
+  service.reset();
+  world.run_for(5s);  // Copies of the request now find no service, but it will be answered.
+  kept.back().reply();
+  must(finish(call));
 }
 
 TEST_CASE_METHOD(Sites, "a service's options are checked") {
@@ -108,6 +130,9 @@ TEST_CASE_METHOD(Sites, "a service's options are checked") {
   CHECK(refusal({.portal = 63}) == "a service's portal is from 1 to 62, not 63");
   CHECK_THAT(refusal({.portal = 1, .max_request_bytes = 1 << 20}), Catch::Contains("at most"));
   CHECK_THAT(refusal({.portal = 1, .max_requests = 0}), Catch::Contains("max_requests"));
+  CHECK_THAT(refusal({.portal = 1, .client_patience = 10ms}), Catch::Contains("client_patience"));
+  CHECK_THAT(refusal({.portal = 1, .threads = 1, .executor = [](auto) {}}),
+             Catch::Contains("either"));
   CHECK(rpc::Client::create(caller.node(), {.worker = 2}).code() == Errc::invalid_argument);
 }
 

@@ -77,8 +77,11 @@ TEST_CASE("a call that blocks wakes the application's loop, which it has left un
   pollfd loop{must(worker.wait_fd()), POLLIN, 0};
   while (worker.progress() || !worker.prepare_wait()) continue;
   const auto client = must(rpc::Client::create(*node));
-  CHECK(client->call({.server = Nid::loopback(), .portal = 9, .timeout = 20ms}).get().code() ==
-        Errc::timed_out);
+  CHECK(
+      client
+          ->call({.server = Nid::loopback(), .portal = 9, .timeout = 20ms, .wait_for_server = true})
+          .get()
+          .code() == Errc::no_service);
   CHECK(::poll(&loop, 1, 0) == 1);
 }
 
@@ -86,8 +89,8 @@ Detached call_in_turn(rpc::Client& client, std::promise<std::vector<Errc>>& done
   std::vector<Errc> codes;
   const rpc::Call call{.server = tcp_nid(1), .portal = 9};
   codes.push_back((co_await client.call({})).code());
-  auto unanswered = client.call({.server = tcp_nid(1), .portal = 10, .timeout = 500ms});
-  codes.push_back((co_await unanswered).code());
+  auto unserved = client.call({.server = tcp_nid(1), .portal = 10});
+  codes.push_back((co_await unserved).code());
   std::array both{client.call(call), client.call(call)};
   codes.push_back((co_await both[0]).code());
   codes.push_back((co_await both[1]).code());
@@ -101,7 +104,7 @@ TEST_CASE_METHOD(ThreadedServer, "a coroutine awaits calls that have ended, and 
   auto codes = done.get_future();
   call_in_turn(*client, done);
   drive_until({&caller->worker()}, [&] { return codes.wait_for(0s) == std::future_status::ready; });
-  CHECK(codes.get() == std::vector{Errc::invalid_argument, Errc::timed_out, Errc::ok, Errc::ok});
+  CHECK(codes.get() == std::vector{Errc::invalid_argument, Errc::no_service, Errc::ok, Errc::ok});
 }
 
 TEST_CASE_METHOD(ThreadedServer, "a client on its server's own address is served") {

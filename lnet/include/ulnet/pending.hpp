@@ -68,7 +68,7 @@ class PendingBase {
 
 // The work runs whether or not anyone waits, and ends exactly once, when neither the library nor a
 // device touches its memory any more. Take the result once, in one of the three ways. Destroying a
-// Pending does not stop the work. One thread at a time may use it, and it must go before its node.
+// Pending does not stop the work. One thread at a time may use it.
 template <class T = void>
 class [[nodiscard]] Pending {
  public:
@@ -109,7 +109,7 @@ class [[nodiscard]] Pending {
 
   // Makes the work end soon with `cancelled`, unless it ends otherwise first.
   void cancel() const { canceller()(); }
-  // The same for later, from any thread, also after then(). It must go before the node.
+  // The same for later, from any thread, also after then().
   std::function<void()> canceller() const { return base_.canceller(); }
 
   // co_await gives the Result<T>. If it has to wait, the coroutine goes on as a handler on the
