@@ -60,6 +60,11 @@ Result<void> del_route(Call& call);
 Result<void> show_route(Call& call);
 Result<void> mark(Call& call);
 
+// rpc_commands.cpp
+Result<void> rpc_stats(Call& call);
+Result<void> rpc_calls(Call& call);
+Result<void> rpc_slow(Call& call);
+
 // doctor.cpp
 Result<void> doctor(Call& call);
 

@@ -5,49 +5,10 @@
 #include <ulnet/control/control.hpp>
 #include <ulnet/support/format.hpp>
 
+#include "lnet/admin/rpc_metrics.hpp"
+
 namespace ulnet::admin {
 namespace {
-
-using Labels = std::vector<std::pair<std::string_view, std::string>>;
-
-// The format wants the samples of one metric together, under its heading.
-class Exposition {
- public:
-  template <class Number>
-  void add(std::string_view name, std::string_view help, const Labels& labels, Number value,
-           std::string_view suffix = {}) {
-    std::string& family = families_[std::string{name}];
-    if (family.empty()) {
-      const auto* type = !suffix.empty()            ? "histogram"
-                         : name.ends_with("_total") ? "counter"
-                                                    : "gauge";
-      family = fmt::format("# HELP ulnet_{0} {1}\n# TYPE ulnet_{0} {2}\n", name, help, type);
-    }
-    family += fmt::format("ulnet_{}{}{} {}\n", name, suffix, label_text(labels), value);
-  }
-
-  std::string text() const {
-    std::string text;
-    for (const auto& entry : families_) text += entry.second;
-    return text;
-  }
-
- private:
-  static std::string label_text(const Labels& labels) {
-    std::string text;
-    for (const auto& [name, value] : labels) {
-      text.append(text.empty() ? "{" : ",").append(name).append("=\"");
-      for (const char letter : value) {
-        if (letter == '\\' || letter == '"' || letter == '\n') text += '\\';
-        text += letter == '\n' ? 'n' : (letter & 0x80) != 0 ? '?' : letter;
-      }
-      text += '"';
-    }
-    return text.empty() ? text : text + '}';
-  }
-
-  std::map<std::string, std::string> families_;
-};
 
 void add_node_counters(Exposition& out, const Counters& counters) {
   for (const auto& [name, value] : counters) {
@@ -127,18 +88,8 @@ void add_routing(Exposition& out, const control::Control& control) {
 
 void add_latency(Exposition& out, const std::string& operation,
                  const control::LatencyHistogram& histogram) {
-  constexpr std::string_view name = "operation_duration_seconds";
-  constexpr std::string_view help = "From a PUT to its ACK, or a GET to its REPLY.";
-  std::uint64_t count = 0;
-  for (std::size_t i = 0; i < histogram.buckets.size(); ++i) {
-    count += histogram.buckets[i];
-    const bool last = i + 1 == histogram.buckets.size();
-    const std::string bound = last ? "+Inf" : fmt::format("{}", (1U << i) / 1e6);
-    out.add(name, help, {{"operation", operation}, {"le", bound}}, count, "_bucket");
-  }
-  out.add(name, help, {{"operation", operation}},
-          std::chrono::duration<double>{histogram.sum}.count(), "_sum");
-  out.add(name, help, {{"operation", operation}}, count, "_count");
+  out.add_histogram("operation_duration_seconds", "From a PUT to its ACK, or a GET to its REPLY.",
+                    {{"operation", operation}}, histogram.buckets, histogram.sum);
 }
 
 }  // namespace
@@ -164,6 +115,7 @@ std::string prometheus_metrics(Node& node) {
   const auto latencies = control.latencies();
   add_latency(out, "get", latencies[0]);
   add_latency(out, "put", latencies[1]);
+  add_rpc_metrics(out, node);
   return out.text();
 }
 

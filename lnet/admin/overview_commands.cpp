@@ -8,6 +8,7 @@
 
 #include "lnet/admin/handlers.hpp"
 #include "lnet/admin/metrics.hpp"
+#include "lnet/admin/table.hpp"
 #include "lnet/admin/views.hpp"
 #include "lnet/config/words.hpp"
 
@@ -16,32 +17,6 @@ namespace {
 
 constexpr std::size_t busiest_peers_shown = 15;
 constexpr std::size_t peers_drawn_per_net = 20;
-
-// The rows are objects with the same keys, which become the headings.
-std::string as_table(const json::array& rows) {
-  if (rows.empty()) return {};
-  std::vector<std::vector<std::string>> lines(1);
-  for (const auto& column : rows[0].as_object()) lines[0].emplace_back(column.key());
-  for (const auto& row : rows) {
-    auto& cells = lines.emplace_back();
-    for (const auto& column : row.as_object()) {
-      const auto& value = column.value();
-      cells.push_back(value.is_string() ? value.as_string().c_str() : json::serialize(value));
-    }
-  }
-  std::vector<std::size_t> widths(lines[0].size());
-  for (const auto& cells : lines) {
-    for (std::size_t i = 0; i < cells.size(); ++i) widths[i] = std::max(widths[i], cells[i].size());
-  }
-  std::string text;
-  for (const auto& cells : lines) {
-    std::string line;
-    for (std::size_t i = 0; i < cells.size(); ++i)
-      line += fmt::format("{:<{}}  ", cells[i], widths[i]);
-    text.append(config::trim(line)).append("\n");
-  }
-  return text;
-}
 
 std::string_view up_or_down(bool up) { return up ? "up" : "down"; }
 
