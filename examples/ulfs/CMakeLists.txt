@@ -9,7 +9,7 @@ pkg_check_modules(ulfs_fuse REQUIRED IMPORTED_TARGET fuse3)
 pkg_check_modules(ulfs_uring REQUIRED IMPORTED_TARGET liburing)
 set(CMAKE_CXX_STANDARD 20)
 
-add_executable(ulfs-server server.cpp label.cpp names.cpp objects.cpp)
+add_executable(ulfs-server server.cpp label.cpp leases.cpp names.cpp objects.cpp)
 target_link_libraries(ulfs-server PRIVATE ulnet::ulnet PkgConfig::ulfs_uring)
 
 add_executable(ulfs-mount mount.cpp cluster.cpp seating.cpp)

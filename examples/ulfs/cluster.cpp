@@ -28,6 +28,8 @@ int status_of(const ulnet::Result<Reply>& reply) {
   return -EIO;
 }
 
+const char* relative_path(const char* path) { return path[1] == '\0' ? "." : path + 1; }
+
 }  // namespace
 
 FileId Cluster::new_file() const { return {random_number() << 8 | servers_.size()}; }
@@ -46,7 +48,7 @@ bool Cluster::reaches(FileId file) const {
 
 int Cluster::ask(NameOp op, const char* path, const Arguments& arguments, std::string_view other,
                  std::string* answer) {
-  const std::string_view relative = path[1] == '\0' ? "." : path + 1;
+  const std::string_view relative = relative_path(path);
   if (std::max(relative.size(), other.size()) >= max_path_bytes) return -ENAMETOOLONG;
   const std::string request =
       encode(for_server(0, arguments)).append(relative).append(1, '\0').append(other);
@@ -61,11 +63,21 @@ int Cluster::ask(NameOp op, const char* path, const Arguments& arguments, std::s
 }
 
 int Cluster::look_up(const char* path, Attributes& attributes) {
-  std::string answer;
-  if (const int status = ask(NameOp::look_up, path, {}, {}, &answer)) return status;
-  const auto decoded = decode<Attributes>(answer);
-  if (decoded) attributes = *decoded;
-  return decoded ? 0 : -EIO;
+  Cache::Stamp stamp;
+  auto found = cache_.find(relative_path(path), client_.session(servers_[0], names_portal), stamp);
+  if (!found) {
+    std::string answer;
+    const Arguments arguments{.flags = stamp.session != 0};
+    if (const int status = ask(NameOp::look_up, path, arguments, {}, &answer)) return status;
+    found = decode<Attributes>(answer);
+    if (answer.size() > sizeof(Attributes)) cache_.keep(relative_path(path), *found, stamp);
+  }
+  if (found) attributes = *found;
+  return found ? 0 : -EIO;
+}
+
+bool Cluster::keeps_pages(const char* path) {
+  return cache_.reopens(relative_path(path), client_.session(servers_[0], names_portal));
 }
 
 int Cluster::tell_objects(ObjectOp op, const Arguments& arguments) {

@@ -6,6 +6,7 @@
 
 #include <ulnet/rpc.hpp>
 
+#include "cache.hpp"
 #include "protocol.hpp"
 #include "seating.hpp"
 
@@ -13,8 +14,11 @@ namespace ulfs {
 
 class Cluster {
  public:
-  Cluster(ulnet::rpc::Client& client, Seating seating)
-      : client_(client), filesystem_(seating.filesystem), servers_(std::move(seating.servers)) {}
+  Cluster(ulnet::rpc::Client& client, Cache& cache, Seating seating)
+      : client_(client),
+        cache_(cache),
+        filesystem_(seating.filesystem),
+        servers_(std::move(seating.servers)) {}
 
   FileId new_file() const;
 
@@ -22,6 +26,8 @@ class Cluster {
   int ask(NameOp op, const char* path, const Arguments& arguments = {}, std::string_view other = {},
           std::string* answer = nullptr);
   int look_up(const char* path, Attributes& attributes);
+  // Whether the kernel may keep the pages of a file that it opens.
+  bool keeps_pages(const char* path);
 
   // Tells all servers that have a stripe of the file, at once.
   int tell_objects(ObjectOp op, const Arguments& arguments);
@@ -34,6 +40,7 @@ class Cluster {
   Arguments for_server(std::size_t index, Arguments arguments) const;
 
   ulnet::rpc::Client& client_;
+  Cache& cache_;
   std::uint64_t filesystem_;
   std::vector<ulnet::Nid> servers_;
 };

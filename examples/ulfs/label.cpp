@@ -92,6 +92,7 @@ LabelFile::LabelFile(fs::path directory) try : directory_(std::move(directory)) 
 }
 
 void LabelFile::serve(ulnet::rpc::Request request) {
+  const std::lock_guard lock{mutex_};
   const auto op = static_cast<LabelOp>(request.opcode());
   if (op == LabelOp::read) return request.reply(encode(label_));
   auto wanted = decode<Label>(request.text());
@@ -106,6 +107,7 @@ void LabelFile::serve(ulnet::rpc::Request request) {
 }
 
 bool LabelFile::admits(ulnet::rpc::Request& request) {
+  const std::lock_guard lock{mutex_};
   const auto arguments = decode<Arguments>(request.text());
   if (arguments && label_.seat.filesystem != 0 && arguments->seat == label_.seat) return true;
   if (arguments && !std::exchange(has_complained_, true)) {

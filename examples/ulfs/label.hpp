@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <mutex>
 
 #include <ulnet/rpc.hpp>
 
@@ -10,7 +11,7 @@
 
 namespace ulfs {
 
-// One thread uses it. Its system calls block, but only a mount that adds a server writes.
+// Any thread may call. Its system calls block, but only a mount that adds a server writes.
 class LabelFile {
  public:
   // Makes `names` and `objects` in a blank directory.
@@ -24,6 +25,7 @@ class LabelFile {
   int save(const Label& label);
 
   std::filesystem::path directory_;
+  std::mutex mutex_;
   Label label_;
   bool has_complained_ = false;
 };

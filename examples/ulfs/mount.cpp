@@ -16,7 +16,11 @@ Cluster& cluster() { return *static_cast<Cluster*>(fuse_get_context()->private_d
 // The servers keep nothing for an open file: the handle is the file's id.
 FileId file_of(const fuse_file_info* info) { return {info->fh}; }
 
-void* on_init(fuse_conn_info* connection, fuse_config*) {
+void* on_init(fuse_conn_info* connection, fuse_config* config) {
+  // The kernel cannot know when a lease ends, so it asks this process for attributes each time,
+  // also before it reads from its pages. It drops those if the size or the time has changed.
+  config->attr_timeout = config->entry_timeout = 0;
+  connection->want |= FUSE_CAP_AUTO_INVAL_DATA;
   connection->want &= ~FUSE_CAP_ATOMIC_O_TRUNC;  // The kernel then calls truncate.
   return &cluster();
 }
@@ -64,6 +68,7 @@ int on_open(const char* path, fuse_file_info* info) {
   Attributes found;
   const int error = cluster().look_up(path, found);
   info->fh = found.file.value;
+  info->keep_cache = cluster().keeps_pages(path);
   return error;
 }
 
@@ -165,12 +170,11 @@ fuse_operations make_operations() {
 
 int main(int argc, char** argv) {
   if (argc < 4 || argc > static_cast<int>(3 + max_servers)) {
-    std::fputs("Usage: ulfs-mount CONFIG MOUNTPOINT SERVER_NID...  (at most 255)\n", stderr);
+    std::fputs("Usage: ulfs-mount CONFIG MOUNTPOINT SERVER...  (at most 255)\n", stderr);
     return 2;
   }
   std::vector<ulnet::Nid> nids;
-  for (int index = 3; index < argc; ++index)
-    nids.push_back(or_exit(ulnet::Nid::parse(argv[index])));
+  for (int index = 3; index < argc; ++index) nids.push_back(or_exit(ulnet::resolve(argv[index])));
 
   Network network{argv[1], true};
   for (const auto& nid : nids) {
@@ -178,7 +182,11 @@ int main(int argc, char** argv) {
     if (!answer) give_up("cannot reach " + to_string(nid) + ": " + answer.error().message());
   }
   const auto client = or_exit(ulnet::rpc::Client::create(*network.node));
-  Cluster servers{*client, seat_servers(*client, nids)};
+  Cache cache;
+  const auto revocations = or_exit(ulnet::rpc::Service::create(
+      *network.node, {.portal = revocations_portal, .max_request_bytes = max_name_request_bytes},
+      [&](ulnet::rpc::Request request) { cache.revoke(std::move(request)); }));
+  Cluster servers{*client, cache, seat_servers(*client, nids)};
 
   // In the foreground, because the node's threads would not survive a fork.
   // libfuse 3.14 complains about its own default for max_idle_threads.

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <cstdio>
+#include <thread>
 
 #include "protocol.hpp"
 
@@ -149,8 +150,11 @@ int resize(const Place& place, const Arguments& arguments, bool may_shrink) {
   if (stub.header.file != arguments.file) return ESTALE;  // Another client has replaced it.
   if (arguments.size > max_file_bytes) return EFBIG;
   const std::uint64_t size = may_shrink ? arguments.size : std::max(arguments.size, stub.size());
-  // This sets the time of modification, even if the size stays.
-  return error_of(::ftruncate(stub.file.fd(), static_cast<off_t>(sizeof stub.header + size)));
+  if (::ftruncate(stub.file.fd(), static_cast<off_t>(sizeof stub.header + size)) != 0) return errno;
+  // A mount's kernel drops its pages when this time changes, and the filesystem's clock is coarse.
+  timespec times[] = {{0, UTIME_OMIT}, {}};
+  ::clock_gettime(CLOCK_REALTIME, &times[1]);
+  return error_of(::futimens(stub.file.fd(), times));
 }
 
 // Makes both the thing and its name durable.
@@ -171,12 +175,11 @@ int rename(const Place& from, const Place& to, std::uint32_t flags, std::string&
       ::renameat2(from.parent.fd(), from.name.c_str(), to.parent.fd(), to.name.c_str(), flags));
 }
 
-int perform(const File& root, NameOp op, std::string_view body, std::string& answer) {
+int perform(const File& root, const Change& change, std::string_view body, std::string& answer) {
   const auto arguments = decode<Arguments>(body);
-  if (!arguments) return EINVAL;
-  const std::string_view texts = body.substr(sizeof(Arguments));
-  if (std::count(texts.begin(), texts.end(), '\0') != 1) return EINVAL;
-  const std::string path{texts.substr(0, texts.find('\0'))}, other{texts.substr(path.size() + 1)};
+  if (!arguments || std::count(body.begin() + sizeof(Arguments), body.end(), '\0') != 1)
+    return EINVAL;
+  const auto& [op, path, other] = change;
 
   const Place place = locate(root, path);
   if (place.parent.error() != 0) return place.parent.error();
@@ -235,21 +238,19 @@ FileId file_of_stub(const std::string& path) {
   return whole && header.format == StubHeader::version_1 ? header.file : FileId{};
 }
 
-void Names::run(const std::stop_token& stop) {
-  std::unique_lock lock{mutex_};
-  while (filled_.wait(lock, stop, [this] { return !queue_.empty(); })) {
-    ulnet::rpc::Request request = std::move(queue_.front());
-    queue_.pop_front();
-    lock.unlock();
-
-    const auto op = static_cast<NameOp>(request.opcode());
-    std::string answer;
-    int error = perform(root_, op, request.text(), answer);
-    if (error != 0) answer.clear();
-    if (request.may_be_duplicate() && shows_earlier_success(op, error)) error = 0;
-    request.reply(answer, error);
-    lock.lock();
+void Names::serve(ulnet::rpc::Request request) {
+  const Change change{static_cast<NameOp>(request.opcode()), request.text()};
+  if (change.op >= NameOp::create) std::this_thread::sleep_until(grace_end_);
+  std::string answer;
+  int error = perform(root_, change, request.text(), answer);
+  if (error != 0) answer.clear();
+  if (request.may_be_duplicate() && shows_earlier_success(change.op, error)) error = 0;
+  if (error != 0) return request.reply({}, error);
+  if (change.op == NameOp::look_up && decode<Arguments>(request.text())->flags != 0 &&
+      leases_.grant(change.path, request.session())) {
+    answer.push_back(1);
   }
+  leases_.revoke_and_reply(std::move(request), std::move(answer));
 }
 
 }  // namespace ulfs

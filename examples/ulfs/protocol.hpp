@@ -3,11 +3,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <cstdint>
 #include <cstring>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace ulfs {
 
@@ -16,6 +18,11 @@ static_assert(std::endian::native == std::endian::little, "structs travel as the
 inline constexpr std::uint32_t names_portal = 10;    // On the first server.
 inline constexpr std::uint32_t objects_portal = 11;  // On every server.
 inline constexpr std::uint32_t labels_portal = 12;   // On every server.
+inline constexpr std::uint32_t revocations_portal =
+    13;  // On every mount. It gets copies of NameOps.
+inline constexpr std::chrono::seconds mount_patience{
+    2};  // A mount that is so long silent has gone.
+inline constexpr std::size_t max_leases_per_mount = 1 << 18;
 inline constexpr std::uint64_t stripe_bytes = 256 << 10;
 inline constexpr std::uint64_t max_file_bytes = std::uint64_t{1} << 40;
 inline constexpr std::size_t max_servers = 255;
@@ -24,7 +31,7 @@ inline constexpr std::size_t listing_bytes = 32 << 10;
 
 // A reply's status is 0 or an errno. Each comment names the arguments, and then the answer.
 enum class NameOp : std::uint32_t {
-  look_up,       // path -> Attributes
+  look_up,       // path, flags (1 asks for a lease) -> Attributes, and a byte if leased
   list,          // path, offset -> the next offset (8 bytes), then names that each end in NUL
   read_link,     // path -> the target
   create,        // path, mode, file
@@ -100,6 +107,38 @@ struct Arguments {
   Seat seat{};  // That the client expects. A server with another answers EIO.
 };
 static_assert(sizeof(Arguments) == 80);
+inline constexpr std::size_t max_name_request_bytes = sizeof(Arguments) + 2 * max_path_bytes;
+
+// The paths that a NameOp names.
+struct Change {
+  Change(NameOp op, std::string_view request) : op(op) {
+    const std::string_view texts = request.substr(std::min(sizeof(Arguments), request.size()));
+    path = texts.substr(0, texts.find('\0'));
+    other = texts.substr(std::min(path.size() + 1, texts.size()));
+  }
+
+  // The keys of a std::map by path whose attributes the operation changes.
+  template <class Map>
+  std::vector<std::string> outdated_in(const Map& map) const {
+    std::vector<std::string> keys;
+    if (op < NameOp::create || op == NameOp::sync) return keys;
+    for (const std::string& name : {path, op == NameOp::rename ? other : path}) {
+      const std::size_t slash = name.rfind('/');
+      const std::string parent = slash == name.npos ? "." : name.substr(0, slash);
+      if (op <= NameOp::rename && map.contains(parent)) keys.push_back(parent);
+      if (map.contains(name)) keys.push_back(name);
+      for (auto below = map.lower_bound(name + '/');
+           op == NameOp::rename && below != map.end() && below->first.starts_with(name + '/');
+           ++below) {
+        keys.push_back(below->first);
+      }
+    }
+    return keys;
+  }
+
+  NameOp op;
+  std::string path, other;
+};
 
 struct Attributes {
   FileId file{};

@@ -11,7 +11,6 @@ namespace ulfs {
 
 class Ring {
  public:
-  // No more than this many operations may be waiting at once.
   explicit Ring(unsigned size) {
     if (const int result = io_uring_queue_init(size, &ring_, 0); result < 0) {
       give_up(std::string{"cannot make an io_uring: "} + std::strerror(-result));
@@ -37,6 +36,7 @@ class Ring {
   // `co_await ring.run(io_uring_prep_fsync, fd, 0)` gives the result, or a negated errno.
   template <class Prepare, class... Arguments>
   Operation run(Prepare prepare, Arguments... arguments) {
+    if (io_uring_sq_space_left(&ring_) == 0) io_uring_submit(&ring_);
     io_uring_sqe* entry = io_uring_get_sqe(&ring_);
     prepare(entry, arguments...);
     return {entry};

@@ -8,8 +8,10 @@
 #include "objects.hpp"
 
 using namespace ulfs;
+using ulnet::rpc::Presence;
 using ulnet::rpc::Request;
 using ulnet::rpc::Service;
+using ulnet::rpc::Session;
 
 namespace {
 
@@ -39,17 +41,26 @@ int main(int argc, char** argv) {
   Ring ring{max_requests};
   LabelFile label{argv[2]};
   Objects objects{node, ring, open_part(argv[2], "objects")};
-  Names names{open_part(argv[2], "names")};
+  Leases leases;
+  Names names{open_part(argv[2], "names"), leases};
 
   const auto objects_service = or_exit(Service::create(
       node, {.portal = objects_portal, .max_requests = max_requests}, [&](Request request) {
         if (label.admits(request)) objects.serve(std::move(request));
       }));
-  const auto names_service = or_exit(Service::create(
-      node, {.portal = names_portal, .max_request_bytes = sizeof(Arguments) + 2 * max_path_bytes},
-      [&](Request request) {
-        if (label.admits(request)) names.enqueue(std::move(request));
-      }));
+  const auto names_service =
+      or_exit(Service::create(node,
+                              {.portal = names_portal,
+                               .max_request_bytes = max_name_request_bytes,
+                               .threads = 1,
+                               .on_client =
+                                   [&](const Session& session, Presence presence) {
+                                     if (presence != Presence::arrived) leases.forget(session);
+                                   },
+                               .client_patience = mount_patience},
+                              [&](Request request) {
+                                if (label.admits(request)) names.serve(std::move(request));
+                              }));
   const auto labels_service = or_exit(Service::create(
       node, {.portal = labels_portal}, [&](Request request) { label.serve(std::move(request)); }));
   std::printf("serving %s at %s\n", argv[2], to_string(node.nids().at(0)).c_str());

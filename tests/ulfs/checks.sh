@@ -59,6 +59,67 @@ check_calls() {
   echo "holes, truncation, renames, links and long listings behave as on a local disk"
 }
 
+# The other mount does not listen.
+start_other_mount() {
+  mkdir -p "$scratch/other"
+  start other ulfs-mount "$scratch/other" "$(nid_of server0)" "$(nid_of server1)"
+  await "the other mount is there" up other mountpoint -q "$scratch/other"
+}
+
+other_bytes() { echo $(($(cable_bytes other0) + $(cable_bytes other1))); }
+
+# Heartbeats alone are less than 100 calls would be, and far less than the data.
+other_reads_from_cache() {
+  local before i
+  before=$(other_bytes)
+  cat "$scratch/other/shared/data" >/dev/null
+  for i in {1..100}; do [[ -s $scratch/other/shared/data ]] || fail "stat $i failed"; done
+  (($(other_bytes) - before < 10000))
+}
+
+# change_despite SIGNAL: the other mount has a lease when it gets the signal.
+change_despite() {
+  local start took
+  await "the other mount has a lease" other_reads_from_cache
+  kill "-$1" "${pid_of[other]}"
+  start=${EPOCHREALTIME//[.,]/}
+  echo "$1" >>"$mount/shared/data"
+  took=$(((${EPOCHREALTIME//[.,]/} - start) / 1000))
+  ((took > 500 && took < 3000)) || fail "after SIG$1, a lease was free in $took ms"
+  echo "the lease of a mount that got SIG$1 was free in $took ms"
+}
+
+check_leases() {
+  local here=$mount/shared there=$scratch/other/shared round line
+  mkdir "$here" && seq 100000 >"$here/data"
+  start_other_mount
+  await "the other mount has a lease" other_reads_from_cache
+  exec 3<"$there/data"
+  for round in {10..49}; do
+    # One line ahead of the open descriptor changes, on a page that the other kernel has.
+    printf '%s\n' "$round" | dd of="$here/data" bs=3 seek=$((round - 10)) conv=notrunc status=none
+    line=$(dd bs=3 count=1 status=none <&3)
+    [[ $line == "$round" ]] || fail "an open file shows '$line' after the write of $round"
+    chmod "6$((round % 8))0" "$there/data"
+    [[ $(stat -c %a "$here/data") == "6$((round % 8))0" ]] || fail "a mode is stale"
+    echo "$round" >"$there/small"
+    [[ $(<"$here/small") == "$round" ]] || fail "a small file is stale"
+  done
+  exec 3<&-
+  cmp "$here/data" "$there/data" || fail "the two mounts differ"
+  mv "$here" "$mount/moved" && mkdir "$here"
+  [[ ! -e $there/data ]] || fail "a name is stale after its directory has moved"
+  mv "$mount/moved/data" "$here" && rm -r "$mount/moved"
+
+  change_despite STOP
+  kill -CONT "${pid_of[other]}"
+  [[ $(tail -n 1 "$there/data") == STOP ]] || fail "a mount that was frozen trusts its old lease"
+  change_despite KILL
+  wait "${pid_of[other]}" 2>/dev/null || true
+  unset 'pid_of[other]'
+  umount --lazy "$scratch/other"
+}
+
 fio_runs() { kill -0 "${pid_of[fio]}" 2>/dev/null; }
 
 # Whether each rail has carried so many bytes since fio started, or fio has ended.
