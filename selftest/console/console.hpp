@@ -39,6 +39,12 @@ class Console {
  protected:
   explicit Console(NodeSettings settings) : settings_(std::move(settings)) {}
 
+  // Makes a NID on this net the console's id, if it has one there.
+  void put_first(Net net) {
+    const auto found = std::ranges::find(nids_, net, &Nid::net);
+    if (found != nids_.end()) std::iter_swap(nids_.begin(), found);
+  }
+
   NodeSettings settings_;
   std::vector<Nid> nids_;
 };

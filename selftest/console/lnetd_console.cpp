@@ -36,7 +36,7 @@ Result<void> LnetdConsole::adopt(const relay::Reply& lnetd, Net first_net) {
       return fail(Errc::not_supported, "lnetd does not have {}={} on {}", key, value, *nid);
     }
   }
-  std::ranges::stable_partition(nids_, [&](const Nid& nid) { return nid.net() == first_net; });
+  put_first(first_net);
   if (!settings_.interface.empty()) {
     const auto named = std::ranges::find_if(nids_, [&](const Nid& nid) {
       const auto wanted = nid_of_interface(settings_.interface, nid.net());

@@ -150,8 +150,7 @@ Result<std::unique_ptr<LocalNode>> LocalNode::start_configured(const NodeSetting
   if ((*local)->nids_.empty()) {
     return fail(Errc::invalid_argument, "{} gives this host no net", settings.config[0].name);
   }
-  std::ranges::stable_partition((*local)->nids_,
-                                [&](const Nid& nid) { return nid.net() == settings.net; });
+  (*local)->put_first(settings.net);
   if (auto tuned = (*local)->tune_thread(); !tuned) return tuned.error();
   return local;
 }
