@@ -41,6 +41,7 @@ constexpr Criteria path_criteria{"the local link is down",
 
 constexpr Criteria route_criteria{
     "the path to the gateway is failing",
+    "the client has not lately been heard through it",
     "pings through it fail beyond the gateway",
     "the path to the gateway has not carried a full-size message since it failed",
     "a policy prefers another gateway",
@@ -91,6 +92,16 @@ bool is_open(const RouteView& entry, const PathNeeds& needs) {
   const Nid& gateway = entry.gateway->id.nid;
   return gateway != needs.steering->avoid &&
          (needs.steering->through.is_any() || gateway == needs.steering->through);
+}
+
+// 0 if a client has used the gateway about as lately as any other, or is not known to use any.
+std::int64_t silence_through(const PeerView& gateway, const ClientRoutes::Sightings& sightings) {
+  for (const auto& each : sightings) {
+    if (each.router != gateway.id.nid && std::ranges::count(*gateway.nids, each.router) == 0)
+      continue;
+    return (sightings.front().time - each.time) / (4 * PeerViews::sighting_interval);
+  }
+  return sightings.empty() ? 0 : never;
 }
 
 std::int64_t age(std::uint64_t last_used) { return static_cast<std::int64_t>(last_used); }
@@ -250,7 +261,20 @@ void PathChooser::mark_used(PeerView& view, const PeerView::Path& path, bool cho
   if (chose_nid) member.last_used = view.nets[member.net].last_used = uses_;
 }
 
+// A user process can be reached only from an NI that it has dialled, or that its router has used.
+const LocalNi* PathChooser::source_for_client(PeerView& view) {
+  for (const auto& path : views_.paths(view)) {
+    if (!path.link->report_next_arrival.get()) return &path.link->local;
+  }
+  if (!view.paths.empty()) return nullptr;
+  const auto& sightings = views_.sightings(view);
+  if (sightings.empty()) return nullptr;
+  const LocalNi* local = sightings.front().local;
+  return local->ports[loop_.index]->is_open() && local->link_up.get() ? local : nullptr;
+}
+
 Choice PathChooser::choose_among(PeerView& view, PathNeeds needs, Trace* trace) {
+  if (view.id.pid != lustre_pid && needs.source == nullptr) needs.source = source_for_client(view);
   const bool fixes_source = !view.multi_rail && !needs.any_source && needs.source == nullptr;
   if (fixes_source) {
     const LocalNi* fixed = view.ni->fixed_source.load(std::memory_order_relaxed);
@@ -323,6 +347,8 @@ Choice PathChooser::choose_route(PeerView& view, const PathNeeds& needs, Trace* 
   const NidList& preferred = member->preferred_gateways;
   const PathNeeds first_hop{needs.source, Reach::same_net, true, needs.on_device, needs.size_bytes};
 
+  const auto& sightings = view.id.pid == lustre_pid ? view.sightings : views_.sightings(view);
+
   std::int64_t fastest = never;
   for (const RouteView& entry : routes) {
     if (entry.route->alive.get()) fastest = std::min(fastest, fastest_pace(*entry.gateway));
@@ -339,6 +365,7 @@ Choice PathChooser::choose_route(PeerView& view, const PathNeeds& needs, Trace* 
     const auto& config = entry.route->config;
     const Rank rank{
         is_failing(link) || !link.local.link_up.get(),
+        silence_through(gateway, sightings),
         entry.doubt(member->ni->nid),
         link.unproven.get(),
         std::find(preferred.begin(), preferred.end(), config.gateway) == preferred.end(),

@@ -77,6 +77,7 @@ class PathChooser {
   TimePoint now() const { return loop_.now(); }
   void survey(PeerView& view, const PathNeeds& needs);
   [[gnu::noinline]] Choice choose_among(PeerView& view, PathNeeds needs, Trace* trace);
+  [[gnu::noinline]] const LocalNi* source_for_client(PeerView& view);
   Choice choose_route(PeerView& view, const PathNeeds& needs, Trace* trace);
   PeerView::Member* best_routed_member(PeerView& view, const PathNeeds& needs);
   const PeerView::Path* best_path(PeerView& view, const PathNeeds& needs, Trace* trace);

@@ -4,6 +4,7 @@
 #include <ulnet/support/no_memory.hpp>
 
 #include "lnet/path/forward_share.hpp"
+#include "lnet/peer/client_routes.hpp"
 #include "lnet/peer/policies.hpp"
 #include "lnet/peer/route_table.hpp"
 
@@ -92,6 +93,9 @@ struct PeerView {
   WaitList backlog;              // Those that wait for one.
   std::vector<std::pair<Nid, TimePoint>> answers;
   std::unique_ptr<ForwardShare> forward_share;
+  // Of a user process behind routers: a copy from Network::client_routes, and when it was made.
+  mutable ClientRoutes::Sightings sightings;
+  mutable TimePoint sightings_read;
 
   // Every record that it has pointed at since the last sweep, for messages may still do so.
   std::vector<std::shared_ptr<PeerNi>> kept_nis;

@@ -272,6 +272,25 @@ std::vector<RouteView>& PeerViews::routes_to(Net net) {
   });
 }
 
+void PeerViews::note_sighting(const PeerView& client, const Link& router) {
+  const TimePoint now = loop_.now();
+  const auto is_known = [&](const ClientRoutes::Sighting& each) {
+    return each.router == router.next_hop.nid && now - each.time < sighting_interval;
+  };
+  if (std::ranges::any_of(client.sightings, is_known)) return;
+  network_.client_routes.add(client.id, {router.next_hop.nid, &router.local, now});
+  client.sightings.clear();
+  sightings(client);
+}
+
+const ClientRoutes::Sightings& PeerViews::sightings(const PeerView& client) {
+  if (client.sightings.empty() || loop_.now() - client.sightings_read >= sighting_interval) {
+    client.sightings = network_.client_routes.find(client.id);
+    client.sightings_read = loop_.now();
+  }
+  return client.sightings;
+}
+
 void PeerViews::for_each_next_hop(PeerView& view, const std::function<void(Link&)>& visit) {
   const auto visit_paths = [&](const PeerView& hop) {
     for (const auto& path : hop.paths) visit(*path.link);

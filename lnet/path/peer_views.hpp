@@ -68,6 +68,11 @@ class PeerViews {
   // Lets go of the views that have not been used since the last call. Returns how many are left.
   std::size_t forget_idle();
 
+  // For a user process behind routers. Both take a lock only about once in sighting_interval.
+  static constexpr Duration sighting_interval = std::chrono::milliseconds{250};
+  [[gnu::noinline]] void note_sighting(const PeerView& client, const Link& router);
+  const ClientRoutes::Sightings& sightings(const PeerView& client);
+
  private:
   [[gnu::noinline]] bool find_other(const ProcessId& id);
   [[gnu::noinline]] PeerView* add_or_refresh(const ProcessId& id);

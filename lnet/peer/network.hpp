@@ -7,6 +7,7 @@
 
 #include <ulnet/support/no_memory.hpp>
 
+#include "lnet/peer/client_routes.hpp"
 #include "lnet/peer/faults.hpp"
 #include "lnet/peer/peer_table.hpp"
 #include "lnet/peer/policies.hpp"
@@ -55,6 +56,7 @@ class Network {
 
   // Without it.
   std::uint64_t generation() const { return generation_.load(std::memory_order_acquire); }
+  ClientRoutes client_routes;
   // Grows whenever this node has lost a link's connections, or may have.
   std::atomic<std::uint64_t> losses{0};
   TimePoint next_task() const { return next_task_.get(); }

@@ -1,5 +1,5 @@
 add_library(conformance_suite OBJECT pair.cpp data_test.cpp delivery_test.cpp life_test.cpp
-            release_test.cpp rpc_test.cpp shutdown_test.cpp)
+            release_test.cpp rpc_test.cpp shutdown_test.cpp straight_test.cpp)
 target_compile_options(conformance_suite PRIVATE -O0 -UNDEBUG)
 target_link_libraries(conformance_suite PUBLIC ulnet_rpc Catch2::Catch2)
 

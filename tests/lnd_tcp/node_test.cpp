@@ -8,6 +8,7 @@
 #include <set>
 #include <thread>
 
+#include <ulnet/control/control.hpp>
 #include <ulnet/lnd/addresses.hpp>
 
 #include "lnd_tcp/endpoint/transport.hpp"
@@ -156,6 +157,68 @@ TEST_CASE("a client has one PID across reconnects, rails and servers, and can be
   const auto address = lnd::socket_address(loopback_nid(2), *pids.begin() & ~user_pid_flag);
   CHECK(bind(other.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0);
   CHECK(errno == EADDRINUSE);
+}
+
+// From whichever interface the node chooses.
+void check_puts_reach(TestNode& from, const ProcessId& to) {
+  from.own = {};
+  const std::size_t before = from.events_of(EventType::ack).size();
+  for (int i = 0; i < 8; ++i) from.put(to, i % 2 == 0 ? 8 : 100000);
+  run_until({}, [&] { return from.events_of(EventType::ack).size() == before + 8; });
+  for (const Event& event : from.events_of(EventType::ack)) CHECK(event.status == Errc::ok);
+}
+
+TEST_CASE("a server sends to each client of a host from the interface that it has dialled") {
+  TestNode server{loopback_nid(1), {}, true};
+  REQUIRE(server.add(loopback_nid(2), {}));
+  server.serve();
+  std::list<TestNode> clients;
+  for (const std::uint8_t dialled : {1, 2}) {
+    auto& client = clients.emplace_back(loopback_nid(3), TunableValues{{"accept", "none"}}, true);
+    auto settings = control::Control::of(*client.node).settings();
+    settings.discovery = 0;
+    REQUIRE(control::Control::of(*client.node).set_settings(settings));
+    client.serve();
+    REQUIRE(round_trip(client, {loopback_nid(dialled)}, {}) == Errc::ok);
+  }
+  for (const Event& event : server.events_of(EventType::put))
+    check_puts_reach(server, event.source);
+}
+
+TEST_CASE("a client has one name through all routers, and is sent to through those that it uses") {
+  using control::Control;
+  std::list<TestNode> routers, clients;
+  TestNode server{loopback_nid(1, 1), {}, true};
+  server.serve();
+  for (const std::uint8_t host : {11, 12}) {
+    auto& router = routers.emplace_back(loopback_nid(host), TunableValues{}, true);
+    REQUIRE(router.add(loopback_nid(host + 10, 1), {}));
+    auto settings = Control::of(*router.node).settings();
+    settings.routing = 1;
+    REQUIRE(Control::of(*router.node).set_settings(settings));
+    REQUIRE(Control::of(*server.node).add_route({router.own.net(), loopback_nid(host + 10, 1)}));
+  }
+  for (const auto& gateways : std::vector<std::vector<std::uint8_t>>{{11}, {12}, {11, 12}}) {
+    auto& client = clients.emplace_back(loopback_nid(3), TunableValues{{"accept", "none"}}, true);
+    client.serve();
+    for (const std::uint8_t host : gateways) {
+      REQUIRE(Control::of(*client.node).add_route({loopback_nid(1, 1).net(), loopback_nid(host)}));
+    }
+    const std::size_t before = server.events_of(EventType::put).size();
+    std::set<ProcessId> names;
+    std::set<Nid> senders;
+    run_until({}, [&] {
+      REQUIRE(round_trip(client, {loopback_nid(1, 1)}, {}) == Errc::ok);
+      const Event event = server.events_of(EventType::put).back();
+      names.insert(event.source);
+      senders.insert(event.sender);
+      return server.events_of(EventType::put).size() >= before + 4 &&
+             senders.size() == gateways.size();
+    });
+    REQUIRE(names.size() == 1);
+    check_puts_reach(server, *names.begin());
+  }
+  for (auto& router : routers) CHECK(router.node->statistics().counters.at("drop_count") == 0);
 }
 
 TEST_CASE("doctor's check of a silent peer names a closed port and a wrong net number") {
