@@ -73,8 +73,12 @@ std::size_t FrameReader::headers_length(std::span<const std::byte> start) const 
 }
 
 std::size_t FrameReader::take_headers(std::span<const std::byte> bytes, Harvest& harvest) {
+  if (channel_ != nullptr && partial_bytes_ == 0 && !trailer_due_ && !swapped_) {
+    if (const std::size_t used = take_whole_messages(bytes, harvest)) return used;
+  }
   if (const auto length = headers_length(bytes); partial_bytes_ == 0 && length <= bytes.size()) {
-    return length + begin_frame(bytes.first(length), bytes.subspan(length), harvest);
+    begin_frame(bytes.first(length), harvest);
+    return length;
   }
   return take_split_headers(bytes, harvest);
 }
@@ -85,38 +89,69 @@ std::size_t FrameReader::take_split_headers(std::span<const std::byte> bytes, Ha
   std::copy_n(bytes.data(), size, partial_.data() + partial_bytes_);
   partial_bytes_ += size;
   if (partial_bytes_ == headers_length(gathered())) {
-    begin_frame(gathered(), {}, harvest);
+    begin_frame(gathered(), harvest);
     partial_bytes_ = 0;
   }
   return size;
 }
 
-// Returns how many of the bytes behind the headers it has used.
-std::size_t FrameReader::begin_frame(std::span<const std::byte> headers,
-                                     std::span<const std::byte> behind, Harvest& harvest) {
-  if (trailer_due_) return take_trailer(headers, harvest), 0;
+// An LNET frame with no checksum or cookie, from the peer's NID to the recipient's.
+bool FrameReader::is_plain_and_for_us(std::span<const std::byte> frame) const {
+  if (((load<le64>(frame) ^ lnet_frame) | load<le64>(frame, 8) | load<le64>(frame, 16)) != 0)
+    return false;
+  const auto nids = frame.subspan(frame_header_bytes);
+  if (version_ != 4)
+    return load<le64>(nids) == recipient_->nid.nid4() && load<le64>(nids, 8) == peer_.nid.nid4();
+  return load<Nid::Bytes>(nids) == recipient_->nid.bytes() &&
+         load<Nid::Bytes>(nids, sizeof(Nid::Bytes)) == peer_.nid.bytes();
+}
+
+// Returns how many bytes it has used. It leaves whatever is unusual or wrong to begin_frame(). That
+// includes a larger payload, whose sink is checked before it is written.
+std::size_t FrameReader::take_whole_messages(std::span<const std::byte> bytes, Harvest& harvest) {
+  const std::size_t headers = headers_bytes(version_);
+  wire::Header header{{recipient_->nid}, peer_};
+  auto rest = bytes;
+  while (rest.size() >= headers && is_plain_and_for_us(rest) &&
+         wire::detail::decode_tail(rest.first(headers).last<sizeof(wire::detail::RawTail)>(),
+                                   header) == Errc::ok &&
+         (header.source.pid == peer_.pid || is_user_process(peer_))) {
+    const std::size_t size = headers + header.payload_bytes;
+    const bool has_trailer = header.payload_bytes > max_bare_payload_bytes && signals_;
+    if (has_trailer) header.payload_bytes -= trailer_size_bytes;
+    if (size > rest.size() || header.payload_bytes > small_payload_bytes ||
+        (has_trailer && load<le32>(rest, size - trailer_size_bytes) !=
+                            static_cast<std::uint32_t>(Trailer::sound))) {
+      break;
+    }
+    header.source.pid = peer_.pid;
+    if (!host_.arrived_whole(*channel_, header, rest.data() + headers)) {
+      trailer_due_ = has_trailer;
+      claimed_checksum_ = 0;
+      begin_message(header, harvest);
+      return bytes.size() - rest.size() + headers;
+    }
+    ++harvest.frames;
+    harvest.payload_bytes_copied += last_payload_bytes_ = header.payload_bytes;
+    harvest.small_payload |= is_urgent(header);
+    rest = rest.subspan(size);
+  }
+  return bytes.size() - rest.size();
+}
+
+void FrameReader::begin_frame(std::span<const std::byte> headers, Harvest& harvest) {
+  if (trailer_due_) return take_trailer(headers, harvest);
   const FrameHeader frame = decode_frame_header(headers, swapped_);
   if (frame.type != lnet_frame && frame.type != noop_frame) [[unlikely]] {
-    return reject("it sent a frame of unknown type"), 0;
+    return reject("it sent a frame of unknown type");
   }
-  if ((frame.request_cookie | frame.ack_cookie) != 0 && !accept_cookies(frame)) return 0;
+  if ((frame.request_cookie | frame.ack_cookie) != 0 && !accept_cookies(frame)) return;
   claimed_checksum_ = frame.checksum;
   if (claimed_checksum_ != 0) [[unlikely]] {
     begin_checksum(headers);
   }
-  if (frame.type == noop_frame) return take_noop(frame, harvest), 0;
+  if (frame.type == noop_frame) return take_noop(frame, harvest);
 
-  wire::Header header;
-  if (!decode_message(headers, header)) return 0;
-  last_payload_bytes_ = header.payload_bytes;
-  harvest.small_payload |= is_urgent(header) && header.payload_bytes <= small_payload_bytes;
-  if (!deliver_whole(header, behind)) return begin_message(header), 0;
-  ++harvest.frames;
-  harvest.payload_bytes_copied += header.payload_bytes;
-  return header.payload_bytes + (std::exchange(trailer_due_, false) ? trailer_size_bytes : 0);
-}
-
-bool FrameReader::decode_message(std::span<const std::byte> headers, wire::Header& header) {
   const std::size_t offset = payload_length_offset(version_);
   if (const std::uint32_t length = load<le32>(headers, offset);
       length > max_bare_payload_bytes && signals_) {
@@ -126,32 +161,20 @@ bool FrameReader::decode_message(std::span<const std::byte> headers, wire::Heade
     store<le32>(partial_, length - std::uint32_t{trailer_size_bytes}, offset);
     headers = partial_;
   }
-  const Errc status = decode_lnet_header(version_, headers, header);
-  if (status != Errc::ok) [[unlikely]] {
-    reject(status == Errc::too_large
-               ? "it sent an LNet header with a payload length that its type cannot have"
-               : "it sent an LNet header with an unknown type or a malformed NID");
+  wire::Header header;
+  if (const Errc status = decode_lnet_header(version_, headers, header); status != Errc::ok)
+      [[unlikely]] {
+    return reject(status == Errc::too_large
+                      ? "it sent an LNet header with a payload length that its type cannot have"
+                      : "it sent an LNet header with an unknown type or a malformed NID");
   }
   if (is_user_process(peer_)) header.source = peer_;
-  return status == Errc::ok;
+  begin_message(header, harvest);
 }
 
-// The sink of a larger payload is checked before it is written, which the host would not do.
-bool FrameReader::deliver_whole(const wire::Header& header, std::span<const std::byte> behind) {
-  const std::size_t size = header.payload_bytes;
-  if (channel_ == nullptr || (cookie_ | claimed_checksum_) != 0 || size > behind.size())
-    return false;
-  if (trailer_due_ && (size + trailer_size_bytes > behind.size() ||
-                       load<le32>(behind, size) != static_cast<std::uint32_t>(Trailer::sound))) {
-    return false;
-  }
-  return size <= small_payload_bytes && header.source == peer_ &&
-         header.destination.nid == recipient_->nid &&
-         host_.arrived_whole(*channel_, header, behind.data());
-}
-
-void FrameReader::begin_message(const wire::Header& header) {
-  payload_left_ = header.payload_bytes;
+void FrameReader::begin_message(const wire::Header& header, Harvest& harvest) {
+  payload_left_ = last_payload_bytes_ = header.payload_bytes;
+  harvest.small_payload |= is_urgent(header) && header.payload_bytes <= small_payload_bytes;
   lnd::Verdict verdict{lnd::Verdict::place};
   if (recipient_ != nullptr && recipient_->screen && header.source.nid != peer_.nid) {
     verdict.kind = recipient_->screen(header.source.nid, peer_);

@@ -83,11 +83,10 @@ class FrameReader {
 
   std::size_t headers_length(std::span<const std::byte> start) const;
   std::size_t take_headers(std::span<const std::byte> bytes, Harvest& harvest);
-  std::size_t begin_frame(std::span<const std::byte> headers, std::span<const std::byte> behind,
-                          Harvest& harvest);
-  bool decode_message(std::span<const std::byte> headers, wire::Header& header);
-  bool deliver_whole(const wire::Header& header, std::span<const std::byte> behind);
-  void begin_message(const wire::Header& header);
+  bool is_plain_and_for_us(std::span<const std::byte> frame) const;
+  std::size_t take_whole_messages(std::span<const std::byte> bytes, Harvest& harvest);
+  void begin_frame(std::span<const std::byte> headers, Harvest& harvest);
+  void begin_message(const wire::Header& header, Harvest& harvest);
   [[gnu::noinline]] std::size_t take_split_headers(std::span<const std::byte> bytes,
                                                    Harvest& harvest);
   [[gnu::noinline]] bool accept_cookies(const FrameHeader& frame);

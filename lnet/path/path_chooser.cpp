@@ -264,7 +264,8 @@ void PathChooser::mark_used(PeerView& view, const PeerView::Path& path, bool cho
 // A user process can be reached only from an NI that it has dialled, or that its router has used.
 const LocalNi* PathChooser::source_for_client(PeerView& view) {
   for (const auto& path : views_.paths(view)) {
-    if (!path.link->report_next_arrival.get()) return &path.link->local;
+    const Link& link = *path.link;
+    if (!link.report_next_arrival.get() && link.local.link_up.get()) return &link.local;
   }
   if (!view.paths.empty()) return nullptr;
   const auto& sightings = views_.sightings(view);

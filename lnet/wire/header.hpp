@@ -1,3 +1,0 @@
-#pragma once
-
-#include <ulnet/lnd/header_codec.hpp>
