@@ -35,13 +35,11 @@ Endpoint::Endpoint(Local& local, unsigned worker, lnd::Host& host, std::unique_p
 void Endpoint::enqueue(Peer& peer, lnd::Send& send) {
   const bool large =
       headers_bytes(peer.state.version()) + send.header.payload_bytes >= settings_.min_bulk_bytes;
-  Connection* connection = large ? peer.connection_for(true) : peer.small.connection;
+  Connection* connection =
+      large || !peer.at_home ? peer.connection_for(true) : peer.small.connection;
   if (connection == nullptr) [[unlikely]] {
-    if (!peer.at_home) connection = peer.connection_for(true);
-    if (connection == nullptr) {
-      peer.waiting.push(send);
-      return peers_.visit_by(peer, TimePoint::min());
-    }
+    peer.waiting.push(send);
+    return peers_.visit_by(peer, TimePoint::min());
   }
   if (!connection->writer.can_carry(send)) [[unlikely]] {
     local_.node.log(LogLevel::warning,
@@ -50,20 +48,16 @@ void Endpoint::enqueue(Peer& peer, lnd::Send& send) {
                     "which that can crash");
     return host_.sent(send, {Errc::not_supported, lnd::Health::local_error, true});
   }
-  // Without signals a frame cannot be taken back once it has begun, so it must not begin.
+  // Without signals a frame cannot be taken back once it has begun, so it must not begin. A message
+  // that we only forward is in the router's own buffer.
   if (send.header.payload_bytes > max_bare_payload_bytes && !connection->writer.has_signals() &&
-      has_bad_source(send)) [[unlikely]] {
+      send.header.source.nid.net() == local_.nid.net() && !is_readable(send.payload)) [[unlikely]] {
     return host_.sent(send, {.status = Errc::bad_address, .never_left = true});
   }
   if (!large && is_urgent(send.header)) pump_.has_small_payload();
   send.scratch[0] = connection->tag();
   connection->writer.push(send);
   pump_.has_output(*connection);
-}
-
-// A message that we only forward is in the router's own buffer.
-bool Endpoint::has_bad_source(const lnd::Send& send) const {
-  return send.header.source.nid.net() == local_.nid.net() && !is_readable(send.payload);
 }
 
 lnd::Channel* Endpoint::channel_to(const ProcessId& id) {

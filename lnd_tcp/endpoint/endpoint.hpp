@@ -27,7 +27,6 @@ class Endpoint final : public lnd::Endpoint {
 
  private:
   void enqueue(Peer& peer, lnd::Send& send);
-  [[gnu::noinline]] bool has_bad_source(const lnd::Send& send) const;
   bool has_mail() const { return !events_.empty() || !news_.empty(); }
   [[gnu::cold, gnu::noinline]] void read_mail();
   void take(const lnd::Spread::News& news);

@@ -38,15 +38,9 @@ void FrameReader::placed(std::size_t size_bytes, Harvest& harvest) {
   if (payload_left_ == 0) end_payload(harvest);
 }
 
-void FrameReader::resume() {
-  assert(held());
-  begin_payload();
-}
-
 void FrameReader::skip_held(Errc status) {
-  assert(held());
-  host_.received(*std::exchange(receive_, nullptr), status);
-  begin_payload();
+  discard_rest(status);
+  resume();
 }
 
 void FrameReader::discard_rest(Errc status) {
@@ -63,7 +57,7 @@ void FrameReader::check_destination(std::size_t size_bytes) {
 void FrameReader::abandon(Errc status) {
   state_ = State::failed;
   trailer_due_ = false;
-  if (receive_ != nullptr) host_.received(*std::exchange(receive_, nullptr), status);
+  discard_rest(status);
 }
 
 std::size_t FrameReader::headers_length(std::span<const std::byte> start) const {

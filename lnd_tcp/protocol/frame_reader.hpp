@@ -55,7 +55,7 @@ class FrameReader {
   void placed(std::size_t size_bytes, Harvest& harvest);
 
   // Follow it with consume(), even of nothing: the message may be empty.
-  void resume();
+  void resume() { begin_payload(); }
   // The same, but the held message fails and its payload is dropped.
   void skip_held(Errc status);
   // Fails the message whose payload is being placed, if there is one, and drops the rest of it.

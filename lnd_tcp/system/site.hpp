@@ -34,8 +34,7 @@ struct Site {
   Counter handshakes_failed{}, tls_sessions{}, tls_kernel_sessions{};
   TlsReview tls_review{};
   std::shared_ptr<UniqueFd> own_port{};  // The port by which peers know a node that is a client.
-  bool link_up = true;
-  bool warned_of_source_port = false;
+  bool link_up = true, warned_of_source_port = false;
 };
 
 }  // namespace ulnet::tcp
