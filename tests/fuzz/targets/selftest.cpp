@@ -153,7 +153,11 @@ void fuzz_selftest(std::span<const std::byte> input) {
   sim::Host& host = stage.add({.nids = {tested_nid}, .settings = {.discovery = 0}});
   selftest::Agent agent{host.node(), {.max_memory_bytes = 1 << 20}};
   expect(agent.open());
-  const auto skip = [&](Duration time) { stage.world.run_for(time); };
+  // A load of PUTs with no ACK needs no peer, and would fill all that time.
+  const auto skip = [&](Duration time) {
+    const std::uint64_t most_events = stage.world.event_count() + 1000;
+    stage.world.run_until([&] { return stage.world.event_count() > most_events; }, time);
+  };
 
   for (stage.world.run_for(1ms); !script.ended(); stage.world.run_for(60us)) {
     const unsigned choice = script.below(16);
