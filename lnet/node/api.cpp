@@ -81,15 +81,18 @@ Result<void> Node::set_lazy(std::uint32_t portal, bool lazy) try {
 }
 
 Result<RegisteredMemory> Node::allocate(std::size_t size_bytes) {
+  if (is_inherited()) return Errc::shut_down;
   return core_->parts.memory->allocate(size_bytes);
 }
 
 Result<RegisteredMemory> Node::register_memory(void* data, std::size_t size_bytes) {
+  if (is_inherited()) return Errc::shut_down;
   return core_->parts.memory->add(data, size_bytes);
 }
 
 Result<RegisteredMemory> Node::register_dmabuf(int fd, std::uint64_t offset,
                                                std::size_t size_bytes) {
+  if (is_inherited()) return Errc::shut_down;
   return core_->parts.memory->add_dmabuf(fd, offset, size_bytes);
 }
 

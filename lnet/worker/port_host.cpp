@@ -5,7 +5,8 @@ namespace ulnet::core {
 bool PortHost::arrived_whole(lnd::Channel& channel, const wire::Header& header,
                              const std::byte* payload) {
   auto* arrival = static_cast<WorkerLink*>(channel.user);
-  if (arrival == nullptr || !parts_.views.is_current(*arrival->view)) [[unlikely]] {
+  if (arrival == nullptr || arrival->view->ni == nullptr ||
+      !parts_.views.is_current(*arrival->view)) [[unlikely]] {
     arrival = link_to(header.source);
     if (arrival == nullptr) return false;
     arrival->attach(&channel);
