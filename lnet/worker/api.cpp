@@ -15,9 +15,9 @@ const core::Worker& core_of(const Worker& worker) {
     core::abort_for(
         "a worker that has a thread cannot be driven; turn NodeOptions::own_threads off");
   }
+  loop.claim();  // This waits for a blocking call that has borrowed the worker.
   if (loop.is_in_turn())
     core::abort_for("a worker cannot be driven from a handler, or by two threads");
-  loop.claim();
 }
 
 core::Worker& to_drive(Worker& worker) {
