@@ -6,6 +6,7 @@
 #include "lnd_tcp/endpoint/endpoint.hpp"
 #include "lnd_tcp/system/control_thread.hpp"
 #include "lnd_tcp/system/examine.hpp"
+#include "lnd_tcp/system/listeners.hpp"
 #include "lnd_tcp/tls/engine.hpp"
 
 namespace ulnet::tcp {
@@ -63,6 +64,12 @@ class SocketInterface final : public lnd::Interface, private Connector {
   }
 
   bool listens() const override { return site_.local.settings.accept != AcceptPolicy::none; }
+  NidHolder nid_holder() const override {
+    if (!site_.goes_by_port) return NidHolder::this_node;
+    return has_listener(site_.local.nid, site_.local.settings.accept_port)
+               ? NidHolder::another_process
+               : NidHolder::nobody;
+  }
   bool is_protected() const override { return site_.tls != nullptr; }
   int numa_node() const override { return site_.device.numa_node; }
 

@@ -80,8 +80,8 @@ class Dial : public std::enable_shared_from_this<Dial> {
       return give_up({errc_from_errno(error), errno_text(error)});
     // A node that nobody can dial, or whose word is not taken, goes by its port. So does one that
     // calls the process that listens on its own NID.
-    const bool anonymous = peer_.nid == site_.local.nid ||
-                           (source_port_ > last_privileged_port && settings_.goes_by_high_port());
+    site_.goes_by_port = source_port_ > last_privileged_port && settings_.goes_by_high_port();
+    const bool anonymous = site_.goes_by_port || peer_.nid == site_.local.nid;
     if (anonymous && !gives_name(offer_)) {
       offer_.source.pid = user_pid_flag | source_port_;
       offer_.destination.pid = user_pid_flag;

@@ -33,7 +33,8 @@ struct Site {
   // Only the control thread writes these.
   Counter handshakes_failed{}, tls_sessions{}, tls_kernel_sessions{};
   TlsReview tls_review{};
-  std::shared_ptr<UniqueFd> own_port{};  // The port by which peers know a node that is a client.
+  std::shared_ptr<UniqueFd> own_port{};   // The port by which peers know a node that is a client.
+  std::atomic<bool> goes_by_port{false};  // Other hosts know the node as a user process.
   bool link_up = true, warned_of_source_port = false;
 };
 

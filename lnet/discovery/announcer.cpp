@@ -74,6 +74,14 @@ bool Announcer::rebuild() {
   return true;
 }
 
+SharedBytes Announcer::bytes_without_discovery() const {
+  return with_reserve([&] {
+    wire::PingBuffer buffer = buffer_;
+    buffer.features &= ~wire::ping_feature::discovery;
+    return std::make_shared<std::vector<std::byte>>(wire::encode_ping_buffer(buffer));
+  });
+}
+
 SharedBytes Announcer::full_size_bytes(bool for_ulnet) const {
   auto padded = std::make_shared<std::vector<std::byte>>(*bytes(for_ulnet));
   padded->resize(std::max(padded->size(), wire::full_size_probe_bytes));

@@ -25,6 +25,7 @@ class Announcer {
   const SharedBytes& bytes(bool for_ulnet) const {
     return for_ulnet ? bytes_with_trailer_ : bytes_;
   }
+  SharedBytes bytes_without_discovery() const;
   SharedBytes full_size_bytes(bool for_ulnet) const;
   std::uint32_t sequence() const { return buffer_.sequence; }
   std::uint32_t additions() const { return additions_; }

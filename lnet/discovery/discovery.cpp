@@ -17,6 +17,24 @@ constexpr std::chrono::seconds former_name_period{1};
 constexpr std::chrono::milliseconds former_name_check_timeout{1500};  // With room for one repeat.
 constexpr std::chrono::milliseconds roll_call_time{50}, question_time{300};
 
+// A kernel pings a NID before it first sends a request there, and fails the request if nobody
+// answers. It does not ping a node that has pushed its NIDs and said that it has discovery off.
+// If it knew that NID with discovery on, it only forgets the NID then, in a thread of its own. So
+// a client introduces itself twice, with time for that thread in between.
+constexpr std::uint8_t introductions = 2;
+constexpr std::chrono::milliseconds introduction_pause{20};
+
+using NidHolder = lnd::Interface::NidHolder;
+
+// Who has the NID by which the sender of this buffer sees us. Only a kernel confuses a user process
+// with the node at its NID, and one without Multi-Rail has no discovery.
+NidHolder holder_of_source(const PeerNi& ni, const wire::PingBuffer& buffer) {
+  const LocalNi* local = ni.fixed_source.load();
+  const bool matters = buffer.instance == 0 && buffer.has(wire::ping_feature::multi_rail);
+  return matters && local != nullptr && local->driver ? local->driver->nid_holder()
+                                                      : NidHolder::this_node;
+}
+
 // An NI whose answer is current, and so proves the peer's.
 const PeerNi* witness_of(const Peer& peer) {
   const auto found = std::find_if(peer.nis.begin(), peer.nis.end(),
@@ -58,7 +76,8 @@ bool Discovery::is_ready(const PeerNi& name) const {
   const bool is_known =
       name.confirmed || (peer.multi_rail && !name.in_question && witness_of(peer) != nullptr &&
                          membership_.may_name_peer(name));
-  return is_known && (!takes_pushes(peer) || peer.acked_additions == announcer_.additions());
+  return is_known && peer.introductions_owed == 0 &&
+         (!takes_pushes(peer) || peer.acked_additions == announcer_.additions());
 }
 
 void Discovery::request(PeerNi& name, bool force, Callback<void(Errc)> waiter) {
@@ -99,7 +118,11 @@ void Discovery::confirm_rails(const Peer& peer) {
 
 void Discovery::step(const PeerRef& peer, const Event* answer) {
   if (const PeerNi* witness = witness_of(*peer); witness != nullptr && !peer->pushing) {
-    if (owes_push(*peer)) send_push(peer, *witness, answer);
+    if (peer->introductions_owed != 0) {
+      introduce(peer, *witness);
+    } else if (owes_push(*peer)) {
+      send_push(peer, *witness, answer);
+    }
   } else if (witness == nullptr && peer->must_push) {
     find_witness(*peer);
   }
@@ -212,10 +235,18 @@ void Discovery::learn(PeerNi& ni, const wire::PingBuffer& buffer) {
   if (is_evidence(ni, buffer)) take(ni, buffer, nullptr);
 }
 
-void Discovery::take(PeerNi& ni, const wire::PingBuffer& buffer, const Event* answer) {
+void Discovery::take(PeerNi& ni, wire::PingBuffer buffer, const Event* answer) {
   const auto before = ni.peer;
+  const NidHolder holder = holder_of_source(ni, buffer);
+  // A kernel would take a user process's NIDs for those of the node that holds its NID. So it gets
+  // none, and sees one rail.
+  if (holder != NidHolder::this_node) buffer.features &= ~wire::ping_feature::discovery;
+  const bool is_first_answer = !ni.confirmed;
   const auto contested = membership_.take_evidence(ni, buffer);
   const auto peer = ni.peer;
+  if (is_first_answer) {
+    peer->introductions_owed = holder == NidHolder::nobody ? introductions : 0;
+  }
   ni.asking = ni.in_question = false;
   ++ni.check_round;
   ni.check_failed = !ni.confirmed;
@@ -268,13 +299,43 @@ void Discovery::send_push(const PeerRef& peer, const PeerNi& to, const Event* an
                    peer->acked_sequence = sequence;
                    peer->acked_additions = additions;
                  } else if (status != Errc::ok && !pinned) {
-                   for (PeerNi* name : names_of(*peer)) {
-                     doubt(*name);
-                     finish(name->waiters, status);
-                   }
+                   fail_names(*peer, status);
                  }
                  step(peer);
                });
+}
+
+void Discovery::introduce(const PeerRef& peer, const PeerNi& to) {
+  const LocalNi* source = to.fixed_source.load();
+  peer->pushing = true;
+  pinger_.push({.target = {to.nid},
+                .source = source != nullptr && source->active ? source->nid : Nid{},
+                .repeat = true},
+               announcer_.bytes_without_discovery(),
+               [this, weak = std::weak_ptr{peer}](Errc status) {
+                 const auto peer = weak.lock();
+                 if (!peer) return;
+                 if (status != Errc::ok) {
+                   fail_names(*peer, status);
+                 } else if (peer->introductions_owed != 0) {
+                   --peer->introductions_owed;
+                 }
+                 const bool pauses = status == Errc::ok && peer->introductions_owed != 0;
+                 network_.schedule(pauses ? introduction_pause : Duration{}, [this, weak] {
+                   const auto peer = weak.lock();
+                   if (!peer) return;
+                   peer->pushing = false;
+                   PeerTable::touch(*peer);
+                   step(peer);
+                 });
+               });
+}
+
+void Discovery::fail_names(const Peer& peer, Errc status) {
+  for (PeerNi* name : names_of(peer)) {
+    doubt(*name);
+    finish(name->waiters, status);
+  }
 }
 
 void Discovery::pushed(const ProcessId& source, std::span<const std::byte> bytes) {

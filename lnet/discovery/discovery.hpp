@@ -67,11 +67,13 @@ class Discovery {
   void send_check(PeerNi& ni, Duration timeout, bool is_first);
   bool is_evidence(const PeerNi& ni, const wire::PingBuffer& buffer) const;
   void checked(PeerNi& ni, const Result<wire::PingBuffer>& answer, const Event& event);
-  void take(PeerNi& ni, const wire::PingBuffer& buffer, const Event* answer);
+  void take(PeerNi& ni, wire::PingBuffer buffer, const Event* answer);
+  void introduce(const PeerRef& peer, const PeerNi& to);
   void serve(PeerNi& name);
   bool awaits_rails(const PeerRef& peer);
   bool find_witness(const Peer& peer);
   void send_push(const PeerRef& peer, const PeerNi& to, const Event* answer);
+  static void fail_names(const Peer& peer, Errc status);
   static void finish(std::vector<PeerNi::Waiter>& waiters, Errc status);
 
   Network& network_;

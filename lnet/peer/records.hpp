@@ -230,6 +230,7 @@ struct Peer {
   // Discovery.
   bool must_push = false;
   bool pushing = false;
+  std::uint8_t introductions_owed = 0;  // To a kernel that cannot dial this node.
   // The first requests wait a moment for the other rails to answer, so that they can use them.
   enum class Roll : std::uint8_t { not_called, calling, called } roll = Roll::not_called;
   std::uint32_t acked_sequence = 0;

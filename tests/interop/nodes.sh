@@ -4,6 +4,8 @@
 # By default, a route takes two minutes to come up. All nodes need the same: a router takes a net for
 # down when nobody there has pinged it for the sum of these.
 readonly router_checks=(alive_router_check_interval=5 router_ping_timeout=10)
+# A case may set further parameters of the module lnet, and options of lnetd.
+lnet_options=() lnetd_options=()
 
 # start_kernel NET:INTERFACE...
 start_kernel() {
@@ -11,7 +13,7 @@ start_kernel() {
   modprobe sunrpc
   insmod "$ULNET_LUSTRE/libcfs.ko"
   # By default, a router pins over 1 GiB.
-  insmod "$ULNET_LUSTRE/lnet.ko" "${router_checks[@]}" \
+  insmod "$ULNET_LUSTRE/lnet.ko" "${router_checks[@]}" "${lnet_options[@]}" \
     small_router_buffers=4096 large_router_buffers=256
   # Low enough that bulk demands zero-copy ACKs.
   insmod "$ULNET_LUSTRE/ksocklnd.ko" zc_min_payload=16384
@@ -63,7 +65,8 @@ start_lnetd() {
   } >lnet.yaml
   echo "options lnet ${router_checks[*]}" >lnet.options
   export ULNET_ADMIN=$PWD/admin
-  lnetd --config lnet.yaml --config lnet.options --admin "$ULNET_ADMIN" --selftest &>>lnetd.log &
+  lnetd --config lnet.yaml --config lnet.options --admin "$ULNET_ADMIN" --selftest \
+    "${lnetd_options[@]}" &>>lnetd.log &
   lnetd_pid=$!
   check "lnetd starts${1:+ on $*}" within 120 test -S "$ULNET_ADMIN"
 }

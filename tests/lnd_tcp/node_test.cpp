@@ -12,6 +12,7 @@
 #include <ulnet/lnd/addresses.hpp>
 
 #include "lnd_tcp/endpoint/transport.hpp"
+#include "lnd_tcp/system/listeners.hpp"
 #include "tests/lnd_tcp/sockets.hpp"
 
 namespace ulnet::tcp::test {
@@ -104,6 +105,18 @@ TEST_CASE("two nets share an address, and two nodes cannot") {
   const auto second = TestNode{}.add(server.own, {});
   CHECK(second.code() == Errc::address_in_use);
   CHECK_THAT(second.error().message(), Contains("accept_port"));
+}
+
+TEST_CASE("a client can tell whether another process listens at its address") {
+  const TunableValues on_port{{"accept_port", "15990"}};
+  CHECK_FALSE(has_listener(loopback_nid(1), 15990));
+  {
+    const TestNode server{loopback_nid(1), on_port};
+    CHECK(has_listener(loopback_nid(1), 15990));
+    CHECK_FALSE(has_listener(loopback_nid(2), 15990));
+    CHECK_FALSE(has_listener(loopback_nid(1), 15991));
+  }
+  CHECK_FALSE(has_listener(loopback_nid(1), 15990));
 }
 
 TEST_CASE("many processes that do not listen can share an address") {

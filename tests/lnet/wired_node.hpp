@@ -12,6 +12,8 @@ namespace ulnet::test {
 struct Wire {
   lnd::Host* host = nullptr;
   std::vector<wire::Header> sent;
+  Bytes last_payload;
+  lnd::Interface::NidHolder nid_holder = lnd::Interface::NidHolder::this_node;
   std::vector<lnd::Send*> stuck;
   std::vector<lnd::Receive*> held;
   Nid deaf;  // Sends to this NID never complete.
@@ -24,6 +26,10 @@ class WireEndpoint final : public lnd::Endpoint {
   void send(lnd::Send& send) override {
     if (send.next_hop.nid == wire_.deaf) return wire_.stuck.push_back(&send);
     wire_.sent.push_back(send.header);
+    if (send.header.type == wire::MessageType::put) {
+      wire_.last_payload.resize(send.header.payload_bytes);
+      send.payload.copy_to(wire_.last_payload.data());
+    }
     wire_.host->sent(send, {});
   }
   void close() override {
@@ -54,6 +60,7 @@ struct WireDriver final : lnd::Driver, Wire {
       wire.host = &host;
       return std::make_unique<WireEndpoint>(wire);
     }
+    NidHolder nid_holder() const override { return wire.nid_holder; }
     void report(InterfaceStatistics& /*statistics*/) const override {}
     Wire& wire;
   };

@@ -73,6 +73,10 @@ class Interface {
   // listen on it, and messages to the NID go to the driver like any other peer's. The answer never
   // changes while the interface exists.
   virtual bool listens() const { return true; }
+  // Who gets what a peer sends to this NID's full node (PID 12345). That is not this node once it
+  // has dialled as a user process. Asked when a kernel answers a discovery ping; must not block.
+  enum class NidHolder : std::uint8_t { this_node, another_process, nobody };
+  virtual NidHolder nid_holder() const { return NidHolder::this_node; }
   // Of the device; -1 if unknown.
   virtual int numa_node() const { return -1; }
 
