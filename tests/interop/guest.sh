@@ -17,14 +17,23 @@ check() {
   fi
 }
 
-# prints TEXT COMMAND...: the command succeeds, and its output has each of TEXT's lines.
+# prints TEXT COMMAND...: the command succeeds, and its output has each of TEXT's lines. Case
+# is ignored, since lnetctl prints "True" in 2.15 and "true" in 2.17.
 prints() {
   local text line
   text=$("${@:2}") || { echo "$text" && return 1; }
   echo "$text"
   while read -r line; do
-    [[ $text == *"$line"* ]] || { echo "missing: $line" >&2 && return 1; }
+    [[ ${text,,} == *"${line,,}"* ]] || { echo "missing: $line" >&2 && return 1; }
   done <<<"$1"
+}
+
+# lacks TEXT COMMAND...: the command succeeds, and its output does not have TEXT.
+lacks() {
+  local text
+  text=$("${@:2}") || { echo "$text" && return 1; }
+  echo "$text"
+  [[ $text != *"$1"* ]] || { echo "present: $1" >&2 && return 1; }
 }
 
 # within SECONDS COMMAND...: repeats the command until it succeeds.

@@ -6,8 +6,6 @@ rails=(tcp:eth0 tcp1:eth1 o2ib:eth0)
 kernel_peer=$'Multi-Rail: true\n192.0.2.1@tcp\n198.51.100.1@tcp1\n192.0.2.1@o2ib'
 ulnet_peer=$'Multi-Rail: true\n192.0.2.3@tcp\n198.51.100.3@tcp1\n192.0.2.3@o2ib'
 
-lacks() { ! prints "$@"; }
-
 # Whether each of the kernel's rails has sent at least 10 messages.
 all_rails_used() {
   lnetctl net show -v | awk '$2 == "nid:" { nid = $3 }
