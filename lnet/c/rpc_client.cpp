@@ -2,6 +2,7 @@
 #include "lnet/c/rpc_boundary.hpp"
 
 struct ulnet_ticket {
+  std::shared_ptr<ulnet_node> node;
   std::function<void()> cancel;
 };
 
@@ -33,13 +34,14 @@ int call_and_wait(Node& node, Calling& calling, const ulnet_call* call, ulnet_re
 }
 
 template <class Calling>
-int start_call(Calling& calling, const ulnet_call* call, ulnet_reply_fn done, void* context,
-               ulnet_ticket** ticket) {
+int start_call(const std::shared_ptr<ulnet_node>& node, Calling& calling, const ulnet_call* call,
+               ulnet_reply_fn done, void* context, ulnet_ticket** ticket) {
   rpc::Call checked;
   if (const int status = read_call(call, checked)) return status;
   auto made = ticket == nullptr ? nullptr : std::make_unique<ulnet_ticket>();
   auto pending = calling.call(checked);
   if (made) {
+    made->node = node;
     // The call has started, so its callback must run even if it cannot be cancelled.
     guarded([&] {
       made->cancel = pending.canceller();
@@ -163,8 +165,9 @@ int ulnet_client_call(ulnet_client* client, const ulnet_call* call, ulnet_reply*
 
 int ulnet_client_start(ulnet_client* client, const ulnet_call* call, ulnet_reply_fn done,
                        void* context, ulnet_ticket** ticket) {
-  return guarded({{"client", client}, {"call", call}, {"done", done}},
-                 [&] { return start_call(*client->client, call, done, context, ticket); });
+  return guarded({{"client", client}, {"call", call}, {"done", done}}, [&] {
+    return start_call(client->node, *client->client, call, done, context, ticket);
+  });
 }
 
 int ulnet_call_failed_by_handler() { return failed_by_handler; }
@@ -202,6 +205,7 @@ int ulnet_session_call(ulnet_session* session, const ulnet_call* call, ulnet_rep
 
 int ulnet_session_start(ulnet_session* session, const ulnet_call* call, ulnet_reply_fn done,
                         void* context, ulnet_ticket** ticket) {
-  return guarded({{"session", session}, {"call", call}, {"done", done}},
-                 [&] { return start_call(session->session, call, done, context, ticket); });
+  return guarded({{"session", session}, {"call", call}, {"done", done}}, [&] {
+    return start_call(session->node, session->session, call, done, context, ticket);
+  });
 }

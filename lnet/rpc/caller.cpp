@@ -43,7 +43,6 @@ Pending<Reply> Caller::call(const Call& call, const OutgoingCall::Extras& extras
   if (!slot) [[unlikely]] {
     return detail::refused<Reply>(slot.code());
   }
-  if (options_.on_server) set_watched(call.server, call.portal, true);
   return (*slot)->launch();
 }
 

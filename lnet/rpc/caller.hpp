@@ -27,6 +27,7 @@ class Caller final : public WorkOwner, Timer, CallList, Heartbeat::Listener {
   // The rest is for the worker.
   void add_running(OutgoingCall& call) {
     running_.push_back(call);
+    if (options_.on_server) heartbeat_for(call.server(), call.portal()).set_watched(true);
     keep_ticking();
   }
   // Each server is told another, so none can pose as this client towards the rest.

@@ -21,6 +21,7 @@ Heartbeat::Heartbeat(WorkOwner& owner, Listener& listener, const Nid& server, st
 void Heartbeat::note_followed() {
   is_followed_ = true;
   sent_before_followed_ = latest_sent_;
+  quiet_ticks_ = 0;
 }
 
 bool Heartbeat::tick() {

@@ -17,7 +17,6 @@ constexpr unsigned max_failures_in_a_row = 3;
 constexpr Duration cancellation_timeout = 5s;
 // A call with so much bulk gains nothing if other bulk makes way for its request.
 constexpr std::uint64_t much_bulk_bytes = 256 << 10;
-constexpr std::uint32_t bulk_request_offset = 0xffffffff;
 
 Duration doubled(Duration first, unsigned times, Duration longest) {
   return std::min(first * (1 << std::min(times, 16U)), longest);
@@ -239,7 +238,7 @@ void OutgoingCall::send() {
                    .portal = portal_,
                    .match_bits = id_.call,
                    .fragments = request_,
-                   .offset = bulk_bytes >= much_bulk_bytes ? bulk_request_offset : 0,
+                   .offset = bulk_bytes >= much_bulk_bytes ? ulnet::wire::bulk_request_offset : 0,
                    .header_data = id_.client,
                    .ack = true,
                    .source = path_.local,

@@ -51,19 +51,22 @@ std::shared_ptr<SessionState> SessionTable::join(const Sender& sender) {
 
 void SessionTable::take_heartbeat(Worker& receiver, const Event& event,
                                   std::span<const std::byte> message) {
+  if (gate_.is_closed()) return;
+  // One that found the inboxes full has lost its payload, but still shows that its client lives.
   const auto heartbeat = wire::decode_heartbeat(message);
-  if (!heartbeat || gate_.is_closed()) return;
   const Sender sender{event.header_data, event.initiator, Path::of(event), true};
-  wire::HeartbeatAnswer answer{instance_, 0, heartbeat->number, patience_};
+  wire::HeartbeatAnswer answer{instance_, 0, heartbeat ? heartbeat->number : 0, patience_};
   {
     const std::lock_guard lock{mutex_};
     const bool is_wanted = follows_all_ || entries_.contains(sender.key);
     if (Entry* entry = is_wanted ? find_or_add(sender) : nullptr) {
       if (entry->session->is_followed) answer.session = entry->session->id;
-      const std::uint64_t instance = heartbeat->node_instance;
-      if (std::exchange(entry->node_instance, instance) == 0) supersede_others(*entry);
+      if (heartbeat && std::exchange(entry->node_instance, heartbeat->node_instance) == 0) {
+        supersede_others(*entry);
+      }
     }
   }
+  if (!heartbeat) return;
   wire::HeartbeatAnswerBytes bytes = wire::encode(answer);
   const Fragment payload{bytes.data(), bytes.size()};
   // An answer that is left out is made up for by the next.

@@ -3,8 +3,10 @@
 
 #include <csignal>
 #include <future>
+#include <thread>
 
 #include "tests/rpc/tcp_nodes.hpp"
+#include "tests/support/scattered.hpp"
 
 namespace ulnet::test {
 namespace {
@@ -69,6 +71,52 @@ TEST_CASE("a handler on the service's threads waits for a call to a client that 
   CHECK(gone.get_future().wait_for(std::chrono::seconds{20}) == std::future_status::ready);
 }
 
+TEST_CASE("threads forward, call back, cancel and drain all at once, on several workers") {
+  constexpr unsigned rounds = 30;
+  const auto node = must(Node::create({.workers = 3, .wait = WaitMode::sleep}));
+  const auto forwarder = must(rpc::Client::create(*node, {.worker = 2}));
+  const auto last =
+      must(rpc::Service::create(*node, {.portal = 10, .threads = 2}, [](rpc::Request request) {
+        Bytes data(request.bulk_source_bytes());
+        if (request.read_bulk(data).get())
+          request.reply({}, data.empty() ? 0 : static_cast<int>(data.back()));
+      }));
+  const auto first = must(rpc::Service::create(
+      *node, {.portal = 9, .threads = 3, .on_client = [](const rpc::Session&, rpc::Presence) {}},
+      [&](rpc::Request request) {
+        request.on_cancel([] {});
+        Bytes data(request.bulk_source_bytes());
+        auto both = request.forward(*forwarder, {.server = Nid::loopback(), .portal = 10}, data);
+        const auto called_back = request.session().call({.portal = 10}).get();
+        const auto received = both.received.get();
+        const auto replied = both.replied.get();
+        if (called_back && received && replied) request.reply({}, replied->status);
+      }));
+
+  std::atomic<unsigned> right{0};
+  {
+    std::vector<std::jthread> threads;
+    for (unsigned worker = 0; worker < 3; ++worker) {
+      threads.emplace_back([&, client = must(rpc::Client::create(
+                                   *node, {.worker = worker, .on_server = [](auto&) {}}))] {
+        const Bytes data(300'000, std::byte{7});
+        const rpc::Call call{.server = Nid::loopback(), .portal = 9, .bulk_source = data};
+        for (unsigned round = 0; round < rounds; ++round) {
+          auto kept = client->call(call), dropped = client->call(call);
+          (void)rpc::calls_in_flight(*node);
+          dropped.cancel();
+          (void)dropped.get();
+          if (const auto reply = kept.get(); reply && reply->status == 7) ++right;
+          (void)rpc::statistics(*node);
+          (void)client->session(Nid::loopback(), 9);
+        }
+      });
+    }
+  }
+  must(first->drain().get());
+  CHECK(right == 3 * rounds);
+}
+
 // A node that calls itself, with one of everything that refers to it.
 struct Everything {
   Everything() {
@@ -122,6 +170,26 @@ TEST_CASE("what outlives its node fails, and can be destroyed") {
           Everything things;
           things.node.reset();
           return things.all_fails_and_goes();
+        }) == 0);
+}
+
+TEST_CASE("driving a worker that has a thread ends the program") {
+  CHECK(run_in_child([] {
+          (void)std::signal(SIGABRT, SIG_DFL);
+          return must(Node::create({}))->worker().progress();
+        }) == -SIGABRT);
+}
+
+TEST_CASE("memory can outlive its node, and a ping's timeout is as in C") {
+  CHECK(run_in_child([] {
+          auto node = must(Node::create({}));
+          auto memory = must(node->allocate(100));
+          const bool pings = node->ping({Nid::loopback()}, {.timeout = Duration{}}) &&
+                             node->ping({Nid::loopback()}, {.timeout = Duration{-1}}).code() ==
+                                 Errc::invalid_argument;
+          node.reset();
+          memory = {};
+          return pings;
         }) == 0);
 }
 

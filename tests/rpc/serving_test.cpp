@@ -18,6 +18,20 @@ TEST_CASE_METHOD(Sites, "a service that is full for one priority has room for a 
   }
 }
 
+TEST_CASE_METHOD(Sites, "bulk of high priority passes the bulk that waits for credits") {
+  server = &add({"10.0.0.4@tcp"});
+  fabric.set_speed(server->nid(), 8 << 20);
+  static test::Bytes at_client(1 << 20), at_server(1 << 20);
+  serve([](rpc::Request request) { (void)request.write_bulk(at_server), request.reply(); });
+  const auto last = GENERATE(Priority::normal, Priority::high);
+  for (int i = 0; i < 200; ++i) start({.bulk_sink = at_client, .timeout = 1min});
+  world.run_for(1s);
+  must(run({.bulk_sink = at_client, .timeout = 1min, .priority = last}));
+  const auto ended =
+      std::ranges::count_if(endings, [](const auto& ending) { return ending.has_value(); });
+  CHECK((ended < 100) == (last == Priority::high));
+}
+
 TEST_CASE_METHOD(Sites, "an executor runs requests by priority, and none that was given up") {
   std::vector<std::function<void()>> tasks;
   std::vector<std::uint32_t> order;
