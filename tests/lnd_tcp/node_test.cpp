@@ -48,7 +48,9 @@ TEST_CASE("every version and connection layout carries data") {
 
 TEST_CASE("nodes that dial each other at once end up with one set of connections") {
   const TunableValues values{{"engine", GENERATE(from_range(usable_engines()))}};
-  TestNode a{loopback_nid(1), values}, b{loopback_nid(2), values};
+  TunableValues others = values;
+  others["protocol"] = GENERATE("2", "3", "4");
+  TestNode a{loopback_nid(1), values}, b{loopback_nid(2), others};
   a.serve();
   b.serve();
   a.put({b.own});

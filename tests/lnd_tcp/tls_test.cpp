@@ -440,6 +440,33 @@ TEST_CASE("a renewed certificate replaces the connections under load, and nothin
   CHECK(client.counter("links_lost") + net.server.counter("links_lost") == 0);
 }
 
+TEST_CASE("a client that does not listen has its connections replaced on every worker") {
+  const Authority authority;
+  TestNode server{true, 2}, client{true, 2};
+  REQUIRE(server.add(loopback_nid(1), authority.issue("server", loopback_nid(1))));
+  TunableValues values = authority.issue("client", loopback_nid(2));
+  values.insert({{"accept", "none"}, {"conns_per_peer", "2"}});
+  REQUIRE(client.add(loopback_nid(2), values));
+  server.serve();
+  REQUIRE(round_trip(client, {server.own}, {}) == Errc::ok);
+  run_until({}, [&] { return client.counter("connections") == 5; });
+  authority.issue("client", client.own);
+  std::size_t sent = 1;
+  run_until({}, [&] {
+    while (sent - client.events_of(EventType::ack).size() < 4) {
+      client.put({server.own}, ++sent % 2 == 0 ? 8 : 100000);
+    }
+    return client.counter("connections_renewed") == 5 && client.counter("connections") == 5;
+  });
+  run_until({}, [&] { return client.events_of(EventType::ack).size() == sent; });
+  const auto puts = server.events_of(EventType::put);
+  CHECK(std::ranges::count(client.events_of(EventType::ack), Errc::ok, &Event::status) ==
+        std::ssize(puts));
+  CHECK(std::ranges::count(puts, puts.at(0).source, &Event::source) ==
+        static_cast<std::ptrdiff_t>(sent));
+  CHECK(client.counter("links_lost") + server.counter("links_lost") == 0);
+}
+
 TEST_CASE("only a listed router may send under another NID, and only one of another net") {
   const bool router = GENERATE(false, true);
   const Nid source = GENERATE(loopback_nid(9), loopback_nid(9, 1));
