@@ -17,7 +17,7 @@ Placement::~Placement() {
 }
 
 std::shared_ptr<Placement> Spread::place(const ProcessId& peer, unsigned kind, bool at_home) {
-  const auto placement = std::make_shared<Placement>(peer, kind);
+  auto placement = std::make_shared<Placement>(peer, kind);
   const unsigned home = node_.worker_of(peer), workers = news_.size();
   std::vector<unsigned> counts(at_home ? 1 : workers);  // By the distance from home.
   const std::lock_guard lock{mutex_};

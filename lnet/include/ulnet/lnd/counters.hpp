@@ -13,8 +13,10 @@
 //   #define MY_COUNTERS(X) X(frames_sent) X(payload_bytes_copied)
 //   ULNET_DRIVER_COUNTERS(MyCounters, MY_COUNTERS);
 // Give each thread its own, and add them all up in Interface::report().
+// NOLINTBEGIN(bugprone-macro-parentheses): the name of a struct cannot have them.
 #define ULNET_DRIVER_COUNTERS(Type, LIST)                                  \
   struct alignas(64) Type {                                                \
     LIST(ULNET_DECLARE_COUNTER)                                            \
     void add_to(::ulnet::Counters& sums) const { LIST(ULNET_ADD_COUNTER) } \
   }
+// NOLINTEND(bugprone-macro-parentheses)
