@@ -123,6 +123,18 @@ class RdmaDriver final : public lnd::Driver {
     return keys;
   }
 
+  std::vector<lnd::Finding> examine(const InterfaceStatistics& /*reported*/) const override {
+    constexpr std::uint64_t least_locked_bytes = 64 << 20;
+    const auto limit = locked_memory_limit_bytes();
+    if (!limit || *limit >= least_locked_bytes) {
+      return {{"memlock", Errc::ok, "RDMA may pin enough memory"}};
+    }
+    return {{"memlock", Errc::no_memory,
+             fmt::format("the memlock limit is {} KiB, too little for RDMA; raise it "
+                         "(LimitMEMLOCK=infinity, or ulimit -l) or grant CAP_IPC_LOCK",
+                         *limit >> 10)}};
+  }
+
   Result<void> check(const Nid& nid, const lnd::Tunables& tunables) const override {
     const auto settings = Settings::from(tunables, nid, 1);
     return settings ? find_device(nid, settings->address) : settings.error();

@@ -163,6 +163,7 @@ void Connection::close(Cause cause) {
   backlog = true;
   copies_.accept(false);
   with_reserve([this] { worker_.closing.push_back(this); });
+  worker_.only_queue = nullptr;
   drain_.begin(cause_.status == Errc::protocol_error);
 }
 

@@ -45,7 +45,7 @@ class Connection : public Scheduled {
   [[gnu::always_inline]] void take_messages(Bytes frame) { took(receiver_.take_messages(frame)); }
   // `invalidated_key` is null unless the completion names one.
   void take_frame(Bytes frame, const std::uint32_t* invalidated_key);
-  void repost_receives();
+  [[gnu::noinline]] void repost_receives();
   void sends_completed(std::uint32_t position);
   [[gnu::cold]] void completion_failed(ibv_wc_status status);
   void resume(Transfer& transfer) { receiver_.resume(transfer); }
@@ -74,7 +74,7 @@ class Connection : public Scheduled {
     last_heard_ = worker_.now;
     if (backlog || out_.credits.must_return()) out_.wake();
   }
-  [[gnu::cold]] void refuse(Fault fault);
+  [[gnu::cold, gnu::noinline]] void refuse(Fault fault);
   void time_out(lnd::Health health, const char* what);
   [[gnu::cold]] void fail_locally(int errno_value, const char* what);
 

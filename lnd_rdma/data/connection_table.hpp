@@ -16,12 +16,15 @@ class ConnectionTable {
 
   const auto& all() const { return by_id_; }
   // Null if the connection is unknown, or takes no completions any more.
-  [[gnu::always_inline]] Connection* find(const ibv_wc& completion) const {
+  Connection* find(const ibv_wc& completion) const {
     const WorkId id = WorkId::from(completion.wr_id);
-    if (id.kind == WorkKind::shared_receive) return find_by_number(completion.qp_num);
-    const std::uint32_t index = id.connection_id % connection_indexes;
+    return id.kind == WorkKind::shared_receive ? find_by_number(completion.qp_num)
+                                               : find(id.connection_id);
+  }
+  Connection* find(std::uint32_t id) const {
+    const std::uint32_t index = id % connection_indexes;
     Connection* const found = index < by_index_.size() ? by_index_[index] : nullptr;
-    return found != nullptr && found->id() == id.connection_id ? found : nullptr;
+    return found != nullptr && found->id() == id ? found : nullptr;
   }
 
   void adopt(notice::Opened opened);

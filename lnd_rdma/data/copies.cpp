@@ -11,6 +11,28 @@ constexpr std::chrono::seconds max_return_age{55};
 
 }  // namespace
 
+bool Copies::gather_into(std::byte* to, const lnd::Payload& payload) {
+  payload.copy_to(to);
+  return true;
+}
+
+bool Copies::add_to_new_frame(const wire::Header& header, const lnd::Payload& payload) {
+  if (!accepts_ || !may_start_frame()) return false;
+  const std::size_t needed = sizeof(Prefix) + immediate_header_bytes + payload.size();
+  if (address_of(end_) + needed > address_of(slot_end_)) {
+    if (!take_slot()) return false;
+  } else if (unposted_frames_ != 0) {
+    end_frame(0);
+  }
+  std::byte* const start = start_frame();
+  credits_field_ = start + offsetof(RawCommon, credits);
+  const std::uint32_t header_bytes =
+      out_.codec.has(feature_compact_frames)
+          ? put_compact(start, header, payload.size())
+          : out_.codec.plain_immediate(FrameBuffer{start, max_frame_bytes}, 0, header);
+  return append(start + header_bytes, payload, payload.size());
+}
+
 bool Copies::take_slot() {
   if (out_.slots.empty()) return false;
   SendSlot& fresh = out_.slots.take();

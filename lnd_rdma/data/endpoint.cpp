@@ -1,5 +1,3 @@
-// The steps of each message are forced inline, here and in the headers of a connection's parts,
-// since calls between them would cost a lone message a fifth more instructions.
 #include "lnd_rdma/data/endpoint.hpp"
 
 #include <sys/epoll.h>
@@ -37,45 +35,86 @@ lnd::Channel* RdmaEndpoint::channel_to(const ProcessId& id) {
 
 void RdmaEndpoint::flush(TimePoint now) {
   state_.now = now;
+  if (!state_.dirty.empty()) pump_all();
+}
+
+void RdmaEndpoint::pump_all() {
   while (Scheduled* connection = state_.dirty.pop_front()) {
     connection->dirty = false;
     static_cast<Connection*>(connection)->pump();
   }
 }
 
-[[gnu::always_inline]] inline void RdmaEndpoint::take(const ibv_wc& completion) {
+bool RdmaEndpoint::poll(TimePoint now) {
+  state_.now = now;
+  if (state_.only_queue == nullptr || now >= state_.next_tick || !notices_.empty()) [[unlikely]] {
+    return poll_with_chores();
+  }
+  const unsigned count = poll_queue(*state_.only_queue);
+  return count != 0 ? take_completions(count) : !state_.dirty.empty();
+}
+
+inline unsigned RdmaEndpoint::poll_queue(CompletionQueue& queue) {
+  return queue.poll({completions_.data(), state_.shared.live.poll_batch.get()},
+                    state_.windows_bound != 0);
+}
+
+bool RdmaEndpoint::take_completions(unsigned count) {
+  Tally& tally = state_.tally;
+  tally.completions += count;
+  ++tally.completion_polls;
+  for (const ibv_wc& completion : std::span{completions_.data(), count}) {
+    const WorkId id = WorkId::from(completion.wr_id);
+    Connection* const connection = connections_.find(id.connection_id);
+    if (id.kind != WorkKind::receive || connection == nullptr ||
+        completion.status != IBV_WC_SUCCESS) {
+      take_other(completion);
+      continue;
+    }
+    take_receive(*connection, *connection->own_receives(), completion);
+    // Before any credit leaves: the spare buffers cover less than one batch.
+    if (connection->own_receives()->recycle(WorkId::from(completion.wr_id).index)) {
+      connection->repost_receives();
+    }
+  }
+  return true;
+}
+
+[[gnu::always_inline]] inline void RdmaEndpoint::take_receive(Connection& connection,
+                                                              const ReceiveQueue& buffers,
+                                                              const ibv_wc& completion) {
+  const Bytes frame{buffers.buffer(WorkId::from(completion.wr_id).index), completion.byte_len};
+  Tally& tally = state_.tally;
+  ++tally.receives;
+  if (frame.size() - 1 < state_.device->can.scatter_bytes) ++tally.scatter_eligible_receives;
+  if (completion.wc_flags != 0 || !connection.has_messages(frame)) [[unlikely]] {
+    return take_unusual(connection, completion, frame);
+  }
+  connection.take_messages(frame);
+}
+
+// Anything but a successful receive into a known connection's own buffer.
+void RdmaEndpoint::take_other(const ibv_wc& completion) {
   const WorkId id = WorkId::from(completion.wr_id);
   Connection* connection = connections_.find(completion);
-  if (connection == nullptr) [[unlikely]]
-    connection = adopt_connections(&completion);
+  if (connection == nullptr) connection = adopt_connections(&completion);
   const bool succeeded = connection != nullptr && completion.status == IBV_WC_SUCCESS;
-  const bool shared = id.kind == WorkKind::shared_receive;
+  if (succeeded && id.kind == WorkKind::send) return connection->sends_completed(id.index);
 
-  if (succeeded && id.is_receive()) [[likely]] {
-    ReceiveQueue& buffers =
-        shared ? *state_.device->queues->shared_receives() : *connection->own_receives();
-    const Bytes frame{buffers.buffer(id.index), completion.byte_len};
-    ++state_.tally.receives;
-    if (frame.size() - 1 < state_.device->can.scatter_bytes) {
-      ++state_.tally.scatter_eligible_receives;
-    }
-    if (completion.wc_flags == 0 && connection->has_messages(frame)) [[likely]] {
-      connection->take_messages(frame);
-    } else {
-      take_unusual(*connection, completion, frame);
-    }
-    // Before any credit leaves: the spare buffers cover less than one batch.
-    if (!shared && buffers.recycle(id.index)) connection->repost_receives();
-  } else if (connection != nullptr && id.kind == WorkKind::drain_marker) {
+  ReceiveQueue* const shared =
+      id.kind == WorkKind::shared_receive ? state_.device->queues->shared_receives() : nullptr;
+  if (connection != nullptr && id.kind == WorkKind::drain_marker) {
     connection->drain().marker_completed();
   } else if (succeeded) {
-    connection->sends_completed(id.index);
+    ReceiveQueue& buffers = shared != nullptr ? *shared : *connection->own_receives();
+    take_receive(*connection, buffers, completion);
+    if (shared == nullptr && buffers.recycle(id.index)) connection->repost_receives();
   } else if (connection != nullptr) {
     connection->completion_failed(completion.status);
   }
-  if (shared) {  // A queue that cannot take its buffers has failed, and the device reports that.
-    ReceiveQueue& buffers = *state_.device->queues->shared_receives();
-    if (buffers.recycle(id.index) && buffers.repost() == 0) ++state_.tally.receive_posts;
+  // A shared queue that cannot take its buffers has failed, and the device reports that.
+  if (shared != nullptr && shared->recycle(id.index) && shared->repost() == 0) {
+    ++state_.tally.receive_posts;
   }
 }
 
@@ -92,54 +131,44 @@ void RdmaEndpoint::take_unusual(Connection& connection, const ibv_wc& completion
   }
 }
 
-[[gnu::always_inline]] inline unsigned RdmaEndpoint::poll_queue(CompletionQueue& queue) {
-  return queue.poll({completions_.data(), state_.shared.live.poll_batch.get()},
-                    state_.windows_bound != 0);
-}
-
-[[gnu::always_inline]] inline bool RdmaEndpoint::poll_completions(bool& more_may_wait) {
-  bool worked = false;
+// Returns the most completions that one queue gave.
+unsigned RdmaEndpoint::poll_every_queue() {
+  if (polled_ != 0) {
+    take_completions(std::exchange(polled_, 0));
+    return max_batch;
+  }
+  unsigned most = 0;
   // By index, since a completion for a new connection can add a queue.
-  const auto& queues = state_.device->completion_queues;
-  for (std::size_t i = 0; i < queues.size(); ++i) {
-    const bool found_earlier = polled_ != 0;
-    const unsigned count = found_earlier ? std::exchange(polled_, 0) : poll_queue(*queues[i]);
-    if (count == 0) continue;
-    state_.tally.completions += count;
-    ++state_.tally.completion_polls;
-    for (const ibv_wc& completion : std::span{completions_.data(), count}) take(completion);
-    worked = true;
-    more_may_wait |= found_earlier || count >= state_.shared.live.poll_batch.get();
+  for (std::size_t i = 0; state_.device && i < state_.device->completion_queues.size(); ++i) {
+    const unsigned count = poll_queue(*state_.device->completion_queues[i]);
+    if (count != 0) take_completions(count);
+    most = std::max(most, count);
   }
-  return worked;
+  return most;
 }
 
-bool RdmaEndpoint::poll(TimePoint now) {
-  state_.now = now;
-  bool more_may_wait = false;
-  bool worked = state_.device && poll_completions(more_may_wait);
-  if (now >= state_.next_tick || !state_.closing.empty() || has_notices()) [[unlikely]] {
-    worked |= do_chores(more_may_wait);
-  }
-  return worked || !state_.dirty.empty();
-}
-
-bool RdmaEndpoint::do_chores(bool more_may_wait) {
-  if (!more_may_wait) {
+bool RdmaEndpoint::poll_with_chores() {
+  const unsigned most = poll_every_queue();
+  if (most < state_.shared.live.poll_batch.get()) {
     for (Connection* connection : state_.closing) connection->drain().completions_ran_out();
   }
   bool worked = has_notices();
   if (worked) adopt_connections();
   for (Notice& each : std::exchange(postponed_, {})) take(each);
-  worked |= connections_.reap();
+  worked |= !state_.closing.empty() && connections_.reap();
   if (state_.now >= state_.next_tick) tick();
-  return worked;
+
+  const bool simple = state_.device && state_.device->completion_queues.size() == 1 &&
+                      state_.closing.empty() && postponed_.empty();
+  state_.only_queue = simple ? state_.device->completion_queues.front() : nullptr;
+  return worked || most != 0 || !state_.dirty.empty();
 }
 
 // In the middle of a poll nothing may go away, so the other notices wait. Connections on a device
 // that has been opened again cannot be among these: the connector waits until we have left the old
 // one. Returns the connection of `completion`, if there is one.
 Connection* RdmaEndpoint::adopt_connections(const ibv_wc* completion) {
+  state_.only_queue = nullptr;
   for (Notice& each : notices_.take()) {
     if (auto* opened = std::get_if<notice::Opened>(&each)) {
       adopt(*opened);
@@ -234,6 +263,7 @@ lnd::Wait RdmaEndpoint::prepare_wait(TimePoint now) {
     for (CompletionQueue* queue : queues) {
       queue->arm();
       polled_ = poll_queue(*queue);
+      if (polled_ != 0) state_.only_queue = nullptr;
       if (polled_ != 0 || !queue->armed()) return {.busy = true};
     }
   }
@@ -251,13 +281,12 @@ void RdmaEndpoint::close() {
 // The core has reported copies as sent, and destroying their queue pair too soon would lose them.
 void RdmaEndpoint::linger() {
   const TimePoint end = TimePoint::clock::now() + state_.shared.settings.linger;
-  for (bool more_may_wait = false; state_.copy_slots != 0 && TimePoint::clock::now() < end;) {
+  while (state_.copy_slots != 0 && TimePoint::clock::now() < end) {
     bool any_waits = false;
     for (const auto& [id, connection] : connections_.all()) any_waits |= connection->linger();
     if (!any_waits) return;
     flush(state_.now);
-    if (!poll_completions(more_may_wait))
-      std::this_thread::sleep_for(std::chrono::microseconds{50});
+    if (poll_every_queue() == 0) std::this_thread::sleep_for(std::chrono::microseconds{50});
   }
 }
 

@@ -23,7 +23,7 @@ class RdmaEndpoint final : public lnd::Endpoint {
   void send(lnd::Send& send) override { peers_.send(send); }
   lnd::Channel* channel_to(const ProcessId& id) override;
   void flush(TimePoint now) override;
-  bool poll(TimePoint now) override;
+  [[gnu::flatten]] bool poll(TimePoint now) override;
   void resume(lnd::Receive& receive) override;
   void abort(lnd::Send& send, bool expired) override;
   void abort_receive(lnd::Receive& receive) override;
@@ -34,12 +34,16 @@ class RdmaEndpoint final : public lnd::Endpoint {
   void close() override;
 
  private:
+  // The steps of a usual message are flattened, and what they seldom call is kept out of line.
+  [[gnu::flatten, gnu::noinline]] void pump_all();
   unsigned poll_queue(CompletionQueue& queue);
-  bool poll_completions(bool& more_may_wait);
-  void take(const ibv_wc& completion);
+  [[gnu::flatten, gnu::noinline]] bool take_completions(unsigned count);
+  void take_receive(Connection& connection, const ReceiveQueue& buffers, const ibv_wc& completion);
+  [[gnu::noinline]] void take_other(const ibv_wc& completion);
   [[gnu::noinline]] void take_unusual(Connection& connection, const ibv_wc& completion,
                                       Bytes frame);
-  [[gnu::noinline]] bool do_chores(bool more_may_wait);
+  unsigned poll_every_queue();
+  [[gnu::noinline]] bool poll_with_chores();
   bool has_notices() const { return !notices_.empty() || !postponed_.empty(); }
   [[gnu::cold]] Connection* adopt_connections(const ibv_wc* completion = nullptr);
   void adopt(notice::Opened& opened);

@@ -50,6 +50,6 @@ class InRegions {
 bool can_chain(Transmitter& out, const lnd::Payload& payload);
 // Posts `send` in one frame, and with it the tiny ones at the front of `later` if it is tiny too.
 // There must be a credit, and room for one request.
-void post_immediate(Transmitter& out, lnd::Send& send, Queue<lnd::Send>& later);
+[[gnu::flatten]] void post_immediate(Transmitter& out, lnd::Send& send, Queue<lnd::Send>& later);
 
 }  // namespace ulnet::rdma

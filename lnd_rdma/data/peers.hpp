@@ -13,7 +13,8 @@ struct Peer final : lnd::Channel {
   Peer(const ProcessId& name, bool home) : id(name), at_home(home) {}
   ~Peer() = default;
 
-  bool send_copy(const wire::Header& header, const lnd::Payload& payload) override {
+  [[gnu::flatten]] bool send_copy(const wire::Header& header,
+                                  const lnd::Payload& payload) override {
     return lead != nullptr && lead->copies().add(header, payload);
   }
   // Small messages keep to the lead connection, and so to their order; bulk takes each in turn.

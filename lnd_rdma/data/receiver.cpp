@@ -17,10 +17,9 @@ Fault Receiver::take_frame(Bytes bytes, const std::uint32_t* invalidated_key, bo
   const wire::Header& header = frame.header;
   switch (frame.type) {
     case FrameType::immediate: {
-      const bool whole =
-          out_.channel != nullptr && header.source == header_.source &&
-          header.destination == header_.destination &&
-          out_.worker.host.arrived_whole(*out_.channel, header, frame.payload.data());
+      const bool whole = channel_ != nullptr && header.source == header_.source &&
+                         header.destination == header_.destination &&
+                         host_.arrived_whole(*channel_, header, frame.payload.data());
       const Fault fault = whole ? nullptr : deliver(header, frame.payload);
       out_.credits.release();
       return fault;
@@ -47,8 +46,7 @@ Fault Receiver::take_confirmation(Features features, bool is_first) {
 }
 
 Fault Receiver::deliver(const wire::Header& header, Bytes payload) {
-  lnd::Host& host = out_.worker.host;
-  const lnd::Verdict verdict = host.arrived(header, header_.source);
+  const lnd::Verdict verdict = host_.arrived(header, header_.source);
   if (verdict.kind == lnd::Verdict::protocol_error) return unacceptable_header;
   if (verdict.kind == lnd::Verdict::place) place(*verdict.receive, payload);
   if (verdict.kind != lnd::Verdict::hold) return nullptr;
@@ -57,7 +55,7 @@ Fault Receiver::deliver(const wire::Header& header, Bytes payload) {
   Transfer* const spare = transfers_.spare();
   if (spare == nullptr ||
       !if_memory_allows([&] { spare->held.assign(payload.begin(), payload.end()); })) {
-    host.received(*verdict.receive, Errc::no_memory);
+    host_.received(*verdict.receive, Errc::no_memory);
     return out_of_memory;
   }
   transfers_.start(Transfer::State::held_immediate).serve(*verdict.receive);
@@ -77,7 +75,7 @@ void Receiver::place(lnd::Receive& receive, Bytes payload) {
       receive.payload.copy_from(payload.data());
     }
   }
-  out_.worker.host.received(receive, status);
+  host_.received(receive, status);
 }
 
 void Receiver::resume(Transfer& transfer) {

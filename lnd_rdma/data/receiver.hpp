@@ -19,21 +19,21 @@ class Receiver {
 
   // For a frame that Codec::starts_with_message(): one compact LNet message, or a batch of them.
   [[nodiscard, gnu::always_inline]] Fault take_messages(Bytes bytes) {
-    if (const Fault fault = out_.credits.receive(FrameType::immediate, 0)) return fault;
-    std::uint8_t credits = 0;
+    if (const Fault fault = out_.credits.lend()) return fault;
+    ++out_.tally.compact_frames_received;
     for (;;) {
       const std::byte* payload = nullptr;
+      std::uint8_t credits = 0;
       if (const Fault fault = compact::take_message(bytes, header_, payload, credits)) return fault;
-      if (out_.channel == nullptr ||
-          !out_.worker.host.arrived_whole(*out_.channel, header_, payload)) [[unlikely]] {
+      if (const Fault fault = bytes.empty() ? out_.credits.regain(credits) : nullptr) return fault;
+      if (channel_ == nullptr || !host_.arrived_whole(*channel_, header_, payload)) [[unlikely]] {
         if (const Fault fault = deliver(header_, {payload, header_.payload_bytes})) return fault;
       }
       if (bytes.empty()) break;
       if (!out_.codec.starts_with_message(bytes)) return "a batch with something else in it";
     }
-    ++out_.tally.compact_frames_received;
     out_.credits.release();
-    return out_.credits.receive(FrameType::noop, credits);
+    return nullptr;
   }
   // For any other frame. `invalidated_key` is null unless the completion names one. A connection
   // that is not open still delivers what has arrived whole, but starts nothing.
@@ -49,6 +49,8 @@ class Receiver {
   void place(lnd::Receive& receive, Bytes payload);
 
   Transmitter& out_;
+  lnd::Host& host_ = out_.worker.host;
+  lnd::Channel* const channel_ = out_.channel;
   Transfers& transfers_;
   Sources& sources_;
   Sinks& sinks_;

@@ -103,8 +103,9 @@ class SendQueue {
   // Posts an unsignalled SEND by itself, while no other request is being made.
   [[gnu::always_inline]] void send_alone(const ibv_sge& entry, unsigned flags) {
     ++unsignalled_;
-    ++tally_.work_requests;
-    ++tally_.doorbells;
+    Tally& tally = tally_;
+    ++tally.work_requests;
+    ++tally.doorbells;
     error_ =
         queue_pair_.send(WorkId{WorkKind::send, head_++, connection_id_}.packed(), entry, flags);
   }

@@ -67,6 +67,8 @@ struct WorkerState {
   Queue<Scheduled, &Scheduled::next_dirty> dirty;  // To be pumped in the next flush.
   Queue<Scheduled, &Scheduled::next_starved> starved;
   std::vector<Connection*> closing;
+  // Null unless polling this one queue is all that a turn has to do before the next tick or notice.
+  CompletionQueue* only_queue = nullptr;
   unsigned windows_bound = 0;  // To sinks that peers may still write.
   unsigned copy_slots = 0;     // Send slots that hold copies.
   std::uint64_t connections_made = 0;

@@ -1,9 +1,12 @@
 #include "lnd_rdma/verbs/device.hpp"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include <cerrno>
+#include <fstream>
 #include <mutex>
 
 #include <ulnet/support/format.hpp>
@@ -12,6 +15,19 @@
 namespace ulnet::rdma {
 
 void make_nonblocking(int fd) { ::fcntl(fd, F_SETFL, ::fcntl(fd, F_GETFL) | O_NONBLOCK); }
+
+std::optional<std::uint64_t> locked_memory_limit_bytes() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct sets[2]{};
+  ::syscall(SYS_capget, &header, sets);
+  // A capability in a user namespace lifts no limit of the host.
+  std::uint64_t inside = 0, outside = 0, users = 0;
+  const bool confined =
+      std::ifstream{"/proc/self/uid_map"} >> inside >> outside >> users && users != UINT32_MAX;
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  if (confined || (sets[0].effective >> CAP_IPC_LOCK & 1) == 0) ::getrlimit(RLIMIT_MEMLOCK, &limit);
+  return limit.rlim_cur == RLIM_INFINITY ? std::nullopt : std::optional{limit.rlim_cur};
+}
 
 Result<const char*> prepare_for_fork() {
   static std::mutex mutex;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -108,6 +109,8 @@ class Device {
 inline constexpr unsigned lasting_access = IBV_ACCESS_RELAXED_ORDERING;
 
 void make_nonblocking(int fd);
+// Null if nothing limits the memory that this process may pin.
+std::optional<std::uint64_t> locked_memory_limit_bytes();
 
 // An older kernel lets a fork leave pinned pages, the provider's queues among them, to the child.
 // libibverbs then has to keep each out of children, which it does for the whole process. Call this

@@ -62,7 +62,7 @@ class QueuePair {
 
  private:
   bool try_create(const Device& device, const Setup& setup, ibv_qp_cap wanted);
-  int send_classic(std::uint64_t id, ibv_sge entry, unsigned flags);
+  [[gnu::noinline]] int send_classic(std::uint64_t id, ibv_sge entry, unsigned flags);
   int post_extended(const ibv_send_wr& first);
 
   Owned<ibv_qp> queue_pair_;

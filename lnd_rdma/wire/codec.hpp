@@ -51,7 +51,7 @@ class Codec {
   bool starts_with_message(Bytes bytes) const {
     if (bytes.empty()) return false;
     const unsigned kind = std::to_integer<unsigned>(bytes[0]) - 0xe0;
-    return kind < 16 && (message_kinds_ >> kind & 1) != 0;
+    return kind < 32 && (message_kinds_ >> kind & 1) != 0;
   }
   // Of a batch, it decodes the first message.
   [[nodiscard]] Fault decode(Bytes bytes, Frame& frame) const;
@@ -68,7 +68,7 @@ class Codec {
   ProcessId self_, peer_;
   bool aliased_;
   Features features_ = 0;
-  std::uint16_t message_kinds_ = 0;  // A bit for each first byte from 0xe0 on.
+  std::uint32_t message_kinds_ = 0;  // A bit for each first byte from 0xe0 on.
 };
 
 }  // namespace ulnet::rdma

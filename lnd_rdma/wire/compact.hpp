@@ -104,7 +104,7 @@ inline constexpr Fault too_short = "a compact frame too short for its kind";
                                                             const std::byte*& payload,
                                                             std::uint8_t& credits) {
   const auto kind = static_cast<Kind>(bytes[0] & ~followed);
-  const std::size_t header_bytes = size_of(kind);
+  const std::size_t header_bytes = sizes[std::to_integer<unsigned>(bytes[0]) % std::size(sizes)];
   if (bytes.size() < header_bytes) return too_short;
   std::size_t payload_bytes = bytes.size() - header_bytes;
   if (const auto second = load<std::uint8_t>(bytes, 1); (bytes[0] & followed) != std::byte{}) {

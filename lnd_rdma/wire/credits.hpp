@@ -51,13 +51,17 @@ class Credits {
 
   // A peer that breaks the rules must not make us keep more than `depth` of its frames.
   [[nodiscard]] Fault receive(FrameType type, std::uint8_t credits) {
-    send_ += credits;
-    if (send_ > depth_) return "more credits than the queue is deep";
-    if (needs_credit(type) && ++lent_ > depth_) return "a message without a credit";
+    if (const Fault fault = regain(credits)) return fault;
+    if (const Fault fault = needs_credit(type) ? lend() : nullptr) return fault;
     if (is_request(type) && ++unanswered_ > depth_)
       return "more requests than it has room to answer";
     if (is_answer(type) && ++reserved_ > depth_) return "an answer to no request";
     return nullptr;
+  }
+  // The two halves of receive() for a batch, whose credits come only with its last message.
+  [[nodiscard]] Fault lend() { return ++lent_ > depth_ ? "a message without a credit" : nullptr; }
+  [[nodiscard]] Fault regain(std::uint8_t credits) {
+    return (send_ += credits) > depth_ ? "more credits than the queue is deep" : nullptr;
   }
   // We are done with a message that the peer started: for an accepted PUT_REQ, at its PUT_DONE.
   void release() { ++owed_; }

@@ -9,6 +9,9 @@ constexpr std::size_t unfit_bytes = max_message_bytes + 1;
 // Returns `unfit_bytes` or more for a list that needs the checks and the tidying of an operation.
 std::size_t plain_size(std::span<const Fragment> fragments) {
   constexpr std::size_t most_fragments = 8;
+  if (fragments.size() == 1) [[likely]] {
+    return fragments[0].size != 0 && fragments[0].data != nullptr ? fragments[0].size : unfit_bytes;
+  }
   if (fragments.size() > most_fragments) return unfit_bytes;
   std::size_t size = 0;
   for (const Fragment& each : fragments) {
@@ -31,15 +34,10 @@ inline WorkerLink* StraightSender::choose_rail(PeerView& view) {
   return view.batch_link;
 }
 
-[[gnu::always_inline]] inline bool StraightSender::send(const PutRequest& request,
-                                                        wire::Header& header) {
-  if (!copy_.allows_straight_path() || operations_.has_posted() ||
-      request.portal - 1 >= portal_count - 1 || !request.gateway.is_any() ||
-      request.timeout < Duration{}) {
-    return false;
-  }
-  const std::size_t size = plain_size(request.fragments);
-  PeerView* view = size < unfit_bytes ? views_.find_current(request.target) : nullptr;
+// Finds the link for the request, and puts its two ends into the header.
+inline bool StraightSender::resolve(const PutRequest& request) {
+  run_view_ = nullptr;
+  PeerView* view = views_.find_current(request.target);
   if (view == nullptr || !view->takes_straight || view->discovery_asked || !view->backlog.empty())
     return false;
   if (!request.source.is_any() &&
@@ -47,67 +45,95 @@ inline WorkerLink* StraightSender::choose_rail(PeerView& view) {
     return false;
   }
   WorkerLink* by = view->has_one_path ? view->batch_link : choose_rail(*view);
-  if (by == nullptr || by->channel == nullptr || size > by->channel->max_copy_bytes ||
-      memory_.on_device(request.fragments)) {
+  if (by == nullptr || !Transmitter::is_clear(*by)) return false;
+  header_.destination = by->link.next_hop;
+  header_.source.nid = by->link.local.nid;
+  header_.handle = {};
+  run_view_ = view;
+  run_link_ = by;
+  return true;
+}
+
+inline bool StraightSender::send(const PutRequest& request, std::size_t max_bytes) {
+  if (!copy_.allows_straight_path() || operations_.has_posted() ||
+      request.portal - 1 >= portal_count - 1 || !request.gateway.is_any() ||
+      request.timeout < Duration{}) {
     return false;
   }
-  header = {.destination = by->link.next_hop,
-            .source = {by->link.local.nid},
-            .type = MessageType::put,
-            .payload_bytes = static_cast<std::uint32_t>(size),
-            .match_bits = request.match_bits,
-            .header_data = request.header_data,
-            .portal = request.portal,
-            .offset = request.offset};
-  if (!view->has_one_path) {
+  const std::size_t size = plain_size(request.fragments);
+  if (size > max_bytes || memory_.on_device(request.fragments)) return false;
+  bool goes_on = false;
+  if (run_view_ != nullptr) [[likely]] {
+    goes_on =
+        run_view_->id == request.target && request.source.is_any() && views_.is_current(*run_view_);
+  }
+  if (!goes_on && !resolve(request)) return false;
+
+  PeerView& view = *run_view_;
+  WorkerLink& by = *run_link_;
+  header_.payload_bytes = static_cast<std::uint32_t>(size);
+  header_.match_bits = request.match_bits;
+  header_.header_data = request.header_data;
+  header_.portal = request.portal;
+  header_.offset = request.offset;
+  if (!view.has_one_path) {
     // The number lets the target know a copy, should the driver give this one back.
     namespace bit = wire::handle_bit;
-    header.handle = {bit::from_ulnet | bit::numbered | bit::no_ack | view->ni->cookie |
-                         (by->link.remote != view->ni ? view->addressee_tag : 0),
-                     SlotId::make(view->next_put_number, 0, loop_.index, 0)};
-    by->copied_for_instance = view->instance;
+    header_.handle = {bit::from_ulnet | bit::numbered | bit::no_ack | view.ni->cookie |
+                          (by.link.remote != view.ni ? view.addressee_tag : 0),
+                      SlotId::make(view.next_put_number, 0, loop_.index, 0)};
+    by.copied_for_instance = view.instance;
   }
-  if (!transmitter_.send_copy(*by, header, {request.fragments.data(), 0, size})) return false;
-  view->next_put_number += view->has_one_path ? 0 : 1;
+  if (!transmitter_.copy(by, MessageType::put, header_, {request.fragments.data(), 0, size})) {
+    end_run();
+    return false;
+  }
+  if (!view.has_one_path) ++view.next_put_number;
+  if (goes_on) return true;
+  transmitter_.flush_soon(by);
   loop_.note_work();
+  if (loop_.is_in_turn()) end_run();
   return true;
 }
 
 Result<OperationId> StraightSender::put(const PutRequest& request) {
-  wire::Header header;
   if (request.ack || request.handler == nullptr || !loop_.is_own_thread() || !events_.has_room() ||
-      !send(request, header)) {
-    return operations_.put(request);
+      !send(request, max_message_bytes)) {
+    return put_as_operation(request);
   }
   EventQueue::Entry& entry = events_.next();
   entry.handler = request.handler;
-  entry.event = {.type = EventType::send,
-                 .released = true,
-                 .user_data = request.user_data,
-                 .portal = header.portal,
-                 .requested_bytes = header.payload_bytes,
-                 .size_bytes = header.payload_bytes,
-                 .match_bits = header.match_bits,
-                 .header_data = header.header_data,
-                 .target = header.destination,
-                 .source = header.source,
-                 .initiator = header.source,
-                 .sender = header.source.nid};
+  // The queue has only these events, so their other members keep their first values.
+  Event& event = entry.event;
+  event.type = EventType::send;
+  event.released = true;
+  event.user_data = request.user_data;
+  event.portal = header_.portal;
+  event.requested_bytes = event.size_bytes = header_.payload_bytes;
+  event.match_bits = header_.match_bits;
+  event.header_data = header_.header_data;
+  event.target = header_.destination;
+  event.source = event.initiator = header_.source;
+  event.sender = header_.source.nid;
   events_.push();
   // No operation ever has this slot, so a cancel finds nothing.
   return OperationId{SlotId::make(++ids_given_, SlotId::max_slots, loop_.index, 0)};
 }
 
+Result<OperationId> StraightSender::put_as_operation(const PutRequest& request) {
+  return operations_.put(request);
+}
+
 Errc StraightSender::inject(const PutRequest& request) {
   if (request.ack || request.handler != nullptr) return Errc::invalid_argument;
+  return loop_.is_own_thread() && send(request, max_inject_bytes) ? Errc::ok
+                                                                  : inject_as_operation(request);
+}
+
+Errc StraightSender::inject_as_operation(const PutRequest& request) {
   std::size_t size = 0;
   for (const Fragment& each : request.fragments) size += std::min(each.size, unfit_bytes);
   if (size > max_inject_bytes) return Errc::too_large;
-  wire::Header header;
-  return loop_.is_own_thread() && send(request, header) ? Errc::ok : inject_as_operation(request);
-}
-
-Errc StraightSender::inject_as_operation(PutRequest request) {
   return waiting_.load(std::memory_order_relaxed) < max_waiting ? submit_copy(request).code()
                                                                 : Errc::busy;
 }

@@ -26,8 +26,12 @@ class StraightSender final : EventHandler {
         operations_(operations) {}
 
   // As in <ulnet/worker.hpp>.
-  Result<OperationId> put(const PutRequest& request);
-  Errc inject(const PutRequest& request);
+  [[gnu::flatten]] Result<OperationId> put(const PutRequest& request);
+  [[gnu::flatten]] Errc inject(const PutRequest& request);
+
+  // PUTs that follow each other to one target between two turns are a run, which finds its link
+  // only once. Call this before anything that can change a view, or a link's queues, or can flush.
+  void end_run() { run_view_ = nullptr; }
 
   // Whether `send` events wait for a flush.
   bool has_events() const { return !events_.empty(); }
@@ -41,9 +45,11 @@ class StraightSender final : EventHandler {
                  bool never_left);
 
  private:
-  bool send(const PutRequest& request, wire::Header& header);
+  bool resolve(const PutRequest& request);
+  bool send(const PutRequest& request, std::size_t max_bytes);
+  [[gnu::noinline]] Result<OperationId> put_as_operation(const PutRequest& request);
   WorkerLink* choose_rail(PeerView& view);
-  [[gnu::noinline]] Errc inject_as_operation(PutRequest request);
+  [[gnu::noinline]] Errc inject_as_operation(const PutRequest& request);
   Result<OperationId> submit_copy(PutRequest request);
   void on_event(const Event& event) override;
 
@@ -56,6 +62,9 @@ class StraightSender final : EventHandler {
   DropLog& drop_log_;
   Transmitter& transmitter_;
   Operations& operations_;
+  wire::Header header_{.type = MessageType::put};  // Of the latest PUT.
+  PeerView* run_view_ = nullptr;
+  WorkerLink* run_link_ = nullptr;
   EventQueue events_;
   std::uint64_t ids_given_ = 0;
   std::atomic<unsigned> waiting_{0};

@@ -36,8 +36,9 @@ class Intake {
     }
   }
   void count_received(std::uint32_t size_bytes) {
-    ++loop_.counters.received;
-    loop_.counters.received_bytes += size_bytes;
+    WorkerCounters& counters = loop_.counters;
+    ++counters.received;
+    counters.received_bytes += size_bytes;
   }
   [[gnu::noinline]] lnd::Verdict drop(const wire::Header& header, WorkerLink& arrival,
                                       DropCause cause);

@@ -46,7 +46,7 @@ class Ports {
     if (!std::exchange(port.needs_flush, true)) unflushed_.push_back(port);
   }
   bool needs_flush() const { return !unflushed_.empty(); }
-  void flush() {
+  [[gnu::always_inline]] void flush() {
     ++flushes_;
     while (Port* port = unflushed_.pop_front()) {
       port->needs_flush = false;

@@ -139,7 +139,8 @@ void Transmitter::complete(Message& message) {
   return_credits(message);
 
   if (message.outcome.status == Errc::ok) [[likely]] {
-    count_sent(part, header);
+    count_sent(part, header.type);
+    part.link.last_sent.set(loop_.now());
     if (message.role != Role::forwarded) {
       ++loop_.counters.sent;
       loop_.counters.sent_bytes += header.payload_bytes;

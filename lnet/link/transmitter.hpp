@@ -29,17 +29,30 @@ class Transmitter {
   // The straight path, for a header that goes from the link's NI to its next hop. Returns false,
   // with no effect, if the message needs send_by().
   bool send_copy(WorkerLink& by, const wire::Header& header, const lnd::Payload& payload) {
-    lnd::Channel* channel = by.channel;
-    if (channel == nullptr || payload.size() > channel->max_copy_bytes ||
-        by.credits.has_waiters() || by.port.credits.has_waiters() || by.link.unproven.get() ||
-        !channel->send_copy(header, payload)) {
-      return false;
-    }
-    ports_.need_flush(by.port);
-    count_sent(by, header);
-    ++loop_.counters.sent;
-    loop_.counters.sent_bytes += header.payload_bytes;
+    if (!is_clear(by) || !copy(by, header.type, header, payload)) return false;
+    flush_soon(by);
     return true;
+  }
+  // The three steps of send_copy(), for a caller that sends several messages by one link.
+  static bool is_clear(const WorkerLink& by) {
+    return !by.credits.has_waiters() && !by.port.credits.has_waiters() && !by.link.unproven.get();
+  }
+  bool copy(WorkerLink& by, MessageType type, const wire::Header& header,
+            const lnd::Payload& payload) {
+    lnd::Channel* channel = by.channel;
+    const std::uint32_t size = payload.size();
+    if (channel == nullptr || size > channel->max_copy_bytes ||
+        !channel->send_copy(header, payload))
+      return false;
+    count_sent(by, type);
+    WorkerCounters& counters = loop_.counters;
+    ++counters.sent;
+    counters.sent_bytes += size;
+    return true;
+  }
+  void flush_soon(WorkerLink& by) {
+    ports_.need_flush(by.port);
+    by.link.last_sent.set(loop_.now());
   }
   // The same for a message that has a record, whatever its header.
   bool send_copy_of(Message& message, WorkerLink& by);
@@ -84,10 +97,9 @@ class Transmitter {
     return message.outcome.never_left && message.link != nullptr &&
            message.carrier != message.link->worker && message.outcome.status != Errc::cancelled;
   }
-  void count_sent(WorkerLink& by, const wire::Header& header) {
-    ++by.traffic.sent[static_cast<std::size_t>(header.type)];
-    ++by.port.traffic.sent[static_cast<std::size_t>(header.type)];
-    by.link.last_sent.set(loop_.now());
+  static void count_sent(WorkerLink& by, MessageType type) {
+    ++by.traffic.sent[static_cast<std::size_t>(type)];
+    ++by.port.traffic.sent[static_cast<std::size_t>(type)];
   }
   [[gnu::noinline]] unsigned choose_bulk_carrier(const Message& message, Link& link) const;
   void hand_to_carrier(Message& message, unsigned carrier);

@@ -31,8 +31,8 @@ class EventQueue {
   // Entries that `raise` adds wait for the next call.
   template <class Raise>
   void drain(Raise raise) {
-    for (const std::uint32_t end = tail_; head_ != end; ++head_)
-      raise((*entries_)[head_ % capacity]);
+    for (std::uint32_t next = head_, end = tail_; next != end; head_ = ++next)
+      raise((*entries_)[next % capacity]);
     if (empty()) head_ = tail_ = 0;  // The first entries are likely to be in the cache.
   }
 

@@ -15,15 +15,23 @@ bool is_exhausted(const Buffer& buffer) {
           buffer.next_offset + descriptor.max_size_bytes > buffer.fragments.size_bytes());
 }
 
+[[gnu::noinline]] bool is_among(const Nid& nid, const NidList& nids) {
+  return std::find(nids.begin(), nids.end(), nid) != nids.end();
+}
+
+bool has_its_bits(const MatchEntry& entry, const wire::Header& header) {
+  return ((entry.match_bits ^ header.match_bits) & ~entry.ignore_bits) == 0 &&
+         entry.portal == header.portal;
+}
+
 bool accepts(const Buffer& buffer, const wire::Header& header, const NidList& sender_nids) {
   const MatchEntry& entry = buffer.entry;
-  if (((entry.match_bits ^ header.match_bits) & ~entry.ignore_bits) != 0) return false;
-  if (entry.portal != header.portal || is_exhausted(buffer)) return false;
+  if (!has_its_bits(entry, header) || is_exhausted(buffer)) return false;
   const bool put = header.type == MessageType::put;
   if (!(put ? buffer.descriptor.accept_put : buffer.descriptor.accept_get)) return false;
   if (entry.from.pid != any_pid && entry.from.pid != header.source.pid) return false;
   return entry.from.nid.is_any() || entry.from.nid == header.source.nid ||
-         std::find(sender_nids.begin(), sender_nids.end(), entry.from.nid) != sender_nids.end();
+         is_among(entry.from.nid, sender_nids);
 }
 
 struct Room {
@@ -68,6 +76,10 @@ Result<BufferId> MatchTable::insert(const MatchEntry& entry, const MemoryDescrip
   buffer->descriptor = descriptor;
   buffer->descriptor.fragments = {};
   buffer->next_offset = 0;
+  buffer->is_lasting = descriptor.accept_put && descriptor.remote_offset &&
+                       descriptor.threshold == unlimited && descriptor.max_size_bytes == 0 &&
+                       !descriptor.never_ack && !on_device && entry.from.nid.is_any() &&
+                       entry.from.pid == any_pid;
   buffer->force_at.store(TimePoint::max(), std::memory_order_relaxed);
   buffer->id = SlotId::make(++buffer->generation, buffer->slot, worker_, 0);
   if (slab_.in_use() * 2 > buckets_.size()) if_memory_allows([&] { grow_buckets(); });
@@ -121,9 +133,30 @@ Match MatchTable::match(Message& request, const NidList& sender_nids, bool carri
 bool MatchTable::place(const wire::Header& header, const std::byte* payload,
                        const NidList& sender_nids, EventQueue::Entry& entry) {
   const std::lock_guard lock{lock_};
+  Chain& masked = masked_[header.portal];
+  // Comparing the ends takes fewer instructions than Boost's empty().
+  Chain& chain = masked.begin() == masked.end() ? bucket(header.portal, header.match_bits) : masked;
+  if (chain.begin() == chain.end()) return false;
+  // The oldest candidate gets the PUT if it accepts it, and a lasting buffer has little to check.
+  const Buffer& first = chain.front();
+  const std::size_t offset = header.offset, size = header.payload_bytes;
+  if (!first.is_lasting || !has_its_bits(first.entry, header) || first.busy != 0 ||
+      offset + size > first.fragments.size_bytes()) [[unlikely]] {
+    return place_in_any(header, payload, sender_nids, entry);
+  }
+  entry.handler = first.descriptor.handler;
+  entry.event.user_data = first.descriptor.user_data;
+  entry.event.offset = offset;
+  entry.event.released = false;
+  first.fragments.write(offset, payload, size);
+  return true;
+}
+
+bool MatchTable::place_in_any(const wire::Header& header, const std::byte* payload,
+                              const NidList& sender_nids, EventQueue::Entry& entry) {
   Buffer* buffer = find_accepting(header, sender_nids);
   if (buffer == nullptr || buffer->busy != 0 || buffer->fragments.on_device() ||
-      buffer->descriptor.never_ack) {
+      buffer->descriptor.never_ack) [[unlikely]] {
     return false;
   }
   const auto room = room_for(*buffer, header);
@@ -131,9 +164,12 @@ bool MatchTable::place(const wire::Header& header, const std::byte* payload,
   entry.handler = buffer->descriptor.handler;
   entry.event.user_data = buffer->descriptor.user_data;
   entry.event.offset = room->offset;
-  entry.event.released = use_up(*buffer, room->offset + header.payload_bytes);
-  buffer->fragments.write(room->offset, payload, header.payload_bytes);
-  if (entry.event.released) slab_.give(*buffer);
+  const std::size_t size = header.payload_bytes;
+  const bool released = entry.event.released = use_up(*buffer, room->offset + size);
+  buffer->fragments.write(room->offset, payload, size);
+  if (released) [[unlikely]] {
+    slab_.give(*buffer);
+  }
   return true;
 }
 
@@ -172,8 +208,7 @@ bool MatchTable::awaits_other_sender(const wire::Header& header, const NidList& 
   return std::any_of(chain.begin(), chain.end(), [&](const Buffer& buffer) {
     const MatchEntry& entry = buffer.entry;
     return entry.portal == header.portal && entry.match_bits == header.match_bits &&
-           !entry.from.nid.is_any() &&
-           std::find(sender_nids.begin(), sender_nids.end(), entry.from.nid) == sender_nids.end();
+           !entry.from.nid.is_any() && !is_among(entry.from.nid, sender_nids);
   });
 }
 

@@ -21,6 +21,8 @@ struct Buffer {
   std::size_t next_offset = 0;
   std::uint32_t busy = 0;  // Messages that have matched, and whose event has not run.
   std::uint32_t slot = 0;
+  // It takes and acknowledges anyone's PUTs at their own offsets, and none uses it up.
+  bool is_lasting = false;
   std::uint64_t id = 0;
   std::uint64_t generation = 0;
   // Set once the buffer is recalled: when to close the connections that are still using it.
@@ -76,6 +78,10 @@ class MatchTable {
     return buckets_[((match_bits ^ std::uint64_t{portal} << 57) * 0x9e3779b97f4a7c15U) >> shift_];
   }
   Buffer* find_accepting(const wire::Header& header, const NidList& sender_nids);
+  [[gnu::flatten, gnu::noinline]] bool place_in_any(const wire::Header& header,
+                                                    const std::byte* payload,
+                                                    const NidList& sender_nids,
+                                                    EventQueue::Entry& entry);
   void grow_buckets();
   Buffer* find_linked(BufferId id);
 

@@ -6,12 +6,6 @@ bool StraightReceiver::take(WorkerLink& arrival, const wire::Header& header,
                             const std::byte* payload, EventQueue::Entry& entry) {
   if (header.portal - 1 >= portal_count - 1) return false;
   const PeerView& source = *arrival.view;
-  if (!wire::has_any(header.handle, wire::handle_bit::numbered | wire::handle_bit::addressee))
-      [[likely]] {
-    if (!table_.place(header, payload, *source.nids, entry)) return false;
-  } else if (!place_numbered(source, header, payload, entry)) {
-    return false;
-  }
   Event& event = entry.event;
   event.type = EventType::put;
   event.portal = header.portal;
@@ -20,22 +14,27 @@ bool StraightReceiver::take(WorkerLink& arrival, const wire::Header& header,
   event.header_data = header.header_data;
   event.target = header.destination;
   event.source = header.source;
-  event.initiator = {source.primary, header.source.pid};
+  event.initiator.nid = source.primary;
+  event.initiator.pid = header.source.pid;
   event.sender = header.source.nid;
+  if (header.handle.is_none()) return table_.place(header, payload, *source.nids, entry);
+  return take_with_handle(arrival, header, payload, entry);
+}
+
+bool StraightReceiver::take_with_handle(WorkerLink& arrival, const wire::Header& header,
+                                        const std::byte* payload, EventQueue::Entry& entry) {
   if (wire::wants_ack(header.handle)) {
     entry.ack_by = &arrival;
     entry.handle = header.handle;
   }
-  return true;
-}
-
-// A numbered PUT that wants an ACK needs a record, since its copy must not be acknowledged before
-// the original's handler has run.
-bool StraightReceiver::place_numbered(const PeerView& source, const wire::Header& header,
-                                      const std::byte* payload, EventQueue::Entry& entry) {
-  const auto place = [&] { return table_.place(header, payload, *source.nids, entry); };
+  const auto place = [&] { return table_.place(header, payload, *arrival.view->nids, entry); };
+  if (!wire::has_any(header.handle, wire::handle_bit::numbered | wire::handle_bit::addressee)) {
+    return place();
+  }
   if (!guard_.is_addressee(header.handle)) return false;
   if (!wire::has_any(header.handle, wire::handle_bit::numbered)) return place();
+  // A numbered PUT that wants an ACK needs a record, since its copy must not be acknowledged before
+  // the original's handler has run.
   return !wire::wants_ack(header.handle) && ledger_.place_once(header.handle, loop_.now(), place);
 }
 

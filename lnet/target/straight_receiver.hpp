@@ -16,15 +16,17 @@ class StraightReceiver {
         transmitter_(transmitter),
         guard_(guard) {}
 
-  // Fills in the entry for the PUT's event, or returns false with no effect.
+  // Fills in the entry for the PUT's event, or returns false with no other effect.
   bool take(WorkerLink& arrival, const wire::Header& header, const std::byte* payload,
             EventQueue::Entry& entry);
   // Sends the ACK that follows the entry's event.
   [[gnu::noinline]] void acknowledge(const EventQueue::Entry& entry);
 
  private:
-  [[gnu::noinline]] bool place_numbered(const PeerView& source, const wire::Header& header,
-                                        const std::byte* payload, EventQueue::Entry& entry);
+  [[gnu::flatten, gnu::noinline]] bool take_with_handle(WorkerLink& arrival,
+                                                        const wire::Header& header,
+                                                        const std::byte* payload,
+                                                        EventQueue::Entry& entry);
 
   Loop& loop_;
   MatchTable& table_;

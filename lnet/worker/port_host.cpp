@@ -5,28 +5,47 @@ namespace ulnet::core {
 bool PortHost::arrived_whole(lnd::Channel& channel, const wire::Header& header,
                              const std::byte* payload) {
   auto* arrival = static_cast<WorkerLink*>(channel.user);
-  if (arrival == nullptr || arrival->view->ni == nullptr ||
-      !parts_.views.is_current(*arrival->view)) [[unlikely]] {
-    arrival = link_to(header.source);
-    if (arrival == nullptr) return false;
-    arrival->attach(&channel);
+  if (arrival == nullptr || !has_current_view(*arrival)) [[unlikely]] {
+    return arrived_whole_anew(channel, header, payload);
   }
+  if (header.type != MessageType::put) return take_whole_response(*arrival, header, payload);
+  return take_whole(*arrival, header, MessageType::put, [&](EventQueue::Entry& entry) {
+    return parts_.straight_receiver.take(*arrival, header, payload, entry);
+  });
+}
+
+bool PortHost::arrived_whole_anew(lnd::Channel& channel, const wire::Header& header,
+                                  const std::byte* payload) {
+  WorkerLink* arrival = link_to(header.source);
+  if (arrival == nullptr) return false;
+  arrival->attach(&channel);
+  return has_current_view(*arrival) && arrived_whole(channel, header, payload);
+}
+
+bool PortHost::take_whole_response(WorkerLink& arrival, const wire::Header& header,
+                                   const std::byte* payload) {
+  return header.type != MessageType::get &&
+         take_whole(arrival, header, header.type, [&](EventQueue::Entry& entry) {
+           return parts_.responses.take_whole(arrival, header, payload, entry);
+         });
+}
+
+template <class Take>
+bool PortHost::take_whole(WorkerLink& arrival, const wire::Header& header, MessageType type,
+                          Take take) {
+  WorkerParts& parts = parts_;
   // A message that has a record may be ahead of this one, and its event must come first.
-  if (arrival->arrivals_in_progress != 0 || !parts_.copy.allows_straight_path() ||
-      !parts_.arrivals.has_room()) {
+  if (arrival.arrivals_in_progress != 0 || !parts.copy.allows_straight_path() ||
+      !parts.arrivals.has_room()) {
     return false;
   }
-  EventQueue::Entry& entry = parts_.arrivals.next();
+  EventQueue::Entry& entry = parts.arrivals.next();
   entry.ack_by = nullptr;
-  const bool taken = header.type == MessageType::put
-                         ? parts_.straight_receiver.take(*arrival, header, payload, entry)
-                         : header.type != MessageType::get &&
-                               parts_.responses.take_whole(*arrival, header, payload, entry);
-  if (!taken) return false;
-  parts_.arrivals.push();
-  arrival->view->used = true;
-  parts_.intake.count_received(header.payload_bytes);
-  parts_.intake.note_arrival(*arrival, header.type);
+  if (!take(entry)) return false;
+  parts.arrivals.push();
+  arrival.view->used = true;
+  parts.intake.count_received(header.payload_bytes);
+  parts.intake.note_arrival(arrival, type);
   return true;
 }
 

@@ -23,6 +23,16 @@ class PortHost final : public lnd::Host {
   void peer_stalled(const ProcessId& peer) override;
 
  private:
+  bool has_current_view(const WorkerLink& arrival) const {
+    return arrival.view->ni != nullptr && parts_.views.is_current(*arrival.view);
+  }
+  [[gnu::noinline]] bool arrived_whole_anew(lnd::Channel& channel, const wire::Header& header,
+                                            const std::byte* payload);
+  [[gnu::flatten, gnu::noinline]] bool take_whole_response(WorkerLink& arrival,
+                                                           const wire::Header& header,
+                                                           const std::byte* payload);
+  template <class Take>
+  bool take_whole(WorkerLink& arrival, const wire::Header& header, MessageType type, Take take);
   [[gnu::noinline]] WorkerLink* link_to(const ProcessId& peer);
   lnd::Verdict classify(const wire::Header& header, PeerView& last_hop, WorkerLink& arrival,
                         bool direct_get);

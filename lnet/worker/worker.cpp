@@ -14,15 +14,21 @@ constexpr unsigned turns_between_sleeps = 3;
 
 bool Worker::turn(Drivers drivers) {
   loop.begin_turn();
+  parts.straight_sender.end_run();
   bool busy = loop.sleeper.take_wake_up() && take_mail();
-  if (has_work()) {
+  if (has_stages() || parts.ports.needs_flush()) {
     busy = true;
     work();
+  } else if (parts.straight_sender.has_events()) {  // Worker::flush() has sent their PUTs.
+    busy = true;
+    parts.straight_sender.raise_events();
   }
   if (drivers == Drivers::poll) parts.ports.poll();
   if (has_work()) {
     busy = true;
-    work();  // Answers leave before the timers are looked at.
+    raise_arrivals();  // Usually there is nothing else. Answers leave before the timers are looked
+                       // at.
+    has_stages() || parts.straight_sender.has_events() ? work() : flush_drivers_and_mail();
   }
   if (loop.timers.expire(loop.now()) || !loop.ready.empty()) {
     busy = true;
@@ -56,15 +62,24 @@ void Worker::work() {
   loop.send_mail();
 }
 
+[[gnu::always_inline]] inline void Worker::raise_arrivals() {
+  parts.arrivals.drain([this](const EventQueue::Entry& entry) {
+    entry.handler->on_event(entry.event);
+    if (entry.ack_by != nullptr) parts.straight_receiver.acknowledge(entry);
+  });
+}
+
+[[gnu::always_inline]] inline void Worker::flush_drivers_and_mail() {
+  parts.ports.flush();
+  loop.send_mail();
+}
+
 // The rounds are bounded, since a handler can post an operation that fails at once, and so on.
 inline void Worker::run_stages() {
   constexpr int most_rounds = 4;
   for (int round = 0; round < most_rounds && has_stages(); ++round) {
     // These come first, because a buffer's release may be among the others.
-    parts.arrivals.drain([this](const EventQueue::Entry& entry) {
-      entry.handler->on_event(entry.event);
-      if (entry.ack_by != nullptr) parts.straight_receiver.acknowledge(entry);
-    });
+    raise_arrivals();
     if (!parts.arrivals.empty()) continue;
     for (ReadyQueue batch = std::move(loop.ready); Message* message = batch.pop_front();)
       run(*message);
@@ -132,13 +147,13 @@ void Worker::resume(Message& message) {
 
 void Worker::flush_now() {
   if (!loop.is_own_thread()) return;
+  parts.straight_sender.end_run();
   if (!loop.is_in_turn()) {
     loop.set_now(loop.runtime.now());
     loop.end_idle_time();
   }
   if (parts.operations.has_posted()) parts.operations.start_posted();
-  parts.ports.flush();
-  loop.send_mail();
+  flush_drivers_and_mail();
 }
 
 lnd::Wait Worker::next_wait() {
@@ -189,6 +204,7 @@ bool Worker::arm_wait_fd() {
 }
 
 void Worker::adopt_network() {
+  parts.straight_sender.end_run();
   with_reserve([&] {
     const std::lock_guard lock{parts.node.network.mutex};
     parts.faults.set_rules(loop.runtime.is_stopping() ? Faults{} : parts.node.network.faults);

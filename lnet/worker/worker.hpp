@@ -45,6 +45,8 @@ class Worker final : public ulnet::Worker, Ports::Owner {
   }
   [[gnu::noinline]] void work();
   void run_stages();
+  void raise_arrivals();
+  void flush_drivers_and_mail();
   [[gnu::noinline]] void run(Message& message);
   [[gnu::flatten]] void sent(Message& message);
   void left(Message& message);
