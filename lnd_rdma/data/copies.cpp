@@ -112,7 +112,9 @@ void Copies::give_back(const std::byte* begin, const std::byte* end, bool never_
   Frame frame;
   visit_frames(begin, end, [&](Bytes bytes, unsigned /*flags*/) {
     for (; !bytes.empty() && as_peer.decode(bytes, frame) == nullptr; bytes = frame.rest) {
-      if (frame.header.type != wire::MessageType::put) continue;
+      // No peer_lost() tells of a lost GET if the peer has another connection.
+      const wire::MessageType type = frame.header.type;
+      if (type != wire::MessageType::put && type != wire::MessageType::get) continue;
       frame.header.destination = out_.codec.peer();
       ++out_.tally.copies_returned;
       out_.worker.host.copy_failed(frame.header, frame.payload.data(), never_left);

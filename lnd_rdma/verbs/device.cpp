@@ -53,7 +53,7 @@ Result<std::shared_ptr<Device>> Device::open(const rdma_cm_id& bound, const Sett
   make_nonblocking(device->context_->async_fd);
   device->domain_.reset(::ibv_alloc_pd(device->context()));
   if (!device->domain_) return device->failure(errno, "a protection domain");
-  if (auto probed = device->probe(); !probed) return probed.error();
+  if (auto probed = probe(*device); !probed) return probed.error();
   return device;
 }
 

@@ -83,16 +83,9 @@ class Device {
   RegionKeys& regions() { return regions_; }
 
  private:
-  Device(const Settings& settings, std::uint8_t port) : settings_(settings), port_(port) {}
+  friend class Probe;
 
-  // In probe.cpp.
-  Result<void> probe();
-  void probe_windows(const ibv_device_attr& limits);
-  void probe_thread_domains();
-  void probe_dmabuf();
-  void probe_shared_receive_queue(const ibv_device_attr& limits);
-  Result<void> probe_queues();
-  bool decide(const std::string& technique, bool wanted, const std::string& obstacle);
+  Device(const Settings& settings, std::uint8_t port) : settings_(settings), port_(port) {}
 
   const Settings& settings_;
   std::uint8_t port_;
@@ -103,6 +96,9 @@ class Device {
   Owned<ibv_pd> domain_;
   RegionKeys regions_;
 };
+
+// Finds what the device can do, and fills in its capabilities and properties.
+Result<void> probe(Device& device);
 
 // Relaxed ordering is safe, since data is read only after a completion. It is only for keys that
 // last: under Linux 6.1, mlx5 cannot take such a key from its cache, and asks the firmware.

@@ -33,20 +33,41 @@ std::string refusal_unless(bool made, std::string_view what) {
 
 }  // namespace
 
-bool Device::decide(const std::string& technique, bool wanted, const std::string& obstacle) {
+class Probe {
+ public:
+  explicit Probe(Device& device) : device_(device) {}
+  Result<void> run();
+
+ private:
+  void try_windows(const ibv_device_attr& limits);
+  void try_thread_domains();
+  void try_dmabuf();
+  void try_shared_receive_queue(const ibv_device_attr& limits);
+  Result<void> try_queues();
+  bool decide(const std::string& technique, bool wanted, const std::string& obstacle);
+
+  Device& device_;
+  const Settings& settings_ = device_.settings();
+  Capabilities& capabilities_ = device_.capabilities_;
+  Properties& properties_ = device_.properties_;
+};
+
+Result<void> probe(Device& device) { return Probe{device}.run(); }
+
+bool Probe::decide(const std::string& technique, bool wanted, const std::string& obstacle) {
   properties_[technique] = !obstacle.empty() ? "unavailable: " + obstacle : wanted ? "on" : "off";
   return wanted && obstacle.empty();
 }
 
-Result<void> Device::probe() {
+Result<void> Probe::run() {
   ibv_device_attr limits{};
   ibv_port_attr port{};
-  int cause = ::ibv_query_device(context(), &limits);
-  if (cause == 0) cause = ibv_query_port(context(), port_, &port);
-  if (cause != 0) return fail_errno(cause, "cannot query {}", name_);
+  int cause = ::ibv_query_device(device_.context(), &limits);
+  if (cause == 0) cause = ibv_query_port(device_.context(), device_.port(), &port);
+  if (cause != 0) return fail_errno(cause, "cannot query {}", device_.name());
 
   Capabilities& can = capabilities_;
-  ibv_device* device = context()->device;
+  ibv_device* device = device_.context()->device;
   can.transport = device->transport_type == IBV_TRANSPORT_IWARP ? Transport::iwarp
                   : port.link_layer == IBV_LINK_LAYER_ETHERNET  ? Transport::roce
                                                                 : Transport::infiniband;
@@ -63,11 +84,11 @@ Result<void> Device::probe() {
   can.max_inline =
       settings_.max_inline.value_or(can.soft_roce ? soft_roce_max_inline : blue_flame_bytes);
 
-  probe_windows(limits);
-  probe_thread_domains();
-  probe_dmabuf();
-  probe_shared_receive_queue(limits);
-  if (auto probed = probe_queues(); !probed) return probed;
+  try_windows(limits);
+  try_thread_domains();
+  try_dmabuf();
+  try_shared_receive_queue(limits);
+  if (auto probed = try_queues(); !probed) return probed;
 
   can.inline_threshold =
       can.soft_roce ? can.max_inline : std::min(can.max_inline, blue_flame_bytes);
@@ -81,10 +102,10 @@ Result<void> Device::probe() {
 
   constexpr const char* transports[] = {"InfiniBand", "RoCE", "iWARP"};
   constexpr const char* sink_keys[] = {"window", "transfer", "plain"};
-  can.links = links_of_port(name_, port_);
-  properties_["device"] = name_;
+  can.links = links_of_port(device_.name(), device_.port());
+  properties_["device"] = device_.name();
   properties_["links"] = std::to_string(can.links);
-  properties_["port"] = std::to_string(port_);
+  properties_["port"] = std::to_string(device_.port());
   properties_["transport"] = transports[static_cast<int>(can.transport)];
   properties_["numa_node"] = std::to_string(can.numa_node);
   properties_["max_inline"] = std::to_string(can.max_inline);
@@ -96,9 +117,9 @@ Result<void> Device::probe() {
 
 // No query says whether a provider can post SEND_WITH_INV. Those with type 2 windows can.
 // The flag alone misleads on bnxt_re, and the allocation alone on irdma from rdma-core 64.
-void Device::probe_windows(const ibv_device_attr& limits) {
+void Probe::try_windows(const ibv_device_attr& limits) {
   constexpr unsigned type_2 = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
-  const Owned<ibv_mw> window{::ibv_alloc_mw(domain(), IBV_MW_TYPE_2)};
+  const Owned<ibv_mw> window{::ibv_alloc_mw(device_.domain(), IBV_MW_TYPE_2)};
   const std::string obstacle = (limits.device_cap_flags & type_2) == 0
                                    ? "the device has no type 2 memory windows"
                                    : refusal_unless(window != nullptr, "a type 2 memory window");
@@ -118,22 +139,22 @@ void Device::probe_windows(const ibv_device_attr& limits) {
       decide("remote_invalidation", settings_.remote_invalidation, obstacle);
 }
 
-void Device::probe_thread_domains() {
+void Probe::try_thread_domains() {
   ibv_td_init_attr attributes{};
-  const Owned<ibv_td> thread_domain{::ibv_alloc_td(context(), &attributes)};
+  const Owned<ibv_td> thread_domain{::ibv_alloc_td(device_.context(), &attributes)};
   capabilities_.thread_domains =
       decide("thread_domains", settings_.thread_domains,
              refusal_unless(thread_domain != nullptr, "a thread domain"));
 }
 
 // A provider that has the call gets as far as objecting to the descriptor.
-void Device::probe_dmabuf() {
-  const Owned<ibv_mr> region{::ibv_reg_dmabuf_mr(domain(), 0, 4096, 0, -1, 0)};
+void Probe::try_dmabuf() {
+  const Owned<ibv_mr> region{::ibv_reg_dmabuf_mr(device_.domain(), 0, 4096, 0, -1, 0)};
   const bool missing = errno == EOPNOTSUPP || errno == EPROTONOSUPPORT || errno == ENOTTY;
   capabilities_.dmabuf = decide("dmabuf", true, missing ? "the device cannot register one" : "");
 }
 
-void Device::probe_shared_receive_queue(const ibv_device_attr& limits) {
+void Probe::try_shared_receive_queue(const ibv_device_attr& limits) {
   std::string obstacle;
   if (limits.max_srq == 0) {
     obstacle = "the device has none";
@@ -147,9 +168,9 @@ void Device::probe_shared_receive_queue(const ibv_device_attr& limits) {
   }
 }
 
-Result<void> Device::probe_queues() {
+Result<void> Probe::try_queues() {
   Capabilities& can = capabilities_;
-  const auto make_queue = [&] { return CompletionQueue::create(*this, nullptr, 1023, 0); };
+  const auto make_queue = [&] { return CompletionQueue::create(device_, nullptr, 1023, 0); };
   std::string obstacle = can.mlx5 ? "" : "it needs an mlx5 device";
   can.extended_verbs = can.mlx5 && settings_.extended_verbs;
   can.cqe_bytes = can.mlx5 ? settings_.cqe_bytes : 0;
@@ -171,9 +192,9 @@ Result<void> Device::probe_queues() {
     can.scatter_bytes = can.cqe_bytes / 2;
   }
 
-  const auto queue_pair = QueuePair::create(*this, {.domain = domain(),
-                                                    .completions = (*completions)->handle(),
-                                                    .queue_depth = settings_.peer_credits});
+  const auto queue_pair = QueuePair::create(device_, {.domain = device_.domain(),
+                                                      .completions = (*completions)->handle(),
+                                                      .queue_depth = settings_.peer_credits});
   if (!queue_pair) return queue_pair.error();
   can.max_inline = queue_pair->max_inline();
   can.send_sge = queue_pair->max_gather();

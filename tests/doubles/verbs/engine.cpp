@@ -57,7 +57,7 @@ void gather(const Qp& qp, uint64_t position, size_t offset, size_t size, std::by
   }
   for (const ibv_sge& entry : qp.entries_at(position)) {
     if (instant()) {
-      const size_t moved = std::min({size, size_t{entry.length}, Fabric::instant_header_bytes});
+      const size_t moved = std::min(size, size_t{entry.length});
       if (wqe.is_send()) std::memcpy(to, reinterpret_cast<const void*>(entry.addr), moved);
       return;
     }

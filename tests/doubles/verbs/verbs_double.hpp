@@ -172,10 +172,9 @@ class Fabric {
   bool call_failure_pending() const;
 
   // For measuring the caller's CPU cost. A post executes at once, with no lock and no check of
-  // keys. Of data sent by reference, only the first `instant_header_bytes` of a SEND's first entry
-  // move. While it is on, one thread makes all posts and polls, and no object comes or goes.
+  // keys. Of data sent by reference, only a SEND's first entry
+  // moves. While it is on, one thread makes all posts and polls, and no object comes or goes.
   void set_instant(bool instant);
-  static constexpr size_t instant_header_bytes = 160;
 };
 
 }  // namespace verbs_double

@@ -101,7 +101,7 @@ TEST_CASE("a lone message asks for no completion, and a probe covers it within a
   CHECK(duo.a.counted("copies_returned") == 0);
 }
 
-TEST_CASE("a broken connection gives back each PUT that no completion has covered") {
+TEST_CASE("a broken connection gives back each request that no completion has covered") {
   const std::string extensions = GENERATE("1", "0");
   Duo duo("mlx5", {{"extensions", extensions}});
   Numbers numbers(duo, 25);
@@ -111,10 +111,12 @@ TEST_CASE("a broken connection gives back each PUT that no completion has covere
     numbers.inject(count);
     duo.a.worker().flush();
   }
+  duo.get(duo.a, duo.b.nid(), 1, whole(duo.a.pool_memory(8)));
+  duo.a.worker().flush();
   device.fail_queue_pairs();
   device.set_paused(false);
   duo.until("the close", [&] { return duo.a.counted("connections_closed") == 1; });
-  CHECK(duo.a.counted("copies_returned") == 25);
+  CHECK(duo.a.counted("copies_returned") == 26);
 }
 
 TEST_CASE("an interface that closes waits for its device to send the copies") {
