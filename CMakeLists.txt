@@ -10,7 +10,7 @@ include(GNUInstallDirs)
 
 # As part of another project, only the library is built.
 option(ULNET_BUILD_RDMA "Build the RDMA driver, which needs rdma-core" ${PROJECT_IS_TOP_LEVEL})
-option(ULNET_BUILD_PROGRAMS "Build lnetd, ulnetctl and lnet-selftest" ${PROJECT_IS_TOP_LEVEL})
+option(ULNET_BUILD_PROGRAMS "Build lnetd, ulnetctl, lnet-selftest and ulustre" ${PROJECT_IS_TOP_LEVEL})
 include(CMakeDependentOption)
 cmake_dependent_option(ULNET_BUILD_TESTS "Build the tests, benchmarks and examples"
                        ${PROJECT_IS_TOP_LEVEL} "ULNET_BUILD_RDMA;ULNET_BUILD_PROGRAMS" OFF)
@@ -67,7 +67,8 @@ if(ULNET_BUILD_PROGRAMS)
   set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME programs)
   add_subdirectory(selftest)
   add_subdirectory(utils)
-  add_dependencies(ulnet_installed lnetd ulnetctl lnet-selftest)
+  add_subdirectory(lustre_client)
+  add_dependencies(ulnet_installed lnetd ulnetctl lnet-selftest ulustre)
 endif()
 
 if(ULNET_BUILD_TESTS)

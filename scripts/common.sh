@@ -3,7 +3,7 @@
 
 build_packages=(g++ ccache cmake ninja-build pkg-config catch2 libboost1.81-dev libboost-json1.81-dev
   libcli11-dev libfmt-dev libspdlog-dev libyaml-dev liburing-dev libisal-dev libibverbs-dev librdmacm-dev
-  libssl-dev openssl ibverbs-providers iproute2 libfuse3-dev libsystemd-dev)
+  libssl-dev openssl ibverbs-providers iproute2 libfuse3-dev zlib1g-dev libsystemd-dev)
 packaging_packages=(dpkg-dev file)
 lab_packages=(qemu-system-x86 cpio kmod)
 # Installing one busybox would remove the other.

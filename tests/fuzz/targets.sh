@@ -6,6 +6,7 @@ declare -A aims=(
   [config]='lnet/config/(files|modprobe|topology_strings|yaml_.*|driver_options|plan|model|words)\.cpp'
   [discovery]='lnet/(peer/|route/(route_table|gateway_checks)|wire/ping_buffer)'
   [handshakes]='lnd_tcp/protocol/(handshake|wire)\.cpp|lnd_rdma/wire/(handshake|codec|common|compact)'
+  [lustre]='lustre_client/wire/(config_log|directory|layout|message|replies)'
   [nids]='lnet/(wire/nid|config/pattern)\.cpp'
   [rdma]='lnd_rdma/(data/|wire/(codec|compact|credits)|connect/(accept|dial))'
   [rpc]='lnet/rpc/'
@@ -14,7 +15,7 @@ declare -A aims=(
 )
 declare -A max_bytes=([nids]=120 [handshakes]=600 [config]=2000)
 readonly script_max_bytes=1000
-declare -A short_runs=([nids]=2000 [handshakes]=5000 [config]=300)
+declare -A short_runs=([lustre]=5000 [nids]=2000 [handshakes]=5000 [config]=300)
 readonly script_short_runs=60
 
 # fuzz PROGRAM TARGET FOLDER [FLAG]...    Becomes the fuzzer. The folder keeps its corpus, and any

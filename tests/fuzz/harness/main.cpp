@@ -16,6 +16,7 @@ void choose_target(std::span<char*> arguments) {
       {"config", config_target()},
       {"discovery", discovery_target()},
       {"handshakes", handshakes_target()},
+      {"lustre", lustre_target()},
       {"nids", nids_target()},
       {"rdma", rdma_target()},
       {"rpc", rpc_target()},

@@ -115,6 +115,7 @@ Target admin_target();
 Target config_target();
 Target discovery_target();
 Target handshakes_target();
+Target lustre_target();
 Target nids_target();
 Target rdma_target();
 Target rpc_target();

@@ -1,0 +1,205 @@
+// A file's bytes are right, or the read fails with the reason.
+#include "tests/lustre_client/site.hpp"
+
+namespace ulnet::lustre::test {
+namespace {
+
+constexpr std::uint64_t unit = 64 * kibibyte;
+
+TEST_CASE_METHOD(Site, "each kind of layout gives the file's bytes and size") {
+  std::string data = pattern(3 * mebibyte + 17);
+  add("striped", {.layout = stripe(data, unit, {1, 2, 3})});
+  add("odd stripes", {.layout = stripe(data, 3 * unit, {4, 5})});
+  const Fid on_mdt = add("progressive",
+                         {.layout = composite_layout(
+                              {{plain_layout(2 * unit, {}, 0x100), 0, 2 * unit},
+                               {stripe(data, unit, {6}, 2 * unit, mebibyte), 2 * unit, mebibyte},
+                               {stripe(data, mebibyte, {7, 8}, mebibyte), mebibyte}})},
+                         root_fid, mdt1_sequence);
+  disk.objects[on_mdt] = data.substr(0, 2 * unit);
+  for (const char* name : {"striped", "odd stripes", "progressive"}) {
+    INFO(name);
+    CHECK(digest(expect(read(name))) == digest(data));
+    const Extent extent = expect(stat(name)).extent;
+    CHECK(extent.size == data.size());
+    CHECK(extent.mtime == object_time);
+    File file = expect(open(name));
+    CHECK(digest(expect(read(file, 2 * mebibyte + 5))) == digest(data.substr(2 * mebibyte + 5)));
+  }
+  await([&] { return disk.locks == 0; });
+  CHECK(count(Opcode::cancel) >= 9);
+}
+
+TEST_CASE_METHOD(Site, "holes read as zeros, and can be skipped") {
+  std::string data = pattern(3 * mebibyte);
+  add("holes",
+      {.layout = composite_layout({{stripe(data.substr(0, 100), unit, {1, 2}), 0, mebibyte},
+                                   {plain_layout(unit, {}), mebibyte, 2 * mebibyte, 0, 0},
+                                   {stripe(data, unit, {3}, 2 * mebibyte), 2 * mebibyte}})});
+  add("no layout", {.size = 5000});
+  std::fill(&data[100], &data[2 * mebibyte], '\0');
+  CHECK(digest(expect(read("holes"))) == digest(data));
+  CHECK(expect(open("holes")).next_data(99) == 99);
+  CHECK(expect(open("holes")).next_data(100) == 2 * mebibyte);
+  CHECK(expect(read("no layout")) == std::string(5000, '\0'));
+}
+
+TEST_CASE_METHOD(Site, "a sequential reader has both OSTs at work ahead of it") {
+  add("f", {.layout = stripe(pattern(12 * mebibyte), mebibyte, {1, 2})});
+  File file = expect(open("f"));
+  expect(file.read(caller, 5 * mebibyte, 100));
+  CHECK(count(Opcode::read) == 1);
+  for (const std::uint64_t offset : {0 * mebibyte, mebibyte})
+    expect(file.read(caller, offset, mebibyte));
+  await([&] { return count(Opcode::read) == 7; });
+}
+
+TEST_CASE_METHOD(Site, "a file that cannot be read rightly is refused with the reason") {
+  const Bytes good = stripe(pattern(100), unit, {1});
+  const auto refuses = [&](DiskFile file, int code, const std::string& reason) {
+    add("f", std::move(file));
+    check_error(read("f").error(), code, reason);
+  };
+  refuses({.flags = 0x800000, .layout = good}, ENOKEY, "encrypted");
+  refuses({.layout = plain_layout(unit, {}, 0x80000001), .size = 9}, ENODATA, "released");
+  CHECK(expect(stat("f")).extent.size == 9);
+  refuses({.layout = composite_layout({{plain_layout(unit, {}, 0x80000001), 0, eof, 0, 0}})},
+          ENODATA, "released");
+  refuses({.layout = plain_layout(unit, {1}, 0x40000001)}, EIO, "lost");
+  refuses({.layout = plain_layout(unit, {1, 0})}, EIO, "lost");
+  refuses({.layout = plain_layout(unit, {1, 2})}, EIO, "object on OST 0");
+  refuses({.layout = plain_layout(unit, {700})}, EIO, "knows no fs-OST0007");
+  refuses({.layout = plain_layout(unit, {1}, 0x2)}, EOPNOTSUPP, "unknown pattern");
+  refuses({.layout = plain_layout(0, {1})}, EPROTO, "malformed layout");
+  refuses({.layout = form(64, {{0, 4, 0x0bd70bd0}})}, EOPNOTSUPP, "foreign");
+  refuses({.layout = form(64, {{0, 4, 0x0bdf0bd0}})}, EOPNOTSUPP, "unknown layout");
+  refuses({.layout = composite_layout({{good, 0, eof, 0, 0x110}})}, EOPNOTSUPP, "compressed");
+  refuses({.layout = composite_layout({{good, 0, eof, 0, 0x8010}})}, EOPNOTSUPP, "unknown flags");
+  refuses({.layout = composite_layout({{good, 0, eof, 1, 0x11}})}, EIO, "stale");
+  refuses({.layout = composite_layout({{good}, {good}})}, EPROTO, "range of a component");
+  refuses({.layout = composite_layout({{good}}), .size = 101}, EIO, "only 100 of the file's 101");
+  CHECK(count(Opcode::read) == 0);
+}
+
+TEST_CASE_METHOD(Site, "a mirror that is stale, short, away or faulty is passed over") {
+  const std::string data = pattern(200'000);
+  ComponentForm first{stripe(pattern(200'000, 2), unit, {2}), 0, eof, 1, 0x12};
+  std::optional<std::uint64_t> size;
+  unsigned hits = 0;
+  const auto on_first = [&](std::uint32_t opcode, const std::function<void(Turn&)>& act) {
+    script([&hits, opcode, act](Turn& turn) {
+      if (turn.target == "fs-OST0000_UUID" && turn.opcode == opcode) act(turn), ++hits;
+    });
+  };
+  SECTION("stale") { first.flags |= hits = 1; }
+  SECTION("ending early") { first.end = unit, hits = 1; }
+  SECTION("shorter than the MDT says") {
+    disk.objects[object_id(2)].clear(), size = 200'000, hits = 1;
+  }
+  SECTION("away") {
+    on_first(8, [](Turn& turn) { turn.status = -ENODEV; });
+  }
+  SECTION("failing") {
+    on_first(3, [](Turn& turn) { turn.status = -EIO; });
+  }
+  SECTION("corrupt") {
+    on_first(3, [](Turn& turn) { turn.bulk->front() ^= std::byte{1}; });
+  }
+  add("f",
+      {.layout = composite_layout({first, {stripe(data, unit, {1}), 0, eof, 2}}), .size = size});
+  CHECK(digest(expect(read("f"))) == digest(data));
+  script([](Turn&) {});
+  CHECK(hits > 0);
+}
+
+TEST_CASE_METHOD(Site, "bad data is read again, and in the end refused") {
+  const std::string data = pattern(2 * unit);
+  add("f", {.layout = stripe(data, unit, {GENERATE(1U, 2U)})});  // Each type of checksum.
+  unsigned faults = 2;
+  script([&](Turn& turn) {
+    if (turn.opcode == 3 && faults > 0) turn.bulk->back() ^= std::byte{1}, --faults;
+  });
+  CHECK(digest(expect(read("f"))) == digest(data));
+  change([&] { CHECK(std::exchange(faults, 100) == 0); });
+  check_error(read("f").error(), EIO, "checksum");
+
+  script([](Turn& turn) {
+    if (turn.opcode == 3) turn.status = 0, turn.bulk.reset();
+  });
+  check_error(read("f").error(), EIO, "sends less than it has");
+  script([](Turn& turn) {
+    if (turn.opcode == 3) turn.bulk->resize(page_bytes);
+  });
+  check_error(read("f").error(), EIO, "sent 4096 bytes and reported 131072");
+}
+
+TEST_CASE_METHOD(Site, "a change under a reader never shows as zeros") {
+  std::string data = pattern(unit + 5000);
+  const Fid fid = add("f", {.layout = composite_layout({{plain_layout(unit, {}, 0x100), 0, unit},
+                                                        {stripe(data, unit, {1}, unit), unit}})});
+  disk.objects[fid] = data.substr(0, unit);
+  File file = expect(open("f"));
+  std::unique_lock lock{disk.mutex};
+  std::uint64_t offset = 0;
+  SECTION("migrated off the MDT") {
+    disk.files[fid].layout = stripe(data, unit, {2});
+    disk.objects[fid].clear();
+  }
+  SECTION("migrated, and the old object destroyed") {
+    disk.files[fid].layout = stripe(data, unit, {2, 3});
+    disk.objects.erase(object_id(1));
+  }
+  SECTION("truncated within the last page") {
+    data.resize(unit + 4500);
+    disk.objects[object_id(1)].resize(data.size());
+    offset = unit;
+  }
+  SECTION("truncated to nothing") { disk.objects[fid] = disk.objects[object_id(1)] = data = ""; }
+  SECTION("rewritten during the read") {
+    disk.objects[object_id(1)].clear();
+    disk.script = [&](Turn& turn) {
+      if (turn.opcode == 3 && turn.status == 0) stripe(data, unit, {1}, unit);
+    };
+  }
+  lock.unlock();
+  CHECK(digest(expect(read(file, offset))) == digest(data.substr(offset)));
+  script([](Turn&) {});
+}
+
+TEST_CASE_METHOD(Site, "a reader sees a component that was first written after the open") {
+  const std::string data = pattern(3 * unit);
+  std::vector<ComponentForm> components{{plain_layout(unit, {}), 0, unit, 0, 0},
+                                        {stripe(data, unit, {1}, unit), unit}};
+  const Fid fid = add("f", {.layout = composite_layout(components)});
+  File file = expect(open("f"));
+  components[0] = {stripe(data, unit, {2}, 0, unit), 0, unit};
+  change([&] { disk.files[fid].layout = composite_layout(components); });
+  CHECK(digest(expect(read(file))) == digest(data));
+}
+
+TEST_CASE_METHOD(Site, "a reader leaves a mirror that becomes stale") {
+  options.layout_lifetime = {};
+  std::vector<ComponentForm> mirrors{{stripe("old", unit, {1}), 0, eof, 1},
+                                     {stripe("old", unit, {2}), 0, eof, 2}};
+  const Fid fid = add("f", {.layout = composite_layout(mirrors)});
+  File file = expect(open("f"));
+  mirrors[0].flags |= 1;
+  stripe("newer", unit, {2});
+  change([&] { disk.files[fid].layout = composite_layout(mirrors); });
+  CHECK(expect(read(file)) == "newer");
+}
+
+TEST_CASE_METHOD(Site, "a file that is removed or released while open fails") {
+  const Fid fid = add("f", {.layout = stripe("data", unit, {1})});
+  File file = expect(open("f"));
+  change([&] {
+    disk.objects.clear();
+    disk.files[fid].layout = plain_layout(unit, {}, 0x80000001);
+  });
+  check_error(read(file).error(), ENODATA, "released");
+  change([&] { disk.files.erase(fid); });
+  check_error(read(file).error(), ESTALE, "removed");
+}
+
+}  // namespace
+}  // namespace ulnet::lustre::test
