@@ -51,14 +51,15 @@ bool ConnectionTable::reap() {
     unlist(*connection);
     connection->drain().release();
   }
-  const auto over =
-      std::ranges::partition(closing, [](Connection* each) { return !each->drain().is_over(); });
-  for (Connection* connection : over) {
-    peers_.remove(*connection);
-    by_id_.erase(connection->id());
-  }
-  closing.erase(over.begin(), over.end());
-  return !over.empty();
+  const auto over = std::partition(closing.begin(), closing.end(),
+                                   [](Connection* each) { return !each->drain().is_over(); });
+  if (over == closing.end()) return false;
+  std::for_each(over, closing.end(), [this](Connection* each) {
+    peers_.remove(*each);
+    by_id_.erase(each->id());
+  });
+  closing.erase(over, closing.end());
+  return true;
 }
 
 void ConnectionTable::abandon_all(const Cause& cause) {
