@@ -6,7 +6,6 @@
 #include "lnd_tcp/endpoint/endpoint.hpp"
 #include "lnd_tcp/system/control_thread.hpp"
 #include "lnd_tcp/system/examine.hpp"
-#include "lnd_tcp/system/listeners.hpp"
 #include "lnd_tcp/tls/engine.hpp"
 
 namespace ulnet::tcp {

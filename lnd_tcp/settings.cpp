@@ -53,12 +53,6 @@ constexpr lnd::Tunable tcp_tunables[] = {
 };
 // clang-format on
 
-AcceptPolicy accept_policy(const std::string& word, bool privileged_ports) {
-  if (word == "none") return AcceptPolicy::none;
-  const bool secure = word == "secure" || (word == "auto" && privileged_ports);
-  return secure ? AcceptPolicy::secure : AcceptPolicy::all;
-}
-
 Result<TlsSettings> tls_settings(const lnd::Tunables& tunables) {
   auto routers = lnd::NidRanges::parse("tls_routers", tunables.text("tls_routers"));
   if (!routers) return routers.error();
@@ -97,7 +91,10 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid) {
   const bool low_port = settings.accept_port <= last_privileged_port;
   settings.privileged_ports =
       tunables.count_unless("privileged_ports", "auto").value_or(low_port) != 0;
-  settings.accept = accept_policy(tunables.text("accept"), settings.privileged_ports);
+  const bool secure =
+      tunables.is("accept", "auto") ? settings.privileged_ports : tunables.is("accept", "secure");
+  settings.accept = secure ? AcceptPolicy::secure : AcceptPolicy::all;
+  if (tunables.is("accept", "none")) settings.accept = AcceptPolicy::none;
   settings.accept_backlog = number("accept_backlog");
   settings.accept_timeout = seconds{number("accept_timeout")};
   auto limits = lnd::AdmissionLimits::from(tunables);

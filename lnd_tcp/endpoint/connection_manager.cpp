@@ -78,11 +78,9 @@ void ConnectionManager::handle(Event& event, TimePoint now) {
     answer_offer(*peer, event, now);
   } else if (event.kind == Event::distrusted || event.kind == Event::worn) {
     review(*peer, event);
-  } else if (peer->dial != event.dial || peer->failure) {
-    return;
-  } else if (event.kind != Event::stalled) {
-    finish_dial(*peer, event, now);
-  } else if (!peer->state.is_connected()) {
+  } else if (peer->dial == event.dial && !peer->failure) {
+    if (event.kind != Event::stalled) return finish_dial(*peer, event, now);
+    if (peer->state.is_connected()) return;
     ++counters_.stalls;
     host_.peer_stalled(event.peer);
   }

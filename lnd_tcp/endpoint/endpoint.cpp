@@ -106,10 +106,6 @@ void Endpoint::take(const lnd::Spread::News& news) {
   }
 }
 
-void Endpoint::resume(lnd::Receive& receive) {
-  pump_.resume(*Connection::from_tag(receive.scratch[0]));
-}
-
 void Endpoint::abort(lnd::Send& send, bool expired) {
   Connection* connection = Connection::from_tag(send.scratch[0]);
   if (connection == nullptr) {
@@ -124,7 +120,7 @@ void Endpoint::abort(lnd::Send& send, bool expired) {
 }
 
 void Endpoint::abort_receive(lnd::Receive& receive) {
-  FrameReader& reader = Connection::from_tag(receive.scratch[0])->reader;
+  FrameReader& reader = Connection::of(receive).reader;
   if (reader.is_placing(receive)) reader.discard_rest(Errc::cancelled);
 }
 

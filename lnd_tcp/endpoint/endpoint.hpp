@@ -14,7 +14,7 @@ class Endpoint final : public lnd::Endpoint {
   void send(lnd::Send& send) override { enqueue(peers_.find_or_add(send.next_hop), send); }
   void flush(TimePoint now) override;
   bool poll(TimePoint now) override;
-  void resume(lnd::Receive& receive) override;
+  void resume(lnd::Receive& receive) override { pump_.resume(Connection::of(receive)); }
   void abort(lnd::Send& send, bool expired) override;
   void abort_receive(lnd::Receive& receive) override;
   lnd::Channel* channel_to(const ProcessId& id) override;

@@ -19,6 +19,7 @@ struct Connection {
   // Sends and receives find their connection again through scratch[0].
   std::uint64_t tag() const { return reinterpret_cast<std::uintptr_t>(this); }
   static Connection* from_tag(std::uint64_t tag) { return reinterpret_cast<Connection*>(tag); }
+  static Connection& of(const lnd::Receive& receive) { return *from_tag(receive.scratch[0]); }
 
   bool is_bulk_in() const { return type == ConnectionType::bulk_in; }
   bool is_bulk_out() const { return type == ConnectionType::bulk_out; }

@@ -39,7 +39,7 @@ Connection& take_one(List& list) {
 template <class List>
 std::span<Connection* const> take_batch(List& list, std::span<Connection*> room) {
   std::size_t count = 0;
-  for (; count < room.size() && !list.empty(); list.pop_front()) room[count++] = &list.front();
+  while (count < room.size() && !list.empty()) room[count++] = &take_one(list);
   return room.first(count);
 }
 
@@ -97,22 +97,20 @@ bool Pump::send_copy(Connection& connection, const wire::Header& header,
   FrameWriter& writer = connection.writer;
   if (!writer.takes_copies()) return false;
   if (!writer.batch) {
-    if (spare_batches_.empty() && !add_copy_batch()) return false;
-    writer.batch.swap(spare_batches_.back());
-    spare_batches_.pop_back();
+    if (!spare_batches_.empty()) {
+      writer.batch.swap(spare_batches_.back());
+      spare_batches_.pop_back();
+    } else if (copy_batches_ < max_copy_batches) {
+      writer.batch.reset(new (std::nothrow) CopyBatch);
+      copy_batches_ += writer.batch ? 1 : 0;
+    }
+    if (!writer.batch) return false;
     has_output(connection);
   }
   if (is_urgent(header)) has_small_payload();
   counters_.payload_bytes_copied += header.payload_bytes;
   writer.push_copy(header, payload);
   return true;
-}
-
-bool Pump::add_copy_batch() {
-  return copy_batches_ < max_copy_batches && if_memory_allows([&] {
-           spare_batches_.push_back(std::make_unique_for_overwrite<CopyBatch>());
-           ++copy_batches_;
-         });
 }
 
 void Pump::send_keepalive(Peer& peer, TimePoint now) {
@@ -177,16 +175,13 @@ bool Pump::read(TimePoint now) {
     --blind_turns_left_;
     if (to_read_.empty()) return read_some<1>(std::array{favourite_}, now);
     has_input(*favourite_);
-    return read_listed(now);
+  } else {
+    if (!std::exchange(collected_asleep_, false)) collect();
+    blind_turns_left_ = max_blind_turns;
+    blind_until_ = now + max_blind_time;
+    if (favourite_muted_) has_input(*favourite_);
+    if (to_read_.empty()) return false;
   }
-  if (!std::exchange(collected_asleep_, false)) collect();
-  blind_turns_left_ = max_blind_turns;
-  blind_until_ = now + max_blind_time;
-  if (favourite_muted_) has_input(*favourite_);
-  return !to_read_.empty() && read_listed(now);
-}
-
-bool Pump::read_listed(TimePoint now) {
   const bool is_alone = &to_read_.front() == &to_read_.back();
   return is_alone ? read_some<1>(std::array{&take_one(to_read_)}, now) : read_in_turn(now);
 }

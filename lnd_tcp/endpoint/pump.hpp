@@ -59,7 +59,6 @@ class Pump {
   // So that the application hears of a small payload at once. Never in two polls in a row.
   bool bulk_must_wait() const { return small_payload_read_ && !bulk_has_waited_; }
   bool read(TimePoint now);
-  bool read_listed(TimePoint now);
   [[gnu::noinline]] bool read_in_turn(TimePoint now);
   // Of at most `Most` connections, in one call of the engine.
   template <std::size_t Most>
@@ -87,7 +86,6 @@ class Pump {
   Plan plan_write(Connection& connection, Gather& space, TimePoint now);
   void finish_write(const Plan& plan, const Engine::Transfer& transfer, TimePoint now);
   [[gnu::noinline]] void watch_for_room(Connection& connection, bool cut_short, TimePoint now);
-  [[gnu::cold, gnu::noinline]] bool add_copy_batch();
   void count_bulk(Peer& peer, std::size_t size_bytes, TimePoint now);
   Gather share(std::size_t index, std::size_t count);
 

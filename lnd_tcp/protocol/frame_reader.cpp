@@ -14,14 +14,17 @@ std::size_t FrameReader::consume(std::span<const std::byte> bytes, Harvest& harv
     if (state_ == State::headers && !rest.empty()) rest = rest.subspan(take_headers(rest, harvest));
     if (state_ == State::payload) {
       const std::size_t size = std::min<std::size_t>(rest.size(), payload_left_);
-      if (last_payload_bytes_ > small_payload_bytes) check_destination(size);
+      if (last_payload_bytes_ > small_payload_bytes &&
+          !is_writable(wanted_.slice(0, std::min<std::size_t>(size, wanted_.size()))))
+          [[unlikely]] {
+        discard_rest(Errc::bad_address);
+      }
       const std::size_t kept = std::min<std::size_t>(size, wanted_.size());
       wanted_.slice(0, kept).copy_from(rest.data());
       harvest.payload_bytes_copied += kept;
       if (claimed_checksum_ != 0) checksum_.process_bytes(rest.data(), size);
       rest = rest.subspan(size);
-      advance_payload(size);
-      if (payload_left_ == 0) end_payload(harvest);
+      advance_payload(size, harvest);
     }
     if (state_ != State::headers || rest.empty()) return bytes.size() - rest.size();
   }
@@ -34,8 +37,7 @@ void FrameReader::placed(std::size_t size_bytes, Harvest& harvest) {
       checksum_.process_bytes(piece.data(), piece.size());
     }
   }
-  advance_payload(size_bytes);
-  if (payload_left_ == 0) end_payload(harvest);
+  advance_payload(size_bytes, harvest);
 }
 
 void FrameReader::skip_held(Errc status) {
@@ -46,12 +48,6 @@ void FrameReader::skip_held(Errc status) {
 void FrameReader::discard_rest(Errc status) {
   wanted_ = {};
   if (receive_ != nullptr) host_.received(*std::exchange(receive_, nullptr), status);
-}
-
-void FrameReader::check_destination(std::size_t size_bytes) {
-  if (!is_writable(wanted_.slice(0, std::min<std::size_t>(size_bytes, wanted_.size())))) {
-    discard_rest(Errc::bad_address);
-  }
 }
 
 void FrameReader::abandon(Errc status) {
@@ -238,21 +234,18 @@ void FrameReader::begin_payload() {
   state_ = State::payload;
 }
 
-void FrameReader::advance_payload(std::size_t size_bytes) {
+void FrameReader::advance_payload(std::size_t size_bytes, Harvest& harvest) {
   payload_left_ -= static_cast<std::uint32_t>(size_bytes);
   wanted_ = size_bytes < wanted_.size() ? wanted_.from(size_bytes) : lnd::Payload{};
-}
-
-void FrameReader::end_payload(Harvest& harvest) {
-  if (!trailer_due_) return end_frame(harvest);
+  if (payload_left_ != 0) return;
   state_ = State::headers;
+  if (!trailer_due_) end_frame(harvest);
 }
 
 void FrameReader::end_frame(Harvest& harvest) {
   if (claimed_checksum_ != 0 && claimed_checksum_ != checksum_.checksum()) [[unlikely]] {
     return reject("it sent a frame with a wrong checksum");
   }
-  state_ = State::headers;
   ++harvest.frames;
   // A kernel peer reuses its pages only once it has the ACK, even if we dropped the message.
   if (cookie_ != 0) harvest.cookies.push_back(std::exchange(cookie_, 0));

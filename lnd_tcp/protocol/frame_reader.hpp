@@ -94,9 +94,7 @@ class FrameReader {
   void take_trailer(std::span<const std::byte> bytes, Harvest& harvest);
   [[gnu::noinline]] void take_noop(const FrameHeader& frame, Harvest& harvest);
   void begin_payload();
-  [[gnu::noinline]] void check_destination(std::size_t size_bytes);
-  void advance_payload(std::size_t size_bytes);
-  void end_payload(Harvest& harvest);
+  void advance_payload(std::size_t size_bytes, Harvest& harvest);
   void end_frame(Harvest& harvest);
   [[gnu::cold, gnu::noinline]] void reject(const char* problem);
 

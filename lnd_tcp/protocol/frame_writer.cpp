@@ -59,8 +59,6 @@ void FrameWriter::return_copies(lnd::Host& host, TimePoint oldest) {
   }
 }
 
-void FrameWriter::push_keepalive() { push_noop(0, version_ == 2 ? 0 : keepalive_cookie); }
-
 void FrameWriter::push_acks(std::span<std::uint64_t> cookies) {
   std::sort(cookies.begin(), cookies.end());
   while (!cookies.empty()) {

@@ -84,11 +84,10 @@ void PeerState::dial_accepted(const Hello& answer, std::uint64_t secret) {
 }
 
 bool PeerState::dial_refused(const Hello& answer, TimePoint now) {
-  dialling_ = false;
   ++refusals_;
   const bool counter_offer = !is_connected() && answer.version != version();
   if (counter_offer) version_ = answer.version;
-  back_off(now);
+  dial_failed(now);
   // Only the first is taken up at once, so that a peer that keeps changing cannot spin us.
   if (counter_offer && setbacks_ == 1) dial_time_ = now;
   return is_connected() || now - round_start_.value_or(now) < settings_.sock_timeout;
@@ -96,10 +95,6 @@ bool PeerState::dial_refused(const Hello& answer, TimePoint now) {
 
 void PeerState::dial_failed(TimePoint now) {
   dialling_ = false;
-  back_off(now);
-}
-
-void PeerState::back_off(TimePoint now) {
   const Duration pause = settings_.min_reconnect * (1 << std::min(setbacks_++, 20U));
   const Duration longest = is_connected() ? max_pause_while_connected : Duration{};
   dial_time_ = now + std::min(pause, std::max(longest, settings_.max_reconnect));

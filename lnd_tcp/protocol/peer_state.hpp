@@ -59,7 +59,6 @@ class PeerState {
 
  private:
   unsigned count(ConnectionType type) const { return counts_[static_cast<std::size_t>(type)]; }
-  void back_off(TimePoint now);
 
   const Settings& settings_;
   bool is_user_process_, wins_races_;

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <fstream>
+#include <sstream>
 
 #include <ulnet/lnd/addresses.hpp>
+#include <ulnet/support/bytes.hpp>
 #include <ulnet/support/format.hpp>
 #include <ulnet/support/unique_fd.hpp>
 
@@ -28,6 +30,15 @@ bool answers_arp_for_others(const std::string& device) {
     }
   }
   return true;
+}
+
+// As /proc/net/tcp prints an address: each four bytes as a number in the host's byte order.
+std::string address_in_proc(const Nid& nid) {
+  std::string text;
+  for (std::size_t offset = 0; offset < nid.address().size(); offset += 4) {
+    text += fmt::format("{:08X}", load<std::uint32_t>(std::as_bytes(nid.address()), offset));
+  }
+  return text;
 }
 
 }  // namespace
@@ -69,6 +80,26 @@ bool Device::is_running() const {
 bool is_local_address(const Nid& nid) {
   const auto all = host_addresses();
   return all && std::ranges::any_of(*all, [&](const HostAddress& each) { return each.is(nid); });
+}
+
+bool has_listener(const Nid& nid, std::uint16_t port) {
+  const std::string own = address_in_proc(nid), suffix = fmt::format(":{:04X}", port);
+  for (const char* path : {"/proc/thread-self/net/tcp", "/proc/thread-self/net/tcp6"}) {
+    std::ifstream table{path};
+    std::string row, number, local, remote, state;
+    std::getline(table, row);  // The headings.
+    // Listeners come first, so a host's many connections are not read.
+    while (std::getline(table, row) &&
+           std::istringstream{row} >> number >> local >> remote >> state && state == "0A") {
+      if (!local.ends_with(suffix)) continue;
+      local.resize(local.size() - suffix.size());
+      // An IPv6 socket takes IPv4 too, but not the other way round.
+      const bool is_wildcard =
+          local.size() >= own.size() && local.find_first_not_of('0') == std::string::npos;
+      if (local == own || is_wildcard) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace ulnet::tcp

@@ -1,4 +1,4 @@
-// What the host's network configuration says about the device under an interface.
+// What the host's network configuration says about an interface: its device, and its listeners.
 #pragma once
 
 #include <cstdint>
@@ -28,5 +28,8 @@ struct Device {
 };
 
 bool is_local_address(const Nid& nid);
+// Whether any socket of the network namespace, the kernel's own included, listens on that port of
+// the NID's address. It asks Linux, so the listener sees no connection. False without /proc.
+bool has_listener(const Nid& nid, std::uint16_t port);
 
 }  // namespace ulnet::tcp

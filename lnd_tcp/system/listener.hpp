@@ -162,7 +162,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
     if (callers_.size() >= first.local.settings.limits.max_handshakes) {
       dismiss(callers_.next_to_leave(), "it was the slowest of max_handshakes callers");
     }
-    PassiveHandshake handshake{[this](const Nid& nid) -> std::optional<std::uint64_t> {
+    PassiveHandshake handshake{[this](const Nid& nid) {
       const Site* site = find_site(nid);
       return site != nullptr ? std::optional{site->local.incarnation} : std::nullopt;
     }};

@@ -2,7 +2,6 @@
 
 #include <linux/tcp.h>
 #include <netinet/in.h>
-#include <sys/socket.h>
 
 #include <array>
 #include <cerrno>
@@ -43,13 +42,6 @@ Result<UniqueFd> connect_from(std::uint16_t port, const Route& route, const Sett
   }
   if (errno == EADDRNOTAVAIL) return fail(Errc::address_in_use, "no source port is free");
   return Error{errc_from_errno(errno), errno_text(errno)};
-}
-
-msghdr message_of(const Engine::Transfer& transfer) {
-  msghdr message{};
-  message.msg_iov = transfer.entries.data();
-  message.msg_iovlen = transfer.entries.size();
-  return message;
 }
 
 }  // namespace

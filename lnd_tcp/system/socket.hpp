@@ -1,6 +1,8 @@
 // The system calls on TCP sockets, and the two engines whose streams are such sockets.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <ulnet/support/unique_fd.hpp>
 
 #include "lnd_tcp/endpoint/transport.hpp"
@@ -35,6 +37,9 @@ std::uint16_t local_port(int fd);
 int socket_error(int fd);
 std::string congestion_control(int fd);
 
+inline msghdr message_of(const Engine::Transfer& transfer) {
+  return {nullptr, 0, transfer.entries.data(), transfer.entries.size(), nullptr, 0, 0};
+}
 // Neither blocks nor raises a signal.
 void read_socket(Engine::Transfer& transfer);
 void write_socket(Engine::Transfer& transfer);

@@ -230,10 +230,8 @@ class UringEngine final : public Engine {
       io_uring_sqe* request = next_request();
       if (request == nullptr) break;
       const Transfer& transfer = transfers[pending];
-      msghdr& message = messages_[pending] = {};
-      message.msg_iov = transfer.entries.data();
-      message.msg_iovlen = transfer.entries.size();
-      io_uring_prep_rw(operation, request, transfer.stream, &message, 1, 0);
+      messages_[pending] = message_of(transfer);
+      io_uring_prep_rw(operation, request, transfer.stream, &messages_[pending], 1, 0);
       request->msg_flags = MSG_DONTWAIT | (operation == IORING_OP_SENDMSG ? MSG_NOSIGNAL : 0) |
                            (transfer.more ? MSG_MORE : 0);
       io_uring_sqe_set_data64(request, transfer_id(pending++));

@@ -12,7 +12,7 @@
 #include <ulnet/lnd/addresses.hpp>
 
 #include "lnd_tcp/endpoint/transport.hpp"
-#include "lnd_tcp/system/listeners.hpp"
+#include "lnd_tcp/system/device.hpp"
 #include "tests/lnd_tcp/sockets.hpp"
 
 namespace ulnet::tcp::test {
