@@ -155,12 +155,12 @@ bool MatchTable::place(const wire::Header& header, const std::byte* payload,
 bool MatchTable::place_in_any(const wire::Header& header, const std::byte* payload,
                               const NidList& sender_nids, EventQueue::Entry& entry) {
   Buffer* buffer = find_accepting(header, sender_nids);
-  if (buffer == nullptr || buffer->busy != 0 || buffer->fragments.on_device() ||
-      buffer->descriptor.never_ack) [[unlikely]] {
+  if (buffer == nullptr || buffer->busy != 0 || buffer->fragments.on_device()) [[unlikely]] {
     return false;
   }
   const auto room = room_for(*buffer, header);
   if (!room || room->size_bytes < header.payload_bytes) return false;
+  if (buffer->descriptor.never_ack) entry.ack_by = nullptr;
   entry.handler = buffer->descriptor.handler;
   entry.event.user_data = buffer->descriptor.user_data;
   entry.event.offset = room->offset;

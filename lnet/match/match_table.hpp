@@ -45,7 +45,8 @@ class MatchTable {
 
   // The straight path, only on the table's worker: matches a whole PUT, copies its payload, and
   // fills in the entry's handler and what its event says of the buffer. It returns false, with no
-  // effect, unless a buffer that no other message is using takes all of the PUT and would ACK it.
+  // effect, unless a buffer that no other message is using takes all of the PUT.
+  // A buffer with `never_ack` takes the ACK out of the entry.
   bool place(const wire::Header& header, const std::byte* payload, const NidList& sender_nids,
              EventQueue::Entry& entry);
 
