@@ -42,6 +42,12 @@ class BackupWriter {
     return !form_.for_lnetctl;
   }
 
+  std::vector<std::string_view> lnetctl_lnd_keys(NetType type) const {
+    std::vector<std::string_view> names;
+    for (const auto& key : service_.control.driver(type)->lnetctl_keys()) names.push_back(key.name);
+    return names;
+  }
+
   json::array nets() {
     json::array nets;
     Net last;

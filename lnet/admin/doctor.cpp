@@ -1,25 +1,17 @@
 // Walks from the local interface to a peer, and stops at the first thing that is wrong.
-#include <fmt/chrono.h>
-
 #include <algorithm>
 
 #include <ulnet/support/format.hpp>
-#include <ulnet/support/text.hpp>
 
 #include "lnet/admin/handlers.hpp"
 #include "lnet/admin/host_checks.hpp"
-#include "lnet/admin/probe.hpp"
+#include "lnet/admin/path_checks.hpp"
 #include "lnet/admin/service.hpp"
 #include "lnet/config/apply.hpp"
 #include "lnet/config/pattern.hpp"
 
 namespace ulnet::admin {
 namespace {
-
-// The receive buffers and staging memory of a few RDMA connections.
-constexpr std::uint64_t least_locked_bytes = 64 << 20;
-constexpr std::uint16_t net_numbers_tried = 16;
-constexpr std::size_t gateways_tried = 4;
 
 // Each check returns whether to go on.
 class Doctor {
@@ -33,9 +25,10 @@ class Doctor {
   }
 
   bool examine_node() {
+    if (!take({check_descriptors()})) return false;
     if (interfaces_.empty()) return wrong("interface", network_is_down());
     for (const auto& ni : interfaces_) {
-      if (!check_interface(ni) || !check_locked_memory(ni)) return false;
+      if (!check_interface(ni)) return false;
     }
     if (const auto crossing =
             crossed_rails(host_, config::state_of(call_.node, false).interfaces)) {
@@ -53,32 +46,19 @@ class Doctor {
                                        "fault rules drop or delay messages; "
                                        "'fault drop show' and 'fault delay show' list them"));
     }
-    return check_router_pools();
+    return call_.control.settings().routing == 0 || (check_router_pools() && check_drops());
   }
 
   bool examine_path(const Nid& target) {
+    // With no descriptor left, every other check would find some fault of its own.
+    if (const auto descriptors = check_descriptors(); descriptors.status != Errc::ok) {
+      return take({descriptors});
+    }
     if (interfaces_.empty()) return wrong("interface", network_is_down());
     if (local_ni_for(target) != nullptr) {
       return check_fault_rules(target) && reach(target) && check_peer(target);
     }
-    auto routes = call_.control.routes();
-    std::erase_if(routes, [&](const auto& route) { return route.net != target.net(); });
-    if (routes.empty()) return no_way_to(target);
-    std::stable_partition(routes.begin(), routes.end(), [](const auto& route) { return route.up; });
-    // One bad gateway among several loses a share of the messages.
-    for (std::size_t i = 0; i < routes.size() && i < gateways_tried; ++i) {
-      if ((i == 0 || routes[i].up) && !explain_gateway(routes[i])) return false;
-    }
-    if (!routes[0].up) return route_is_down(routes[0]);
-    if (!check_fault_rules(target)) return false;
-    if (!ping(target)) {
-      return wrong("route", fail(Errc::timed_out,
-                                 "gateway {0} is well, but nothing comes back from {1}: it is "
-                                 "down, or the gateway cannot reach it; run 'doctor {1}' there",
-                                 routes[0].gateway, target));
-    }
-    fine("ping", fmt::format("{} answers through a gateway", target));
-    return check_peer(target);
+    return reach_through_gateways(target) && check_peer(target);
   }
 
  private:
@@ -88,9 +68,35 @@ class Doctor {
     return ok;
   }
   bool fine(std::string_view check, const std::string& text) { return step(check, true, text); }
-  bool wrong(std::string_view check, const Error& cause) {
+  bool wrong(std::string_view check, Error cause) {
+    if (const auto other = working_rail(std::exchange(unanswered_, {}))) {
+      cause.detail += fmt::format("; only this rail is down, and the node answers at {}", *other);
+    }
     call_.add_failure(cause);
     return step(check, false, cause.detail);
+  }
+  bool take(const std::vector<lnd::Finding>& findings) {
+    return std::all_of(findings.begin(), findings.end(), [&](const lnd::Finding& each) {
+      return each.status == Errc::ok ? fine(each.check, each.text)
+                                     : wrong(each.check, {each.status, each.text});
+    });
+  }
+
+  // Another NID at which the node answers, if this one does not.
+  std::optional<Nid> working_rail(const Nid& silent) const {
+    if (silent.is_any()) return std::nullopt;
+    const auto rails = ping_rails(call_.node, {silent}, timeout_);
+    for (const auto& rail : rails) {
+      if (rail.answer) return rail.nid == silent ? std::nullopt : std::optional{rail.nid};
+    }
+    if (!rails.empty() || local_ni_for(silent) != nullptr) return std::nullopt;
+    // The last router may know rails of the peer that this node has never heard of.
+    const auto answer =
+        call_.control.probe({.target = {silent}, .timeout = timeout_, .any_rail = true});
+    for (const auto& ni : answer ? answer->reply.interfaces : PingReply{}.interfaces) {
+      if (ni.nid != silent && ni.up && ni.nid.net() == silent.net()) return ni.nid;
+    }
+    return std::nullopt;
   }
 
   bool address_conflict(const std::string& conflict) {
@@ -139,7 +145,8 @@ class Doctor {
                                      ni.nid, text));
     };
     if (!config::has_ip_addresses(ni.nid.net().type)) {
-      if (!ni.link_down) return fine("interface", fmt::format("{} is up", ni.nid));
+      if (!ni.link_down)
+        return fine("interface", fmt::format("{} is up", ni.nid)) && ask_driver(ni);
       return wrong("interface",
                    fail(Errc::network_down, "the driver of {} reports the link down", ni.nid));
     }
@@ -151,43 +158,35 @@ class Doctor {
     }
     if (ni.link_down) return problem("is up, but its driver reports the link down");
     fine("interface", fmt::format("{} on {} is up", ni.nid, device->name));
-    return check_certificate(ni.nid);
+    return ask_driver(ni);
   }
 
-  bool check_certificate(const Nid& nid) {
-    for (const auto& each : call_.node.statistics().interfaces) {
-      const auto end = each.properties.find("tls_expires");
-      if (each.nid != nid || end == each.properties.end()) continue;
-      const auto problem = each.properties.find("tls_problem");
-      if (end->second > fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)))) {
-        if (problem != each.properties.end()) {
-          return wrong("certificate",
-                       fail(Errc::invalid_argument, "{} keeps the certificate that it had: {}", nid,
-                            problem->second));
-        }
-        return fine("certificate", fmt::format("that of {} lasts until {}", nid, end->second));
-      }
-      return wrong("certificate",
-                   fail(Errc::permission_denied,
-                        "the certificate of {} expired at {}; replace its tls_certificate", nid,
-                        end->second));
+  bool ask_driver(const control::LocalNiState& ni) {
+    for (const auto& reported : call_.node.statistics().interfaces) {
+      if (reported.nid != ni.nid) continue;
+      return take(call_.control.driver(ni.nid.net().type)->examine(reported));
     }
     return true;
   }
 
-  bool check_locked_memory(const control::LocalNiState& ni) {
-    if (ni.nid.net().type != NetType::o2ib) return true;
-    const auto limit = locked_memory_limit_bytes();
-    if (!limit || *limit >= least_locked_bytes)
-      return fine("memlock", "RDMA may pin enough memory");
-    return wrong("memlock", fail(Errc::no_memory,
-                                 "the memlock limit is {} KiB, too little for RDMA; raise it "
-                                 "(LimitMEMLOCK=infinity, or ulimit -l) or grant CAP_IPC_LOCK",
-                                 *limit >> 10));
+  bool check_drops() {
+    const auto count = [&] { return call_.node.statistics().counters["drop_count"]; };
+    const auto before = count();
+    call_.service.pause(std::chrono::seconds{1});
+    if (const auto now = count(); now > before) {
+      return wrong("router", fail(Errc::unreachable,
+                                  "this router is dropping messages, {} in the last second; its "
+                                  "log names them, with the cause",
+                                  now - before));
+    }
+    return fine("router", fmt::format("nothing was dropped in the last second{}",
+                                      before == 0 ? ""
+                                                  : fmt::format(", but {} messages earlier; the "
+                                                                "log says why",
+                                                                before)));
   }
 
   bool check_router_pools() {
-    if (call_.control.settings().routing == 0) return true;
     for (const auto& pool : call_.control.router_pools()) {
       if (pool.credits.available >= 0) continue;
       return wrong(
@@ -235,6 +234,62 @@ class Doctor {
                                target.net()));
   }
 
+  bool reach_through_gateways(const Nid& target) {
+    auto routes = call_.control.routes();
+    std::erase_if(routes, [&](const auto& route) { return route.net != target.net(); });
+    if (routes.empty()) return no_way_to(target);
+    if (!has_route_to(target.net())) return explain_gateway(routes[0]) && route_is_down(routes[0]);
+    if (!check_fault_rules(target)) return false;
+    // One bad gateway among several loses a share of the messages.
+    for (const auto& route : routes) {
+      if (!route.up) continue;
+      if (!explain_gateway(route)) return false;
+      const control::Probe path{.target = {target},
+                                .timeout = timeout_,
+                                .source = local_ni_for(route.gateway)->nid,
+                                .gateway = route.gateway};
+      const auto forwarding = check_forwarding(call_.control, path);
+      if (!forwarding) return nothing_comes_back(path, routes);
+      if (!take({*forwarding}) || !take(check_bulk(call_.control, path, {}))) return false;
+    }
+    const auto reply = ping(target);
+    return reply || wrong("ping", reply.error());
+  }
+
+  bool nothing_comes_back(const control::Probe& path,
+                          const std::vector<control::RouteState>& routes) {
+    const Nid& target = path.target.nid;
+    for (const auto& other : routes) {
+      if (!other.up || other.gateway == path.gateway ||
+          !call_.control.probe(
+              {.target = {target}, .timeout = timeout_, .gateway = other.gateway})) {
+        continue;
+      }
+      return wrong("router", fail(Errc::unreachable,
+                                  "{0} answers through gateway {1}, but not through {2}: that "
+                                  "router is dropping the messages, or {0} has no return route "
+                                  "through it; run 'doctor {0}' on the router",
+                                  target, other.gateway, path.gateway));
+    }
+    if (const auto other = working_rail(target)) {
+      return wrong("rail", fail(Errc::unreachable,
+                                "the rail of {} is down, but the node is up, and answers at {}",
+                                target, *other));
+    }
+    const auto last = call_.control.probe(path);
+    if (!last && last.code() != Errc::timed_out) {
+      return wrong("route", fail(last.code(),
+                                 "gateway {0} is well, but nothing comes back from {1}, which the "
+                                 "gateway cannot reach; run 'doctor {1}' there",
+                                 path.gateway, target));
+    }
+    return wrong("route",
+                 fail(Errc::timed_out,
+                      "gateway {0} is well, but nothing comes back from {1}: run 'doctor "
+                      "{1}' on the gateway; if that passes, {1} lacks a return route to {2}",
+                      path.gateway, target, path.source.net()));
+  }
+
   bool route_is_down(const control::RouteState& route) {
     return wrong("route", fail(Errc::unreachable,
                                "the route to {} through {} was down at its last "
@@ -269,15 +324,23 @@ class Doctor {
   bool reach(const Nid& target) {
     const auto* ni = local_ni_for(target);
     if (ni == nullptr) return no_way_to(target);
-    if (!check_interface(*ni) || !check_locked_memory(*ni)) return false;
+    unanswered_ = target;
+    if (!check_interface(*ni)) return false;
     if (config::has_ip_addresses(target.net().type) && ni->nid.is_large() == target.is_large()) {
       if (const auto way = ip_route_to(target, ni->nid); !way) return wrong("route", way.error());
     }
     const auto reply = ping(target);
-    if (reply) return fine("ping", fmt::format("{}{} answers", role_, target));
-    // A refusal by allow_nids or TLS has its reason, and a probe would only find some other fault.
-    const bool probe = target.net().type == NetType::tcp && reply.code() != Errc::permission_denied;
-    if (probe && !check_acceptor(*ni, target)) return false;
+    if (reply) {
+      unanswered_ = {};
+      return fine("ping", fmt::format("{}{} answers", role_, target)) && check_bulk_to(target);
+    }
+    const auto driver = call_.control.driver(target.net().type);
+    const auto tunables = lnd::Tunables::resolve(lnd::tunables_of(*driver), ni->tunables);
+    if (tunables &&
+        !take(driver->examine_peer(ni->nid, *tunables,
+                                   {target, std::string{role_}, reply.code(), timeout_}))) {
+      return false;
+    }
     const std::string cause = cause_of(reply.error());
     if (reply.code() == Errc::timed_out && !check_credits(target)) return false;
     const bool depth = cause.find("queue depth") != cause.npos;
@@ -287,59 +350,17 @@ class Doctor {
                  fail(reply.code(), "{}{} does not answer a ping: {}", role_, target, cause));
   }
 
-  bool check_acceptor(const control::LocalNiState& ni, const Nid& target) {
-    using enum AcceptorProbe::Answer;
-    const auto port = parse_number<std::uint16_t>(ni.tunables.at("accept_port")).value_or(0);
-    const std::string place = fmt::format("{}{} port {}", role_, config::address_of(target), port);
-    const AcceptorProbe probe{ni.nid, target, port, timeout_};
-    const auto version = probe.ask_version();
-    if (!version) return explain_connect(place, version.error());
-    fine("connect", place + " takes connections");
-    const auto problem = [&](std::string_view text) {
-      return wrong("handshake", fail(Errc::protocol_error, "{} {}", place, text));
-    };
-    if (*version == closed && !may_use_low_ports()) {
-      return problem(
-          "hangs up on us: with accept=secure it wants a source port below 1024, for "
-          "which this process needs CAP_NET_BIND_SERVICE; or set accept=all there");
+  // From each local interface that reaches the neighbour, since messages are spread over them.
+  bool check_bulk_to(const Nid& target) {
+    for (const auto& ni : interfaces_) {
+      if (ni.nid.net() != target.net() || ni.link_down) continue;
+      const control::Probe path{.target = {target}, .timeout = timeout_, .source = ni.nid};
+      const auto* device = device_of(ni);
+      if (!call_.control.probe(path)) continue;
+      if (!take(check_bulk(call_.control, path, device != nullptr ? device->name : "")))
+        return false;
     }
-    if (*version == closed) {
-      return problem(
-          "hangs up at once: it is not LNet, or a NAT on the way raises our source port "
-          "above 1023");
-    }
-    if (*version == other_bytes) return problem("belongs to another service, not to LNet");
-    if (*version == silence)
-      return problem("says nothing: the node there is stuck, or is not LNet");
-    const auto has = [&](const Nid& nid) {
-      const auto answer = probe.ask_for(nid);
-      return answer && *answer == silence;
-    };
-    if (has(target)) return fine("net number", fmt::format("LNet there has the NID {}", target));
-    for (std::uint16_t number = 0; number < net_numbers_tried; ++number) {
-      const Nid other = config::moved_to(target, {NetType::tcp, number});
-      if (other == target || !has(other)) continue;
-      return wrong("net number", fail(Errc::no_route,
-                                      "the node at {} is {}, not {}; both sides must use the same "
-                                      "net number",
-                                      place, other, target));
-    }
-    return wrong("net number", fail(Errc::no_route,
-                                    "the node at {} has no NID {}; compare its "
-                                    "net number with ours",
-                                    place, target));
-  }
-
-  bool explain_connect(const std::string& place, const Error& error) {
-    const std::string why =
-        error.code == Errc::connection_refused
-            ? "refuses connections: no LNet runs there, or it uses another accept_port"
-        : error.code == Errc::timed_out
-            ? "never answers a connect: a firewall drops the packets, or the way back is missing"
-        : error.code == Errc::unreachable
-            ? "cannot be reached: no host has that address, it is off, or a firewall rejects us"
-            : "cannot be connected to: " + error.message();
-    return wrong("connect", fail(error.code, "{} {}", place, why));
+    return true;
   }
 
   bool check_credits(const Nid& target) {
@@ -361,6 +382,7 @@ class Doctor {
     fine("queue depth", "no message waits for credits");
     const auto listed = answer_.interfaces;
     const Nid primary = answer_.primary_nid;
+    const bool is_router = answer_.router;
     const auto peer = call_.control.peer(target);
     if (peer && peer->configured && answer_.multi_rail) {
       for (const auto& ni : peer->nis) {
@@ -377,9 +399,20 @@ class Doctor {
     if (call_.control.settings().discovery == 0) return fine("discovery", "is off on this node");
     for (const auto& ni : answer_.multi_rail ? listed : decltype(listed){}) {
       const bool is_near = local_ni_for(ni.nid) != nullptr;
-      if (ni.nid == target || !ni.up || !(is_near || has_route_to(ni.nid.net()))) continue;
+      if (ni.nid == target || !(is_near || has_route_to(ni.nid.net()))) continue;
+      // A router also says so of a net on which nobody uses it.
+      if (!ni.up && !is_router) {
+        return wrong("rail", fail(Errc::network_down,
+                                  "{} works, but the peer says that its rail {} is down; run "
+                                  "'doctor' there",
+                                  target, ni.nid));
+      }
+      if (!ni.up) continue;
       if (ping(ni.nid)) {
-        if (answer_.primary_nid == primary) continue;
+        if (answer_.primary_nid == primary) {
+          if (is_near ? check_bulk_to(ni.nid) : reach_through_gateways(ni.nid)) continue;
+          return false;
+        }
         return address_conflict(
             fmt::format("node {} lists {} as its own, but node {} answers there", target, ni.nid,
                         answer_.primary_nid));
@@ -400,6 +433,7 @@ class Doctor {
   json::array& steps_;
   std::string_view role_;
   PingReply answer_;
+  Nid unanswered_;  // The neighbour that is being examined, until it answers.
 };
 
 }  // namespace
@@ -410,7 +444,7 @@ Result<void> doctor(Call& call) {
   const auto target = words.empty() ? Nid{} : config::resolve_nid(words[0]);
   if (!seconds || !target) return seconds ? target.error() : seconds.error();
   Doctor doctor{call, std::chrono::seconds{*seconds}};
-  const bool whole_node = target->is_any() || *target == Nid::loopback();
+  const bool whole_node = target->is_any() || is_own(call.node, *target);
   if (whole_node ? doctor.examine_node() : doctor.examine_path(*target)) {
     call.reply.text += "Nothing wrong was found.\n";
   }

@@ -1,10 +1,10 @@
 #include "lnet/admin/host_checks.hpp"
 
-#include <linux/capability.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
-#include <array>
+#include <filesystem>
 #include <fstream>
 
 #include <ulnet/lnd/addresses.hpp>
@@ -22,20 +22,6 @@ std::uint64_t read_sysctl(const std::string& path, std::uint64_t fallback = 0) {
 std::uint64_t device_sysctl(const std::string& device, std::string_view name) {
   return std::max(read_sysctl(fmt::format("net/ipv4/conf/all/{}", name)),
                   read_sysctl(fmt::format("net/ipv4/conf/{}/{}", device, name)));
-}
-
-bool has_capability(unsigned capability) {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, 2> sets{};
-  return ::syscall(SYS_capget, &header, sets.data()) == 0 &&
-         (sets[0].effective >> capability & 1) != 0;
-}
-
-// A capability in a user namespace lifts no limit of the host.
-bool in_first_user_namespace() {
-  std::uint64_t inside = 0, outside = 0, count = 0;
-  return !(std::ifstream{"/proc/self/uid_map"} >> inside >> outside >> count) ||
-         count == UINT32_MAX;
 }
 
 }  // namespace
@@ -57,18 +43,28 @@ Error with_port_advice(Error error) {
   return error;
 }
 
-bool may_use_low_ports() {
-  return has_capability(CAP_NET_BIND_SERVICE) ||
-         read_sysctl("net/ipv4/ip_unprivileged_port_start", 1024) < 1024;
+std::optional<unsigned> mtu_of(const std::string& device) {
+  ifreq request{};
+  device.copy(request.ifr_name, sizeof request.ifr_name - 1);
+  const UniqueFd socket{::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  if (!socket || ::ioctl(socket.get(), SIOCGIFMTU, &request) != 0) return std::nullopt;
+  return request.ifr_mtu;
 }
 
-std::optional<std::uint64_t> locked_memory_limit_bytes() {
-  rlimit limit{};
-  if (::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ||
-      (has_capability(CAP_IPC_LOCK) && in_first_user_namespace())) {
-    return std::nullopt;
-  }
-  return limit.rlim_cur;
+lnd::Finding check_descriptors() {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  std::error_code error;
+  const std::filesystem::directory_iterator listing{"/proc/self/fd", error};
+  const bool none_left = error == std::errc::too_many_files_open;
+  if (error && !none_left) return {"descriptors", Errc::ok, "not counted: " + error.message()};
+  const rlim_t open = none_left ? limit.rlim_cur : std::distance(listing, {});
+  const auto text = fmt::format("{} of {} file descriptors are open", open, limit.rlim_cur);
+  if (open < limit.rlim_cur / 10 * 9) return {"descriptors", Errc::ok, text};
+  return {"descriptors", errc_from_errno(EMFILE),
+          text +
+              ", so descriptors are running out, and each connection needs one; raise "
+              "LimitNOFILE, or ulimit -n"};
 }
 
 std::optional<std::string> crossed_rails(const config::Host& host,

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <ulnet/lnd/driver.hpp>
 #include <ulnet/node.hpp>
 
 #include "lnet/config/host.hpp"
@@ -14,11 +15,10 @@ namespace ulnet::admin {
 // Adds the cure to an error about a port that is denied or taken.
 Error with_port_advice(Error error);
 
-// Whether this process may bind ports below 1024.
-bool may_use_low_ports();
+std::optional<unsigned> mtu_of(const std::string& device);
 
-// The limit, if it holds for this process.
-std::optional<std::uint64_t> locked_memory_limit_bytes();
+// Fails when nine tenths of the descriptors that the process may have are open.
+lnd::Finding check_descriptors();
 
 // A warning, if two interfaces share a subnet and the host will mix up their traffic.
 std::optional<std::string> crossed_rails(const config::Host& host,

@@ -4,7 +4,7 @@
 #include <ulnet/support/format.hpp>
 
 #include "lnet/admin/handlers.hpp"
-#include "lnet/admin/probe.hpp"
+#include "lnet/admin/path_checks.hpp"
 #include "lnet/admin/service.hpp"
 #include "lnet/config/pattern.hpp"
 
@@ -12,6 +12,7 @@ namespace ulnet::admin {
 namespace {
 
 constexpr std::size_t max_targets = 1024;
+constexpr std::chrono::seconds longest_rail_wait{3};  // A dead rail must not hold up the answer.
 constexpr std::int64_t max_timeout_seconds = 3600;
 
 struct Target {
@@ -37,11 +38,22 @@ Result<std::vector<Target>> targets_of(const Call& call) {
   return targets;
 }
 
-void add_answer(Call& call, const PingReply& answer) {
+struct Answer : PingReply {
+  std::vector<RailState> rails{};
+};
+
+void add_answer(Call& call, const Answer& answer) {
   json::array nis;
   if (call.has("lctl")) call.reply.text += to_string(ProcessId{Nid::loopback(), answer.pid}) + '\n';
   for (const auto& ni : answer.interfaces) {
-    nis.emplace_back(json::object_kind).as_object()["nid"] = to_string(ni.nid);
+    auto& view = nis.emplace_back(json::object_kind).as_object();
+    view["nid"] = to_string(ni.nid);
+    for (const auto& rail : answer.rails) {
+      if (rail.nid != ni.nid || rail.answer) continue;
+      view["status"] = "down";
+      call.reply.warnings.push_back(
+          fmt::format("the rail of {} is down: {}", rail.nid, cause_of(rail.answer.error())));
+    }
     if (call.has("lctl")) call.reply.text += to_string(ProcessId{ni.nid, answer.pid}) + '\n';
   }
   auto& list = call.reply.result[call.command.name];
@@ -51,12 +63,32 @@ void add_answer(Call& call, const PingReply& answer) {
                               {"peer_ni", std::move(nis)}});
 }
 
+// A peer is up if any of its rails answers.
+Result<Answer> ping_any_rail(const Call& call, const ProcessId& target, Duration timeout) {
+  const auto end = std::chrono::steady_clock::now() + timeout;
+  const auto rails = ping_rails(call.node, target, std::min<Duration>(timeout, longest_rail_wait));
+  for (const auto& rail : rails) {
+    if (rail.answer) return Answer{*rail.answer, rails};
+  }
+  const Duration left = end - std::chrono::steady_clock::now();
+  if (left <= Duration{})
+    return rails.empty() ? Error{Errc::timed_out, {}} : rails[0].answer.error();
+  // The peer may only be slow, or a router may know another rail.
+  const auto answer = call.control.probe({.target = target, .timeout = left, .any_rail = true});
+  return answer ? Result<Answer>{Answer{answer->reply}} : answer.error();
+}
+
+Result<Answer> ping_one_rail(const Call& call, const ProcessId& target, const PingOptions& how) {
+  const auto reply = call.node.ping(target, how);
+  return reply ? Result<Answer>{Answer{*reply}} : reply.error();
+}
+
 // All at once, so that the command ends within one timeout.
-Result<void> ask_each(Call& call, const std::function<Result<PingReply>(const ProcessId&)>& ask) {
+Result<void> ask_each(Call& call, const std::function<Result<Answer>(const ProcessId&)>& ask) {
   const auto targets = targets_of(call);
   if (!targets) return targets.error();
   const bool has_net = !call.node.nids().empty();
-  const auto ask_one = [&](const Target& target) -> Result<PingReply> {
+  const auto ask_one = [&](const Target& target) -> Result<Answer> {
     if (!target.id) return target.id.error();
     if (!has_net && target.id->nid != Nid::loopback()) return network_is_down();
     auto answer = ask(*target.id);
@@ -67,7 +99,7 @@ Result<void> ask_each(Call& call, const std::function<Result<PingReply>(const Pr
     if (cause == to_string(answer.code())) return Error{answer.code(), words};
     return fail(answer.code(), "{} ({})", words, cause);
   };
-  std::vector<std::future<Result<PingReply>>> answers;
+  std::vector<std::future<Result<Answer>>> answers;
   for (const auto& target : *targets) {
     answers.push_back(std::async(std::launch::async, ask_one, std::cref(target)));
   }
@@ -94,17 +126,19 @@ Result<void> ping_nids(Call& call) {
                 *source);
   }
   return ask_each(call, [&](const ProcessId& target) {
-    return call.node.ping(target, {std::chrono::seconds{*seconds}, *source});
+    const std::chrono::seconds timeout{*seconds};
+    if (source->is_any()) return ping_any_rail(call, target, timeout);
+    return ping_one_rail(call, target, {timeout, *source});
   });
 }
 
 Result<void> discover_nids(Call& call) {
   const auto seconds = call.number("timeout", 1, max_timeout_seconds, 10);
   if (!seconds) return seconds.error();
-  return ask_each(call, [&](const ProcessId& target) -> Result<PingReply> {
+  return ask_each(call, [&](const ProcessId& target) -> Result<Answer> {
     const std::chrono::seconds timeout{*seconds};
     if (is_own(call.node, target.nid)) {
-      auto answer = call.node.ping(target, {timeout});
+      auto answer = ping_one_rail(call, target, {timeout});
       if (answer && target.nid != Nid::loopback()) call.service.is_own_peer = true;
       return answer;
     }
@@ -112,7 +146,7 @@ Result<void> discover_nids(Call& call) {
     if (!peer) return peer.error();
     PingReply answer{peer->primary_nid, target.pid, peer->multi_rail, false, {}};
     for (const auto& ni : peer->nis) answer.interfaces.push_back({ni.nid, ni.up});
-    return answer;
+    return Answer{answer};
   });
 }
 

@@ -228,7 +228,10 @@ namespace ulnet {
 Admin::Admin(Node& node, AdminOptions options)
     : service_(std::make_unique<admin::Service>(node, std::move(options))) {}
 
-Admin::~Admin() = default;
+Admin::~Admin() {
+  // A child of fork() has none of the threads, and the socket's file is still its parent's.
+  if (::getpid() != service_->process) static_cast<void>(service_.release());
+}
 
 ImportReport Admin::import_config(const std::vector<ConfigFile>& files,
                                   const ImportOptions& options) {

@@ -49,6 +49,7 @@ class Service {
   // only once it has been told to discover itself.
   std::atomic<bool> routing_was_set = false, is_own_peer = false;
 
+  const pid_t process = ::getpid();
   Node& node;
   control::Control& control;
   // What the `drivers` sections of the application's own files name, for backups.

@@ -17,29 +17,6 @@ namespace {
 
 using lnd::Health;
 
-// lnetctl's `lnd tunables`, with the value to show where our driver has no such setting.
-struct LndKey {
-  NetType type;
-  std::string_view name;
-  int neutral;
-};
-
-constexpr LndKey lnd_keys[] = {
-    {NetType::tcp, "conns_per_peer", 1},
-    {NetType::tcp, "timeout", 50},
-    {NetType::tcp, "tos", -1},
-    {NetType::o2ib, "peercredits_hiw", 0},
-    {NetType::o2ib, "map_on_demand", 1},
-    {NetType::o2ib, "concurrent_sends", 0},
-    {NetType::o2ib, "fmr_pool_size", 512},
-    {NetType::o2ib, "fmr_flush_trigger", 384},
-    {NetType::o2ib, "fmr_cache", 1},
-    {NetType::o2ib, "ntx", 512},
-    {NetType::o2ib, "conns_per_peer", 1},
-    {NetType::o2ib, "timeout", 50},
-    {NetType::o2ib, "tos", -1},
-};
-
 constexpr std::string_view statistics_keys =
     "msgs_alloc msgs_max rst_alloc errors send_count resend_count response_timeout_count "
     "local_interrupt_count local_dropped_count local_aborted_count local_no_route_count "
@@ -100,10 +77,9 @@ void add_tunables(json::object& view, const control::Control& control,
   const auto declared = lnd::tunables_of(*driver);
   std::set<std::string_view> shown{std::begin(common_tunable_keys), std::end(common_tunable_keys)};
   json::object own;
-  for (const auto& key : lnd_keys) {
-    if (key.type != type) continue;
+  for (const auto& key : driver->lnetctl_keys()) {
     const auto* tunable = config::declared_tunable(declared, key.name);
-    own[key.name] = key.neutral;
+    own[key.name] = key.neutral_value;
     if (tunable == nullptr) continue;
     own[key.name] = tunable_value(ni.tunables.at(std::string{tunable->name}));
     shown.insert(tunable->name);
@@ -189,14 +165,6 @@ json::object peer_ni_view(const control::PeerNiState& ni, Detail detail) {
 json::value tunable_value(const std::string& text) {
   if (const auto number = parse_number<std::int64_t>(text)) return *number;
   return json::string{text};
-}
-
-std::vector<std::string_view> lnetctl_lnd_keys(NetType type) {
-  std::vector<std::string_view> names;
-  for (const auto& key : lnd_keys) {
-    if (key.type == type) names.push_back(key.name);
-  }
-  return names;
 }
 
 std::vector<Nid> grouped_by_net(std::vector<Nid> nids) {

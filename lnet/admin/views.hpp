@@ -16,7 +16,6 @@ struct Detail {
 // lnetctl's `tunables`, and its `lnd tunables`.
 inline constexpr std::string_view common_tunable_keys[] = {"peer_timeout", "peer_credits",
                                                            "peer_buffer_credits", "credits"};
-std::vector<std::string_view> lnetctl_lnd_keys(NetType type);
 // A number, if the text is one.
 json::value tunable_value(const std::string& text);
 

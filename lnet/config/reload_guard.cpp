@@ -206,10 +206,9 @@ class ReloadGuard {
   void refuse_file(const std::string& name, std::string_view damage, std::string_view loss,
                    std::string_view cure) {
     if (loss.empty()) return;
-    diagnostics_.error(
-        name, fail(Errc::invalid_argument,
-                   "{}, and {}; if that is meant, {}, or use 'ulnetctl import --replace --force'",
-                   damage, loss, cure));
+    diagnostics_.error(name, fail(Errc::invalid_argument,
+                                  "{}, and {}; if that is meant, {}, or give --force to ulnetctl",
+                                  damage, loss, cure));
   }
 
   // It names the files that have changed, one of which has lost the text.
@@ -222,8 +221,8 @@ class ReloadGuard {
     diagnostics_.error(
         fmt::format("{}", fmt::join(names, ", ")),
         fail(Errc::invalid_argument,
-             "{}, which no file asks for; is one cut short? If that is meant, write {}, or use "
-             "'ulnetctl import --replace --force'",
+             "{}, which no file asks for; is one cut short? If that is meant, write {}, or give "
+             "--force to ulnetctl",
              loss, words));
   }
 

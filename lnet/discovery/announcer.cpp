@@ -29,9 +29,20 @@ class PortalZeroBuffer final : public EventHandler {
   SharedBytes bytes_;
 };
 
+wire::PingReport report_for(const Network& network, const wire::Header& ping) {
+  const Nid& asker = ping.source.nid;
+  const auto routes = network.routes.to(asker.net());
+  wire::PingReport report{network.is_local(asker.net()) ||
+                          std::any_of(routes.begin(), routes.end(),
+                                      [](const auto& route) { return route->alive.get(); })};
+  for (const auto& loop : network.runtime.loops) report.dropped += loop->counters.dropped.get();
+  report.asked_at = ping.destination.nid;
+  return report;
+}
+
 }  // namespace
 
-// A router that no node pings on a net has probably lost that net, whatever its link says.
+// A router that hears nothing on a net has probably lost that net, whatever its link says.
 bool Announcer::is_quiet(Net net) const {
   const auto& settings = network_.settings;
   if (settings.routing == 0 || settings.alive_router_check_interval == 0) return false;
@@ -94,6 +105,16 @@ void Announcer::start_watching_nets() {
 }
 
 void Announcer::watch_nets() {
+  // Up to Lustre 2.12, a node pings its routers rarely or never, so any message counts as a ping.
+  for (LocalNi* local : network_.interfaces) {
+    std::uint64_t received = 0;
+    for (const auto& port : local->ports) {
+      for (const auto& count : port->traffic.received) received += count.get();
+    }
+    if (std::exchange(local->received_when_watched, received) != received) {
+      local->last_pinged = network_.runtime.now();
+    }
+  }
   review();
   watching_ = network_.settings.routing != 0;
   if (watching_) network_.schedule(net_watch_period, [this] { watch_nets(); });
@@ -111,9 +132,9 @@ void Announcer::expect(unsigned worker, const wire::Header& header, LocalNi& loc
       if (was_quiet) review();
       if (header.offset > bytes_->size()) return;
       const bool from_ulnet = wire::is_from_ulnet(header.handle);
-      bytes = from_ulnet && header.length_bytes == wire::full_size_probe_bytes
-                  ? full_size_bytes(true)
-                  : this->bytes(from_ulnet);
+      const bool full_size = from_ulnet && header.length_bytes == wire::full_size_probe_bytes;
+      bytes = full_size ? full_size_bytes(true) : this->bytes(from_ulnet);
+      if (full_size) wire::add_ping_report(*bytes, report_for(network_, header));
     } else {
       const std::size_t room =
           std::max(wire::full_size_probe_bytes,

@@ -43,7 +43,8 @@ class PortalZeroOperation final : public EventHandler {
                              .source = question.source,
                              .timeout = question.timeout,
                              .handler = self.get(),
-                             .allow_repeats = true};
+                             .allow_repeats = true,
+                             .gateway = question.gateway};
     auto posted =
         exchange->pinger.workers.submit(exchange->type, request, question.reach, question.steering);
     if (posted) static_cast<void>(self.release());

@@ -39,6 +39,7 @@ struct Question {
   // A ping asks a ulnet node to pad its answer to wire::full_size_probe_bytes.
   bool full_size = false;
   Steering steering{};
+  Nid gateway{};  // As in PutRequest. Unlike `steering`, it does not make a ping a route's trial.
 };
 
 using OnAnswer = Callback<void(const Result<wire::PingBuffer>&, const Event&)>;

@@ -317,15 +317,18 @@ void Recovery::set_health(LocalNi& local, int health) {
     }
   }
   if (local.health.is_best() || std::exchange(local.recovering, true)) return;
-  network_.schedule(local_mend_period, [this, &local] { mend(local); });
+  network_.schedule(local_mend_period,
+                    [this, &local, failures = local.health.failures] { mend(local, failures); });
 }
 
 // A ping to oneself would prove nothing here, since it never reaches the wire. A local NI mends
-// with time while its link is up; what keeps traffic off a dead rail is its suspect links.
-void Recovery::mend(LocalNi& local) {
+// with each period in which its link is up and nothing fails; what keeps traffic off a dead rail
+// is its suspect links.
+void Recovery::mend(LocalNi& local, const control::HealthCounts& failures_before) {
   local.recovering = false;
   if (!local.active || step() == 0) return;
-  set_health(local, local.health.get() + (local.link_up.get() ? step() : 0));
+  const bool sound = local.link_up.get() && local.health.failures == failures_before;
+  set_health(local, local.health.get() + (sound ? step() : 0));
 }
 
 }  // namespace ulnet::core

@@ -49,7 +49,7 @@ class Recovery {
   void schedule_ping(Link& link);
   void ping(Link& link);
   void prove(Link& link);
-  void mend(LocalNi& local);
+  void mend(LocalNi& local, const control::HealthCounts& failures_before);
 
   Network& network_;
   Pinger& pinger_;

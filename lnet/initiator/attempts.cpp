@@ -55,7 +55,9 @@ wire::Handle make_handle(Operation& operation, PeerView& view, const Choice& cho
     if (!operation.wants_response) cookie |= bit::no_ack;
     if (operation.reach == Reach::same_nid) cookie |= bit::pinned;
     if (operation.is_on_portal_zero()) {
-      if (progress.steered && !operation.steering.through.is_any()) cookie |= bit::route_trial;
+      if (progress.steered && !progress.pinned_to_gateway && !operation.steering.through.is_any()) {
+        cookie |= bit::route_trial;
+      }
     } else if (view.instance != 0 && (operation.wants_response || progress.may_have_arrived ||
                                       view.is_former_name || may_be_repeated(operation, choice))) {
       cookie |= bit::for_instance | wire::addressee_tag(view.instance);
@@ -337,7 +339,11 @@ bool Attempts::resend(Operation& operation) {
   if (view == nullptr || view->ni == nullptr || !may_send_to(operation, *view)) return false;
   const bool undiscovered = !view->discovered && !operation.is_on_portal_zero();
   const Choice choice = choose_path(operation, *view);
-  if (choice.is_sound() && !undiscovered) {
+  // Whoever pings a peer by any rail wants to know whether a path that has failed still does.
+  const bool tries_any_path = operation.is_on_portal_zero() && operation.reach == Reach::any_nid &&
+                              operation.header.type == MessageType::get &&
+                              !operation.progress.steered && view->members.size() > 1;
+  if ((choice.is_sound() && !undiscovered) || (tries_any_path && choice.link != nullptr)) {
     transmitter_.count_resend(operation);
     launch(operation, *view, choice);
     return true;

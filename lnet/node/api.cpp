@@ -2,23 +2,9 @@
 #include <ulnet/support/format.hpp>
 
 #include "lnet/node/node.hpp"
+#include "lnet/node/probes.hpp"
 
 namespace ulnet {
-namespace {
-
-PingReply to_ping_reply(const wire::PingBuffer& buffer) {
-  PingReply reply{buffer.entries.empty() ? Nid::loopback() : buffer.entries.front().nid,
-                  buffer.pid,
-                  buffer.has(wire::ping_feature::multi_rail),
-                  !buffer.has(wire::ping_feature::routing_disabled),
-                  {}};
-  for (const auto& entry : buffer.entries) {
-    reply.interfaces.push_back({entry.nid, entry.status == wire::NiStatus::up});
-  }
-  return reply;
-}
-
-}  // namespace
 
 Result<std::unique_ptr<Node>> Node::create(NodeOptions options) try {
   return core::Node::create(std::move(options), core::Environment::of_this_machine());
@@ -97,29 +83,13 @@ Result<RegisteredMemory> Node::register_dmabuf(int fd, std::uint64_t offset,
 }
 
 Result<PingReply> Node::ping(const ProcessId& target, const PingOptions& options) try {
-  if (auto may = core_->check_may_block("ping"); !may) return may.error();
-  core::Network& network = core_->parts.network;
   if (options.timeout < Duration{})
     return fail(Errc::invalid_argument, "a ping's timeout cannot be below 0");
   const Duration timeout = options.timeout != Duration{} ? options.timeout : PingOptions{}.timeout;
-  const auto answer = std::make_shared<std::optional<Result<wire::PingBuffer>>>();
-  {
-    const std::lock_guard lock{network.mutex};
-    if (!options.source.is_any() && network.find_interface(options.source) == nullptr) {
-      return fail(Errc::invalid_argument, "failed to ping {}: the source {} is no local NID",
-                  target.nid, options.source);
-    }
-    core_->parts.pinger.ask(
-        {target, options.source, core::Reach::same_nid, timeout},
-        [answer, &network](const Result<wire::PingBuffer>& result, const Event&) {
-          *answer = result;
-          network.changed.notify_all();
-        });
-  }
-  const bool answered = core_->block_until([&] { return answer->has_value(); }, timeout);
-  if (answered && **answer) return to_ping_reply(***answer);
-  const Error error = answered ? (*answer)->error() : Error{Errc::timed_out, {}};
-  return fail(error.code, "failed to ping {}: {}", target.nid, network.explain(target.nid, error));
+  auto answer =
+      core::send_probe(*core_, {.target = target, .timeout = timeout, .source = options.source});
+  if (!answer) return answer.error();
+  return std::move(answer->reply);
 } catch (const std::bad_alloc&) {
   return Errc::no_memory;
 }

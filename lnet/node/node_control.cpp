@@ -3,6 +3,7 @@
 #include <ulnet/support/format.hpp>
 
 #include "lnet/node/node.hpp"
+#include "lnet/node/probes.hpp"
 #include "lnet/node/states.hpp"
 
 namespace ulnet {
@@ -230,6 +231,10 @@ class NodeControl final : public control::Control {
     if (auto state = peer(nid); state && status == Errc::ok) return std::move(*state);
     const Error error{status == Errc::ok ? Errc::not_found : status, {}};
     return fail(error.code, "failed to discover {}: {}", nid, network_.explain(nid, error));
+  }
+
+  Result<control::ProbeAnswer> probe(const control::Probe& probe) override {
+    return send_probe(node_, probe);
   }
 
   Result<std::vector<control::PathState>> trace(const Nid& destination) override {

@@ -210,7 +210,8 @@ struct LocalNi {
   List<Link, &Link::local_hook> links;
   bool recovering = false;
   bool unhealthy = false;  // Its health reached 0, and has not come all the way back.
-  TimePoint last_pinged;
+  TimePoint last_pinged;   // On a router, also when any other message was last seen to have come.
+  std::uint64_t received_when_watched = 0;
 };
 
 // A remote node. Locked.

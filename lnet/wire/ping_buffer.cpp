@@ -29,6 +29,19 @@ struct RawPingTrailer {
 };
 static_assert(sizeof(RawPingTrailer) == ping_trailer_bytes);
 
+constexpr std::uint64_t report_magic = 0x31'2e'72'74'65'6e'6c'75;  // "ulnetr.1"
+struct RawPingReport {
+  le64 magic, has_way_back, dropped;
+  Nid::Bytes asked_at;
+  le32 unused;
+};
+static_assert(sizeof(RawPingReport) == 48);
+constexpr std::size_t report_offset = full_size_probe_bytes - sizeof(RawPingReport);
+
+bool has_room_for_report(std::size_t all_bytes, std::size_t buffer_bytes) {
+  return all_bytes == full_size_probe_bytes && buffer_bytes + ping_trailer_bytes <= report_offset;
+}
+
 constexpr std::size_t large_entry_bytes(std::size_t nid_size) { return (12 + nid_size + 3) & ~3U; }
 
 // Appends the entries with large NIDs. One too long for any NID that we know is skipped.
@@ -86,6 +99,14 @@ std::vector<std::byte> encode_ping_buffer(const PingBuffer& buffer) {
   return bytes;
 }
 
+void add_ping_report(std::span<std::byte> padded, const PingReport& report) {
+  if (!has_room_for_report(padded.size(), *ping_buffer_length(padded))) return;
+  store(padded,
+        RawPingReport{report_magic, report.has_way_back ? 1U : 0U, report.dropped,
+                      report.asked_at.bytes(), 0},
+        report_offset);
+}
+
 Result<std::size_t> ping_buffer_length(std::span<const std::byte> bytes) {
   if (bytes.size() < sizeof(RawPingHead)) {
     return fail(Errc::protocol_error, "a ping buffer of {} bytes is too short", bytes.size());
@@ -135,6 +156,13 @@ Result<PingBuffer> decode_ping_buffer(std::span<const std::byte> bytes, std::siz
   if (bytes.size() - *length >= ping_trailer_bytes) {
     const auto trailer = load<RawPingTrailer>(bytes, *length);
     if (trailer.magic == trailer_magic) buffer.instance = trailer.instance;
+  }
+  if (has_room_for_report(bytes.size(), *length)) {
+    const auto raw = load<RawPingReport>(bytes, report_offset);
+    const auto asked_at = Nid::from_bytes(raw.asked_at);
+    if (raw.magic == report_magic && asked_at) {
+      buffer.report = {raw.has_way_back != 0, raw.dropped, *asked_at};
+    }
   }
   if (buffer.has(ping_feature::primary_is_large) && entries.size() > small_count) {
     const auto primary = entries.begin() + static_cast<std::ptrdiff_t>(small_count);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -25,6 +26,14 @@ inline constexpr std::uint32_t primary_is_large = 0x40;
 
 enum class NiStatus : std::uint32_t { invalid = 0, up = 0x15aac0de, down = 0xdeadface };
 
+// What a ulnet node tells of itself in the last bytes of a full-size answer to a ping.
+struct PingReport {
+  bool has_way_back = false;  // The asking NID is on a local net, or behind a live route.
+  std::uint64_t dropped = 0;  // Messages, since the node started.
+  Nid asked_at{};             // The NID that the ping came to, which a router may have changed.
+  friend bool operator==(const PingReport&, const PingReport&) = default;
+};
+
 struct PingBuffer {
   struct Entry {
     Nid nid;
@@ -39,6 +48,7 @@ struct PingBuffer {
 
   // Drawn anew each time that a ulnet node starts, and told only to other ulnet nodes; else 0.
   std::uint64_t instance = 0;
+  std::optional<PingReport> report{};  // Only decoded; add_ping_report() writes it.
 
   bool has(std::uint32_t feature) const { return (features & feature) != 0; }
   bool offers_discovery() const {
@@ -63,6 +73,9 @@ constexpr std::size_t ping_buffer_capacity(std::size_t entries) {
 }
 
 std::vector<std::byte> encode_ping_buffer(const PingBuffer& buffer);
+
+// Writes into the padding of a full-size buffer, if that has room.
+void add_ping_report(std::span<std::byte> padded, const PingReport& report);
 
 // The length of the buffer without its trailer, from its first 32 bytes.
 Result<std::size_t> ping_buffer_length(std::span<const std::byte> bytes);

@@ -24,6 +24,12 @@ set_up() {
 # shellcheck disable=SC2317
 diagnoses() { [[ $(ulnetctl doctor "${@:3}" 2>&1 | tee diagnosis.log) =~ FAIL\ +$1\ +[^$'\n']*$2 ]]; }
 finds() { eventually diagnoses "$@" || cat diagnosis.log; }
+# drop HOST MATCH: the host loses those of its incoming packets, until `mend HOST`.
+drop() {
+  on "$1" nft "add table inet loss; add chain inet loss in { type filter hook input priority 0; };
+    add rule inet loss in $2 drop"
+}
+mend() { on "$1" nft delete table inet loss; }
 plain='networks=tcp(eth0)'
 
 set_up "nothing is wrong" "$plain" "$plain"
@@ -79,8 +85,57 @@ set_up "the node behind the gateway is down" "$routed" 'networks=tcp(eth0),tcp2(
 finds route "gateway 10.1.0.2@tcp is well, but nothing comes back" 10.3.0.3@tcp2
 start_with far 'networks=tcp2(eth0) routes="tcp 10.3.0.2@tcp2"'
 eventually ulnetctl doctor 10.3.0.3@tcp2
+echo "the router drops some messages, and then all"
+for rate in 10 1; do
+  at peer fault drop add -s 10.1.0.1@tcp -d 10.3.0.3@tcp2 -r $rate
+  finds router "gateway 10.1.0.2@tcp is dropping" 10.3.0.3@tcp2
+  at peer fault drop del -a
+done
+echo "the return route is missing"
+at far route del --net tcp
+finds "return route" "10.3.0.3@tcp2 has no live route back to tcp" 10.3.0.3@tcp2
+at far route add --net tcp --gateway 10.3.0.2@tcp2
+echo "large frames are lost beyond the router"
+drop far 'iifname eth0 meta length > 1000'
+finds MTU "64 KiB to 10.3.0.3@tcp2 through gateway 10.1.0.2@tcp.*on tcp2" 10.3.0.3@tcp2
+mend far
+echo "one rail of the routed peer is down"
+cable peer eth3 10.5.0.2 far eth1 10.5.0.3
+at peer net add --net tcp2 --if eth3
+at far net add --net tcp2 --if eth1
+eventually ulnetctl discover 10.5.0.3@tcp2
+drop far 'ip daddr 10.5.0.3'
+finds rail "rail of 10.5.0.3@tcp2 is down, but the node is up, and answers at 10.3.0.3@tcp2" 10.5.0.3@tcp2
+on far ip link set eth1 down
+finds rail "answers at 10.3.0.3@tcp2; the router sends its messages there" 10.5.0.3@tcp2
+
+set_up "large frames are lost on the way back" "$plain" "$plain"
+drop node 'iifname eth0 meta length > 1000'
+finds MTU "64 KiB from 10.1.0.2@tcp.*eth0 has MTU 1500" 10.1.0.2@tcp
+mend node
+echo "descriptors run out"
+open=$(find "/proc/${node_pid[node]}/fd" -mindepth 1 | wc -l)
+prlimit --pid "${node_pid[node]}" --nofile=$((open + 4)):
+finds descriptors "running out"
+callers=()
+for _ in {1..8}; do
+  on peer socat -u TCP:10.1.0.1:988,sourceport=$((600 + ${#callers[@]})) /dev/null &
+  callers+=($!)
+done
+finds descriptors "$((open + 4)) of $((open + 4))" 10.1.0.2@tcp
+kill "${callers[@]}" 2>/dev/null
 
 rails='networks=tcp(eth0),tcp1(eth1)'
+set_up "the first rail dies in silence" "$rails" "$rails"
+eventually ulnetctl discover 10.1.0.2@tcp
+eventually ulnetctl doctor 10.1.0.2@tcp
+drop peer 'ip daddr 10.1.0.2'
+comes_to 0 "nid: 10.1.0.2@tcp.*status: down.*nid: 10.2.0.2@tcp1.*rail of 10.1.0.2@tcp is down" \
+  ulnetctl ping 10.1.0.2@tcp
+exits 1 "failed to ping" ulnetctl ping --source 10.1.0.1@tcp 10.1.0.2@tcp
+finds connect "only this rail is down, and the node answers at 10.2.0.2@tcp1" 10.1.0.2@tcp
+mend peer
+
 set_up "the second rail is dead" "$rails" "$rails"
 on peer ip route add blackhole 10.2.0.1/32
 finds discovery "also announces 10.2.0.2@tcp1" 10.1.0.2@tcp

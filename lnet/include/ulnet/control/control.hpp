@@ -47,6 +47,8 @@ class Control {
   virtual std::vector<std::string> address_conflicts() const = 0;
   // Blocks, as Node::ping() does. Without `force`, a peer that is up to date is not asked again.
   virtual Result<PeerState> discover(const Nid& nid, bool force, Duration timeout) = 0;
+  // Blocks, as Node::ping() does.
+  virtual Result<ProbeAnswer> probe(const Probe& probe) = 0;
   // Blocks. Every path that is open to this destination.
   virtual Result<std::vector<PathState>> trace(const Nid& destination) = 0;
 

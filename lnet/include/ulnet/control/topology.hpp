@@ -165,6 +165,31 @@ struct PathState {
   std::string why{};    // Why it is chosen, or what ranks it lower.
 };
 
+// One message to another node's ping portal, to find out what a path carries.
+struct Probe {
+  // A push sends this node's NIDs, and a ping fetches the target's. Full size is 64 KiB, to which
+  // only a ulnet node pads its answer to a ping.
+  enum class Kind : std::uint8_t { ping, full_size_ping, push, full_size_push };
+
+  ProcessId target;
+  Duration timeout{};
+  Kind kind = Kind::ping;
+  Nid source{}, gateway{};  // The wildcard leaves the choice to the node.
+  bool any_rail = false;    // It may go to any NID of the target's peer, as other messages do.
+};
+
+// What a ulnet node tells of itself in its answer to a full-size ping.
+struct NodeReport {
+  bool has_way_back = false;  // The asking NID is on a local net, or behind a live route.
+  std::uint64_t dropped = 0;  // Messages, since it started.
+  Nid asked_at{};             // Not the NID that was named if a router has found that rail down.
+};
+
+struct ProbeAnswer {
+  PingReply reply{};  // Empty after a push.
+  std::optional<NodeReport> report{};
+};
+
 // Bucket i counts results that took less than 2^i microseconds, and at least half of that.
 struct LatencyHistogram {
   std::array<std::uint64_t, 28> buckets{};
