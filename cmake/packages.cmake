@@ -45,8 +45,8 @@ if(ULNET_BUILD_RDMA)
 endif()
 
 if(ULNET_BUILD_PROGRAMS)
-  ulnet_package(programs ulnet net "The programs lnetd, ulnetctl and lnet-selftest.")
-  set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SUGGESTS ulnet-rdma)
+  ulnet_package(programs ulnet net "The programs lnetd, ulnetctl, lnet-selftest and ulustre.")
+  set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SUGGESTS "ulnet-rdma, fuse3")
   set(CPACK_DEBIAN_PROGRAMS_PACKAGE_CONTROL_EXTRA
       ${PROJECT_SOURCE_DIR}/utils/packaging/debian/postinst
       ${PROJECT_SOURCE_DIR}/utils/packaging/debian/prerm)
