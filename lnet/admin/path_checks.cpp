@@ -14,6 +14,7 @@ using control::Probe;
 
 // With their answers, these show a router that loses one message in fifty.
 constexpr std::size_t pings_in_series = 32;
+constexpr std::size_t pings_to_a_silent_node = 3;
 
 bool lists(const PingReply& reply, const Nid& nid) {
   return std::any_of(reply.interfaces.begin(), reply.interfaces.end(),
@@ -147,36 +148,38 @@ std::vector<lnd::Finding> check_bulk(control::Control& control, Probe path,
 
 std::optional<lnd::Finding> check_forwarding(control::Control& control, const Probe& path) {
   const auto before = report_of(control, path.gateway, path.timeout);
-  const auto answers = probe_all(control, std::vector(pings_in_series, path));
+  std::size_t sent = 0, lost = 0;
+  // A gateway that cannot reach the destination drops the messages too, but says so.
+  bool refused = false;
+  // One at a time: several would share a large frame, and an MTU fault would pass for loss.
+  while (lost == 0 ? sent < pings_in_series : lost == sent && sent < pings_to_a_silent_node) {
+    const auto answer = control.probe(path);
+    ++sent;
+    lost += answer ? 0 : 1;
+    refused = refused || (!answer && answer.code() != Errc::timed_out);
+  }
   const auto after = before ? report_of(control, path.gateway, path.timeout) : std::nullopt;
-  const std::size_t lost =
-      std::count_if(answers.begin(), answers.end(), [](const auto& answer) { return !answer; });
   const std::uint64_t dropped =
       after && after->dropped > before->dropped ? after->dropped - before->dropped : 0;
-  // A gateway that cannot reach the destination drops the messages too, but says so.
-  const bool refused = std::any_of(answers.begin(), answers.end(), [](const auto& answer) {
-    return !answer && answer.code() != Errc::timed_out;
-  });
-  if (lost == pings_in_series && (refused || dropped == 0)) return std::nullopt;
+  if (lost == sent && (refused || dropped == 0)) return std::nullopt;
   if (dropped != 0) {
     return lnd::Finding{
         "router", Errc::unreachable,
         fmt::format("gateway {} is dropping messages: it dropped {} during this test, and {} of {} "
                     "pings to {} were lost; its log, and 'doctor' there, say why",
-                    path.gateway, dropped, lost, pings_in_series, path.target.nid)};
+                    path.gateway, dropped, lost, sent, path.target.nid)};
   }
   if (lost != 0) {
     return lnd::Finding{
         "router", Errc::timed_out,
-        fmt::format("{} of {} pings to {} were lost: {}", lost, pings_in_series, describe_way(path),
+        fmt::format("{} of {} pings to {} were lost: {}", lost, sent, describe_way(path),
                     after
                         ? "the gateway dropped none, so a node beyond it is dropping messages"
                         : "the gateway, or a node beyond it, is dropping messages; see drop_count "
                           "in its 'stats show'")};
   }
-  return lnd::Finding{
-      "ping", Errc::ok,
-      fmt::format("{} answers each of {} pings", describe_way(path), answers.size())};
+  return lnd::Finding{"ping", Errc::ok,
+                      fmt::format("{} answers each of {} pings", describe_way(path), sent)};
 }
 
 }  // namespace ulnet::admin
