@@ -162,7 +162,7 @@ same '[{"idx":0,"dst":"*@tcp1","rte":"10.1.0.2@tcp"},{"idx":1,"src":"tcp","actio
   "$(ulnetctl udsp show | yq -c .udsp)"
 exits 1 "a udsp rule has" ulnetctl udsp add --src tcp --rte tcp
 silent ulnetctl fault drop add -s '*@tcp' -d 10.1.0.1@tcp -r 1 -m reply
-exits 1 "failed to ping.*timed out" ulnetctl ping 10.1.0.2@tcp
+exits 1 "failed to ping.*timed out" ulnetctl ping --source 10.1.0.1@tcp 10.1.0.2@tcp
 eventually holds '.drop[0].reply > 0' fault drop show
 silent ulnetctl fault drop del -a
 silent ulnetctl fault delay add -s tcp -d 10.1.0.99 -i 5 -l 2 -p 9
