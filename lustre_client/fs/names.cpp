@@ -115,7 +115,8 @@ Result<std::vector<Entry>> list_directory(Filesystem& filesystem, const Caller& 
     if (!read) return lost_stripe();
     // Names come twice where they share a hash across two requests, and after a second pass.
     std::ranges::sort(entries, {}, &Entry::name);
-    entries.erase(std::ranges::unique(entries, {}, &Entry::name).begin(), entries.end());
+    const auto same = [](const Entry& a, const Entry& b) { return a.name == b.name; };
+    entries.erase(std::unique(entries.begin(), entries.end(), same), entries.end());
     return entries;
   }
   return fail(Errc::io_error, "the directory's striping keeps changing");

@@ -92,7 +92,7 @@ TEST_CASE_METHOD(Site, "extended attributes need the right to read, and trusted 
   add("f", {.mode = 0100600, .uid = 1000, .xattrs = {{"user.a", large}, {"trusted.b", "x"}}});
   const Inode inode = expect(find("f"));
   CHECK(digest(expect(get_xattr(filesystem(), caller, inode, "user.a"))) == digest(large));
-  CHECK(expect(list_xattrs(filesystem(), caller, inode)) == std::string{"user.a", 7});
+  CHECK(expect(list_xattrs(filesystem(), caller, inode)) == std::string{"user.a"} + '\0');
   CHECK(get_xattr(filesystem(), caller, inode, "user.c").code() == Errc{ENODATA});
   CHECK(get_xattr(filesystem(), {0, 0}, inode, "trusted.b").code() == Errc{ENODATA});
   CHECK(get_xattr(filesystem(), {7, 7}, inode, "user.a").code() == Errc::permission_denied);

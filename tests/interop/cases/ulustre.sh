@@ -268,6 +268,7 @@ over_rdma() {
 
 # The client is on a TCP net that only lnetd shares.
 through_router() {
+  local neighbour_pid route='route: [{net: o2ib, gateway: 127.0.0.2@tcp1}]'
   printf 'net:\n' >router.yaml
   printf '  - net type: %s\n    local NI(s):\n      - nid: %s\n' \
     o2ib 192.0.2.4@o2ib tcp1 127.0.0.2@tcp1 >>router.yaml
@@ -277,12 +278,21 @@ through_router() {
   lnetd --config router.yaml --config router.conf --admin "$ULNET_ADMIN" &>>lnetd.log &
   lnetd_pid=$!
   check "lnetd starts" within 120 test -S admin
+  # A router reports a net as down while nobody there pings it, as between two runs of ulustre.
+  use_address tcp1 127.0.0.4 "$route"
+  echo "options lnet ${router_checks[*]}" >neighbour.conf
+  mv client.yaml neighbour.yaml
+  lnetd --config neighbour.yaml --config neighbour.conf --admin "$PWD/neighbour" &>>lnetd.log &
+  neighbour_pid=$!
+  check "another node joins the client's net" within 120 test -S neighbour
   check "the servers get a route" on_server add_route lnetctl tcp1 192.0.2.4@o2ib
+  on_server dmesg --clear # A route that comes up is logged as an error.
   source=192.0.2.1@o2ib:/$fsname
-  use_address tcp1 127.0.0.3 'route: [{net: o2ib, gateway: 127.0.0.2@tcp1}]'
+  use_address tcp1 127.0.0.3 "$route"
   read_everything lnetd
   check "lnetd forwarded the data" has_forwarded ulnetctl 50000000
   on_server lnetctl route del --net tcp1 --gateway 192.0.2.4@o2ib
+  kill "$neighbour_pid"
   stop_lnetd
 }
 
