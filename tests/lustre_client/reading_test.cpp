@@ -112,6 +112,15 @@ TEST_CASE_METHOD(Site, "a mirror that is stale, short, away or faulty is passed 
   CHECK(hits > 0);
 }
 
+TEST_CASE("checksums have their standard values, across fragments") {
+  std::string text = "123456789";
+  const Fragment bulk[] = {{text.data(), 4}, {text.data() + 4, 5}};
+  for (const auto& [type, sum] : {std::pair{0x4000U, 0xe3069283U}, {0x2000U, 0x091e01deU}}) {
+    const Bytes body = form(208, {{0, 8, 0x100000}, {96, 4, type}, {100, 4, sum}});
+    CHECK(check_read(expect(Message::decode(reply_form(3, 9, {body}))), bulk, 9));
+  }
+}
+
 TEST_CASE_METHOD(Site, "bad data is read again, and in the end refused") {
   const std::string data = pattern(2 * unit);
   add("f", {.layout = stripe(data, unit, {GENERATE(1U, 2U)})});  // Each type of checksum.
