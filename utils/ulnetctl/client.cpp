@@ -4,8 +4,8 @@
 
 #include <ulnet/support/format.hpp>
 
-#include "lnet/admin/socket.hpp"
 #include <ulnet/support/save_file.hpp>
+#include "lnet/admin/socket.hpp"
 #include "lnet/config/file_text.hpp"
 #include "lnet/config/words.hpp"
 #include "utils/ulnetctl/alone.hpp"
