@@ -111,7 +111,9 @@ std::vector<control::PeerState> describe_peers(SharedParts& node) {
     total = network.peers.slot_count();
     for (const auto end = std::min(total, next + records_per_lock); next < end; ++next) {
       const PeerNi* ni = network.peers.slot(next);
-      if (ni != nullptr && ni->peer && ni->peer->primary == ni->nid) {
+      if (ni == nullptr || !ni->peer || ni->peer->primary != ni->nid) continue;
+      // A message that could not leave, such as a ping of a gateway that has gone, makes no peer.
+      if (ni->peer->configured || ni->peer->has_answered || network.has_way_to(ni->nid.net())) {
         by_primary[ni->nid] = state_of(node, *ni->peer);
       }
     }

@@ -82,6 +82,7 @@ exits 1 "errno: -2" ulnetctl net del --net tcp7
 echo "ping, discover, routes"
 same $'12345-0@lo\n12345-10.1.0.2@tcp\n12345-10.2.0.2@tcp1' "$(ulnetctl ping -t 30 --lctl 12345-10.1.0.2)"
 exits 1 "failed to ping 1@gni: .*no route" ulnetctl ping --timeo 30 1@gni
+same 0 "$(ulnetctl peer list | grep -c 1@gni)"
 same 2 "$(query '.discover[0].peer_ni | length' discover -t 30 --force 10.1.0.2@tcp)"
 exits 0 "primary nid: 10.1.0.1@tcp" ulnetctl discover -t 30 0@lo
 same 0 "$(ulnetctl peer list | grep -c 10.1.0.1@tcp)"
