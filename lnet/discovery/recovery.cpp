@@ -67,7 +67,9 @@ void Recovery::send_failed(Link& link, const lnd::Outcome& outcome) {
     if (local || (network && !link.suspect.get())) {
       set_health(link.local, link.local.health.get() - step());
     }
-    if (!local && is_tracked(*link.remote)) link.remote->health.change(-step());
+    if (!local && link.leads_to_full_node() && is_tracked(*link.remote)) {
+      link.remote->health.change(-step());
+    }
   }
   if (is_path_failure(outcome)) suspect(link);
   // The driver reports no loss of the peer if it has another connection by then.
@@ -121,6 +123,7 @@ void Recovery::suspect(Link& link) {
 void Recovery::mark_down(PeerNi& ni) {
   ni.up.set(false);
   for (const auto& link : ni.links) {
+    if (!link->leads_to_full_node()) continue;
     link->report_next_arrival.set(true);
     watch(*link);
   }
@@ -132,6 +135,7 @@ void Recovery::reported(PeerNi& ni, bool up, const Nid& messenger) {
     // A link's own evidence is better; a NID behind a router has no other.
     bool suspected = false;
     for (const auto& link : ni.links) {
+      if (!link->leads_to_full_node()) continue;
       suspected = suspected || (link->suspect.get() && link->local.active);
       // It may be listed anew.
       if (link->suspect.get() || link->unproven.get() || !ni.health.is_best()) watch(*link);

@@ -134,6 +134,8 @@ void Attempts::hand_over(Operation& operation, Link& link) {
       operation.link_epoch = link.epoch.get();
       return;
     }
+  } else {
+    part.last_put_without_ack.set(now());
   }
   operation.progress.sending = true;
   transmitter_.send_by(operation, link);

@@ -90,6 +90,7 @@ inline bool StraightSender::send(const PutRequest& request, std::size_t max_byte
   }
   if (!view.has_one_path) ++view.next_put_number;
   if (goes_on) return true;
+  by.last_put_without_ack.set(loop_.now());
   transmitter_.flush_soon(by);
   loop_.note_work();
   if (loop_.is_in_turn()) end_run();
@@ -150,6 +151,7 @@ Result<OperationId> StraightSender::submit_copy(PutRequest request) {
 void StraightSender::on_event(const Event& event) {
   if (event.released) --waiting_;
   if (event.status == Errc::ok) return;
+  if (loop_.runtime.is_stopping()) ++lost_in_stop_;
   drop_log_.add(
       {.destination = event.target,
        .source = event.source,
@@ -202,6 +204,7 @@ void StraightSender::take_back(WorkerLink& by, const wire::Header& header, const
                                                  .offset = header.offset,
                                                  .header_data = header.header_data,
                                                  .user_data = never_left ? 0U : 1U});
+  if (!id && never_left && loop_.runtime.is_stopping()) ++lost_in_stop_;
   if (!id) return drop_log_.add(header, DropCause::unreported_put_in_doubt, loop_.now());
   if (!numbered) return;
   Operation& operation = *operations_.find_slot(static_cast<std::uint64_t>(*id));

@@ -40,6 +40,11 @@ class StraightSender final : EventHandler {
     events_.drain([](const EventQueue::Entry& entry) { entry.handler->on_event(entry.event); });
   }
 
+  // Whether any PUT that has no event to come is still waiting to leave. Any thread may ask.
+  bool has_waiting() const { return waiting_ != 0; }
+  // How many such PUTs the node's stop has ended. The log of drops is silent by then.
+  std::uint64_t lost_in_stop() const { return lost_in_stop_; }
+
   // A driver has given back a request that it had copied. It may take another rail.
   void take_back(WorkerLink& by, const wire::Header& header, const std::byte* payload,
                  bool never_left);
@@ -67,6 +72,7 @@ class StraightSender final : EventHandler {
   WorkerLink* run_link_ = nullptr;
   EventQueue events_;
   std::uint64_t ids_given_ = 0;
+  std::uint64_t lost_in_stop_ = 0;
   std::atomic<unsigned> waiting_{0};
 };
 

@@ -104,6 +104,7 @@ Result<void> Interfaces::add(const InterfaceConfig& config) {
   }
   lock.lock();
   local.active = true;
+  local.added_in.set(network_.generation());
   local.listens = local.driver->listens();
   local.config = std::move(kept_config);
   local.tunables = std::move(*tunables);
@@ -134,6 +135,7 @@ Result<LocalNi*> Interfaces::withdraw(const Nid& nid) {
   LocalNi* local = network_.find_interface(nid);
   if (local == nullptr) return fail(Errc::not_found, "there is no interface {}", nid);
   local->active = false;
+  local->removed_in.set(network_.generation());
   std::erase(network_.interfaces, local);
   if (!network_.is_local(nid.net()))
     with_reserve([&] { network_.routes.remove_through(nid.net()); });

@@ -7,6 +7,7 @@
 
 #include "lnet/node/driven_workers.hpp"
 #include "lnet/node/node_control.hpp"
+#include "lnet/node/parting.hpp"
 
 namespace ulnet::core {
 namespace {
@@ -81,6 +82,7 @@ Result<void> Node::start_thread_of(Worker& worker) {
 void Node::stop() {
   if (runtime.is_stopping()) return;
   if (is_in_handler()) abort_for("a node cannot be stopped or destroyed from one of its handlers");
+  if (runtime.options.own_threads) await_last_puts(parts.pinger, workers);
   if (!runtime.begin_stop()) return;
   {
     const std::lock_guard lock{parts.network.mutex};
@@ -98,6 +100,7 @@ void Node::stop() {
     for (const auto& worker : workers) busy |= worker->turn();
   }
   for (const auto& worker : workers) worker->loop.retire([&] { return worker->turn(); });
+  log_lost_puts(runtime, workers);
   parts.sweeper.join();
   for (const auto& local : parts.network.interface_records) interfaces.close_driver(*local);
 }

@@ -24,6 +24,10 @@ class NetworkCopy {
   // Call this with the network's lock held.
   void copy() {
     interfaces = network_.interfaces;
+    removed_interfaces.clear();
+    for (const auto& local : network_.interface_records) {
+      if (!local->active) removed_interfaces.push_back(local.get());
+    }
     settings = network_.settings;
     forward_until = settings.routing != 0 ? TimePoint::max() : network_.forward_until;
     has_protected_interface =
@@ -46,6 +50,7 @@ class NetworkCopy {
 
   control::Settings settings;
   std::vector<LocalNi*> interfaces;  // 0@lo comes first.
+  std::vector<const LocalNi*> removed_interfaces;
   TimePoint forward_until;
   bool has_protected_interface = false;
 

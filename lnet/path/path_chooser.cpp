@@ -53,7 +53,7 @@ constexpr Criteria route_criteria{
     "the gateway has fewer free credits",
     its_turn};
 
-bool is_failing(const Link& link) { return link.suspect.get() || !link.remote->up.get(); }
+bool is_failing(const Link& link) { return link.suspect.get() || link.is_next_hop_down(); }
 
 bool within_reach(const PeerView& view, const PeerView::Member& member, Reach reach) {
   if (reach == Reach::same_nid) return member.ni == view.ni;

@@ -55,7 +55,7 @@ class PathChooser {
     const PeerView::Path* path = view.equal_paths[view.turn];
     const Link& link = *path->link;
     const bool is_ready = !link.suspect.get() && !link.unproven.get() && link.local.link_up.get() &&
-                          link.remote->up.get() && link.local.health.is_best() &&
+                          !link.is_next_hop_down() && link.local.health.is_best() &&
                           link.remote->health.is_best() && link.load.is_idle(loop_.now());
     return is_ready ? path : nullptr;
   }

@@ -97,6 +97,7 @@ struct WorkerLink : lnd::ChannelUser {
   bool offers_bulk = false;        // Its worker has a bit in Link::bulk_workers.
   std::uint8_t last_bulk_worker = 0;
   std::uint64_t copied_for_instance = 0;  // The peer's, when a PUT last left without a record.
+  Published<TimePoint> last_put_without_ack{TimePoint::min()};
 
   std::uint32_t arrivals_in_progress = 0;
   // Requests beyond the peer's share, which wait unread until earlier ones are done.
@@ -132,6 +133,11 @@ struct Link : std::enable_shared_from_this<Link> {
     });
     return sum;
   }
+
+  // The state and health of a peer NI are those of the full node at that address. They say nothing
+  // of a user process there, which only its own link can speak for.
+  bool leads_to_full_node() const { return next_hop.pid == lustre_pid; }
+  bool is_next_hop_down() const;
 
   LocalNi& local;
   PeerNi* const remote;  // Null on the loopback net.
@@ -194,6 +200,8 @@ struct LocalNi {
   Published<bool> is_protected;
   Published<bool> drops_for_dead_peers;  // As a router.
   Published<int> numa_node{-1};
+  // The network's generations in which it was last added and removed.
+  Published<std::uint64_t> added_in, removed_in;
   Published<int> peer_credits, router_credits, credits_per_worker;
 
   std::shared_ptr<lnd::InterfaceHost> host;
@@ -289,5 +297,7 @@ struct PeerNi : std::enable_shared_from_this<PeerNi> {
   unsigned routes = 0;       // That have it as their gateway.
   bool was_gateway = false;  // Then it is never forgotten.
 };
+
+inline bool Link::is_next_hop_down() const { return !remote->up.get() && leads_to_full_node(); }
 
 }  // namespace ulnet::core

@@ -214,7 +214,7 @@ Choice Router::choose_next_hop(const Message& message, PeerView& destination) {
   }
   const Choice choice = chooser_.choose(destination, needs);
   if (!destination.multi_rail || views_.paths(destination).empty() ||
-      (choice.is_sound() && choice.link->remote->up.get() &&
+      (choice.is_sound() && !choice.link->is_next_hop_down() &&
        (is_ping || !choice.link->unproven.get()))) {
     return choice;
   }
@@ -249,7 +249,7 @@ void Router::send_on(Message& message, bool is_resend) {
   const bool is_trial = wire::is_route_trial(message.header);
   if (choice.link != nullptr && !is_trial && hop_checks_.holds(message, *choice.link, now)) return;
   const auto is_given_up = [](const Link& link) {
-    return !link.remote->up.get() && link.local.drops_for_dead_peers.get();
+    return link.is_next_hop_down() && link.local.drops_for_dead_peers.get();
   };
   if (is_trial && is_known) monitor_.report_losses(message, *destination);
   if (choice.link == nullptr || is_given_up(*choice.link) || (is_resend && !choice.is_sound())) {

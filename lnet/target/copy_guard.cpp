@@ -27,9 +27,25 @@ bool CopyGuard::is_addressee(const wire::Handle& handle) const {
   return copy_.any_interface([&](const LocalNi& local) { return local.addressee_tag == tag; });
 }
 
+// A request may name an NI that was removed while it was on its way. Its sender took that NID and
+// the one that it sent to for one node's, so it means this node if this node had both at once. A
+// router's choice of NID proves no such thing: its sender may know the name's new owner.
+bool CopyGuard::is_for_former_name(const Message& request) const {
+  const wire::Header& header = request.header;
+  const Link& link = request.arrival->link;
+  if (header.source != link.next_hop ||
+      wire::has_any(header.handle, wire::handle_bit::for_instance)) {
+    return false;
+  }
+  return std::ranges::any_of(copy_.removed_interfaces, [&](const LocalNi* former) {
+    return former->addressee_tag == (header.handle.node_cookie & wire::handle_bit::addressee) &&
+           link.local.added_in.get() < former->removed_in.get();
+  });
+}
+
 std::optional<lnd::Verdict::Kind> CopyGuard::screen(Message& request) {
   const wire::Header& header = request.header;
-  if (!is_addressee(header.handle)) [[unlikely]] {
+  if (!is_addressee(header.handle) && !is_for_former_name(request)) [[unlikely]] {
     intake_.drop(header, *request.arrival, DropCause::wrong_node);
     wire::set_time_in_refusal(request.header, loop_.now() - loop_.runtime.started);
     return request.answer_only(wire::Refusal::wrong_node);

@@ -40,6 +40,7 @@ class CopyGuard {
   void end_parking() { deadlines_.hurry_all(); }
 
  private:
+  bool is_for_former_name(const Message& request) const;
   bool uses_up_buffer(const Message& request);
   void hurry_original_of(Message& copy);
   void wait_due(Message& message);

@@ -355,5 +355,52 @@ TEST_CASE("many small messages share a system call") {
   CHECK(client.counter("send_calls") - before <= 3);
 }
 
+TEST_CASE("a router serves a client that does not listen after its host's listener has gone") {
+  TestNode router{loopback_nid(1), {}}, server{loopback_nid(2, 1), {}};
+  REQUIRE(router.add(loopback_nid(1, 1), {}));
+  auto& control = control::Control::of(*router.node);
+  REQUIRE(control.set_settings({.routing = 1}));
+  TestNode listener{loopback_nid(3), {}}, client{loopback_nid(3), {{"accept", "none"}}};
+  server.serve();
+  const auto route = [](TestNode& from, const TestNode& to, const Nid& gateway) {
+    REQUIRE(control::Control::of(*from.node).add_route({to.own.net(), gateway}));
+  };
+  route(server, client, loopback_nid(1, 1));
+  for (TestNode* each : {&listener, &client}) {
+    route(*each, server, router.own);
+    REQUIRE(round_trip(*each, {server.own}, {&listener, &client, &router, &server}) == Errc::ok);
+  }
+  listener.node->stop();
+  run_until({&client, &router, &server}, [&] { return !control.peer(listener.own)->nis.at(0).up; });
+  CHECK(round_trip(client, {server.own}, {&client, &router, &server}) == Errc::ok);
+}
+
+TEST_CASE("a node that stops right after its last small PUTs loses none") {
+  constexpr std::size_t count = 4000;
+  const bool injects = GENERATE(true, false);
+  TestNode server{loopback_nid(1), {{"rx_buffer_size", "16384"}}};
+  TestNode client{loopback_nid(2), {{"accept", GENERATE("all", "none")}}, true};
+  server.serve();
+  std::atomic<bool> stopped{false};
+  std::size_t refused = 0;
+  std::jthread sender{[&] {
+    const Fragment sample{client.memory.data(), 256};
+    PutRequest request{.target = {server.own}, .portal = test_portal, .fragments = {&sample, 1}};
+    if (!injects) request.handler = &client;
+    Worker& worker = client.node->worker();
+    for (std::size_t i = 0; i < count; ++i) {
+      if ((injects ? worker.inject(request) : worker.put(request).code()) != Errc::ok) ++refused;
+    }
+    while (!injects && client.events_of(EventType::send).size() + refused < count) {
+      poll(nullptr, 0, 1);
+    }
+    client.node->stop();
+    stopped = true;
+  }};
+  run_until({&server}, [&] { return stopped && server.counter("connections") == 0; });
+  CHECK(refused == 0);
+  CHECK(server.events_of(EventType::put).size() == count);
+}
+
 }  // namespace
 }  // namespace ulnet::tcp::test

@@ -170,5 +170,26 @@ TEST_CASE_METHOD(Straight, "a node tells a peer's primary NID and its distance")
   CHECK(a.node().distance(nid_of("10.4.0.1@tcp4")).code() == Errc::no_route);
 }
 
+TEST_CASE_METHOD(Straight, "PUTs on their way by one rail outlast the removal of the NID named") {
+  for (std::uint64_t number = 0; number < 20; ++number) {
+    REQUIRE(inject(number) == Errc::ok);
+    a.node().worker().flush();
+  }
+  REQUIRE(arrivals.size() == 0);
+  b.give_up_address(Nid{b.nid()});
+  world.run_for(5s);
+  CHECK(logged("another node") == 0);
+  CHECK(arrivals.size() >= 10);  // Those on the rail that is gone may be lost.
+}
+
+TEST_CASE_METHOD(Straight, "a node that stops logs the injected PUTs that had not left") {
+  const Nid stranger = add({"10.0.0.3@o2ib"}).nid();
+  for (int i = 0; i < 3; ++i) {
+    REQUIRE(a.node().worker().inject({.target = {stranger}, .portal = portal}) == Errc::ok);
+  }
+  a.stop();
+  CHECK(logged("stopped before 3 of its PUTs") == 1);
+}
+
 }  // namespace
 }  // namespace ulnet::sim
