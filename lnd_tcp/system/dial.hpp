@@ -1,5 +1,6 @@
 #pragma once
 
+#include <poll.h>
 #include <sys/random.h>
 
 #include "lnd_tcp/system/asio.hpp"
@@ -41,9 +42,21 @@ class Dial : public std::enable_shared_from_this<Dial> {
     }
     const bool control = offer_.type == ConnectionType::control;
     port_ = control ? settings_.accept_port : settings_.accept_port_bulk;
+    tie_to_device_ = tie_to_device;
+    deadline_ = std::chrono::steady_clock::now() + settings_.sock_timeout;
+    check_after(lnd::stall_time);
+    connect();
+  }
+
+ private:
+  // TCP doubles the pause between its SYNs, and would find a host that is back up to 32 s late.
+  // A new socket sends them at 0, 1 and 3 s at least, so replacing it keeps the gaps to 2 s.
+  static constexpr std::chrono::seconds unanswered_socket_life{4};
+
+  void connect() {
     const bool first = site_.own_port && !gives_name(offer_);
     auto fd = connect_socket({site_.local.nid, peer_.nid, port_, site_.device.index,
-                              tie_to_device ? site_.device.name : ""},
+                              tie_to_device_ ? site_.device.name : ""},
                              settings_, first ? local_port(site_.own_port->get()) : 0);
     if (!fd) return give_up(fd.error());
     source_port_ = local_port(fd->get());
@@ -57,14 +70,21 @@ class Dial : public std::enable_shared_from_this<Dial> {
       return give_up(errc_from_errno(error.value()), lnd::Health::local_error, error.message());
     }
     fd->release();
-    deadline_ = std::chrono::steady_clock::now() + settings_.sock_timeout;
-    check_after(lnd::stall_time);
+    socket_opened_ = std::chrono::steady_clock::now();
     socket_.async_wait(Socket::wait_write, then(&Dial::send_offer));
   }
 
- private:
+  // A socket that has connected or failed is about to reach send_offer().
+  bool needs_new_socket() {
+    pollfd state{socket_.native_handle(), POLLOUT, 0};
+    return !handshake_ &&
+           std::chrono::steady_clock::now() - socket_opened_ >= unanswered_socket_life &&
+           ::poll(&state, 1, 0) == 0;
+  }
+
   std::function<void(const ErrorCode&)> then(void (Dial::*step)()) {
-    return [weak = weak_from_this(), step](const ErrorCode& /*error*/) {
+    return [weak = weak_from_this(), step](const ErrorCode& error) {
+      if (error == asio::error::operation_aborted) return;
       const auto self = weak.lock();
       try {
         if (self) (*self.*step)();
@@ -148,6 +168,10 @@ class Dial : public std::enable_shared_from_this<Dial> {
       report_({.kind = Connector::Event::stalled, .peer = peer_});
     }
     check_after(lnd::stall_repeat);
+    if (!needs_new_socket()) return;
+    ErrorCode ignored;
+    close_socket(socket_.release(ignored), true);
+    connect();
   }
 
   // A listener hangs up without a word, so we can only list the reasons that it may have had.
@@ -201,7 +225,8 @@ class Dial : public std::enable_shared_from_this<Dial> {
   std::function<void(Connector::Event)> report_;
   Socket socket_;
   asio::steady_timer timer_;
-  TimePoint deadline_;
+  TimePoint deadline_, socket_opened_;
+  bool tie_to_device_ = false;
   std::uint16_t port_ = 0, source_port_ = 0;
   std::optional<ActiveHandshake> handshake_;
   std::shared_ptr<TlsSession> tls_;

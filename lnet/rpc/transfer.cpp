@@ -196,19 +196,27 @@ void Transfer::post(Piece& piece) {
   ++busy_pieces_;
 }
 
-// The pause is a GET that nothing answers, so that cancelling and stopping end it like any piece.
+// The timer ends a pause, but never expires once the node stops. So the piece holds a buffer that
+// takes nothing, whose release comes in either case.
 void Transfer::pause(Piece& piece) {
-  const auto operation =
-      dispatcher_.worker.get({.target = {Nid::loopback()},
-                              .portal = client_portal,
-                              .match_bits = wire::match_bits(exchange_->id(), wire::Channel::reply),
-                              .timeout = piece_pause,
-                              .handler = this,
-                              .user_data = static_cast<std::uint64_t>(&piece - pieces_.data())});
-  if (!operation) return abandon(operation.code());
-  piece.operation = *operation;
+  Worker& worker = dispatcher_.worker;
+  const auto buffer = worker.attach(
+      {.portal = client_portal,
+       .from = {Nid::loopback()},
+       .match_bits = wire::match_bits(exchange_->id(), wire::Channel::reply)},
+      {.handler = this, .user_data = static_cast<std::uint64_t>(&piece - pieces_.data())});
+  if (!buffer) return abandon(buffer.code());
+  if (!is_armed() || due > worker.now() + piece_pause)
+    worker.arm(*this, worker.now() + piece_pause);
+  piece.pause = *buffer;
   piece.busy = piece.pausing = true;
   ++busy_pieces_;
+}
+
+// Makes a busy piece end soon.
+void Transfer::interrupt(const Piece& piece) {
+  Worker& worker = dispatcher_.worker;
+  piece.pausing ? (void)worker.unlink(piece.pause) : worker.cancel(piece.operation);
 }
 
 void Transfer::on_event(const Event& event) {
@@ -236,7 +244,7 @@ Flow& Transfer::flow() const {
   return dispatcher_.flows.of(exchange_->client(), data_.channel == wire::Channel::sink);
 }
 
-// Cancels the pieces that seem lost, so that they are tried again.
+// Ends the pauses, and cancels the pieces that seem lost, so that they are tried again.
 void Transfer::expire() {
   Worker& worker = dispatcher_.worker;
   if (busy_pieces_ == 0 && worker.now() >= exchange_->deadline()) {
@@ -246,10 +254,11 @@ void Transfer::expire() {
   for (Piece& piece : pieces_) {
     const Duration timeout =
         first_piece_timeout * (1 << std::min(piece.timeouts, max_timeout_doublings));
-    if (piece.busy && !piece.pausing && flow().lateness(piece.posted, worker.now()) >= timeout) {
+    if (!piece.busy) continue;
+    if (!piece.pausing && flow().lateness(piece.posted, worker.now()) >= timeout) {
       piece.overdue = true;
-      worker.cancel(piece.operation);
     }
+    if (piece.pausing || piece.overdue) interrupt(piece);
   }
   worker.arm(*this, worker.now() + overdue_check_period);
 }
@@ -282,7 +291,7 @@ Duration Transfer::patience(Errc status) const {
 void Transfer::abandon(Errc status) {
   result_ = status;
   for (const Piece& piece : pieces_) {
-    if (piece.busy) dispatcher_.worker.cancel(piece.operation);
+    if (piece.busy) interrupt(piece);
   }
 }
 

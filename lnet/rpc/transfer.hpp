@@ -38,6 +38,7 @@ class Transfer final : public detail::Completion, Timer, EventHandler {
   struct Piece {
     Range range;
     OperationId operation{};
+    BufferId pause{};
     Errc result = Errc::ok;
     unsigned failures = 0, timeouts = 0;
     TimePoint posted{}, first_failure{};
@@ -51,6 +52,7 @@ class Transfer final : public detail::Completion, Timer, EventHandler {
   std::uint64_t sendable_bytes(const Range& unsent) const;
   void post(Piece& piece);
   void pause(Piece& piece);
+  void interrupt(const Piece& piece);
   void on_event(const Event& event) override;
   void expire() override;
   Flow& flow() const;

@@ -153,6 +153,22 @@ TEST_CASE("a path that drops packets is reported, and works again once it heals"
   });
 }
 
+TEST_CASE("a dial finds a host soon after a long silence") {
+  Rail rail{1, {{"accept_port", "5988"}}};
+  // Where this setting exists, its default only puts TCP's back-off off by a few seconds.
+  std::ofstream{"/proc/sys/net/ipv4/tcp_syn_linear_timeouts"} << 0;
+  Bare client{*tcp_driver(), nid("10.9.0.1"), {{"accept_port", "5988"}, {"accept", "none"}}};
+  shell("ip neigh replace 10.9.0.11 lladdr 02:00:00:00:00:99 dev near1");
+  client.put(rail.far->own);
+  // One socket would send its SYNs at 0, 1, 3, 7 and 15 s.
+  turn_until({&client}, [&] { return client.stalls == 7; });
+  shell("ip neigh del 10.9.0.11 dev near1");
+  const auto mended = std::chrono::steady_clock::now();
+  turn_until({&client, &*rail.far}, [&] { return !rail.far->arrivals.empty(); });
+  CHECK(std::chrono::steady_clock::now() - mended < 4s);
+  CHECK(client.losses.empty());
+}
+
 TEST_CASE("a path that drops only large packets is reported at both ends") {
   const bool typed = GENERATE(true, false);
   Rail rail{1, {{"typed_conns", typed ? "1" : "0"}}};

@@ -81,6 +81,22 @@ TEST_CASE_METHOD(Distant, "with wait_for_server, bulk outlasts a burst of resets
   must(finish(call));
   CHECK(test::same_bytes(at_client, at_server));
   CHECK(count("requests") == 1);
+  CHECK(logged("0@lo") == 0);
+}
+
+TEST_CASE_METHOD(Distant, "a transfer that waits out an outage ends when its node stops") {
+  CAPTURE(net, routed);
+  start({.bulk_source = at_client, .timeout = 9min, .wait_for_server = true});
+  rpc::Request& request = next_request();
+  fabric.set_cable(server->nid(), Cable::unplugged);
+  start_transfer(request, true);
+  world.run_for(20s);
+  service.reset();
+  world.run_for(250ms);
+  REQUIRE_FALSE(transfer.has_value());
+  server->node().stop();
+  REQUIRE(transfer.has_value());
+  CHECK(transfer->code() == Errc::shut_down);
 }
 
 TEST_CASE_METHOD(Distant,
