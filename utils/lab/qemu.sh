@@ -35,8 +35,12 @@ start_guest() {
   # The checks of timer and TSC fail on a busy host, and without the TSC each reading of the clock
   # is a system call. The self-tests only slow the boot.
   kernel_options+=" no_timer_check tsc=reliable cryptomgr.notests ulnet_guest=$guest"
+  # A kernel that sees these two features copies memory with `rep movsb`, which is emulated a byte
+  # at a time and takes three times as long.
+  local cpu=max,la57=off
+  [[ $accelerator != tcg ]] || cpu+=,erms=off,fsrm=off
   local -a qemu_arguments=(
-    -accel "$accelerator" -cpu "max,la57=off" -smp "$cpus" -m "$memory_mib"
+    -accel "$accelerator" -cpu "$cpu" -smp "$cpus" -m "$memory_mib"
     -nodefaults -no-user-config -display none -no-reboot -serial "file:$guest/console"
     -kernel "$kernel_dir/boot/vmlinuz" -initrd "$initramfs" -append "$kernel_options")
   add_share host / ,readonly=on
