@@ -16,7 +16,7 @@ struct NamedNetType {
   AddressForm form;
 };
 
-inline constexpr std::array<NamedNetType, 10> net_types{{
+inline constexpr std::array<NamedNetType, 12> net_types{{
     {NetType::tcp, "tcp", AddressForm::ip},
     {NetType::o2ib, "o2ib", AddressForm::ipv4},
     {NetType::lo, "lo", AddressForm::zero},
@@ -27,6 +27,8 @@ inline constexpr std::array<NamedNetType, 10> net_types{{
     {NetType::efa, "efa", AddressForm::ip},
     {NetType::bxi3f, "bxi3f", AddressForm::number},
     {NetType::ext, "ext", AddressForm::number},
+    {NetType::shm, "shm", AddressForm::number},
+    {NetType::ofi, "ofi", AddressForm::ipv4},
 }};
 
 constexpr const NamedNetType* find_net_type(NetType type) {

@@ -29,7 +29,10 @@ enum class NetType : std::uint8_t {
   kfi = 16,
   efa = 18,
   bxi3f = 19,
-  ext = 240,  // For a driver of your own. Kernel Lustre has no such type.
+  // Kernel Lustre has none of the next three types.
+  ext = 240,  // For a driver of your own.
+  shm = 241,  // Shared memory.
+  ofi = 242,  // libfabric.
   any = 0xff,
 };
 
