@@ -18,13 +18,13 @@ auto RouteTrials::in_round(const Key& key, Step step) {
 }
 
 Route* RouteTrials::route_of(const Key& key) const {
-  for (const auto& route : network_.routes.to(key.first.net())) {
+  for (const auto& route : network_.routes.to(key.first.nid.net())) {
     if (route->config.gateway == key.second) return route.get();
   }
   return nullptr;
 }
 
-RouteTrials::Findings RouteTrials::examine(const Nid& gateway, const Nid& destination,
+RouteTrials::Findings RouteTrials::examine(const Nid& gateway, const ProcessId& destination,
                                            TimePoint last_answer) {
   const Key key{destination, gateway};
   if (trials_.size() >= max_trials && !trials_.contains(key)) return {};
@@ -37,7 +37,7 @@ RouteTrials::Findings RouteTrials::examine(const Nid& gateway, const Nid& destin
 }
 
 void RouteTrials::take_report(const PeerNi& gateway, const wire::Header& report) {
-  const Nid& destination = report.source.nid;
+  const ProcessId& destination = report.source;
   const auto kind = wire::refusal_in(report);
   const bool is_for_all = kind >= wire::Refusal::holding;
   for (auto& [key, trial] : trials_) {
@@ -84,7 +84,7 @@ void RouteTrials::start(const Key& key, Trial& trial) {
            .running = true,
            .messages_before = inflow_from(key.second).messages,
            .round = ++rounds_};
-  pinger_.ask({.target = {key.first},
+  pinger_.ask({.target = key.first,
                .reach = Reach::same_nid,
                .timeout = ping_timeout,
                .steering = {.through = key.second}},
@@ -101,18 +101,18 @@ void RouteTrials::start(const Key& key, Trial& trial) {
 
 void RouteTrials::ask_elsewhere(const Key& key, Trial& trial) {
   if (std::exchange(trial.asked_elsewhere, true)) return;
-  pinger_.ask({.target = {key.first}, .timeout = ping_timeout, .steering = {.avoid = key.second}},
+  pinger_.ask({.target = key.first, .timeout = ping_timeout, .steering = {.avoid = key.second}},
               in_round(key, [this, key](Trial& trial, const auto& answer, const Event& /*event*/) {
-                if (answer && answer->lists(key.first)) {
+                if (answer && answer->lists(key.first.nid)) {
                   trial.passed_elsewhere = true;
                 } else {
                   trial.other_route_failed = true;
                 }
                 weigh_other_ways(key, trial);
               }));
-  pinger_.ask({.target = {key.first}, .timeout = ping_timeout, .steering = {.other_nid = true}},
+  pinger_.ask({.target = key.first, .timeout = ping_timeout, .steering = {.other_nid = true}},
               in_round(key, [this, key](Trial& trial, const auto& answer, const Event& /*event*/) {
-                trial.other_nid_passed = answer && answer->lists(key.first);
+                trial.other_nid_passed = answer && answer->lists(key.first.nid);
                 weigh_other_ways(key, trial);
               }));
 }
@@ -133,7 +133,7 @@ void RouteTrials::judge(const Key& key, Trial& trial) {
   set_failing(key, trial, failing);
   // The NID itself seems dead. Any route that does reach it will pass its own trial at once.
   if (failing && !was_failing && trial.other_route_failed) {
-    for (const auto& route : network_.routes.to(key.first.net())) {
+    for (const auto& route : network_.routes.to(key.first.nid.net())) {
       const Key other{key.first, route->config.gateway};
       examine(other.second, other.first);
       if (const auto found = trials_.find(other); found != trials_.end()) {
@@ -141,8 +141,9 @@ void RouteTrials::judge(const Key& key, Trial& trial) {
       }
     }
   }
-  network_.schedule(overdue, in_round(key, [this, key, failing](Trial& trial) {
-                      if (route_of(key) != nullptr && (failing || trial.wanted)) {
+  const bool is_avoided = failing && key.first.pid == lustre_pid;
+  network_.schedule(overdue, in_round(key, [this, key, is_avoided](Trial& trial) {
+                      if (route_of(key) != nullptr && (is_avoided || trial.wanted)) {
                         start(key, trial);
                       } else {
                         trials_.erase(key);
@@ -151,21 +152,26 @@ void RouteTrials::judge(const Key& key, Trial& trial) {
 }
 
 void RouteTrials::set_failing(const Key& key, Trial& trial, bool failing) {
+  const auto& [destination, gateway] = key;
+  // A client that does not listen may have left a sound router, so its trial blames no route. The
+  // routers through which it is heard decide where its operations go next.
+  if (destination.pid != lustre_pid) {
+    trial.findings.failing_since = failing ? network_.runtime.now() : TimePoint::min();
+    return;
+  }
   Route* route = route_of(key);
   if (route == nullptr) return;
-  const bool was_failing = std::find(route->unreached.begin(), route->unreached.end(), key.first) !=
-                           route->unreached.end();
-  if (failing == was_failing) return;
+  if (failing == (std::ranges::count(route->unreached, destination.nid) != 0)) return;
   trial.findings.failing_since = failing ? network_.runtime.now() : TimePoint::min();
   if (failing) {
-    with_reserve([&] { route->unreached.push_back(key.first); });
+    with_reserve([&] { route->unreached.push_back(key.first.nid); });
     network_.runtime.log(LogLevel::warning,
-                         "{} does not answer through {}, but does by another way", key.first,
-                         key.second);
+                         "{} does not answer through {}, but does by another way", destination.nid,
+                         gateway);
   } else {
-    std::erase(route->unreached, key.first);
+    std::erase(route->unreached, destination.nid);
     network_.runtime.log(LogLevel::info, "the route to {} through {} is no longer avoided",
-                         key.first, key.second);
+                         destination.nid, gateway);
   }
   network_.publish_routes();
 }

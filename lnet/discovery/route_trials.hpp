@@ -26,13 +26,13 @@ class RouteTrials {
   RouteTrials(Network& network, Pinger& pinger) : network_(network), pinger_(pinger) {}
 
   // Starts a trial unless one is running, and returns what earlier ones have found.
-  Findings examine(const Nid& gateway, const Nid& destination,
+  Findings examine(const Nid& gateway, const ProcessId& destination,
                    TimePoint last_answer = TimePoint::min());
   // A router's report, which came by this gateway.
   void take_report(const PeerNi& gateway, const wire::Header& report);
 
  private:
-  using Key = std::pair<Nid, Nid>;  // The destination, then the gateway.
+  using Key = std::pair<ProcessId, Nid>;  // The destination, then the gateway.
   struct Trial {
     Findings findings;
     bool running = false;

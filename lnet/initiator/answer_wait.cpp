@@ -50,13 +50,12 @@ bool AnswerWait::is_lost_beyond_gateway(Operation& operation) {
   // A gateway that has lost the far net drops what it was given, and tells only of the route.
   const ProcessId& destination = operation.header.destination;
   if (chooser_.is_dead_end(*operation.link, destination.nid.net())) return true;
-  // Portal 0 repeats its own messages, and a process with a PID of its own answers no ping.
-  if (operation.view == nullptr || destination.pid != lustre_pid ||
-      loop_.now() - operation.launched < RouteTrials::overdue) {
+  // Portal 0 repeats its own messages.
+  if (operation.view == nullptr || loop_.now() - operation.launched < RouteTrials::overdue) {
     return false;
   }
   const std::lock_guard lock{network_.mutex};
-  const auto findings = trials_.examine(operation.gateway, destination.nid,
+  const auto findings = trials_.examine(operation.gateway, destination,
                                         operation.view->last_answer(operation.gateway));
   // A route that delivers is only slow, even if a ping cannot get through its queues.
   const bool delivers = findings.last_answer > loop_.now() - RouteTrials::ping_timeout;

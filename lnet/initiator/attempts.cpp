@@ -270,7 +270,7 @@ void Attempts::watch_attempt(Operation& operation, PeerView& view, const Choice&
     if (!operation.wants_response && choice.has_others && view.id.pid == lustre_pid &&
         chooser_.is_trial_due(choice)) {
       const std::lock_guard lock{network_.mutex};
-      trials_.examine(*choice.gateway, *choice.destination);
+      trials_.examine(*choice.gateway, {*choice.destination});
     }
   } else if (*choice.destination != view.id.nid && !operation.is_on_portal_zero()) {
     operation.stands_in = true;
@@ -428,7 +428,7 @@ bool Attempts::leave_route(Operation& operation) {
   }
   if (operation.target.pid == lustre_pid) {
     const std::lock_guard lock{network_.mutex};
-    trials_.examine(operation.gateway, operation.header.destination.nid);
+    trials_.examine(operation.gateway, operation.header.destination);
   }
   // After a second gateway has failed too, another NID of the peer is the better hope.
   const bool is_second = std::exchange(operation.progress.steered, true);

@@ -6,7 +6,12 @@ void Responder::respond(Message& request, MessageType type) {
   wire::Header& header = request.header;
   const bool reply = type == MessageType::reply;
   std::swap(header.source, header.destination);
-  if (request.forward_to == nullptr) header.source.pid = lustre_pid;
+  // A router's refusal or report speaks for the process that the request named.
+  const bool speaks_for_another =
+      request.forward_to != nullptr ||
+      (request.role == Role::answered && header.source.nid != request.arrival->link.local.nid &&
+       (header.source.pid & user_pid_flag) != 0);
+  if (!speaks_for_another) header.source.pid = lustre_pid;
   request.stands_in = false;
   header.type = type;
   header.payload_bytes = reply ? request.incoming().size() : 0;

@@ -7,9 +7,6 @@ lnd::Verdict::Kind Requests::take(Message& request, const PeerView& source) {
   request.role = Role::request;
   request.initiator = source.primary;
   request.requested_bytes = header.payload_bytes + header.length_bytes;
-  if (header.source.pid != lustre_pid && header.source != request.arrival->link.next_hop) {
-    views_.note_sighting(source, request.arrival->link);
-  }
   if (header.portal == wire::ping_portal) [[unlikely]] {
     expect_on_portal_zero(request);
   } else if (wire::has_any(header.handle,

@@ -84,6 +84,10 @@ lnd::Verdict PortHost::classify(const wire::Header& header, PeerView& last_hop, 
     if (source == nullptr) return intake.drop(header, arrival, DropCause::no_room);
     if (source->ni == nullptr) return intake.drop(header, arrival, DropCause::bad_source);
     source->ni->reached(port_.local);
+    // A refusal may be the router's own, and shows no way to the client.
+    if (header.source.pid != lustre_pid && !wire::refusal_in(header)) {
+      parts_.views.note_sighting(*source, arrival.link);
+    }
   }
   if (wire::refusal_in(header) == wire::Refusal::receipt) [[unlikely]] {
     parts_.guard.take_receipt(header.handle);

@@ -1,4 +1,6 @@
 // What is lost beyond a router, where the sender cannot see it.
+#include <ranges>
+
 #include "tests/lnet/routed.hpp"
 
 namespace ulnet::sim {
@@ -29,6 +31,27 @@ TEST_CASE_METHOD(Routed, "traffic leaves a router whose far side falls silent, a
   for (const Transfer& transfer : traffic.transfers) {
     if (!transfer.order.get) CHECK(transfer.arrivals.size() == 1);
   }
+}
+
+TEST_CASE_METHOD(Routed, "what is lost on its way to a client that does not listen moves too") {
+  constexpr std::uint32_t pid = user_pid_flag | 4000;
+  fabric.set_user_pid(nid_of("10.0.0.11@tcp"), pid);
+  Host& user = add({"10.0.0.11@tcp"});
+  for (Host* router : {&first, &second}) route(user, "o2ib", router->nid(0));
+  world.run_for(100ms);
+  send(user, server, 4);
+  const bool is_slow = GENERATE(false, true);
+  is_slow ? fabric.set_speed(user.nid(), 1 << 20) : fabric.set_cable(first.nid(0), Cable::silent);
+  const std::size_t earlier = traffic.transfers.size();
+  for (int i = 0; i < 8; ++i) {
+    traffic.start(server, user, {.get = true, .size = is_slow ? 1U << 20 : 64U, .pid = pid});
+  }
+  world.run_for(is_slow ? 12s : 4s);
+  for (const Transfer& transfer : traffic.transfers | std::views::drop(earlier)) {
+    REQUIRE(transfer.is_done());
+    CHECK(transfer.status() == Errc::ok);
+  }
+  CHECK((server.counter("resend_count") == 0) == is_slow);
 }
 
 TEST_CASE_METHOD(Routed, "PUTs without ACK leave a silent far side too") {

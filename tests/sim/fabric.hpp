@@ -45,6 +45,9 @@ class Fabric {
   // milliseconds.
   virtual void make_steady() {}
 
+  // For an interface that is added later: it does not listen, and its peers know it by this PID.
+  virtual void set_user_pid(const Nid& /*nid*/, std::uint32_t /*pid*/) {}
+
   // For an interface that is added later. Every worker is on node 0.
   virtual void set_numa_node(const Nid& /*nid*/, int /*node*/) {}
 

@@ -73,6 +73,7 @@ class LndFabric final : public Fabric {
   }
   void contest(const Nid& nid) override { wires_.cables.contest(nid); }
 
+  void set_user_pid(const Nid& nid, std::uint32_t pid) override { wires_.user_pids[nid] = pid; }
   void set_numa_node(const Nid& nid, int node) override { wires_.numa_nodes[nid] = node; }
 
   void verify() override {

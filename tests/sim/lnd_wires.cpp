@@ -61,6 +61,10 @@ void SimPort::send(lnd::Send& send) {
   const Nid& peer = send.next_hop.nid;
   auto found = sockets_.lower_bound(peer);
   if (found == sockets_.end() || found->first != peer) {
+    if (wires_.user_pids.contains(peer)) {
+      completions_.emplace_back(&send, lnd::Outcome{Errc::unreachable, lnd::Health::ok, true});
+      return later([] {});
+    }
     found = sockets_.emplace(peer, std::make_shared<Socket>(Socket{this, peer}));
   }
   queue(found->second, {.header = send.header, .send = &send});
@@ -188,7 +192,7 @@ void SimPort::stall(const SocketRef& socket) {
   // An end that only waits for the rest of a message has nothing that goes unacknowledged.
   const bool only_waits = socket->outbound.empty() && incomplete_packet(*socket) != nullptr;
   if (now - socket->stalled_since >= stall_after && !only_waits)
-    host_->peer_stalled({socket->peer});
+    host_->peer_stalled(wires_.process_at(socket->peer));
   schedule_pump(socket, retransmit_period);
 }
 
@@ -251,7 +255,8 @@ bool SimPort::connect(const SocketRef& socket) {
       SimPort& owner = *old->port;
       std::erase_if(owner.sockets_, [&](const auto& entry) { return entry.second == old; });
       owner.shut(*old, Errc::connection_lost, lnd::Health::local_error);
-      owner.host_->peer_lost({old->peer}, Errc::connection_lost, "the peer has a new connection");
+      owner.host_->peer_lost(owner.wires_.process_at(old->peer), Errc::connection_lost,
+                             "the peer has a new connection");
     });
   }
   port.sockets_.emplace(nid_, accepted);
@@ -267,9 +272,11 @@ void SimPort::read_later(const SocketRef& socket) {
 void SimPort::read(const SocketRef& socket) {
   while (socket->held == nullptr && !socket->inbound.empty()) {
     Packet& packet = socket->inbound.front();
+    const ProcessId peer = wires_.process_at(socket->peer);
+    if (packet.header.source.nid == peer.nid && peer.pid != lustre_pid) packet.header.source = peer;
     if (!packet.probe && !packet.offered && !offers_whole(*socket, packet)) {
       const bool direct = is_direct_get(packet);
-      const lnd::Verdict verdict = host_->arrived(packet.header, {socket->peer}, direct);
+      const lnd::Verdict verdict = host_->arrived(packet.header, peer, direct);
       if (verdict.kind == lnd::Verdict::protocol_error) halt("a node broke the protocol");
       if (verdict.kind == lnd::Verdict::hold) {
         if (direct) halt("a direct GET was held");
@@ -404,7 +411,7 @@ void SimPort::lose(const Nid& lost_peer, Errc status, lnd::Health health) {
     shut(*sockets_.extract(each).mapped(), status, health);
   }
   channels_.erase(peer);
-  host_->peer_lost({peer}, status, to_string(status));
+  host_->peer_lost(wires_.process_at(peer), status, to_string(status));
 }
 
 void SimPort::reset_all() {

@@ -48,8 +48,14 @@ struct Wires {
   World& world;
   std::unordered_multimap<Nid, SimInterface*> interfaces{};
   std::unordered_map<Nid, int> numa_nodes{};
+  std::unordered_map<Nid, std::uint32_t> user_pids{};
   Cables cables{};
 
+  // The name by which its neighbours know the node at an address.
+  ProcessId process_at(const Nid& nid) const {
+    const auto found = user_pids.find(nid);
+    return {nid, found == user_pids.end() ? lustre_pid : found->second};
+  }
   // The one that gets the address's packets, or null.
   SimInterface* owner_of(const Nid& nid) const;
   Duration latency() {
@@ -128,9 +134,10 @@ class SimInterface final : public lnd::Interface {
 
   Result<std::unique_ptr<lnd::Endpoint>> open_endpoint(unsigned worker, lnd::Host& host) override;
   int numa_node() const override { return wires.numa_nodes[nid]; }
+  bool listens() const override { return !wires.user_pids.contains(nid); }
   void report(InterfaceStatistics& /*statistics*/) const override {}
 
-  SimPort& port_for(const Nid& peer) { return *ports[node.worker_of({peer})]; }
+  SimPort& port_for(const Nid& peer) { return *ports[node.worker_of(wires.process_at(peer))]; }
 
   Wires& wires;
   const Nid nid;

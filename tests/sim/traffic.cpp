@@ -125,7 +125,7 @@ Transfer& Traffic::start(Host& from, Host& to, const Order& order, std::size_t n
   Worker& worker = from.node().worker(cluster_.world.below(from.node().worker_count()));
   const auto fragments = transfer.initiator.memory->fragments();
   transfer.operation =
-      expect(order.get ? worker.get({.target = {transfer.named},
+      expect(order.get ? worker.get({.target = {transfer.named, order.pid},
                                      .portal = portal,
                                      .match_bits = transfer.match_bits,
                                      .fragments = fragments,
@@ -134,7 +134,7 @@ Transfer& Traffic::start(Host& from, Host& to, const Order& order, std::size_t n
                                      .source = order.source,
                                      .timeout = order.timeout,
                                      .handler = &transfer.initiator})
-                       : worker.put({.target = {transfer.named},
+                       : worker.put({.target = {transfer.named, order.pid},
                                      .portal = order.attach_after > 0s ? lazy_portal : portal,
                                      .match_bits = transfer.match_bits,
                                      .fragments = fragments,

@@ -18,7 +18,8 @@ struct Order {
   Duration attach_after = 0s;  // Above 0: a PUT to a lazy portal, whose buffer comes so late.
   Nid source{};
   bool allow_repeats = false;
-  bool one_shot = false;  // The target's buffer takes one message.
+  bool one_shot = false;           // The target's buffer takes one message.
+  std::uint32_t pid = lustre_pid;  // The target's.
 };
 
 // One operation, and the buffer that waits for it at its target. Each side's memory is freed at
