@@ -197,14 +197,16 @@ void Transfer::post(Piece& piece) {
 }
 
 // The timer ends a pause, but never expires once the node stops. So the piece holds a buffer that
-// takes nothing, whose release comes in either case.
+// no message asks for, whose release comes in either case.
 void Transfer::pause(Piece& piece) {
   Worker& worker = dispatcher_.worker;
-  const auto buffer = worker.attach(
-      {.portal = client_portal,
-       .from = {Nid::loopback()},
-       .match_bits = wire::match_bits(exchange_->id(), wire::Channel::reply)},
-      {.handler = this, .user_data = static_cast<std::uint64_t>(&piece - pieces_.data())});
+  const auto buffer =
+      worker.attach({.portal = client_portal,
+                     .from = {Nid::loopback()},
+                     .match_bits = wire::match_bits(exchange_->id(), wire::Channel::reply)},
+                    {.accept_get = true,
+                     .handler = this,
+                     .user_data = static_cast<std::uint64_t>(&piece - pieces_.data())});
   if (!buffer) return abandon(buffer.code());
   if (!is_armed() || due > worker.now() + piece_pause)
     worker.arm(*this, worker.now() + piece_pause);
