@@ -50,13 +50,15 @@ bool AnswerWait::is_lost_beyond_gateway(Operation& operation) {
   // A gateway that has lost the far net drops what it was given, and tells only of the route.
   const ProcessId& destination = operation.header.destination;
   if (chooser_.is_dead_end(*operation.link, destination.nid.net())) return true;
-  // Portal 0 repeats its own messages.
-  if (operation.view == nullptr || loop_.now() - operation.launched < RouteTrials::overdue) {
+  if (loop_.now() - operation.launched < RouteTrials::overdue) return false;
+  // A ping starts a trial only if it is free to take another way. A trial's own pings are not.
+  const auto& progress = operation.progress;
+  if (operation.is_on_portal_zero() && (progress.steered || !progress.has_other_paths))
     return false;
-  }
+  const TimePoint last_answer =
+      operation.view != nullptr ? operation.view->last_answer(operation.gateway) : TimePoint::min();
   const std::lock_guard lock{network_.mutex};
-  const auto findings = trials_.examine(operation.gateway, destination,
-                                        operation.view->last_answer(operation.gateway));
+  const auto findings = trials_.examine(operation.gateway, destination, last_answer);
   // A route that delivers is only slow, even if a ping cannot get through its queues.
   const bool delivers = findings.last_answer > loop_.now() - RouteTrials::ping_timeout;
   return findings.lost_at >= operation.launched ||

@@ -104,8 +104,6 @@ std::int64_t silence_through(const PeerView& gateway, const ClientRoutes::Sighti
   return sightings.empty() ? 0 : never;
 }
 
-std::int64_t age(std::uint64_t last_used) { return static_cast<std::int64_t>(last_used); }
-
 }  // namespace
 
 // Collects the candidates of one choice, to explain it.
@@ -212,7 +210,7 @@ void PathChooser::survey(PeerView& view, const PathNeeds& needs) {
            weigh([&](Path path) { return -net(path).local_health; }) ||
            weigh([](Path path) { return path.local_priorities.net; }) ||
            weigh([&](Path path) { return net(path).delay; }) ||
-           weigh([&](Path path) { return age(net(path).last_used); }) ||
+           weigh([&](Path path) { return net(path).last_use.by(needs.size_bytes); }) ||
            weigh([](Path path) { return -path.link->local.health.get(); }) ||
            weigh([](Path path) { return path.local_priorities.nid; }) ||
            weigh([&](Path path) { return own_port(path).numa_distance; }) ||
@@ -222,12 +220,12 @@ void PathChooser::survey(PeerView& view, const PathNeeds& needs) {
              return local.ports[path.link->worker]->credits.demand() -
                     local.credits_per_worker.get();
            }) ||
-           weigh([&](Path path) { return age(own_port(path).last_used); }) ||
+           weigh([&](Path path) { return own_port(path).last_use.by(needs.size_bytes); }) ||
            weigh([](Path path) { return -path.link->remote->health.get(); }) ||
            weigh([&](Path path) { return member(path).priorities.nid; }) ||
            weigh([](Path path) { return !path.preferred; }) ||
            weigh([](Path path) { return path.delay; }) ||
-           weigh([&](Path path) { return age(member(path).last_used); });
+           weigh([&](Path path) { return member(path).last_use.by(needs.size_bytes); });
   };
   const PeerView::Path* best = nullptr;
   for (const auto& path : view.paths) {
@@ -253,12 +251,13 @@ void PathChooser::survey(PeerView& view, const PathNeeds& needs) {
   return best;
 }
 
-// A message that had no choice of NID does not take that NID's turn. Pings between large messages
-// would otherwise send each of those the other way.
-void PathChooser::mark_used(PeerView& view, const PeerView::Path& path, bool chose_nid) {
-  path.link->local.ports[loop_.index]->last_used = ++uses_;
+// A message that had no choice of NID does not take that NID's turn.
+void PathChooser::mark_used(PeerView& view, const PeerView::Path& path, const PathNeeds& needs) {
+  path.link->local.ports[loop_.index]->last_use.set(needs.size_bytes, ++uses_);
+  if (needs.reach == Reach::same_nid) return;
   auto& member = view.members[path.member];
-  if (chose_nid) member.last_used = view.nets[member.net].last_used = uses_;
+  member.last_use.set(needs.size_bytes, uses_);
+  view.nets[member.net].last_use.set(needs.size_bytes, uses_);
 }
 
 // A user process can be reached only from an NI that it has dialled, or that its router has used.
@@ -283,7 +282,7 @@ Choice PathChooser::choose_among(PeerView& view, PathNeeds needs, Trace* trace) 
   }
   Choice choice;
   if (const auto* path = best_path(view, needs, trace)) {
-    if (trace == nullptr) mark_used(view, *path, needs.reach != Reach::same_nid);
+    if (trace == nullptr) mark_used(view, *path, needs);
     const std::uint64_t cookie = view.id.pid == lustre_pid ? view.ni->cookie : path->link->cookie;
     choice = {path->link, &path->link->next_hop.nid, cookie, Errc::ok, view.paths.size() > 1};
   } else {
@@ -376,7 +375,7 @@ Choice PathChooser::choose_route(PeerView& view, const PathNeeds& needs, Trace* 
         (link.load.unfinished_bytes() + needs.size_bytes + 1) * link.load.slowness(fastest, now()),
         link.backlog().first,
         link.backlog().second,
-        age(entry.last_used)};
+        entry.last_use.by(needs.size_bytes)};
     if (trace != nullptr) trace->add(link, member->ni->nid, rank, route_criteria);
     if (best == nullptr || rank < best_rank) {
       best = &entry;
@@ -386,8 +385,8 @@ Choice PathChooser::choose_route(PeerView& view, const PathNeeds& needs, Trace* 
   }
   if (best == nullptr) return {.error = Errc::unreachable};
   if (trace == nullptr) {
-    mark_used(*best->gateway, *best_hop, true);
-    if (needs.steering == nullptr) best->last_used = uses_;
+    mark_used(*best->gateway, *best_hop, first_hop);
+    if (needs.steering == nullptr) best->last_use.set(needs.size_bytes, uses_);
   }
   return {best_hop->link,
           &member->ni->nid,

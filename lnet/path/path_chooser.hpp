@@ -81,12 +81,12 @@ class PathChooser {
   Choice choose_route(PeerView& view, const PathNeeds& needs, Trace* trace);
   PeerView::Member* best_routed_member(PeerView& view, const PathNeeds& needs);
   const PeerView::Path* best_path(PeerView& view, const PathNeeds& needs, Trace* trace);
-  void mark_used(PeerView& view, const PeerView::Path& path, bool chose_nid);
+  void mark_used(PeerView& view, const PeerView::Path& path, const PathNeeds& needs);
 
   Loop& loop_;
   Network& network_;
   PeerViews& views_;
-  std::uint64_t uses_ = 0;
+  std::int64_t uses_ = 0;
 };
 
 }  // namespace ulnet::core

@@ -20,12 +20,12 @@ struct PeerView {
     bool usable = false;
     bool hopeful = false;   // It is not usable, but may be once it has been asked.
     std::uint32_t net = 0;  // Index into `nets`.
-    std::uint64_t last_used = 0;
+    LastUse last_use{};
     NidList preferred_gateways{};
   };
   struct PeerNet {
     Net net;
-    std::uint64_t last_used = 0;
+    LastUse last_use{};
     // Scratch for one choice.
     int health = 0, local_health = 0;
     std::int64_t delay = 0;
@@ -115,7 +115,7 @@ struct RouteView {
   PeerView* gateway;
   NidList unreached;
   TimePoint last_trial;
-  std::uint64_t last_used = 0;
+  LastUse last_use{};
 };
 
 }  // namespace ulnet::core

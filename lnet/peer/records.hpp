@@ -17,6 +17,7 @@
 
 #include "lnet/loop/credits.hpp"
 #include "lnet/loop/runtime.hpp"
+#include "lnet/peer/last_use.hpp"
 #include "lnet/peer/link_load.hpp"
 #include "lnet/wire/ping_buffer.hpp"
 
@@ -68,7 +69,7 @@ struct Port {
   bool needs_flush = false;
   Port* next = nullptr;  // Of those that need a flush.
   int numa_distance = 0;
-  std::uint64_t last_used = 0;
+  LastUse last_use;
   Credits credits;
   Traffic traffic;
 };

@@ -1,6 +1,7 @@
 // What is lost beyond a router, where the sender cannot see it.
 #include <ranges>
 
+#include "lnet/node/node.hpp"
 #include "tests/lnet/routed.hpp"
 
 namespace ulnet::sim {
@@ -52,6 +53,24 @@ TEST_CASE_METHOD(Routed, "what is lost on its way to a client that does not list
     CHECK(transfer.status() == Errc::ok);
   }
   CHECK((server.counter("resend_count") == 0) == is_slow);
+}
+
+TEST_CASE_METHOD(Routed, "pings alone leave a router that passes nothing on") {
+  send(client, server, 2);
+  expect(first.control().add_fault_rule({.destination = only("10.0.1.20@o2ib"), .rate = 1}));
+  auto& parts = core::Node::of(client.node()).parts;
+  std::vector<Errc> results;
+  for (int i = 0; i < 12; ++i) {
+    {
+      const std::lock_guard lock{parts.network.mutex};
+      parts.pinger.ask({.target = {server.nid()}, .timeout = 1s},
+                       [&](const auto& answer, const Event&) { results.push_back(answer.code()); });
+    }
+    world.run_for(1100ms);
+  }
+  REQUIRE(results.size() == 12);
+  CHECK(std::ranges::count(results, Errc::timed_out) != 0);
+  CHECK(std::count(results.begin() + 4, results.end(), Errc::ok) == 8);
 }
 
 TEST_CASE_METHOD(Routed, "PUTs without ACK leave a silent far side too") {

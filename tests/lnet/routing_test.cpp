@@ -16,6 +16,16 @@ TEST_CASE_METHOD(Routed, "data of every pool's size crosses a router both ways")
   CHECK(first.counter("route_length") + second.counter("route_length") > 6 << 20);
 }
 
+TEST_CASE_METHOD(Routed, "bulk uses both routers when a small message follows each piece") {
+  for (int i = 0; i < 10; ++i) {
+    send(server, client, 1, {.size = 1 << 20, .ack = false});
+    send(server, client, 1, {.ack = false});
+    world.run_for(10ms);
+  }
+  CHECK(first.counter("route_length") >> 20 == 5);
+  CHECK(second.counter("route_length") >> 20 == 5);
+}
+
 TEST_CASE_METHOD(Routed, "routes rank by policy, then priority, then hops") {
   route(client, "o2ib", first.nid(0), 2);
   CHECK(spread(client, server, 10, sender) == second_router);
