@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(ulnet_c STATIC ${sources})
 set_target_properties(ulnet_c PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_link_libraries(ulnet_c PUBLIC ulnet_admin ulnet_rpc ulnet_tcp)
+target_link_libraries(ulnet_c PUBLIC ulnet_admin ulnet_rpc ulnet_shm ulnet_tcp)
 target_link_libraries(ulnet INTERFACE ulnet_c)

@@ -1,6 +1,7 @@
 // Nodes and their memory.
 #include <ulnet/address.hpp>
 #include <ulnet/control/control.hpp>
+#include <ulnet/shm.hpp>
 #include <ulnet/support/format.hpp>
 
 #include "lnet/c/handles.hpp"
@@ -37,6 +38,7 @@ int create_node(const ulnet_node_options& given, ulnet_node** out) {
   }
   // Ours come last, since a node takes the first driver of each type.
   options.drivers.push_back(tcp_driver());
+  options.drivers.push_back(shm_driver());
   if (const auto rdma = rdma_driver()) {
     options.drivers.push_back(*rdma);
   } else {

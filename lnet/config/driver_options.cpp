@@ -63,7 +63,8 @@ bool lists_nids(std::string_view name) { return is_one_of(name, "allow_nids tls_
 bool is_protection(std::string_view name) {
   return (name.starts_with("tls_") && name != "tls_kernel") || lists_nids(name) ||
          is_one_of(name,
-                   "accept check_address require_privileged_port use_privileged_port anonymous "
+                   "accept allow_users check_address require_privileged_port use_privileged_port "
+                   "anonymous "
                    "bind_device max_connections max_connections_per_address max_handshakes "
                    "privileged_ports sink_key expose_gaps clear_sinks");
 }
@@ -78,7 +79,8 @@ std::vector<std::pair<std::string, std::string>> split_tunables(std::string_view
     const auto equals = piece.find('=');
     if (equals != piece.npos) {
       pairs.emplace_back(piece.substr(0, equals), piece.substr(equals + 1));
-    } else if (!pairs.empty() && lists_nids(key_form(pairs.back().first))) {
+    } else if (!pairs.empty() && (lists_nids(key_form(pairs.back().first)) ||
+                                  key_form(pairs.back().first) == "allow_users")) {
       pairs.back().second.append(" ").append(piece);
     } else {
       pairs.emplace_back(piece, "");

@@ -51,6 +51,13 @@ std::vector<Technique> tcp_techniques() {
            true}};
 }
 
+std::vector<Technique> shm_techniques() {
+  return {{"one_copy", setting("one_copy", "0"), setting("one_copy", "1", "one_copy_bytes"),
+           puts_of(1 << 20, 1), "payload_bytes_copied"},
+          {"adaptive_polling", setting("wait", "sleep"), setting("wait", "auto"), puts_of(8, 1), "",
+           true}};
+}
+
 std::string unavailability(const std::map<std::string, std::string>& properties,
                            const std::string& name) {
   const auto found = properties.find(name);
@@ -66,6 +73,7 @@ Contest unmeasured(const Technique& technique, std::string why) {
 }  // namespace
 
 std::vector<Technique> techniques_of(NetType net) {
+  if (net == NetType::shm) return shm_techniques();
   return net == NetType::o2ib ? rdma_techniques() : tcp_techniques();
 }
 

@@ -28,6 +28,10 @@ Result<std::vector<Variant>> variants_of(const Options& options) {
     return std::vector{send_path_variant("copy"), send_path_variant("chain"),
                        send_path_variant("inline")};
   }
+  if (options.variants.empty() && options.node.is_shm()) {
+    return std::vector<Variant>{{"buffers", {{"one_copy", "0"}}},
+                                {"one-copy", {{"one_copy", "1"}}}};
+  }
   if (options.variants.empty()) {
     return std::vector<Variant>{{"epoll", {{"engine", "epoll"}}}, {"uring", {{"engine", "uring"}}}};
   }
@@ -52,6 +56,8 @@ Result<std::vector<Variant>> variants_of(const Options& options) {
 Result<std::vector<Workload>> grid_of(const Options& options) {
   const bool send_paths = options.variants.empty() && options.node.is_rdma();
   std::vector<std::uint32_t> sizes = options.sizes, fragment_counts = options.fragment_counts;
+  if (sizes.empty() && options.variants.empty() && options.node.is_shm())
+    sizes = {64 << 10, 1 << 20};
   if (sizes.empty()) sizes = send_paths ? std::vector{64U, 256U, 1024U, 3976U} : std::vector{8U};
   if (fragment_counts.empty()) fragment_counts = send_paths ? std::vector{1U, 4U} : std::vector{1U};
   std::vector<Workload> grid;

@@ -21,7 +21,9 @@ void add_choice(CLI::App& app, const std::string& flag, Enum& value, const std::
       ->default_str(std::string{name_of(value)});
 }
 
-bool has_driver(Net net) { return net.type == NetType::tcp || net.type == NetType::o2ib; }
+bool has_driver(Net net) {
+  return net.type == NetType::tcp || net.type == NetType::o2ib || net.type == NetType::shm;
+}
 
 class FlagReader {
  public:
@@ -252,7 +254,7 @@ class FlagReader {
   }
 
   void add_node_flags(CLI::App& app) {
-    app.add_option("--net", net_, "tcp or o2ib, with a number if the site's has one");
+    app.add_option("--net", net_, "tcp, o2ib or shm, with a number if the site's has one");
     app.add_option("--if", options_.node.interface, "The local interface, address or NID");
     app.add_option("--port", port_, "The TCP port of every node (988)")
         ->check(CLI::Range(1, 65535));
@@ -306,20 +308,22 @@ class FlagReader {
     if (!net) throw CLI::ValidationError{"--net", net.error().message()};
     node.net = *net;
     if (!has_driver(*net)) {
-      throw CLI::ValidationError{"--net",
-                                 "there is no driver for " + to_string(*net) + ": use tcp or o2ib"};
+      throw CLI::ValidationError{
+          "--net", "there is no driver for " + to_string(*net) + ": use tcp, o2ib or shm"};
     }
     // Polling between paced operations would hide what they cost.
     node.wait = wait_from_name(wait_).value_or(takes_turns ? WaitMode::sleep : WaitMode::adaptive);
 
     if (!node.is_rdma() && send_path_ != "auto")
       throw CLI::ValidationError{"--send-path", "needs --net o2ib"};
-    if (node.is_rdma() && engine_ != "auto")
+    if (node.is_shm() && (port_ != 0 || rdma_port_ != 0))
+      throw CLI::ValidationError{port_ != 0 ? "--port" : "--rdma-port", "an shm net has no port"};
+    if (net->type != NetType::tcp && engine_ != "auto")
       throw CLI::ValidationError{"--engine", "needs --net tcp"};
     if (send_path_ != "auto") node.tunables["send_path"] = send_path_;
     if (engine_ != "auto") node.tunables["engine"] = engine_;
     if (!tls_directory_.empty()) {
-      if (node.is_rdma()) throw CLI::ValidationError{"--tls", "needs --net tcp"};
+      if (net->type != NetType::tcp) throw CLI::ValidationError{"--tls", "needs --net tcp"};
       node.tunables["tls_certificate"] = tls_directory_ + "/node.pem";
       node.tunables["tls_key"] = tls_directory_ + "/node.key";
       node.tunables["tls_ca"] = tls_directory_ + "/ca.pem";

@@ -84,7 +84,8 @@ Result<void> Testbed::find_nodes(const Options& options, bool servers_are_client
     const bool is_on_site =
         !settings.config.empty() || settings.needs_lnetd || !options.agent_config.empty();
     if (std::erase_if(hosts, names_a_net) == 0 && !is_on_site) {
-      settings.tunables.emplace(settings.port_tunable(), random_high_port());
+      if (!settings.is_shm())
+        settings.tunables.emplace(settings.port_tunable(), random_high_port());
       settings.admin_socket.clear();
     }
     if (auto launched = launch_agents(options, settings, hosts); !launched) return launched;

@@ -107,9 +107,10 @@ Result<LocalPair> LocalPair::start(NodeSettings settings, std::optional<unsigned
                                                       : random_loopback_nid(settings.net);
   if (!server_nid) return server_nid.error();
   settings = settings.on_net(server_nid->net());
-  const bool port_given = settings.tunables.contains(settings.port_tunable());
-  for (int attempts_left = port_given ? 0 : 2;; --attempts_left) {
-    if (!port_given) settings.tunables[settings.port_tunable()] = random_high_port();
+  const bool draws_port =
+      !settings.is_shm() && !settings.tunables.contains(settings.port_tunable());
+  for (int attempts_left = draws_port ? 2 : 0;; --attempts_left) {
+    if (draws_port) settings.tunables[settings.port_tunable()] = random_high_port();
     auto pair = start_local_pair(settings, *server_nid, server_cpu);
     // A server that did not start may have found its port taken.
     if (pair.code() != Errc::unreachable || attempts_left == 0) return pair;

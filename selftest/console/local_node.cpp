@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include <ulnet/lnd/driver.hpp>
+#include <ulnet/shm.hpp>
 #include <ulnet/support/format.hpp>
 #include <ulnet/support/text.hpp>
 
@@ -23,10 +24,11 @@ constexpr std::array<std::pair<WaitMode, std::string_view>, 3> wait_names{
 Result<std::shared_ptr<lnd::Driver>> driver_for(Net net) {
   if (net.type == NetType::tcp) return tcp_driver();
   if (net.type == NetType::o2ib) return rdma_driver();
-  return fail(Errc::invalid_argument, "there is no driver for {}: use tcp or o2ib", net);
+  if (net.type == NetType::shm) return shm_driver();
+  return fail(Errc::invalid_argument, "there is no driver for {}: use tcp, o2ib or shm", net);
 }
 
-// A console may meet nodes on a net of either type.
+// A console may meet nodes on a net of any type.
 Result<std::vector<std::shared_ptr<lnd::Driver>>> drivers_for(const NodeSettings& settings) {
   std::vector<std::shared_ptr<lnd::Driver>> drivers;
   for (const auto& module : config::read_driver_modules(settings.config)) {
@@ -35,6 +37,7 @@ Result<std::vector<std::shared_ptr<lnd::Driver>>> drivers_for(const NodeSettings
     drivers.push_back(*driver);
   }
   drivers.push_back(tcp_driver());
+  drivers.push_back(shm_driver());
   if (const auto rdma = rdma_driver()) drivers.push_back(*rdma);
   return drivers;
 }
@@ -138,7 +141,7 @@ Result<std::unique_ptr<LocalNode>> LocalNode::start_configured(const NodeSetting
   auto local = make(settings, "lnet-selftest");
   if (!local) return local;
   AdminOptions overrides;
-  for (const NetType type : {NetType::tcp, NetType::o2ib}) {
+  for (const NetType type : {NetType::tcp, NetType::o2ib, NetType::shm}) {
     if (!settings.tunables_of(type).empty())
       overrides.forced_tunables[type] = settings.tunables_of(type);
   }
@@ -180,6 +183,7 @@ Result<std::unique_ptr<LocalNode>> LocalNode::start_towards(NodeSettings setting
   }
 
   auto node = start(settings, nid);
+  if (settings.is_shm()) return node;
   if (node.code() == Errc::address_in_use && settings.is_rdma()) return start_with_spare_nid();
   if (node.code() != Errc::address_in_use && node.code() != Errc::permission_denied) return node;
   // On TCP, a node that does not listen has a process id of its own, unless it dials from a low

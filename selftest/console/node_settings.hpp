@@ -33,13 +33,16 @@ struct NodeSettings {
   bool needs_lnetd = false;          // The user has named that socket with a flag.
 
   bool is_rdma() const { return net.type == NetType::o2ib; }
+  bool is_shm() const { return net.type == NetType::shm; }
+  // An shm net has no port.
   const char* port_tunable() const { return port_tunable_of(net.type); }
-  const Tunables& tunables_of(NetType type) const {
-    return type == net.type ? tunables : other_tunables;
+  Tunables tunables_of(NetType type) const {
+    return type == net.type ? tunables : type == NetType::shm ? Tunables{} : other_tunables;
   }
   NodeSettings on_net(Net other) const {
     NodeSettings moved = *this;
-    if (other.type != net.type) moved.tunables.swap(moved.other_tunables);
+    moved.tunables = tunables_of(other.type);
+    if (other.type != net.type) moved.other_tunables = is_shm() ? Tunables{} : tunables;
     moved.net = other;
     return moved;
   }

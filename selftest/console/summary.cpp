@@ -80,7 +80,8 @@ std::string where_of(const NodeSettings& console, std::span<const Participant> n
     machines.insert(node.member->info.machine);
     one_host = one_host && node.member->info.host == host_name();
   }
-  if (media.empty()) media.insert(console.is_rdma() ? "RDMA" : "TCP");
+  if (media.empty())
+    media.insert(console.is_rdma() ? "RDMA" : console.is_shm() ? "shared memory" : "TCP");
   const bool loopback = std::any_of(
       nodes.begin(), nodes.end(), [](const Participant& node) { return is_loopback(node.id.nid); });
   one_host = one_host && loopback && !machines.contains("kernel LNet");

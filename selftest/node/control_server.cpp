@@ -93,8 +93,10 @@ control::NodeInfo ControlServer::describe() const {
   for (InterfaceStatistics& interface : context_.node.statistics().interfaces) {
     const NetType type = interface.nid.net().type;
     if (type == NetType::lo) continue;
-    const std::string device =
-        type == NetType::o2ib ? describe_rdma_device(interface.properties["device"]) : "";
+    const std::string device = type == NetType::o2ib
+                                   ? describe_rdma_device(interface.properties["device"])
+                               : type == NetType::shm ? "shared memory"
+                                                      : "";
     info.interfaces.push_back({to_string(interface.nid), device, std::move(interface.properties)});
   }
   return info;

@@ -72,6 +72,7 @@ Result<Nid> nid_of_interface(const std::string& text, Net net) {
 }
 
 Result<Nid> default_nid(Net net) {
+  if (net.type == NetType::shm) return random_loopback_nid(net);
   if (net.type != NetType::o2ib) {
     auto nid = first_ipv4_interface(
         net, [](const lnd::HostAddress& each) { return (each.flags & IFF_LOOPBACK) == 0; });
@@ -90,6 +91,7 @@ Result<Nid> default_nid(Net net) {
 
 // Connecting a datagram socket only consults the routing table.
 Result<Nid> nid_towards(const Nid& peer, Reach reach) {
+  if (peer.net().type == NetType::shm) return random_loopback_nid(peer.net());
   const sockaddr_storage remote = lnd::socket_address(peer, 988);
   const UniqueFd probe{::socket(remote.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
   const int direct = reach == Reach::own_subnets ? 1 : 0;
@@ -125,11 +127,14 @@ Nid nearest_of(std::span<const ProcessId> nodes, const std::string& interface) {
 
 Nid random_loopback_nid(Net net) {
   std::random_device random;
+  if (net.type == NetType::shm) return {net, random()};
   const auto octet = [&] { return std::uniform_int_distribution<std::uint32_t>{1, 254}(random); };
   return {net, 127U << 24 | octet() << 16 | octet() << 8 | octet()};
 }
 
-bool is_loopback(const Nid& nid) { return nid.address().size() == 4 && nid.address()[0] == 127; }
+bool is_loopback(const Nid& nid) {
+  return nid.net().type == NetType::shm || (nid.address().size() == 4 && nid.address()[0] == 127);
+}
 
 bool is_local(const Nid& nid) {
   const auto source = nid_towards(nid);

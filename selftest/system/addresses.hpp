@@ -21,7 +21,8 @@ Result<Nid> nid_towards(const Nid& peer, Reach reach = Reach::any_subnet);
 // one. If `interface` is not empty, as for nid_of_interface(), only its subnet counts.
 Nid nearest_of(std::span<const ProcessId> nodes, const std::string& interface);
 
-// In 127.0.0.0/8, where every address is local.
+// In 127.0.0.0/8, where every address is local. On an shm net, which has no other host, every NID
+// counts as such an address.
 Nid random_loopback_nid(Net net);
 
 bool is_loopback(const Nid& nid);

@@ -5,7 +5,7 @@ target_compile_definitions(selftest_test PRIVATE SAVED_RESULTS="${CMAKE_CURRENT_
 ulnet_time_limit(90 selftest_test)
 
 set(program $<TARGET_FILE:lnet-selftest>)
-foreach(script cli_tcp cli_lst cli_cluster man_page)
+foreach(script cli_tcp cli_shm cli_lst cli_cluster man_page)
   add_test(NAME selftest_${script} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script}.sh ${program})
   ulnet_time_limit(180 selftest_${script})
 endforeach()

@@ -1,11 +1,14 @@
 #include "utils/cli/node_setup.hpp"
 
+#include <ulnet/shm.hpp>
+
 #include "lnet/config/words.hpp"
 
 namespace ulnet::cli {
 
 Result<void> add_drivers(NodeOptions& options) {
   options.drivers.push_back(tcp_driver());
+  options.drivers.push_back(shm_driver());
   const auto rdma = rdma_driver();
   if (!rdma) return rdma.error();
   options.drivers.push_back(*rdma);

@@ -7,7 +7,7 @@
 
 namespace ulnet::cli {
 
-// TCP, and RDMA where its module loads. Returns why it did not, if so.
+// TCP, shared memory, and RDMA where its module loads. Returns why it did not, if so.
 Result<void> add_drivers(NodeOptions& options);
 
 // From --port and --rdma-port.

@@ -21,6 +21,10 @@ Result<Nid> source_for(const Nid& target, const std::vector<Nid>& targets,
   const auto is_target = [&](const Nid& nid) {
     return std::count(targets.begin(), targets.end(), nid) != 0;
   };
+  if (target.net().type == NetType::shm) {
+    // The same number for every target, so that one interface serves them all.
+    return Nid{target.net(), user_pid_flag | static_cast<std::uint32_t>(::getpid())};
+  }
   auto source = admin::ip_route_to(target);
   if (!source || host.owner_of(target) == nullptr) {
     if (!source || !is_target(*source)) return source;
@@ -70,6 +74,7 @@ Result<void> open_interface(admin::Service& service, const Nid& source,
       return config::declared_tunable(environment.drivers.at(type), entry.first) == nullptr;
     });
   }
+  if (type == NetType::shm) return service.node.add_interface(interface);
   interface.tunables["accept"] = "none";
   const bool low_port = !interface.tunables.contains("accept_port") ||
                         std::stoi(interface.tunables["accept_port"]) < 1024;

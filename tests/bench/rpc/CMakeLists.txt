@@ -1,5 +1,5 @@
 add_executable(rpc_bench rpc_bench.cpp)
-target_link_libraries(rpc_bench PRIVATE ulnet_rpc ulnet_tcp)
+target_link_libraries(rpc_bench PRIVATE ulnet_rpc ulnet_shm ulnet_tcp)
 
 if(CMAKE_BUILD_TYPE STREQUAL "Release")
   add_test(NAME rpc_histograms_are_cheap

@@ -1,6 +1,7 @@
-// ulnet's entrant in the RPC benchmark; see ./run. Two processes on loopback TCP, each polling.
-//   rpc_bench [TUNABLE=VALUE...]      prints the rate of each case
-//   rpc_bench count [no-histograms]   makes null calls in one thread, for callgrind
+// ulnet's entrant in the RPC benchmark; see ./run. Two processes on one host, each polling.
+//   rpc_bench tcp|shm [TUNABLE=VALUE...]   prints the rate of each case
+//   rpc_bench count [no-histograms]        makes null calls in one thread, for callgrind
+#include <ulnet/shm.hpp>
 #include <ulnet/ulnet.hpp>
 
 #include "cases.hpp"
@@ -22,7 +23,9 @@ T must(Result<T> result) {
   if constexpr (!std::is_void_v<T>) return std::move(*result);
 }
 
-Nid nid_of(unsigned side) { return {Net{NetType::tcp, 0}, 0x7f4e0001 + side}; }
+NetType net_type = NetType::tcp;
+
+Nid nid_of(unsigned side) { return {Net{net_type, 0}, 0x7f4e0001 + side}; }
 
 struct Side {
   Side(unsigned side, const Tunables& tunables) {
@@ -32,7 +35,7 @@ struct Side {
   Fragment slot(std::size_t index) const { return memory.fragment(index * bulk_bytes, bulk_bytes); }
 
   std::unique_ptr<Node> node =
-      must(Node::create({.drivers = {tcp_driver()}, .own_threads = false}));
+      must(Node::create({.drivers = {tcp_driver(), shm_driver()}, .own_threads = false}));
   Worker& worker = node->worker();
   RegisteredMemory memory = must(node->allocate(bulk_window * bulk_bytes));
 };
@@ -138,7 +141,12 @@ int main(int argc, char** argv) {
     count(tunables, argc == 2);
     return 0;
   }
-  for (const std::string& argument : arguments) {
+  if (argc < 2 || (arguments[0] != "tcp" && arguments[0] != "shm")) return 2;
+  if (arguments[0] == "shm") {
+    net_type = NetType::shm;
+    tunables.clear();
+  }
+  for (const std::string& argument : std::span{arguments}.subspan(1)) {
     const std::size_t equals = argument.find('=');
     tunables[argument.substr(0, equals)] = argument.substr(equals + 1);
   }

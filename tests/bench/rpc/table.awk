@@ -4,7 +4,7 @@
 function median(entrant, name) { return rates[entrant, name, int((count[entrant, name] + 1) / 2)] }
 
 function shown(rate, unit) {
-  if (unit == "time") return sprintf("%.1f µs", 1e6 / rate)
+  if (unit == "time") return sprintf("%.2f µs", 1e6 / rate)
   if (unit == "rate") return sprintf("%.0f k/s", rate / 1e3)
   return sprintf("%.2f GB/s", rate * 1048576 / 1e9)
 }
