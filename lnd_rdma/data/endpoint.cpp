@@ -169,13 +169,15 @@ bool RdmaEndpoint::poll_with_chores() {
 // one. Returns the connection of `completion`, if there is one.
 Connection* RdmaEndpoint::adopt_connections(const ibv_wc* completion) {
   state_.only_queue = nullptr;
-  for (Notice& each : notices_.take()) {
-    if (auto* opened = std::get_if<notice::Opened>(&each)) {
-      adopt(*opened);
-    } else {
-      with_reserve([&] { postponed_.push_back(std::move(each)); });
-    }
+  std::vector<Notice> notices = notices_.take();
+  for (Notice& each : notices) {
+    if (auto* opened = std::get_if<notice::Opened>(&each)) adopt(*opened);
   }
+  std::erase_if(notices,
+                [](const Notice& each) { return std::holds_alternative<notice::Opened>(each); });
+  // The rest usually stay in the mailbox's vector, so that they cost the worker no allocation.
+  if (postponed_.empty()) postponed_.swap(notices);
+  for (Notice& each : notices) with_reserve([&] { postponed_.push_back(std::move(each)); });
   return completion != nullptr ? connections_.find(*completion) : nullptr;
 }
 

@@ -15,7 +15,10 @@ expect_forwarding_by_reference() {
   printf 'router %d forwarded %d messages; to RDMA %d inline, %d chained, %d written; %d bytes copied\n' \
     "$1" "${last[route_count]}" "${last[$ni/sends_inline]}" "${last[$ni/sends_chain]}" \
     "${last[$ni/sends_rdma]}" "${last[$ni/payload_bytes_copied]-0}"
-  expect_none last "$ni"/{payload_bytes_copied,sink_bytes_copied,sends_copy,source_registrations}
+  # Tiny messages, such as the router's answer to a ping, are copied so that they can share a SEND.
+  # These count every other way to a copy.
+  expect_none last "$ni"/copies_{forced,unregistered,too_many_fragments} \
+    "$ni"/{source_bounces,sink_bytes_copied,source_registrations}
 }
 
 case_rdma_router() {

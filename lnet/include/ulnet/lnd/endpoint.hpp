@@ -132,7 +132,7 @@ class Host {
   }
   // Gives back a message of Channel::send_copy() that a broken connection may not have delivered,
   // so that it can take another rail. Call it before peer_lost(), and within a minute of the copy.
-  // Only PUTs matter, and a driver that cannot tell what its peer has may leave out what has left.
+  // Only requests matter. A driver that cannot tell what its peer has may leave out what has left.
   virtual void copy_failed(const wire::Header& /*header*/, const std::byte* /*payload*/,
                            bool /*never_left*/) {}
   // On a worker that is not the peer's home: whether this endpoint has a connection that can send
