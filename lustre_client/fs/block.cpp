@@ -7,26 +7,26 @@ namespace ulnet::lustre {
 Result<Block> Block::start(Filesystem& filesystem, const Caller& caller, const Snapshot& snapshot,
                            const Range& range) {
   const Range pages{range.offset, round_up(range.size, page_bytes)};
-  auto memory = filesystem.allocate(pages.size);
-  if (!memory) return memory.error();
   Block block;
   block.range_ = range;
-  block.memory_ = std::move(*memory);
+  for (std::uint64_t at = pages.offset, end = at + pages.size; at < end;) {
+    auto chunk = filesystem.allocate(std::min(end - at, chunk_bytes - at % chunk_bytes));
+    if (!chunk) return chunk.error();
+    at += (*chunk)->size();
+    block.chunks_.push_back(std::move(*chunk));
+  }
 
-  std::vector<Run> runs = map_range(snapshot.mirror, pages);
+  std::vector<Run> runs = map_range(snapshot.mirror, pages, filesystem.ost_read_bytes());
   std::uint64_t mapped_bytes = 0;
   for (const Run& run : runs) mapped_bytes += run.in_object.size;
   if (mapped_bytes < pages.size) {
-    std::memset(block.memory_->data(), 0, pages.size);
+    for (const auto& chunk : block.chunks_) std::memset(chunk->data(), 0, chunk->size());
     block.is_in_doubt_ = true;
   }
   for (Run& run : runs) {
     const Component& component = snapshot.mirror.components[run.component];
     const Object& object = component.objects[run.stripe];
-    Bulk bulk{block.memory_};
-    for (const Range& piece : run.in_file) {
-      bulk.fragments.push_back(block.memory_->fragment(piece.offset - range.offset, piece.size));
-    }
+    Bulk bulk = block.room_for(run);
     const Service service = component.is_on_mdt ? Service::mdt : Service::ost;
     Answer answer =
         ask_object(filesystem, caller, object, read_request(service, object.id, run.in_object),
@@ -81,8 +81,30 @@ bool Block::confirm(const Snapshot& later) {
   return state_ == State::good;
 }
 
+const std::shared_ptr<RegisteredMemory>& Block::chunk_at(std::uint64_t offset) const {
+  return chunks_[offset / chunk_bytes - range_.offset / chunk_bytes];
+}
+
 ByteView Block::bytes_from(std::uint64_t offset) const {
-  return memory_->bytes().subspan(offset - range_.offset, end() - offset);
+  const ByteView room = room_from(offset);
+  return room.first(std::min<std::uint64_t>(room.size(), end() - offset));
+}
+
+std::span<std::byte> Block::room_from(std::uint64_t offset) const {
+  return chunk_at(offset)->bytes().subspan(std::min(offset % chunk_bytes, offset - range_.offset));
+}
+
+Bulk Block::room_for(const Run& run) const {
+  Bulk bulk;
+  for (const Range& piece : run.in_file) {
+    for (std::uint64_t at = piece.offset, end = at + piece.size; at < end;) {
+      const std::span<std::byte> room = room_from(at);
+      bulk.memory.push_back(chunk_at(at));
+      bulk.fragments.push_back({room.data(), std::min<std::uint64_t>(room.size(), end - at)});
+      at += bulk.fragments.back().size;
+    }
+  }
+  return bulk;
 }
 
 }  // namespace ulnet::lustre

@@ -1,4 +1,4 @@
-// Up to 1 MiB of a file, read from all the objects that hold it at once, into registered memory.
+// A range of a file, read from all the objects that hold it at once, into registered memory.
 #pragma once
 
 #include "lustre_client/fs/snapshot.hpp"
@@ -7,6 +7,9 @@ namespace ulnet::lustre {
 
 class Block {
  public:
+  // A block's memory is cut at each multiple of this in the file, so that it fits the node's pool.
+  static constexpr std::uint64_t chunk_bytes = 1 << 20;
+
   enum class State : std::uint8_t {
     reading,
     // It has zeros that no server vouched for, or data from an MDT. A truncated, migrated or
@@ -28,7 +31,8 @@ class Block {
   // an object has more than it sent, and the block must be read again.
   bool confirm(const Snapshot& later);
 
-  const std::shared_ptr<RegisteredMemory>& memory() const { return memory_; }
+  const std::shared_ptr<RegisteredMemory>& chunk_at(std::uint64_t offset) const;
+  // Up to the end of the chunk.
   ByteView bytes_from(std::uint64_t offset) const;
 
  private:
@@ -40,12 +44,15 @@ class Block {
     std::size_t received_bytes = 0;
   };
 
+  // The memory from this offset of the file to the end of its chunk.
+  std::span<std::byte> room_from(std::uint64_t offset) const;
+  Bulk room_for(const Run& run) const;
   Result<void> finish_part(Part& part, const GivesUp& gives_up);
 
   Range range_;
   State state_ = State::reading;
   bool is_in_doubt_ = false;
-  std::shared_ptr<RegisteredMemory> memory_;
+  std::vector<std::shared_ptr<RegisteredMemory>> chunks_;
   std::vector<Part> parts_;
 };
 

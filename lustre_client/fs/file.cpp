@@ -1,6 +1,7 @@
 #include "lustre_client/fs/file.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace ulnet::lustre {
 namespace {
@@ -8,11 +9,29 @@ namespace {
 constexpr std::uint64_t mebibyte = 1 << 20;
 // The kernel's own read-ahead arrives out of order by about this much.
 constexpr std::uint64_t sequence_slack_bytes = 2 * mebibyte;
-constexpr std::uint64_t max_read_ahead_bytes = 64 * mebibyte;
+constexpr std::uint64_t max_read_ahead_bytes = 64 * mebibyte, max_block_bytes = 32 * mebibyte;
 // No file reads ahead while all of them together hold this much.
 constexpr std::uint64_t max_held_bytes = 512 * mebibyte;
 constexpr unsigned max_read_attempts = 16;
 constexpr unsigned attempts_per_mirror = 3;
+
+struct Pace {
+  std::uint64_t block_bytes = max_read_bytes;  // Gives each of its objects the largest read.
+  std::uint64_t window_bytes = 8 * mebibyte;   // Keeps all objects at work.
+};
+
+Pace pace_at(const Mirror& mirror, std::uint64_t offset) {
+  Pace pace;
+  for (const Component& component : mirror.components) {
+    if (offset < component.start || offset >= component.end || component.objects.empty()) continue;
+    const std::uint64_t width =
+        component.objects.size() * std::max<std::uint64_t>(component.stripe_bytes, max_read_bytes);
+    if (component.stripe_bytes < max_read_bytes)
+      pace.block_bytes = std::min(width, max_block_bytes);
+    pace.window_bytes = std::clamp(width, pace.window_bytes, max_read_ahead_bytes);
+  }
+  return pace;
+}
 
 }  // namespace
 
@@ -38,7 +57,7 @@ Result<File::Data> File::read(const Caller& caller, std::uint64_t offset, std::s
   if (offset >= this->size() || size == 0) return Data{};
   if (const auto current = follow_layout(caller); !current) return current.error();
   size = std::min<std::uint64_t>(size, mebibyte - offset % mebibyte);
-  const std::uint64_t ahead_end = plan_read_ahead(offset, size);
+  std::uint64_t ahead_end = plan_read_ahead(offset, size);
   unsigned failures = 0;
   Error why = fail(Errc::io_error, "the file keeps changing, or a server sends less than it has");
   for (unsigned attempt = 0; attempt < max_read_attempts; ++attempt) {
@@ -52,6 +71,8 @@ Result<File::Data> File::read(const Caller& caller, std::uint64_t offset, std::s
     if (!finished) {
       blocks_.erase(*place);
       const Errc code = finished.code();
+      // The fault may lie in a part of the block that this read does not need.
+      ahead_end = round_up(offset + size, stripe_unit_bytes);
       if (code == interrupted || (code == Errc::timed_out && !snapshot_.has_other_mirrors)) {
         return finished.error();
       }
@@ -66,7 +87,7 @@ Result<File::Data> File::read(const Caller& caller, std::uint64_t offset, std::s
       const ByteView bytes = block.bytes_from(offset);
       size = std::min<std::uint64_t>({size, bytes.size(), this->size() - offset});
       last_end_ = offset + size;
-      return Data{bytes.first(size), block.memory()};
+      return Data{bytes.first(size), block.chunk_at(offset)};
     }
     if (const auto measured = measure_from(caller, inode()); !measured) return measured.error();
   }
@@ -97,15 +118,16 @@ std::uint64_t File::plan_read_ahead(std::uint64_t offset, std::size_t size) {
   while (!blocks_.empty() && blocks_.begin()->second.end() + mebibyte <= offset) {
     blocks_.erase(blocks_.begin());
   }
-  std::uint64_t width = 1;
-  for (const Component& component : snapshot_.mirror.components) {
-    if (component.start > offset || component.objects.empty()) continue;
-    width = component.objects.size() * std::max(component.stripe_bytes, 4 * mebibyte);
-  }
-  const std::uint64_t window = std::clamp(width, 8 * mebibyte, max_read_ahead_bytes);
-  const std::uint64_t ahead = std::min(4 * streak_bytes_, window);
-  streak_bytes_ = std::min(streak_bytes_ + size, window);
-  return round_up(offset + size + ahead, ahead >= mebibyte ? mebibyte : stripe_unit_bytes);
+  const Pace pace = pace_at(snapshot_.mirror, offset);
+  const std::uint64_t ahead = filesystem_.held_bytes() < max_held_bytes
+                                  ? std::min(4 * streak_bytes_, pace.window_bytes)
+                                  : 0;
+  streak_bytes_ = std::min(streak_bytes_ + size, pace.window_bytes);
+  // Long steps make long blocks, and so few requests.
+  const std::uint64_t step =
+      ahead >= pace.block_bytes ? pace.block_bytes
+                                : std::max<std::uint64_t>(std::bit_floor(ahead), stripe_unit_bytes);
+  return round_up(offset + size + ahead, step);
 }
 
 // Returns the block that has the offset.
@@ -120,7 +142,8 @@ Result<File::Blocks::iterator> File::start_blocks(const Caller& caller, std::uin
       // A block that ends off a boundary was the file's last before the file grew.
       const std::uint64_t start = at - at % stripe_unit_bytes;
       if (at != offset && (start != at || filesystem_.held_bytes() >= max_held_bytes)) break;
-      std::uint64_t stop = std::min(end, round_up(start + 1, mebibyte));
+      std::uint64_t stop =
+          std::min(end, round_up(start + 1, pace_at(snapshot_.mirror, start).block_bytes));
       if (next != blocks_.end()) stop = std::min(stop, next->first);
       auto block = Block::start(filesystem_, caller, snapshot_, {start, stop - start});
       if (!block && at == offset) return block.error();

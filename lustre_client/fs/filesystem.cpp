@@ -149,6 +149,12 @@ Result<Connection*> Filesystem::connection_to(const TargetKey& key) {
   const Duration ping_interval = Duration{std::chrono::seconds{config_.timeout_seconds}} / 4;
   Connection::Target where{key.first,    target->second.uuid, std::move(*nids),
                            client_uuid_, ping_interval,       want_reading};
+  if (key.first == Service::ost) {
+    where.on_grant = [this](const Grant& grant) {
+      const std::uint64_t pieces = std::max<std::uint64_t>(grant.read_bytes / max_bulk_bytes, 1);
+      ost_read_bytes_ = std::min(ost_read_bytes(), pieces * max_bulk_bytes);
+    };
+  }
   return (connections_[key] = std::make_unique<Connection>(node_, options_, std::move(where)))
       .get();
 }

@@ -28,6 +28,8 @@ class Filesystem {
   // Memory for a file's data, which counts in held_bytes() while it lasts.
   Result<std::shared_ptr<RegisteredMemory>> allocate(std::size_t size_bytes);
   std::uint64_t held_bytes() const { return held_bytes_; }
+  // The largest read that every OST connected so far allows.
+  std::uint64_t ost_read_bytes() const { return ost_read_bytes_; }
 
   Answer ask(Request request, std::uint32_t target_index, const Caller& caller, Duration patience,
              Bulk bulk = {});
@@ -51,7 +53,7 @@ class Filesystem {
   const Options options_;
   const std::string client_uuid_;
   Callbacks callbacks_;
-  std::atomic<std::uint64_t> held_bytes_ = 0;
+  std::atomic<std::uint64_t> held_bytes_ = 0, ost_read_bytes_ = max_read_bytes;
 
   std::mutex mutex_;
   Config config_;

@@ -113,7 +113,7 @@ Result<Config> read_config(Node& node, const Options& options, const Address& ad
   const auto table = mgs.call(nid_table_request(address.filesystem, 1), options.mgs_patience, *bulk)
                          .wait(gives_up);
   if (table) {
-    const auto added = add_nid_table(bulk->memory->bytes().first(table->bulk_bytes), *config);
+    const auto added = add_nid_table(bulk->bytes_of(*table), *config);
     if (!added) options.log("MGS: " + added.error().message());
   }
   return config;

@@ -47,7 +47,7 @@ Result<void> read_stripe(Filesystem& filesystem, const Caller& caller, const Fid
             .wait(caller.gives_up);
     if (!reply) return reply.error();
     const std::size_t count_before = entries.size();
-    const auto next = decode_pages(bulk->memory->bytes().first(reply->bulk_bytes), entries);
+    const auto next = decode_pages(bulk->bytes_of(*reply), entries);
     if (!next) return next.error();
     if (*next != end_of_directory && (*next <= hash || entries.size() == count_before)) {
       return malformed("directory, whose listing makes no progress");

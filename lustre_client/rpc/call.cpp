@@ -6,7 +6,7 @@ Result<Bulk> Bulk::allocate(Node& node) {
   auto memory = node.allocate(max_bulk_bytes);
   if (!memory) return memory.error();
   const Fragment all = memory->fragment(0, max_bulk_bytes);
-  return Bulk{std::make_shared<RegisteredMemory>(std::move(*memory)), {all}};
+  return Bulk{{std::make_shared<RegisteredMemory>(std::move(*memory))}, {all}};
 }
 
 Answer::Answer(std::shared_ptr<Call> call)

@@ -12,11 +12,13 @@ namespace ulnet::lustre {
 
 // Where the server puts a request's data. The call keeps the memory for as long as it is attached.
 struct Bulk {
-  std::shared_ptr<RegisteredMemory> memory{};
+  std::vector<std::shared_ptr<RegisteredMemory>> memory{};
   std::vector<Fragment> fragments{};
 
-  // Room for the largest bulk.
+  // Room for one piece of bulk.
   static Result<Bulk> allocate(Node& node);
+  // For a bulk from allocate(): the bytes that came with the reply.
+  ByteView bytes_of(const Reply& reply) const { return memory[0]->bytes().first(reply.bulk_bytes); }
 };
 
 struct Call {

@@ -207,6 +207,7 @@ void Connection::on_connect_reply(const Exchange::Outcome& outcome) {
   const auto grant = decode_grant(reply);
   if (!grant) return refuse_calls(grant.error());
   grant_ = *grant;
+  target_.on_grant(grant_);
   server_handle_ = reply.handle;
   if (target_.service == Service::mgs || close_by_) return become_up();
   // A target does not tell a lightweight client that it is recovering, and answers a glimpse then

@@ -28,6 +28,8 @@ class Connection final : private Timer {
     Duration ping_interval = std::chrono::seconds{25};
     // Runs on the worker each time that all NIDs have been tried in vain.
     std::function<void()> on_missing = [] {};
+    // Runs on the worker after each connect.
+    std::function<void(const Grant&)> on_grant = [](const Grant&) {};
   };
 
   Connection(Node& node, const Options& options, Target target);

@@ -27,18 +27,25 @@ class Exchange final : private EventHandler, private Timer {
 
   Exchange(Worker& worker, Duration slack) : worker_(worker), slack_(slack) {}
 
-  void start(const Nid& server, const Request& request, const Stamp& stamp,
-             std::span<const Fragment> bulk, Done done);
+  // The stamp's XID is that of the first piece of bulk. `bulk` must last until `done` runs.
+  void start(const Nid& server, const Request& request, Stamp stamp, std::span<const Fragment> bulk,
+             Done done);
   // Gives the exchange up as lost, in a later turn.
   void abort();
 
  private:
-  Result<void> post(const Nid& server, const Request& request, std::uint64_t xid,
-                    std::span<const Fragment> bulk);
+  struct Piece {
+    std::optional<BufferId> buffer;  // Set until its release.
+    std::optional<std::size_t> received_bytes;
+  };
+
+  Result<void> post(const Nid& server, const Request& request, std::uint64_t xid);
   void on_event(const Event& event) override;
   void expire() override;
   void take_reply(const Event& event);
-  void take_bulk(const Event& event);
+  void take_piece(const Event& event);
+  void finish_short_io();
+  void finish_bulk();
   void conclude(Outcome outcome);
   void wind_up();
 
@@ -51,9 +58,10 @@ class Exchange final : private EventHandler, private Timer {
   RegisteredMemory reply_memory_;
   // Each is set until its release.
   std::optional<OperationId> put_;
-  std::optional<BufferId> reply_buffer_, bulk_buffer_;
-  bool expects_bulk_ = false;
-  std::optional<std::size_t> bulk_bytes_;
+  std::optional<BufferId> reply_buffer_;
+  std::span<const Fragment> bulk_;
+  std::size_t bulk_bytes_ = 0;
+  std::vector<Piece> pieces_;  // None in a short I/O.
   std::optional<Message> reply_;
   std::optional<Outcome> outcome_;
   bool is_withdrawn_ = false, is_withdrawing_ = false;

@@ -10,6 +10,7 @@
 
 #include "lustre_client/ulustre/commands.hpp"
 #include "lustre_client/ulustre/output.hpp"
+#include "lustre_client/ulustre/rdma_defaults.hpp"
 
 namespace ulnet::lustre {
 namespace {
@@ -56,10 +57,7 @@ Result<std::vector<ConfigFile>> network_config(const CommandLine& line) {
     interface = first_interface();
   }
   if (!interface.empty()) interface = '(' + interface + ')';
-  std::string text = fmt::format("options lnet networks={}{}\n", net, interface);
-  // Lustre's default. A server logs an error for each client that first asks for a deeper queue.
-  if (net.type == NetType::o2ib) text += "options ko2iblnd peer_credits=8\n";
-  files.push_back({"default.conf", text});
+  files.push_back({"default.conf", fmt::format("options lnet networks={}{}\n", net, interface)});
   return files;
 }
 
@@ -106,7 +104,9 @@ Result<void> run_command(const Session& session) {
 Result<void> run(const CommandLine& line) {
   // Callers wait on threads of their own, and a polling worker would take their CPU.
   NodeOptions options{.drivers = {tcp_driver()}, .wait = WaitMode::sleep};
-  if (const auto rdma = rdma_driver()) options.drivers.push_back(*rdma);
+  if (const auto rdma = rdma_driver()) {
+    options.drivers.push_back(std::make_shared<RdmaWithKernelDepth>(*rdma));
+  }
   options.log = [&line](LogLevel level, std::string_view text) {
     if (level >= (line.is_quiet ? LogLevel::error : LogLevel::warning)) say(text);
   };

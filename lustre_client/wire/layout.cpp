@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <map>
 
 namespace ulnet::lustre {
 namespace {
@@ -210,23 +211,27 @@ Result<Layout> decode_layout(ByteView bytes, const Fid& file) {
   return Layout{layout.generation, std::move(ranked)};
 }
 
-std::vector<Run> map_range(const Mirror& mirror, const Range& range) {
+std::vector<Run> map_range(const Mirror& mirror, const Range& range, std::uint64_t ost_read_bytes) {
   std::vector<Run> runs;
   for (std::size_t index = 0; index < mirror.components.size(); ++index) {
     const Component& component = mirror.components[index];
-    const std::size_t count = component.objects.size(), first_run = runs.size();
+    const std::size_t count = component.objects.size();
+    const std::uint64_t limit = component.is_on_mdt ? max_bulk_bytes : ost_read_bytes;
     const std::uint64_t end = std::min(range.offset + range.size, component.end);
-    std::uint64_t at = std::max(range.offset, component.start);
-    for (std::size_t piece = 0; count != 0 && at < end; ++piece) {
+    std::map<std::size_t, std::size_t> unfilled_runs;  // By stripe.
+    for (std::uint64_t at = std::max(range.offset, component.start); count != 0 && at < end;) {
       const std::uint64_t unit = at / component.stripe_bytes, within = at % component.stripe_bytes;
-      const std::uint64_t size = std::min(component.stripe_bytes - within, end - at);
-      if (piece < count) {
+      const auto [place, is_new] = unfilled_runs.emplace(unit % count, runs.size());
+      if (is_new) {
         runs.push_back({index, unit % count, {unit / count * component.stripe_bytes + within, 0}});
       }
-      Run& run = runs[first_run + piece % count];
+      Run& run = runs[place->second];
+      const std::uint64_t size =
+          std::min({component.stripe_bytes - within, end - at, limit - run.in_object.size});
       run.in_object.size += size;
       run.in_file.push_back({at, size});
       at += size;
+      if (run.in_object.size == limit) unfilled_runs.erase(place);
     }
   }
   return runs;

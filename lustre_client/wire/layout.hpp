@@ -43,14 +43,14 @@ struct Layout {
 // Without bytes, the layout is one mirror without components, which reads as zeros.
 Result<Layout> decode_layout(ByteView bytes, const Fid& file);
 
-// The part of a range of the file that one object holds. It is contiguous in the object.
+// A part of a range of the file that one read can fetch. It is contiguous in its object.
 struct Run {
   std::size_t component = 0, stripe = 0;
   Range in_object{};
   std::vector<Range> in_file{};
 };
 
-// What no run covers is a hole. The range is at most max_bulk_bytes long.
-std::vector<Run> map_range(const Mirror& mirror, const Range& range);
+// What no run covers is a hole. A run has at most `ost_read_bytes`, or max_bulk_bytes on an MDT.
+std::vector<Run> map_range(const Mirror& mirror, const Range& range, std::uint64_t ost_read_bytes);
 
 }  // namespace ulnet::lustre

@@ -50,6 +50,7 @@ struct Request {
   std::vector<Bytes> buffers{};   // From buffer 1 on.
   std::uint32_t bulk_portal = 0;  // 0: no bulk.
   std::size_t reply_buffer_bytes = 4096;
+  bool is_short_io = false;  // The data comes in buffer 2 of the reply, and not as bulk.
 
   std::uint32_t reply_portal() const;
 };
@@ -59,7 +60,7 @@ struct Stamp {
   std::uint64_t server_handle = 0;
   std::uint32_t connect_count = 0;
   std::uint32_t timeout_seconds = 0;
-  std::uint64_t xid = 0;
+  std::uint64_t xid = 0;  // Also the match bits of the last piece of bulk.
 };
 
 Bytes encode_request(const Request& request, const Stamp& stamp);

@@ -1,6 +1,7 @@
 #include "lustre_client/wire/requests.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace ulnet::lustre {
 namespace {
@@ -21,7 +22,7 @@ constexpr std::uint64_t read_only = 0x1, server_locks = 0x10, version = 0x20, ac
                         lustre2 = 0x1000000000, layout_lock = 0x2000000000,
                         long_hashes = 0x4000000000, imperative_recovery = 0x10000000000,
                         lvb_type = 0x400000000000, lightweight = 0x1000000000000,
-                        striped_directories = 0x400000000000000,
+                        short_io = 0x2000000000000, striped_directories = 0x400000000000000,
                         bulk_match_bits = 0x2000000000000000, more = 0x8000000000000000;
 }
 
@@ -33,6 +34,9 @@ constexpr std::uint64_t summed_statfs = 0x8, overstriping = 0x10, mirrors = 0x20
 
 constexpr std::uint32_t adler_type = 2, crc32c_type = 4;
 
+constexpr std::uint32_t obdo_short_io = 0x400000;
+constexpr std::size_t max_short_io_bytes = 16 << 10;
+
 // The server takes such a lock back without waiting for an answer, so a client that dies before it
 // has cancelled the lock holds up no writer.
 constexpr std::uint32_t lock_cancel_on_block = 0x800000;
@@ -41,7 +45,8 @@ constexpr std::uint32_t extent_lock = 11, inode_lock = 13;
 
 struct RawReadObject {
   RawFid object;
-  le32 more_pieces, range_count;
+  le16 unused, piece_mask;  // The bits of the XID that number the pieces of bulk.
+  le32 range_count;
 };
 
 struct RawReadRange {
@@ -150,7 +155,7 @@ Request connect_request(Service service, std::string_view target_uuid, std::stri
   constexpr std::uint64_t to_all = lustre2 | version | early_replies | bulk_match_bits;
   // A target keeps no record of a lightweight client, and so never waits for one in its recovery.
   constexpr std::uint64_t to_ost =
-      to_all | fids | server_locks | read_size | checksums | lvb_type | lightweight;
+      to_all | fids | server_locks | read_size | checksums | lvb_type | lightweight | short_io;
   constexpr std::uint64_t to_mdt = to_ost | read_only | lock_bits | acl | xattr | large_acl |
                                    layout_lock | long_hashes | striped_directories | more;
   constexpr std::uint32_t lustre_2_15 = 0x020f0000;
@@ -160,7 +165,7 @@ Request connect_request(Service service, std::string_view target_uuid, std::stri
   data.flags = by_service(service, to_all | imperative_recovery, to_mdt, to_ost);
   data.version = lustre_2_15;
   if (service != Service::mgs) {
-    data.read_bytes = max_bulk_bytes;
+    data.read_bytes = service == Service::ost ? max_read_bytes : max_bulk_bytes;
     data.checksum_types = adler_type | crc32c_type;
   }
   if (service == Service::mdt) {
@@ -206,13 +211,17 @@ Result<void> fit_to_grant(Request& request, const Grant& grant) {
     return lacks("the size of data on the MDT");
   }
   if (!is_read) return {};
-  if (grant.read_bytes < load<RawReadRange>(request.buffers[2]).size) {
-    return lacks("reads of 1 MiB");
-  }
+  const std::uint32_t size = load<RawReadRange>(request.buffers[2]).size;
+  if (grant.read_bytes < size) return lacks(fmt::format("reads of {} bytes", size));
   RawObdo body = obdo(load<RawObdo>(request.buffers[0]).object.get());
   if ((grant.checksum_types & (adler_type | crc32c_type)) != 0) {
     body.valid = body.valid | valid::checksum;
     body.flags = (grant.checksum_types & crc32c_type) != 0 ? obdo_crc32c : obdo_adler;
+  }
+  request.is_short_io = size <= max_short_io_bytes && (grant.flags & feature::short_io) != 0;
+  if (request.is_short_io) {
+    body.flags = body.flags | obdo_short_io;
+    request.reply_buffer_bytes = std::max(request.reply_buffer_bytes, page_bytes + size);
   }
   store(request.buffers[0], body);
   return {};
@@ -360,9 +369,11 @@ Request cancel_request(Service service, std::uint64_t server_lock_handle) {
 
 Request read_request(Service service, const Fid& object, const Range& range) {
   constexpr std::uint32_t read_with_server_lock = 0x201;
-  assert(range.size > 0 && range.size <= max_bulk_bytes);
+  assert(range.size > 0 &&
+         range.size <= (service == Service::ost ? max_read_bytes : max_bulk_bytes));
   assert(range.offset % page_bytes == 0 && range.size % page_bytes == 0);
-  const RawReadObject what{RawFid::of(object), 0, 1};
+  const auto piece_mask = static_cast<std::uint16_t>(std::bit_ceil(pieces_in(range.size)) - 1);
+  const RawReadObject what{RawFid::of(object), 0, piece_mask, 1};
   const RawReadRange where{range.offset, static_cast<std::uint32_t>(range.size),
                            read_with_server_lock};
   return {service,

@@ -54,7 +54,8 @@ Request object_getattr_request(const Fid& object);
 // Asks the object's writers for their sizes. It may grant a lock.
 Request glimpse_request(Service service, const Fid& object, std::uint64_t lock_handle);
 Request cancel_request(Service service, std::uint64_t server_lock_handle);
-// The server takes the lock. The range is in whole pages, from one to max_bulk_bytes.
+// The server takes the lock. The range is in whole pages, up to max_read_bytes from an OST and
+// max_bulk_bytes from an MDT. A range of several pieces starts at a multiple of stripe_unit_bytes.
 Request read_request(Service service, const Fid& object, const Range& range);
 
 }  // namespace ulnet::lustre

@@ -21,7 +21,9 @@ using ByteView = std::span<const std::byte>;
 inline constexpr std::size_t page_bytes = 4096;
 // Stripes and components are multiples of this, which is also the largest page of a server.
 inline constexpr std::size_t stripe_unit_bytes = 64 << 10;
+// The most that one PUT of bulk carries. Only a read from an OST can have several such pieces.
 inline constexpr std::size_t max_bulk_bytes = 1 << 20;
+inline constexpr std::size_t max_read_bytes = 4 * max_bulk_bytes;
 inline constexpr std::size_t max_name_bytes = 255;
 inline constexpr std::size_t max_path_bytes = 4096;
 
@@ -123,6 +125,10 @@ inline Error malformed(std::string_view what) {
 
 constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) {
   return (value + unit - 1) / unit * unit;
+}
+
+constexpr std::size_t pieces_in(std::uint64_t bulk_bytes) {
+  return round_up(bulk_bytes, max_bulk_bytes) / max_bulk_bytes;
 }
 
 }  // namespace ulnet::lustre

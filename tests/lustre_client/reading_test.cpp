@@ -51,7 +51,73 @@ TEST_CASE_METHOD(Site, "a sequential reader has both OSTs at work ahead of it") 
   CHECK(count(Opcode::read) == 1);
   for (const std::uint64_t offset : {0 * mebibyte, mebibyte})
     expect(file.read(caller, offset, mebibyte));
-  await([&] { return count(Opcode::read) == 7; });
+  await([&] { return count(Opcode::read) == 4; });
+}
+
+TEST_CASE_METHOD(Site, "a long read uses the largest request that the OSTs allow") {
+  disk.ost_read_bytes = GENERATE(1, 3, 4) * mebibyte;
+  const std::string data = pattern(24 * mebibyte + 5000);
+  add("f", {.layout = stripe(data, GENERATE(3 * unit, 6 * mebibyte), {1, 2})});
+  std::uint64_t largest = 0;
+  script([&](Turn& turn) {
+    if (turn.opcode == 3) largest = std::max(largest, get(turn.request[3], 8, 4));
+  });
+  CHECK(digest(expect(read("f"))) == digest(data));
+  script([](Turn&) {});
+  CHECK(largest == disk.ost_read_bytes);
+}
+
+TEST_CASE_METHOD(Site, "a long read survives a short object, a gap in its bulk and a later fault") {
+  std::string data = pattern(8 * mebibyte);
+  add("f", {.layout = stripe(data, mebibyte, {1, 2})});
+  unsigned faults = 0;
+  SECTION("an object ends within the first piece") {
+    disk.objects[object_id(1)].resize(mebibyte + 100);
+    std::fill(&data[2 * mebibyte + 100], &data[3 * mebibyte], '\0');
+    for (const std::size_t hole : {4 * mebibyte, 6 * mebibyte})
+      std::fill_n(&data[hole], mebibyte, '\0');
+    faults = 1;
+  }
+  SECTION("a piece is short, and the next is not") {
+    script([&](Turn& turn) {
+      if (turn.opcode != 3 || turn.bulk->size() <= mebibyte) return;
+      turn.piece_bytes = page_bytes;
+      turn.status = 2 * page_bytes;
+      turn.bulk->resize(2 * page_bytes);
+      ++faults;
+    });
+  }
+  SECTION("only the last MiB cannot be read") {
+    script([&](Turn& turn) {
+      if (turn.opcode != 3 || fid_at(turn.request[1], 8) != object_id(2)) return;
+      if (get(turn.request[3], 0, 8) + turn.status > 3 * mebibyte) turn.status = -EIO, ++faults;
+    });
+    data.resize(7 * mebibyte);
+  }
+  File file = expect(open("f"));
+  std::string text;
+  while (text.size() < data.size())
+    text += as_text(expect(file.read(caller, text.size(), mebibyte)).bytes);
+  script([](Turn&) {});
+  CHECK(digest(text) == digest(data));
+  CHECK(faults > 0);
+}
+
+TEST_CASE_METHOD(Site, "a small file comes in the reply, if the server offers that") {
+  const std::string data = pattern(10'000);
+  add("f", {.layout = stripe(data, unit, {1})});
+  const bool is_offered = GENERATE(true, false);
+  bool was_short = !is_offered;
+  script([&](Turn& turn) {
+    if (turn.opcode == 8 && !is_offered) set(turn.reply[0], {6, 1, 0x1});
+    if (turn.opcode == 3) was_short = (get(turn.request[1], 96, 4) & 0x400000) != 0;
+  });
+  CHECK(digest(expect(read("f"))) == digest(data));
+  script([](Turn& turn) {
+    if (turn.opcode == 3) turn.bulk->resize(turn.bulk->size() + 8);
+  });
+  CHECK(was_short == is_offered);
+  check_error(read("f").error(), EIO, "too long");
 }
 
 TEST_CASE_METHOD(Site, "a file that cannot be read rightly is refused with the reason") {

@@ -3,6 +3,7 @@
 #include <isa-l/crc.h>
 #include <isa-l/igzip_lib.h>
 
+#include <bit>
 #include <cerrno>
 #include <stdexcept>
 
@@ -14,6 +15,10 @@ bool is_among(std::uint32_t value, std::initializer_list<std::uint32_t> values) 
 }
 
 bool is_on_mdt(const Turn& turn) { return turn.target.find("MDT") != std::string::npos; }
+
+bool is_short_io(const Turn& turn) {
+  return turn.opcode == 3 && (get(turn.request.at(1), 96, 4) & 0x400000) != 0;
+}
 
 bool belongs_to(const Turn& turn, const Fid& fid) {
   return turn.target == (fid.sequence == mdt1_sequence ? "fs-MDT0001_UUID" : "fs-MDT0000_UUID");
@@ -143,6 +148,7 @@ void Server::serve(const Event& event, ByteView message) {
   disk_.script(turn);
   if (is_connect && turn.status != 0) exports_.erase(turn.handle);
   if (turn.is_dropped) return;
+  if (turn.bulk && is_short_io(turn)) turn.reply.push_back(*turn.bulk);
 
   const bool from_mdt = is_among(event.portal, {12, 13, 23, 29});
   const std::uint32_t portal = event.portal == 17   ? 18
@@ -161,8 +167,15 @@ void Server::serve(const Event& event, ByteView message) {
     if (turn.spoil) turn.spoil(reply);
     const auto put_bulk = [&] {
       const std::uint32_t bulk_portal = turn.opcode == 3 ? 8 : turn.opcode == 37 ? 14 : 33;
-      if (turn.bulk && turn.status >= 0)
-        put(event.source, bulk_portal, get(turn.request[0], 120, 8), 0, *turn.bulk);
+      if (!turn.bulk || turn.status < 0 || is_short_io(turn)) return;
+      const std::uint64_t last = get(turn.request[0], 120, 8);
+      const std::uint64_t mask = turn.opcode == 3 ? get(turn.request[2], 18, 2) : 0;
+      std::string_view rest = as_text(*turn.bulk);
+      for (std::uint64_t bits = last & ~mask; bits <= last; ++bits) {
+        const std::string_view piece = bits == last ? rest : rest.substr(0, turn.piece_bytes);
+        put(event.source, bulk_portal, bits, 0, form(piece));
+        rest.remove_prefix(piece.size());
+      }
     };
     if (!turn.has_bulk_last) put_bulk();
     put(event.source, portal, event.match_bits, is_connect ? 0 : 224, reply);
@@ -191,10 +204,17 @@ void Server::check(const Turn& turn, std::uint32_t portal) {
   if (turn.opcode == 3) {
     const std::uint64_t size = get(buffers.at(3), 8, 4);
     demand(portal == (is_on_mdt(turn) ? 13 : 6), "the wrong portal");
-    demand(size > 0 && size <= mebibyte && (size | get(buffers[3], 0, 8)) % 4096 == 0, "its range");
+    const std::uint64_t limit = is_short_io(turn) ? 16 * kibibyte
+                                : is_on_mdt(turn) ? mebibyte
+                                                  : disk_.ost_read_bytes;
+    const std::uint64_t mask = get(buffers[2], 18, 2),
+                        pieces = (get(buffers[0], 120, 8) & mask) + 1;
+    demand(size > 0 && size <= limit && (size | get(buffers[3], 0, 8)) % 4096 == 0, "its range");
     demand(get(buffers[3], 12, 4) == 0x201, "no server-side lock");
-    demand(get(buffers[2], 16, 4) == 0 && get(buffers[2], 20, 4) == 1, "its counts");
-    demand((get(buffers[1], 0, 8) & ~0x1100801) == 0 && (get(buffers[1], 96, 4) & ~0x6000) == 0,
+    demand(std::has_single_bit(mask + 1) && mask < 64 && get(buffers[2], 20, 4) == 1, "its counts");
+    demand(pieces == (size + mebibyte - 1) / mebibyte, "its pieces");
+    demand(pieces == 1 || get(buffers[3], 0, 8) % (64 * kibibyte) == 0, "pieces off a large page");
+    demand((get(buffers[1], 0, 8) & ~0x1100801) == 0 && (get(buffers[1], 96, 4) & ~0x406000) == 0,
            "it could change the object");
   }
   if (turn.opcode == 101) {
@@ -213,6 +233,7 @@ void Server::connect(Turn& turn) {
   turn.handle = exports_.contains(old_handle) ? old_handle : node_->draw_secret() | 1;
   exports_[turn.handle] = {turn.target, get(turn.request[0], 64, 4)};
   turn.reply = {turn.request[4]};
+  if (turn.target.starts_with("fs-OST")) set(turn.reply[0], {20, 4, disk_.ost_read_bytes});
   // One OST has only Adler-32.
   if (turn.target == "fs-OST0001_UUID") set(turn.reply[0], {52, 4, 2});
 }
@@ -320,7 +341,7 @@ void Server::serve_object(Turn& turn) {
     const std::uint64_t offset = std::min(get(turn.request.at(3), 0, 8), data.size());
     Bytes pages = form(data.substr(offset, get(turn.request[3], 8, 4)));
     pages.resize(round_up(pages.size(), page_bytes));
-    const std::uint64_t type = get(turn.request[1], 96, 4);
+    const std::uint64_t type = get(turn.request[1], 96, 4) & 0x1f000;
     const int size = static_cast<int>(pages.size());
     const std::uint32_t sum = type == 0x2000 ? isal_adler32(1, data_of(pages), size)
                                              : ~crc32_iscsi(data_of(pages), size, UINT32_MAX);

@@ -35,6 +35,7 @@ struct Turn {
   std::int32_t status = 0;
   std::vector<Bytes> reply{};  // From buffer 1 on.
   std::optional<Bytes> bulk{};
+  std::size_t piece_bytes = mebibyte;  // Of each PUT of the bulk but the last.
   std::uint64_t handle = 0;
   bool is_dropped = false;
   bool has_bulk_last = false;
@@ -48,6 +49,7 @@ struct Disk {
   LogForm log;
   std::map<Fid, DiskFile> files{{root_fid, {.mode = 040755}}};
   std::map<Fid, std::string> objects;  // Data on an MDT is under its file's FID.
+  std::uint64_t ost_read_bytes = 4 * mebibyte;
   bool squashes_root = false;
   std::function<void(Turn&)> script = [](Turn&) {};
 

@@ -14,7 +14,8 @@ enum class LustreInput : std::uint8_t { reply, layout, striping, page, log, tabl
 // A server may assert on a read that is empty or not in whole pages.
 void require_sound_reads(const lustre::Mirror& mirror, const lustre::Range& range) {
   std::uint64_t total = 0;
-  for (const lustre::Run& run : lustre::map_range(mirror, range)) {
+  for (const lustre::Run& run : lustre::map_range(mirror, range, lustre::max_read_bytes)) {
+    require(run.in_object.size <= lustre::max_read_bytes, "a read is too long");
     require(run.stripe < mirror.components.at(run.component).objects.size(), "no such object");
     require(run.in_object.size > 0 && (run.in_object.offset | run.in_object.size) % 4096 == 0,
             "a read is not in whole pages");
@@ -42,7 +43,7 @@ void fuzz_lustre_layout(lustre::ByteView bytes) {
       const std::vector<std::uint64_t> sizes(component.objects.size(), 70'000);
       require(component.next_data(5, sizes) >= 5, "a copy would go backwards");
       const std::uint64_t offset = std::min<std::uint64_t>(component.start, 1ULL << 62) >> 20 << 20;
-      require_sound_reads(mirror, {offset, lustre::max_bulk_bytes});
+      require_sound_reads(mirror, {offset, 3 * lustre::max_read_bytes});
     }
   }
 }
