@@ -20,6 +20,8 @@ be_ulnet() {
   announce lnetd
   await kernel_done
   check "lnetd pings the kernel" prints "nid: $kernel" ulnetctl ping --timeout 20 "$kernel"
+  check "doctor finds that bulk reaches the kernel" \
+    prints "64 KiB reaches" ulnetctl doctor --timeout 20 "$kernel"
   stop_lnetd
   check "ulnetctl pings the kernel with no daemon" \
     prints "nid: $kernel" ulnetctl ping --timeout 20 "$kernel"
