@@ -2,8 +2,8 @@
 pkg_check_modules(lustre_fuse REQUIRED IMPORTED_TARGET fuse3>=3.12)
 pkg_check_modules(lustre_checksums REQUIRED IMPORTED_TARGET libisal zlib)
 
-add_library(lustre_wire STATIC wire/config_log.cpp wire/directory.cpp wire/layout.cpp
-            wire/message.cpp wire/replies.cpp wire/requests.cpp)
+add_library(lustre_wire STATIC wire/checksum.cpp wire/config_log.cpp wire/directory.cpp
+            wire/layout.cpp wire/message.cpp wire/replies.cpp wire/requests.cpp)
 target_include_directories(lustre_wire PUBLIC ${PROJECT_SOURCE_DIR}
                            ${PROJECT_SOURCE_DIR}/lnet/include)
 target_link_libraries(lustre_wire PUBLIC fmt::fmt PkgConfig::lustre_checksums)

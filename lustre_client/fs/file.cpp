@@ -1,5 +1,7 @@
 #include "lustre_client/fs/file.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -51,6 +53,15 @@ Result<File> File::open(Filesystem& filesystem, const Caller& caller, const Inod
     if (const auto may = check_access(filesystem, caller, now, wanted); !may) return may.error();
   }
   return File{filesystem, std::move(*snapshot)};
+}
+
+Result<File> File::open_fresh(Filesystem& filesystem, const Caller& caller, const Inode& inode) {
+  // A file without a layout has no objects to measure, and so nothing to check again afterwards.
+  if (!inode.is_regular() || !inode.layout.empty() || inode.is_encrypted) {
+    return open(filesystem, caller, inode, R_OK);
+  }
+  if (const auto may = check_access(filesystem, caller, inode, R_OK); !may) return may.error();
+  return File{filesystem, {inode, {}, {}}};
 }
 
 Result<File::Data> File::read(const Caller& caller, std::uint64_t offset, std::size_t size) {

@@ -17,6 +17,8 @@ class File {
   // `wanted` is R_OK, or X_OK to run the file. Reads will see all that was written before the open.
   static Result<File> open(Filesystem& filesystem, const Caller& caller, const Inode& inode,
                            unsigned wanted);
+  // Opens for reading an inode that the caller has only just fetched, which can spare a request.
+  static Result<File> open_fresh(Filesystem& filesystem, const Caller& caller, const Inode& inode);
 
   // With its whole extent, as last measured.
   const Inode& inode() const { return snapshot_.inode; }

@@ -15,7 +15,7 @@ SOURCE is MGSNID[:FAILOVER_NID]...:/FSNAME[/PATH], such as 192.0.2.1@tcp:/scratc
   ls [-l] [-a] SOURCE         list a directory; -l with attributes, -a with hidden names
   stat SOURCE                 show a file's attributes
   cat SOURCE                  write a file to the standard output
-  cp [-r] [-j N] SOURCE DEST  copy a file, or with -r a tree, N files at once (default 8)
+  cp [-r] [-j N] SOURCE DEST  copy a file, or with -r a tree, N files at once (default 32)
   df SOURCE                   show the filesystem's size and use
   getstripe SOURCE            show a file's layout, or a directory's stripes
   mount [--allow-other] SOURCE DIR

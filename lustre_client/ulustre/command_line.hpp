@@ -17,7 +17,7 @@ struct CommandLine {
   bool is_quiet = false;
   bool is_long = false, shows_hidden = false;  // ls
   bool is_recursive = false;                   // cp
-  unsigned jobs = 8;                           // cp
+  unsigned jobs = 32;                          // cp
   bool allows_others = false;                  // mount
 
   static Result<CommandLine> parse(int argc, char** argv);

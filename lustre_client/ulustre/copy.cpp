@@ -178,7 +178,7 @@ class Copy {
   }
 
   Result<void> make_file(const Inode& inode, const std::string& path) {
-    auto file = File::open(filesystem_, caller_, inode, R_OK);
+    auto file = File::open_fresh(filesystem_, caller_, inode);
     if (!file) return file.error();
     UniqueFd fd{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR)};
     if (!fd)
@@ -215,7 +215,7 @@ class Copy {
 };
 
 Result<void> stream(const Session& session, const Inode& inode, int fd) {
-  auto file = File::open(session.filesystem, session.caller, inode, R_OK);
+  auto file = File::open_fresh(session.filesystem, session.caller, inode);
   if (!file) return file.error();
   ByteCount count = 0;
   return pour(*file, session.caller, fd, false, count);

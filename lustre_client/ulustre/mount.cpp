@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
+#include <fstream>
 
 #include "lustre_client/fs/names.hpp"
 #include "lustre_client/ulustre/commands.hpp"
@@ -367,8 +369,12 @@ class Operation {
 
 fuse_lowlevel_ops operations() {
   fuse_lowlevel_ops table{};
-  // Otherwise the kernel asks for the attributes, and may drop the pages, in the middle of a read.
-  table.init = [](void*, fuse_conn_info* info) { info->want &= ~FUSE_CAP_AUTO_INVAL_DATA; };
+  table.init = [](void*, fuse_conn_info* info) {
+    // Otherwise the kernel asks for the attributes, and may drop the pages, in the middle of a
+    // read.
+    info->want &= ~FUSE_CAP_AUTO_INVAL_DATA;
+    info->max_readahead = Block::chunk_bytes;
+  };
   table.lookup = Operation::handle<&Operation::lookup>;
   table.forget = Operation::handle<&Operation::forget>;
   table.getattr = Operation::handle<&Operation::getattr>;
@@ -384,6 +390,17 @@ fuse_lowlevel_ops operations() {
   table.getxattr = Operation::handle<&Operation::getxattr>;
   table.listxattr = Operation::handle<&Operation::listxattr>;
   return table;
+}
+
+// The kernel asks for 128 KiB at a time, and a FUSE server can only lower that. Root can raise it
+// in sysfs; for other users, and in most containers, the write fails and the mount is a little
+// slower.
+void lengthen_kernel_reads(const std::string& mount_point) {
+  struct statx mounted {};
+  if (::statx(AT_FDCWD, mount_point.c_str(), AT_STATX_DONT_SYNC, 0, &mounted) != 0) return;
+  std::ofstream{fmt::format("/sys/class/bdi/{}:{}/read_ahead_kb", mounted.stx_dev_major,
+                            mounted.stx_dev_minor)}
+      << Block::chunk_bytes / 1024;
 }
 
 // Without default_permissions, under which the kernel would let root read everything.
@@ -403,6 +420,10 @@ Result<void> run_mount(const Session& session) {
   const auto root = resolve_path(session.filesystem, session.caller, line.address.path, true);
   if (!root) return root.error();
   if (!root->is_directory()) return fail(Errc{ENOTDIR}, "only a directory can be mounted");
+  // Absolute, since a relative path could still name the directory that the mount covers.
+  std::error_code error;
+  const std::string mount_point = std::filesystem::canonical(line.local_path, error);
+  if (error) return fail_errno(error.value(), "cannot mount on {}", line.local_path);
   Mount mount{session.filesystem};
   mount.inodes.remember(*root, root->fid);
 
@@ -419,9 +440,10 @@ Result<void> run_mount(const Session& session) {
   if (!fuse || fuse_set_signal_handlers(fuse.get()) != 0) {
     return fail(Errc::io_error, "cannot start FUSE");
   }
-  int status = fuse_session_mount(fuse.get(), line.local_path.c_str());
+  int status = fuse_session_mount(fuse.get(), mount_point.c_str());
   const bool was_mounted = status == 0;
   if (was_mounted) {
+    lengthen_kernel_reads(mount_point);
     if (!line.is_quiet) say(fmt::format("mounted on {}", line.local_path));
     // A thread is taken for as long as its request waits for a server.
     fuse_loop_config* threads = fuse_loop_cfg_create();

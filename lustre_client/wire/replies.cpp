@@ -1,9 +1,8 @@
 #include "lustre_client/wire/replies.hpp"
 
-#include <isa-l/crc.h>
-#include <zlib.h>
-
 #include <algorithm>
+
+#include "lustre_client/wire/checksum.hpp"
 
 namespace ulnet::lustre {
 namespace {
@@ -200,20 +199,9 @@ Result<void> check_read(const Message& reply, std::span<const Fragment> bulk,
                 reply.status);
   }
   if ((body->valid & valid::checksum) == 0 || received_bytes == 0) return {};
-  const std::uint32_t type = body->flags & type_mask;
-  if (type != obdo_adler && type != obdo_crc32c) return malformed("type of checksum");
-
-  // A server offers only Adler-32 where vector instructions are missing or slow, as in an emulator.
-  // There zlib's plain loop is several times faster than ISA-L's.
-  std::uint32_t sum = type == obdo_adler ? 1 : UINT32_MAX;
-  for (const Fragment& fragment : bulk) {
-    auto* data = static_cast<unsigned char*>(fragment.data);
-    const std::size_t size = std::min(fragment.size, received_bytes);
-    sum = type == obdo_adler ? adler32_z(sum, data, size)
-                             : crc32_iscsi(data, static_cast<int>(size), sum);
-    received_bytes -= size;
-  }
-  if ((type == obdo_adler ? sum : ~sum) == body->checksum) return {};
+  const auto sum = checksum_of(body->flags & type_mask, bulk, received_bytes);
+  if (!sum) return malformed("type of checksum");
+  if (*sum == body->checksum) return {};
   return fail(Errc::corrupt, "the data does not match the server's checksum");
 }
 

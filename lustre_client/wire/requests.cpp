@@ -32,7 +32,7 @@ constexpr std::uint64_t summed_statfs = 0x8, overstriping = 0x10, mirrors = 0x20
                         inherited_striping = 0x20000000;
 }  // namespace feature2
 
-constexpr std::uint32_t adler_type = 2, crc32c_type = 4;
+constexpr std::uint32_t adler_type = 2, crc32c_type = 4, t10_ip_type = 0x20;
 
 constexpr std::uint32_t obdo_short_io = 0x400000;
 constexpr std::size_t max_short_io_bytes = 16 << 10;
@@ -124,6 +124,14 @@ RawObdo obdo(const Fid& object) {
   return body;
 }
 
+// A server offers CRC-32C, the strongest, wherever it computes that quickly. Of the others, kernel
+// clients take the T10 type, which costs both sides least.
+std::uint32_t best_checksum(const Grant& grant) {
+  if ((grant.checksum_types & crc32c_type) != 0) return obdo_crc32c;
+  if ((grant.checksum_types & t10_ip_type) != 0) return obdo_t10_ip;
+  return (grant.checksum_types & adler_type) != 0 ? obdo_adler : 0;
+}
+
 RawLock lock_on(const Fid& fid, std::uint32_t type, std::uint32_t mode, std::uint64_t handle) {
   RawLock lock{};
   lock.flags = lock_has_intent | lock_cancel_on_block;
@@ -166,7 +174,7 @@ Request connect_request(Service service, std::string_view target_uuid, std::stri
   data.version = lustre_2_15;
   if (service != Service::mgs) {
     data.read_bytes = service == Service::ost ? max_read_bytes : max_bulk_bytes;
-    data.checksum_types = adler_type | crc32c_type;
+    data.checksum_types = adler_type | crc32c_type | t10_ip_type;
   }
   if (service == Service::mdt) {
     using namespace feature2;
@@ -214,10 +222,8 @@ Result<void> fit_to_grant(Request& request, const Grant& grant) {
   const std::uint32_t size = load<RawReadRange>(request.buffers[2]).size;
   if (grant.read_bytes < size) return lacks(fmt::format("reads of {} bytes", size));
   RawObdo body = obdo(load<RawObdo>(request.buffers[0]).object.get());
-  if ((grant.checksum_types & (adler_type | crc32c_type)) != 0) {
-    body.valid = body.valid | valid::checksum;
-    body.flags = (grant.checksum_types & crc32c_type) != 0 ? obdo_crc32c : obdo_adler;
-  }
+  body.flags = best_checksum(grant);
+  if (body.flags != 0) body.valid = body.valid | valid::checksum;
   request.is_short_io = size <= max_short_io_bytes && (grant.flags & feature::short_io) != 0;
   if (request.is_short_io) {
     body.flags = body.flags | obdo_short_io;

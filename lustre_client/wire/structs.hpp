@@ -74,7 +74,7 @@ struct RawObdo {
 };
 static_assert(sizeof(RawObdo) == 208 && offsetof(RawObdo, flags) == 96);
 
-inline constexpr std::uint32_t obdo_adler = 0x2000, obdo_crc32c = 0x4000;
+inline constexpr std::uint32_t obdo_adler = 0x2000, obdo_crc32c = 0x4000, obdo_t10_ip = 0x6000;
 
 // A lock request. A lock reply has 8 more bytes.
 struct RawLock {

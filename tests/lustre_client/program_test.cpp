@@ -80,6 +80,14 @@ TEST_CASE_METHOD(Shell,
             "out/kept") == "kept\nold\nstatus 0");
 }
 
+TEST_CASE_METHOD(Shell, "cp asks once for a file that has no objects") {
+  const Fid many = add("many", {.mode = 040755});
+  for (int i = 0; i < 50; ++i) add(std::to_string(i), {.size = 7}, many);
+  CHECK(run("u cp -r $fs/many . && cat many/* | wc -c") == "350\nstatus 0");
+  CHECK(count(Opcode::getattr_name) == 51);
+  CHECK(count(Opcode::getattr) == 2);  // Of the root, and of the directory after its listing.
+}
+
 TEST_CASE_METHOD(Shell, "a mount shows files, their changes and their refusals", "[.mount]") {
   REQUIRE(run("mkdir m; (u mount $fs m; echo $? >ended) >log 2>&1 &\n"
               "until mountpoint -q m; do test -e ended && cat log && exit 1; sleep 0.02; done") ==

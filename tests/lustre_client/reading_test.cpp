@@ -187,6 +187,18 @@ TEST_CASE("checksums have their standard values, across fragments") {
   }
 }
 
+TEST_CASE("the T10 checksum is the Adler-32 of each page's Internet checksum") {
+  // The example of RFC 1071 sums to dd f2, and a page of ones to ff ff.
+  std::string text(page_bytes, '\xff');
+  text.append("\x00\x01\xf2\x03\xf4\xf5\xf6\xf7\x00", 9);
+  const Fragment bulk{text.data(), text.size()};
+  const Bytes body = form(208, {{0, 8, 0x100000}, {96, 4, 0x6000}, {100, 4, 0x00550030}});
+  const Message reply = expect(Message::decode(reply_form(3, page_bytes + 9, {body})));
+  CHECK(check_read(reply, {&bulk, 1}, text.size()));
+  text.back() = 1;
+  CHECK(check_read(reply, {&bulk, 1}, text.size()).code() == Errc::corrupt);
+}
+
 TEST_CASE_METHOD(Site, "bad data is read again, and in the end refused") {
   const std::string data = pattern(2 * unit);
   add("f", {.layout = stripe(data, unit, {GENERATE(1U, 2U)})});  // Each type of checksum.

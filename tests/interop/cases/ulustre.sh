@@ -4,7 +4,7 @@
 # Lab: --guests 2 --memory 1536 --timeout 3000
 
 readonly kernel=/mnt/lustre mount_point=/mnt/ulustre
-readonly entry_count=20000 timed_mib=64
+readonly entry_count=20000 timed_mib=256
 
 # Guest 1 serves the filesystem and writes to it, when guest 2 asks.
 
@@ -204,7 +204,7 @@ rate() {
   lctl set_param -n 'ldlm.namespaces.*.lru_size=clear'
   start=${EPOCHREALTIME/./}
   "${@:2}" || return
-  echo $((timed_mib * 1000000 / (${EPOCHREALTIME/./} - start))) >>"$1.rates"
+  printf '%.1f\n' "$((timed_mib * 10 ** 9 / (${EPOCHREALTIME/./} - start)))e-3" >>"$1.rates"
 }
 
 # Not cp(1), which never ends on osd-wbcfs, where every byte is said to be a hole.
@@ -264,6 +264,9 @@ over_tcp() {
 over_rdma() {
   source=192.0.2.1@o2ib:/$fsname network=()
   read_everything o2ib
+  use_address o2ib 192.0.2.3
+  check "with a config that names no peer_credits, ulustre lists" prints "tree" client ls "$source"
+  check "and the servers accept its queue depth at once" logs_no_error
 }
 
 # The client is on a TCP net that only lnetd shares.
@@ -272,8 +275,7 @@ through_router() {
   printf 'net:\n' >router.yaml
   printf '  - net type: %s\n    local NI(s):\n      - nid: %s\n' \
     o2ib 192.0.2.4@o2ib tcp1 127.0.0.2@tcp1 >>router.yaml
-  printf 'options %s\n' "lnet forwarding=enabled ${router_checks[*]}" "ko2iblnd peer_credits=8" \
-    >router.conf
+  echo "options lnet forwarding=enabled ${router_checks[*]}" >router.conf
   export ULNET_ADMIN=$PWD/admin
   lnetd --config router.yaml --config router.conf --admin "$ULNET_ADMIN" &>>lnetd.log &
   lnetd_pid=$!
