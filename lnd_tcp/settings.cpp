@@ -18,6 +18,7 @@ constexpr lnd::Tunable tcp_tunables[] = {
     {"engine", "auto", 0, 0, "auto|uring|epoll", false, "how workers move data"},
     {"congestion", "default", 0, 0, "*", false, "TCP congestion control, such as cubic"},
     {"accept", "auto", 0, 0, "auto|secure|all|none", false, "source ports admitted; auto is secure with privileged_ports, else all"},
+    {"anonymous", "0", 0, 1, {}, false, "do not listen, and be a user process to ulnet peers, even with privilege"},
     {"privileged_ports", "auto", 0, 1, "auto", false, "only a source port below 1024 proves a NID, as for a kernel; auto is 1 on a low accept_port"},
     {"accept_port", "988", 1, 65535, {}, false, "where every node of the net listens"},
     {"accept_port_bulk", "0", 0, 65535, {}, false, "the same for bulk connections; 0 is accept_port"},
@@ -94,7 +95,8 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid) {
   const bool secure =
       tunables.is("accept", "auto") ? settings.privileged_ports : tunables.is("accept", "secure");
   settings.accept = secure ? AcceptPolicy::secure : AcceptPolicy::all;
-  if (tunables.is("accept", "none")) settings.accept = AcceptPolicy::none;
+  settings.anonymous = number("anonymous") != 0;
+  if (tunables.is("accept", "none") || settings.anonymous) settings.accept = AcceptPolicy::none;
   settings.accept_backlog = number("accept_backlog");
   settings.accept_timeout = seconds{number("accept_timeout")};
   auto limits = lnd::AdmissionLimits::from(tunables);

@@ -27,6 +27,7 @@ struct Settings {
   bool wants_low_port() const { return privileged_ports || accept == AcceptPolicy::secure; }
 
   AcceptPolicy accept;
+  bool anonymous;  // Peers know the node by a port of its own, even if it dials from a low one.
   bool privileged_ports;  // Only a caller from a port below 1024 is believed about its NID.
   std::uint16_t accept_port, accept_port_bulk;
   int accept_backlog;

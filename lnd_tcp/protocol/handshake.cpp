@@ -91,10 +91,12 @@ Result<void> PassiveHandshake::read_offer() {
 }
 
 Result<ProcessId> identify(const Hello& offer, const Origin& origin) {
-  const bool believed = origin.trust_any_port || origin.port <= last_privileged_port;
-  if (!believed || is_user_process(offer.source)) {
-    return ProcessId{origin.address,
-                     gives_name(offer) ? offer.destination.pid : user_pid_flag | origin.port};
+  const bool is_privileged = origin.port <= last_privileged_port;
+  if (!(origin.trust_any_port || is_privileged) || is_user_process(offer.source)) {
+    if (gives_name(offer)) return ProcessId{origin.address, offer.destination.pid};
+    // Only root on that host is believed about which of its ports is the caller's name.
+    const auto port = is_privileged ? static_cast<std::uint16_t>(offer.source.pid) : origin.port;
+    return ProcessId{origin.address, user_pid_flag | port};
   }
   if (offer.source.nid.net() != origin.address.net()) {
     return fail(Errc::permission_denied, "it claims to be {}, which is not on {}", offer.source.nid,

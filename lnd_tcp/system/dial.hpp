@@ -100,10 +100,14 @@ class Dial : public std::enable_shared_from_this<Dial> {
       return give_up({errc_from_errno(error), errno_text(error)});
     // A node that nobody can dial, or whose word is not taken, goes by its port. So does one that
     // calls the process that listens on its own NID.
-    site_.goes_by_port = source_port_ > last_privileged_port && settings_.goes_by_high_port();
+    const bool is_privileged = source_port_ <= last_privileged_port;
+    site_.goes_by_port = settings_.anonymous || (!is_privileged && settings_.goes_by_high_port());
     const bool anonymous = site_.goes_by_port || peer_.nid == site_.local.nid;
     if (anonymous && !gives_name(offer_)) {
-      offer_.source.pid = user_pid_flag | source_port_;
+      // Low ports change hands between connections, so none of them can be a lasting name.
+      const bool names_held_port = is_privileged && site_.own_port;
+      offer_.source.pid =
+          user_pid_flag | (names_held_port ? local_port(site_.own_port->get()) : source_port_);
       offer_.destination.pid = user_pid_flag;
       if (::getrandom(&offer_.source_incarnation, sizeof offer_.source_incarnation, 0) < 0) {
         return give_up(fail_errno(errno, "cannot draw a secret"));

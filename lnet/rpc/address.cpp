@@ -96,9 +96,7 @@ Result<void> add_client_interface(Node& node, const Nid& server, const std::stri
   }
   const auto own = own_nid_towards(server);
   if (!own) return own.error();
-  InterfaceConfig config{.nid = *own};
-  config.tunables.insert(type == NetType::tcp ? std::pair{"accept", "none"}
-                                              : std::pair{"anonymous", "1"});
+  InterfaceConfig config{.nid = *own, .tunables = {{"anonymous", "1"}}};
   if (!port.empty()) config.tunables[port_tunable(server.net())] = port;
   return node.add_interface(config);
 }

@@ -158,6 +158,7 @@ TEST_CASE("a caller is believed only as far as its address and port go") {
   CHECK_FALSE(identify(offer, {nid("10.0.0.1@tcp1"), 1023, false, false}));
   offer.source.pid = user_pid_flag | 5;
   CHECK(*identify(offer, {caller, 40000, true}) == ProcessId{caller, user_pid_flag | 40000});
+  CHECK(*identify(offer, {caller, 1023}) == ProcessId{caller, user_pid_flag | 5});
 }
 
 TEST_CASE("by default a privileged caller may dial from another address of its subnet") {

@@ -316,5 +316,26 @@ TEST_CASE("under the kernel's rules, a process without privilege is told what it
   CHECK(server.events_of(EventType::put).back().source == ProcessId{privileged.own});
 }
 
+TEST_CASE("privileged anonymous clients share an address, each with one name at every server") {
+  const TwoHosts hosts;
+  const TunableValues secure{{"accept_port", "988"}};
+  const TunableValues anonymous{{"accept_port", "988"}, {"anonymous", "1"}};
+  TestNode near{loopback_nid(1), secure}, far{loopback_nid(2), secure};
+  near.serve();
+  far.serve();
+  TestNode first{loopback_nid(3), anonymous}, second{loopback_nid(3), anonymous};
+  const auto name_at = [&](TestNode& client, TestNode& server) {
+    REQUIRE(round_trip(client, {server.own}, {&client, &server}) == Errc::ok);
+    return server.events_of(EventType::put).back().source;
+  };
+  // In this order, the two take each other's low ports.
+  const ProcessId name_of_first = name_at(first, near), name_of_second = name_at(second, far);
+  CHECK(is_user_process(name_of_first));
+  CHECK(name_of_first != name_of_second);
+  CHECK(name_at(second, near) == name_of_second);
+  CHECK(name_at(first, far) == name_of_first);
+  CHECK(name_at(first, near) == name_of_first);
+}
+
 }  // namespace
 }  // namespace ulnet::tcp::test
