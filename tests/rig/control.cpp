@@ -72,11 +72,21 @@ Usage Device::usage() const {
   const Locked kernel;
   kernel.for_contexts_of(index_, [&](const Context& context) {
     usage.queue_pairs += context.queue_pairs.size();
+    for (const auto& [number, each] : context.queue_pairs) {
+      usage.dc_targets += each.dc_role() == DcRole::target;
+      usage.dc_initiators += each.dc_role() == DcRole::initiator;
+      usage.ring_bytes += each.rings->size_bytes();
+    }
+    usage.address_handles += context.address_handles.size();
     usage.completion_queues += context.completion_queues.size();
     for (const auto& [handle, queue] : context.completion_queues) {
       usage.wide_completion_queues += queue.ring->entry_bytes() == 128;
+      usage.ring_bytes += queue.ring->size_bytes();
     }
     usage.shared_receive_queues += context.shared_queues.size();
+    for (const auto& [handle, queue] : context.shared_queues) {
+      usage.ring_bytes += queue.ring->size_bytes();
+    }
     context.keys.add_to(usage);
   });
   for (const auto& [handle, id] : kernel->ids.all()) {

@@ -31,6 +31,7 @@ struct WorkRequest {
   std::uint32_t key = 0;
   unsigned window_access = 0;
   std::uint32_t immediate = 0;  // In host order.
+  std::uint32_t dc_target = 0;  // The number of the target that a DC initiator's entry names.
 
   std::size_t size_bytes() const;
 };
@@ -59,12 +60,16 @@ struct Counters {
 
 // What a device holds now.
 struct Usage {
-  std::size_t queue_pairs = 0;
+  std::size_t queue_pairs = 0;  // Of every kind, the next two included.
+  std::size_t dc_targets = 0;
+  std::size_t dc_initiators = 0;
+  std::size_t address_handles = 0;  // On RoCE. On InfiniBand the provider makes them by itself.
   std::size_t completion_queues = 0;
   std::size_t wide_completion_queues = 0;  // With 128-byte entries.
   std::size_t shared_receive_queues = 0;
   std::size_t regions = 0;
   std::size_t registered_bytes = 0;
+  std::size_t ring_bytes = 0;               // Of mlx5's queues, which the kernel would pin too.
   std::size_t remotely_writable_bytes = 0;  // Through a region's own key or a bound window.
   std::size_t windows = 0;
   std::size_t bound_windows = 0;

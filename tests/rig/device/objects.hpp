@@ -45,6 +45,7 @@ struct Attempt {
 struct QueuePair : EventSource {
   ibv_qp_state state() const { return attributes.qp_state; }
   Keys::User user() const { return {domain, number}; }
+  DcRole dc_role() const { return rings->dc_role(); }
 
   Context* context = nullptr;
   std::uint32_t number = 0;
@@ -72,6 +73,7 @@ struct Context {
   std::unique_ptr<Vendor> vendor;
   EventPipe<ib_uverbs_async_event_desc> async;
   std::set<std::uint32_t> domains;
+  std::map<std::uint32_t, std::uint32_t> address_handles;  // Each with its domain.
   Keys keys;
   std::map<std::uint32_t, CompletionQueue> completion_queues;
   std::map<std::uint32_t, SharedQueue> shared_queues;

@@ -1,4 +1,5 @@
-// What the two ends of a reliable connection say to each other. A whole message is one packet.
+// What the two ends of a reliable or dynamic connection say to each other. A whole message is one
+// packet.
 #pragma once
 
 #include "tests/rig/device/objects.hpp"
@@ -16,6 +17,8 @@ struct Request {
   std::uint64_t remote_address;
   std::uint32_t key;
   std::uint32_t immediate;
+  bool dynamic;  // From a DC initiator.
+  std::uint64_t dc_key;
 };
 
 struct Answer {
@@ -36,9 +39,17 @@ inline bool is_write(ibv_wr_opcode opcode) {
   return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
 }
 
-// The index of the adapter that a queue pair's address vector names. It need not exist.
+// A DC initiator's peer is that of its oldest pending request.
+inline std::uint32_t peer_number(const QueuePair& queue_pair) {
+  return queue_pair.dc_role() == DcRole::initiator ? queue_pair.pending.front().dc_target
+                                                   : queue_pair.attributes.dest_qp_num;
+}
+
+// The index of the adapter that the peer's address vector names. It need not exist.
 inline std::uint32_t peer_adapter(const QueuePair& queue_pair) {
-  const ibv_ah_attr& path = queue_pair.attributes.ah_attr;
+  const ibv_ah_attr& path = queue_pair.dc_role() == DcRole::initiator
+                                ? queue_pair.pending.front().dc_path
+                                : queue_pair.attributes.ah_attr;
   if (!queue_pair.context->adapter->model->ethernet) return path.dlid - 1U;
   const auto address = load<std::uint32_t>(std::as_bytes(std::span{path.grh.dgid.raw}.last(4)));
   return (be32toh(address) - Adapter::first_network) >> 8;

@@ -13,7 +13,7 @@ constexpr nanoseconds longest_silence = std::chrono::milliseconds{250};
 constexpr std::chrono::microseconds remote_retry_pause{200};
 
 unsigned peer_process(const QueuePair& queue_pair) {
-  return queue_pair.attributes.dest_qp_num >> Wire::queue_pair_bits;
+  return peer_number(queue_pair) >> Wire::queue_pair_bits;
 }
 
 nanoseconds silence_allowed(const ibv_qp_attr& attributes) {
@@ -80,8 +80,8 @@ bool Requester::advance(QueuePair& queue_pair) {
   for (; queue_pair.state() == IBV_QPS_RTS && !queue_pair.pending.empty(); progress = true) {
     const Posted& request = queue_pair.pending.front();
     const char* why = nullptr;
-    if (queue_pair.type != IBV_QPT_RC) {
-      reject(queue_pair, IBV_WC_LOC_QP_OP_ERR, "the model sends only on reliable connections");
+    if (queue_pair.type == IBV_QPT_UD) {
+      reject(queue_pair, IBV_WC_LOC_QP_OP_ERR, "the model sends no datagrams");
       continue;
     }
     if (!request.fault.empty()) {
@@ -133,14 +133,16 @@ bool Requester::transmit(QueuePair& queue_pair, const Posted& request) {
                        .source_adapter = context.adapter->index,
                        .source = queue_pair.number,
                        .destination_adapter = peer_adapter(queue_pair),
-                       .destination = queue_pair.attributes.dest_qp_num,
+                       .destination = peer_number(queue_pair),
                        .psn = queue_pair.attributes.sq_psn,
                        .opcode = request.opcode,
                        .solicited = request.solicited,
                        .size_bytes = static_cast<std::uint32_t>(request.size_bytes()),
                        .remote_address = request.remote_address,
                        .key = request.key,
-                       .immediate = request.immediate};
+                       .immediate = request.immediate,
+                       .dynamic = queue_pair.dc_role() == DcRole::initiator,
+                       .dc_key = request.dc_key};
   wire_.send(peer_process(queue_pair), Wire::Subject::request, bytes_of(packet),
              std::move(payload));
   return true;

@@ -1,4 +1,4 @@
-// The receiving end of reliable connections.
+// The receiving end of reliable connections, and DC targets.
 #pragma once
 
 #include "tests/rig/device/completer.hpp"
@@ -15,6 +15,7 @@ class Responder {
   ibv_wc_status respond(QueuePair& queue_pair, const Request& request, Bytes& payload);
 
  private:
+  ibv_wc_status execute(QueuePair& queue_pair, const Request& request, Bytes& payload);
   ibv_wc_status access_memory(QueuePair& queue_pair, const Request& request, Bytes& payload);
   ibv_wc_status deliver(QueuePair& queue_pair, const Request& request, const Receive& receive,
                         const Bytes& payload);

@@ -16,10 +16,16 @@ struct VendorData {
   Bytes out;
 };
 
+// A queue pair's part in mlx5's dynamically connected transport.
+enum class DcRole { none, initiator, target };
+
 struct Posted : WorkRequest {
   std::uint32_t position = 0;  // These two return to the provider in the completion entry.
   std::uint8_t vendor_opcode = 0;
   std::string fault;  // Why the device cannot execute the entry, if it cannot.
+  // A DC initiator's entry has the path to its target, and the key to that target.
+  ibv_ah_attr dc_path{};
+  std::uint64_t dc_key = 0;
 };
 
 struct Receive {
@@ -34,6 +40,8 @@ struct Arrival {
   std::uint32_t size_bytes = 0;
   std::uint32_t immediate = 0;
   std::uint32_t invalidated_key = 0;
+  std::uint32_t source = 0;  // The sender's queue pair, and its port.
+  std::uint16_t source_lid = 0;
   std::span<const std::byte> scattered{};  // The message, if it goes in the completion entry.
 };
 
@@ -47,6 +55,7 @@ class CompletionRing {
   virtual ~CompletionRing() = default;
 
   virtual std::size_t entry_bytes() const = 0;
+  virtual std::size_t size_bytes() const { return 0; }
   virtual bool has_room_for(const Bytes& entry) const = 0;
   // Copies the entry in, and then hands it to the provider by its ownership bit.
   virtual void push(Bytes entry) = 0;
@@ -58,6 +67,7 @@ class SharedRing {
  public:
   virtual ~SharedRing() = default;
 
+  virtual std::size_t size_bytes() const { return 0; }
   virtual std::uint32_t posted() const = 0;
   virtual std::optional<Receive> next_receive() = 0;
 };
@@ -80,6 +90,10 @@ class WorkRings {
   // Sees the vendor's part of a command that modifies the queue pair.
   virtual void modify(VendorData& /*data*/) {}
   virtual std::uint32_t ece_options() const { return 0; }
+  virtual std::size_t size_bytes() const { return 0; }
+  virtual DcRole dc_role() const { return DcRole::none; }
+  // What an initiator must give to reach this DC target.
+  virtual std::uint64_t dc_key() const { return 0; }
 };
 
 // The card as one open context sees it.
@@ -88,6 +102,7 @@ class Vendor {
   virtual ~Vendor() = default;
 
   virtual void open(VendorData& data) = 0;
+  virtual void describe_device(VendorData& /*data*/) const {}
   virtual void allocate_domain(std::uint32_t number, VendorData& data) = 0;
   // Whether a registration is the provider's own, of a ring.
   virtual bool registers_ring(const VendorData& /*data*/) const { return false; }

@@ -7,7 +7,7 @@ using State = ConnectionId::State;
 
 // Private data arrives padded to the size of its field in the packet.
 constexpr std::uint8_t request_bytes = 56, reply_bytes = 196, reject_bytes = 148;
-constexpr int timed_out = 4, no_such_service = 8, refused_by_consumer = 28;
+constexpr int timed_out = 4, no_such_service = 8, stale = 10, refused_by_consumer = 28;
 
 Offer padded(Offer offer, std::uint8_t size) {
   rdma_ucm_conn_param& parameters = offer.parameters;
@@ -142,6 +142,10 @@ void Handshake::take_request(unsigned process, const Packet& packet) {
     const Packet refusal{.word = Word::reject, .reason = no_such_service, .to = packet.from};
     return wire_.send(process, Wire::Subject::connection, bytes_of(refusal));
   }
+  if (ends_stale_connection(packet.source, packet.offer)) {
+    const Packet refusal{.word = Word::reject, .reason = stale, .to = packet.from};
+    return wire_.send(process, Wire::Subject::connection, bytes_of(refusal));
+  }
   ConnectionId& id = ids_.add(listener->channel);
   id.state = State::request_received;
   id.adapter = adapter;
@@ -155,8 +159,28 @@ void Handshake::take_request(unsigned process, const Packet& packet) {
   ids_.post(*listener, event_with(id, CmEvent::connect_request, packet.offer));
 }
 
+// Linux takes a second connection from one device and queue pair number for a sign that the first
+// is dead. It ends that one, and rejects the new one.
+bool Handshake::ends_stale_connection(Endpoint remote, const Offer& offer) {
+  for (auto& [handle, id] : ids_.all()) {
+    if (id.state != State::connected || id.theirs->parameters.qp_num != offer.parameters.qp_num ||
+        id.remote.address >> 8 != remote.address >> 8) {
+      continue;
+    }
+    disconnect(id);
+    return true;
+  }
+  return false;
+}
+
 void Handshake::take_packet(ConnectionId& id, const Packet& packet) {
-  if (packet.word == Word::reply && id.state == State::request_sent) {
+  if (packet.word == Word::reply && id.state == State::request_sent &&
+      ends_stale_connection(id.remote, packet.offer)) {
+    id.peer_handle = packet.from;
+    id.state = State::ended;
+    send(id, {Word::reject, padded({}, reject_bytes), stale});
+    report(id, CmEvent::unreachable, -ETIMEDOUT);
+  } else if (packet.word == Word::reply && id.state == State::request_sent) {
     id.state = State::reply_received;
     id.peer_handle = packet.from;
     id.theirs = packet.offer;

@@ -41,6 +41,7 @@ class Handshake {
 
   void send(const ConnectionId& id, Packet packet);
   void take_request(unsigned process, const Packet& packet);
+  bool ends_stale_connection(Endpoint remote, const Offer& offer);
   void take_packet(ConnectionId& id, const Packet& packet);
   void lose_peer(ConnectionId& id);
 

@@ -6,7 +6,33 @@
 namespace rig {
 namespace {
 
+// Linux's mlx5 driver has rules of its own for DC. A target goes no further than RTR, and not back.
+bool allows_dc(const QueuePair& queue_pair, ibv_qp_state to, unsigned mask) {
+  constexpr unsigned place = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
+  static const std::vector<verbs_test::Transition> of_target{
+      {IBV_QPS_RESET, IBV_QPS_INIT, place | IBV_QP_ACCESS_FLAGS, 0},
+      {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QP_MIN_RNR_TIMER | IBV_QP_AV | IBV_QP_PATH_MTU, 0}};
+  static const std::vector<verbs_test::Transition> of_initiator{
+      {IBV_QPS_RESET, IBV_QPS_INIT, place, 0},
+      {IBV_QPS_INIT, IBV_QPS_INIT, 0, place},
+      {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QP_PATH_MTU, IBV_QP_PKEY_INDEX | IBV_QP_AV},
+      {IBV_QPS_RTR, IBV_QPS_RTS,
+       IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
+           IBV_QP_MAX_QP_RD_ATOMIC,
+       IBV_QP_MIN_RNR_TIMER},
+      {IBV_QPS_RTS, IBV_QPS_RTS, 0, IBV_QP_MIN_RNR_TIMER}};
+  const bool initiator = queue_pair.dc_role() == DcRole::initiator;
+  const ibv_qp_state from = queue_pair.state();
+  if (initiator && (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET))) {
+    return mask == IBV_QP_STATE;
+  }
+  return std::ranges::any_of(initiator ? of_initiator : of_target, [&](const auto& each) {
+    return each.from == from && each.to == to && each.takes(mask);
+  });
+}
+
 bool allows(const QueuePair& queue_pair, ibv_qp_state to, unsigned mask) {
+  if (queue_pair.dc_role() != DcRole::none) return allows_dc(queue_pair, to, mask);
   const auto change = verbs_test::find_transition(queue_pair.state(), to);
   const bool ends = to == IBV_QPS_RESET || to == IBV_QPS_ERR;
   return change && (change->takes(mask) || (queue_pair.type != IBV_QPT_RC && !ends));

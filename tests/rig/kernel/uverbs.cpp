@@ -22,7 +22,8 @@ auto& object_of(Objects& objects, std::uint32_t handle) {
 bool destroys(unsigned command) {
   return command == IB_USER_VERBS_CMD_DEALLOC_PD || command == IB_USER_VERBS_CMD_DEREG_MR ||
          command == IB_USER_VERBS_CMD_DEALLOC_MW || command == IB_USER_VERBS_CMD_DESTROY_CQ ||
-         command == IB_USER_VERBS_CMD_DESTROY_SRQ || command == IB_USER_VERBS_CMD_DESTROY_QP;
+         command == IB_USER_VERBS_CMD_DESTROY_SRQ || command == IB_USER_VERBS_CMD_DESTROY_QP ||
+         command == IB_USER_VERBS_CMD_DESTROY_AH;
 }
 
 template <class Predicate>
@@ -89,6 +90,8 @@ void free_domain(Context& context, Call& call) {
   const std::uint32_t domain = call.request<ib_uverbs_dealloc_pd>().pd_handle;
   require(
       !context.keys.uses_domain(domain) &&
+          std::ranges::none_of(context.address_handles,
+                               [&](const auto& each) { return each.second == domain; }) &&
           !any_queue_pair(context, [&](const QueuePair& each) { return each.domain == domain; }) &&
           std::ranges::none_of(context.shared_queues,
                                [&](const auto& each) { return each.second.domain == domain; }),
@@ -160,6 +163,7 @@ void Uverbs::run(int fd, Call& call) {
     case IB_USER_VERBS_CMD_GET_CONTEXT:
       return open_context(fd, context, call);
     case IB_USER_VERBS_CMD_QUERY_DEVICE:
+      context.vendor->describe_device(call.vendor);
       return query_device(*context.adapter, call);
     case IB_USER_VERBS_CMD_QUERY_PORT:
       return query_port(*context.adapter, call);
@@ -175,6 +179,11 @@ void Uverbs::run(int fd, Call& call) {
       return allocate_window(context, call);
     case IB_USER_VERBS_CMD_DEALLOC_MW:
       return require(context.keys.remove(call.request<ib_uverbs_dealloc_mw>().mw_handle));
+    case IB_USER_VERBS_CMD_CREATE_AH:
+      return create_address_handle(context, call);
+    case IB_USER_VERBS_CMD_DESTROY_AH:
+      return require(
+          context.address_handles.erase(call.request<ib_uverbs_destroy_ah>().ah_handle) != 0);
     case IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL:
       return create_channel(call);
     case IB_USER_VERBS_CMD_CREATE_CQ:
@@ -245,6 +254,14 @@ void Uverbs::allocate_window(Context& context, Call& call) {
   call.reply(bytes_of(std::array{last_key_index_, key}));
 }
 
+// The vendor's answer would be the peer's MAC address. The model finds a peer by its GID instead.
+void Uverbs::create_address_handle(Context& context, Call& call) {
+  const auto command = call.request<ib_uverbs_create_ah>();
+  require(context.domains.contains(command.pd_handle) && command.attr.port_num == 1);
+  context.address_handles[++last_handle_] = command.pd_handle;
+  call.reply(bytes_of(last_handle_));
+}
+
 void Uverbs::create_channel(Call& call) {
   auto channel = std::make_shared<CompletionChannel>();
   const int fd = channel->open();
@@ -282,7 +299,8 @@ void Uverbs::create_shared_queue(Context& context, Call& call) {
 // A datagram queue pair can be made, since UCX makes one to reserve a number. It cannot send.
 void Uverbs::create_queue_pair(Context& context, Call& call) {
   const auto command = call.request<ib_uverbs_create_qp>();
-  require(command.qp_type == IBV_QPT_RC || command.qp_type == IBV_QPT_UD, EOPNOTSUPP);
+  const bool of_vendor = command.qp_type == IBV_QPT_DRIVER;
+  require(command.qp_type == IBV_QPT_RC || command.qp_type == IBV_QPT_UD || of_vendor, EOPNOTSUPP);
   require(context.domains.contains(command.pd_handle));
   require(std::max(command.max_send_sge, command.max_recv_sge) <= context.adapter->model->max_sge);
   QueuePair made;
@@ -299,8 +317,12 @@ void Uverbs::create_queue_pair(Context& context, Call& call) {
   if (command.is_srq != 0) made.shared = &object_of(context.shared_queues, command.srq_handle);
   made.rings = context.vendor->create_queue_pair(command, made.number,
                                                  *made.receive_completions->ring, call.vendor);
-  call.reply(bytes_of(std::array{made.number, made.number, command.max_send_wr, command.max_recv_wr,
-                                 command.max_send_sge, command.max_recv_sge,
+  require(of_vendor == (made.dc_role() != DcRole::none), EOPNOTSUPP);
+  const bool dc_target = made.dc_role() == DcRole::target;
+  require(!dc_target || made.shared != nullptr);
+  // A DC target learns its number only when it goes to RTR.
+  call.reply(bytes_of(std::array{made.number, dc_target ? 0 : made.number, command.max_send_wr,
+                                 command.max_recv_wr, command.max_send_sge, command.max_recv_sge,
                                  command.max_inline_data, 0U}));
   const std::uint32_t number = made.number;
   context.queue_pairs.emplace(number, std::move(made));

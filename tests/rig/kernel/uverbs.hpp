@@ -21,6 +21,7 @@ class Uverbs {
   void allocate_domain(Context& context, Call& call);
   void register_memory(Context& context, Call& call);
   void allocate_window(Context& context, Call& call);
+  void create_address_handle(Context& context, Call& call);
   void create_channel(Call& call);
   void create_completion_queue(Context& context, Call& call);
   void create_shared_queue(Context& context, Call& call);
