@@ -21,7 +21,8 @@
   X(completion_errors) X(timeouts) X(async_events) X(port_downs) X(device_resets)                \
   X(callers_denied) X(callers_over_limit) X(callers_anonymous) X(sink_bytes_cleared)             \
   X(sink_bounce_keys) X(window_waits) X(sinks_unwritten) X(transfers_abandoned)                  \
-  X(copies_returned) X(receive_buffer_bytes)
+  X(copies_returned) X(receive_buffer_bytes) X(dc_connections) X(dc_initiators) X(dc_loans)      \
+  X(dc_waits) X(dc_initiators_lost) X(dc_stray_frames)
 // clang-format on
 
 namespace ulnet::rdma {

@@ -104,6 +104,29 @@ class RdmaInterface final : public lnd::Interface {
   std::thread thread_;
 };
 
+lnd::Finding examine_memlock() {
+  constexpr std::uint64_t least_locked_bytes = 64 << 20;
+  const auto limit = locked_memory_limit_bytes();
+  if (!limit || *limit >= least_locked_bytes) {
+    return {"memlock", Errc::ok, "RDMA may pin enough memory"};
+  }
+  return {"memlock", Errc::no_memory,
+          fmt::format("the memlock limit is {} KiB, too little for RDMA; raise it "
+                      "(LimitMEMLOCK=infinity, or ulimit -l) or grant CAP_IPC_LOCK",
+                      *limit >> 10)};
+}
+
+lnd::Finding examine_dc(const std::string& state, const Counters& counters) {
+  if (state != "on") {
+    return {"dc", Errc::not_supported,
+            fmt::format("dc=1 is set, but DC is {}; each peer has a queue pair of its own", state)};
+  }
+  return {"dc", Errc::ok,
+          fmt::format("{} of {} connections so far have used DC, which has never run on hardware",
+                      counters.at("dc_connections"),
+                      counters.at("connections_dialled") + counters.at("connections_accepted"))};
+}
+
 class RdmaDriver final : public lnd::Driver {
  public:
   NetType net_type() const override { return NetType::o2ib; }
@@ -123,16 +146,13 @@ class RdmaDriver final : public lnd::Driver {
     return keys;
   }
 
-  std::vector<lnd::Finding> examine(const InterfaceStatistics& /*reported*/) const override {
-    constexpr std::uint64_t least_locked_bytes = 64 << 20;
-    const auto limit = locked_memory_limit_bytes();
-    if (!limit || *limit >= least_locked_bytes) {
-      return {{"memlock", Errc::ok, "RDMA may pin enough memory"}};
+  std::vector<lnd::Finding> examine(const InterfaceStatistics& reported) const override {
+    std::vector<lnd::Finding> findings{examine_memlock()};
+    const auto dc = reported.properties.find("dc");
+    if (findings.back().status == Errc::ok && dc != reported.properties.end() && dc->second != "off") {
+      findings.push_back(examine_dc(dc->second, reported.counters));
     }
-    return {{"memlock", Errc::no_memory,
-             fmt::format("the memlock limit is {} KiB, too little for RDMA; raise it "
-                         "(LimitMEMLOCK=infinity, or ulimit -l) or grant CAP_IPC_LOCK",
-                         *limit >> 10)}};
+    return findings;
   }
 
   Result<void> check(const Nid& nid, const lnd::Tunables& tunables) const override {

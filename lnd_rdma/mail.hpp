@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <variant>
+#include <vector>
 
 #include <ulnet/lnd/control_thread.hpp>
 
@@ -24,7 +25,7 @@ struct Changed {
   enum Change : std::uint8_t {
     established,
     broken,        // For `cause`.
-    last_receive,  // The queue pair will take no more buffers from the shared receive queue.
+    last_receive,  // The connection will take no more buffers from a shared receive queue.
     flushing,      // The queue pair is in the error state.
     gone,          // Its device is gone, and will flush nothing.
     released,      // No device can touch any memory through the connection.
@@ -42,6 +43,11 @@ struct MadeWindows {
   std::shared_ptr<WorkerQueues> queues;  // Keeps the device open for them.
   Windows windows;
 };
+// Fewer than were asked for, if the device has refused.
+struct MadeInitiators {
+  std::shared_ptr<WorkerQueues> queues;
+  std::vector<std::unique_ptr<Initiator>> initiators;
+};
 // Give up every connection and all else on the device, without waiting for completions.
 struct DeviceLost {
   Cause cause;
@@ -56,7 +62,7 @@ struct Stalled {
 }  // namespace notice
 
 using Notice = std::variant<notice::Opened, notice::Changed, notice::DialEnded, notice::MadeWindows,
-                            notice::DeviceLost, notice::Retuned, notice::Stalled>;
+                            notice::MadeInitiators, notice::DeviceLost, notice::Retuned, notice::Stalled>;
 
 namespace request {
 
@@ -66,7 +72,7 @@ struct Dial {
   std::uint64_t peer_nid;
   bool spreads = false;
 };
-// The next three are firmware commands, which would hold up all of a worker's peers.
+// The others are firmware commands, which would hold up all of a worker's peers.
 struct Stop {
   std::shared_ptr<ConnectionQueues> queues;
   bool peer_misbehaved;  // Its other connections close too.
@@ -79,9 +85,17 @@ struct MakeWindows {
   unsigned worker;
   unsigned count;
 };
+struct MakeInitiators {
+  unsigned worker;
+  unsigned count;
+};
+struct DestroyInitiator {
+  std::unique_ptr<Initiator> initiator;
+};
 
 }  // namespace request
 
-using Request = std::variant<request::Dial, request::Stop, request::Release, request::MakeWindows>;
+using Request = std::variant<request::Dial, request::Stop, request::Release, request::MakeWindows,
+ request::MakeInitiators, request::DestroyInitiator>;
 
 }  // namespace ulnet::rdma

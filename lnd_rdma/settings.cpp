@@ -65,6 +65,8 @@ constexpr lnd::Tunable rdma_tunables[] = {
     {"srq_depth", "256", 16, 16384, {}, false, "the buffers of that queue"},
     {"thread_domains", "auto", 0, 1, "auto", false, "lock-free queues for each worker"},
     {"extended_verbs", "auto", 0, 1, "auto", false, "mlx5: ibv_wr_* and extended polling"},
+    {"dc", "0", 0, 1, {}, false, "mlx5: no queue pair for each ulnet peer that has this too"},
+    {"dc_initiators", "16", 1, max_dc_initiators, {}, false, "DC peers that a worker sends to at once"},
 };
 // clang-format on
 
@@ -92,7 +94,16 @@ const char* contradiction(const lnd::Tunables& given, const Settings& settings) 
        "scatter_to_cqe=1 with cqe_size=64 needs compact_frames, since no other message fits"},
       {settings.shared_receive_queue && settings.rnr_retry_count != 7,
        "shared_receive_queue=1 needs rnr_retry_count=7, since a burst can empty the queue"},
-      {settings.shared_receive_queue && settings.repost_batch > settings.srq_depth / 2,
+      {settings.dc && !(settings.extensions && settings.extended_verbs),
+       "dc=1 needs extensions and extended_verbs"},
+      {settings.dc && settings.rnr_retry_count != 7,
+       "dc=1 needs rnr_retry_count=7, since a burst can empty the shared receive queue"},
+      {settings.dc && settings.sink_key == SinkKey::plain,
+       "dc=1 rules out sink_key=plain, since nothing could stop a peer's late write"},
+      {settings.dc && settings.scatter_to_cqe && settings.cqe_bytes == 64,
+       "dc=1 scatters only with cqe_size=128; with 64, set scatter_to_cqe=0"},
+      {(settings.shared_receive_queue || settings.dc) &&
+           settings.repost_batch > settings.srq_depth / 2,
        "repost_batch must not exceed half of srq_depth"},
       {settings.peer_credits_hiw >= settings.peer_credits,
        "peer_credits_hiw must be below peer_credits"},
@@ -180,6 +191,8 @@ Result<Settings> Settings::from(const lnd::Tunables& given, const Nid& nid, unsi
   settings.srq_depth = given.count("srq_depth");
   settings.thread_domains = enabled("thread_domains");
   settings.extended_verbs = enabled("extended_verbs");
+  settings.dc = enabled("dc");
+  settings.dc_initiators = given.count("dc_initiators");
 
   if (const char* rule = contradiction(given, settings)) {
     return fail(Errc::invalid_argument, "contradictory settings for {}: {}", nid, rule);

@@ -17,6 +17,7 @@ namespace ulnet::rdma {
 
 inline constexpr unsigned max_batch = 64;  // Of work requests in a post, or completions in a poll.
 inline constexpr unsigned max_gather_entries = 32;
+inline constexpr unsigned max_dc_initiators = 1024;  // Of one worker.
 
 enum class SendPath : std::uint8_t { automatic, inlined, chain, copy };
 enum class SinkKey : std::uint8_t { window, transfer, plain };
@@ -49,6 +50,8 @@ struct Settings {
   unsigned cqe_bytes = 0;
   unsigned repost_batch = 0, srq_depth = 0;
   bool shared_receive_queue = false, thread_domains = false, extended_verbs = false;
+  bool dc = false;
+  unsigned dc_initiators = 0;
   // How long a closing endpoint waits for its peers' devices to take what it has posted.
   Duration linger = std::chrono::milliseconds{250};
 

@@ -22,7 +22,9 @@ void Acceptor::answer(Owned<rdma_cm_id> cm_id, Bytes private_data) {
     return refuse(*cm_id, {{}, peer.error().detail});
   }
 
-  auto verdict = judge_request(port_.identity(), request, describe(*peer));
+  Requester requester = describe(*peer);
+  requester.suits_dc = port_.suits_dc(*cm_id);
+  auto verdict = judge_request(port_.identity(), request, requester);
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
     if (refusal->peer_restarted)
       contacts_.break_off_earlier_incarnations(*peer, request.envelope.source_stamp);
@@ -119,9 +121,11 @@ unsigned Acceptor::choose_worker(const ProcessId& peer) const {
 void Acceptor::accept(Contact& contact, const Terms& terms, const Nid& address) {
   std::vector<std::byte> private_data;
   const auto ready = or_no_memory([&] {
-    private_data = encode_hello(accept_of(terms));
-    auto made = contacts_.make_queues(contact, terms.limits.queue_depth);
-    return made ? contact.queues->start(*contact.cm_id, terms.limits.queue_depth) : made;
+    auto made = terms.uses_dc() ? contacts_.make_dc_queues(contact)
+                                : contacts_.make_queues(contact, terms.limits.queue_depth);
+    if (!made) return made;
+    private_data = encode_hello(accept_of(terms, contact.queues->dc_address()));
+    return terms.uses_dc() ? made : contact.queues->start(*contact.cm_id, terms.limits.queue_depth);
   });
   if (!ready) {
     if_memory_allows([&] {
@@ -131,7 +135,7 @@ void Acceptor::accept(Contact& contact, const Terms& terms, const Nid& address) 
     return contacts_.remove(contact);
   }
 
-  rdma_conn_param answer = port_.parameters(*contact.queues, private_data);
+  rdma_conn_param answer = port_.parameters(contact.queues->queue_pair().number(), private_data);
   contacts_.hand_over(contact, terms);
   contacts_.await_handshake(contact, address);
   ++shared_.connector_tally.connections_accepted;

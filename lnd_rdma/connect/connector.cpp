@@ -47,7 +47,8 @@ TimePoint Connector::step(TimePoint now) {
   return std::min(reopen_at_, contacts_.next_deadline());
 }
 
-// The contact of a Stop or a Release may have gone with the device.
+// The contact of a Stop or a Release may have gone with the device. A DestroyInitiator needs no
+// more than to be dropped on this thread.
 void Connector::serve(const Request& request) {
   const auto tell = [&](const ConnectionQueues& queues, notice::Changed::Change change) {
     shared_.tell(queues.queues()->worker(), notice::Changed{queues.id(), change});
@@ -59,12 +60,17 @@ void Connector::serve(const Request& request) {
     Contact* const contact = contacts_.find(stop->queues->id());
     if (contact != nullptr) contacts_.stopped(*contact, stop->peer_misbehaved);
     tell(*stop->queues, stop->queues->stop() ? notice::Changed::flushing : notice::Changed::gone);
+    // A DC target takes a peer's frames whatever has become of the connection. So the peer is told
+    // at once, and its answer says that no more will come.
+    if (contact != nullptr && contact->uses_dc) contacts_.disconnect(*contact);
   } else if (const auto* release = std::get_if<request::Release>(&request)) {
     release->queues->dismantle();
     tell(*release->queues, notice::Changed::released);
     if (Contact* contact = contacts_.find(release->queues->id())) contacts_.release(*contact);
   } else if (const auto* windows = std::get_if<request::MakeWindows>(&request)) {
     port_.make_windows(*windows);
+  } else if (const auto* initiators = std::get_if<request::MakeInitiators>(&request)) {
+    port_.make_initiators(*initiators);
   }
 }
 
@@ -95,8 +101,9 @@ void Connector::take(const CmEvent& event) {
   if (contact->is_dialling()) return dialler_.take(*contact, event);
   if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
     if (contact->stage != Contact::Stage::accepting) return;
-    // On iWARP the initiator must send first; its message tells the worker.
-    return port_.on_iwarp() ? contacts_.enter(*contact, Contact::Stage::connected)
+    // On iWARP the initiator must send first, and on DC its first message has its address. That
+    // message tells the worker.
+    return port_.on_iwarp() || contact->uses_dc ? contacts_.enter(*contact, Contact::Stage::connected)
                             : contacts_.establish(*contact);
   }
   const auto why = [&] {
@@ -106,6 +113,9 @@ void Connector::take(const CmEvent& event) {
                              ::rdma_event_str(event.type), event.status);
   };
   contacts_.break_off(*contact, {Errc::connection_lost, lnd::Health::remote_dropped, why});
+  if (contact->uses_dc) {
+    shared_.tell(contact->worker, notice::Changed{contact->id, notice::Changed::last_receive});
+  }
 }
 
 void Connector::take_device_events() {
@@ -136,6 +146,10 @@ void Connector::take_device_events() {
 }
 
 void Connector::take_queue_pair_event(ibv_event_type type, std::uint32_t connection_id) {
+  // Any other error at a DC target is one initiator's, and that has been told.
+  if (connection_id == dc_target_id && type == IBV_EVENT_QP_FATAL) {
+    return lose_device("a DC target has failed");
+  }
   Contact* const contact = contacts_.find(connection_id);
   if (contact == nullptr || contact->is_dialling()) return;
   if (type == IBV_EVENT_COMM_EST) {

@@ -53,8 +53,12 @@ void Contacts::remove(Contact& contact) {
   contacts_.erase(std::uint32_t{contact.id});
 }
 
-void Contacts::release(Contact& contact) {
+void Contacts::disconnect(Contact& contact) {
   if (port_.device()->port_is_active()) ::rdma_disconnect(contact.cm_id.get());
+}
+
+void Contacts::release(Contact& contact) {
+  disconnect(contact);
   remove(contact);
 }
 
@@ -91,7 +95,16 @@ Result<void> Contacts::make_queues(Contact& contact, unsigned queue_depth) {
   return {};
 }
 
+Result<void> Contacts::make_dc_queues(Contact& contact) {
+  auto made = port_.make_dc_queues(contact.worker, contact.id, *contact.cm_id);
+  if (!made) return made.error();
+  contact.queues = std::move(*made);
+  contact.uses_dc = true;
+  return {};
+}
+
 void Contacts::hand_over(Contact& contact, const Terms& terms) {
+  if (contact.uses_dc) ++shared_.connector_tally.dc_connections;
   if (!terms.alias) known_limits.learn(terms);
   contact.peer_incarnation = terms.outgoing.destination_stamp;
   enter(contact, Stage::accepting, shared_.settings.handshake_time());

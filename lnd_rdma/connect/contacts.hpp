@@ -30,6 +30,7 @@ struct Contact {
   ProcessId peer{};
   unsigned worker = 0;
   bool at_home = false;  // `worker` is the peer's home.
+  bool uses_dc = false;
   Stage stage = Stage::pausing;
   TimePoint deadline = TimePoint::max();
   unsigned tries = 0;
@@ -61,6 +62,7 @@ class Contacts {
   // The peer's open connections on that worker.
   std::size_t count_open(const ProcessId& peer, unsigned worker);
   void remove(Contact& contact);
+  void disconnect(Contact& contact);
   // Disconnects and removes a contact whose queues its worker has given up.
   void release(Contact& contact);
 
@@ -72,6 +74,7 @@ class Contacts {
   void await_handshake(Contact& contact, const Nid& address);
 
   Result<void> make_queues(Contact& contact, unsigned queue_depth);
+  Result<void> make_dc_queues(Contact& contact);
   void hand_over(Contact& contact, const Terms& terms);
   void establish(Contact& contact);
   // Removes a contact that is still dialling; with status ok, its dial has become needless.

@@ -131,16 +131,25 @@ Result<void> Dialler::advance(Contact& contact, const CmEvent& event) {
   }
 }
 
-Result<void> Dialler::send_request(Contact& contact) {
+// Returns the number for the request.
+Result<std::uint32_t> Dialler::prepare_queue_pair(Contact& contact) {
   const Hello& request = contact.proposal->request();
-  if (auto made = contacts_.make_queues(contact, request.limits.queue_depth); !made) return made;
+  if (request.dc == DcWish::required) return invent_queue_pair_number();
+  if (auto made = contacts_.make_queues(contact, request.limits.queue_depth); !made) return made.error();
   // An iWARP device starts the queue pair itself when the answer comes. The depth can only go down.
   auto prepared = port_.on_iwarp()
                       ? contact.queues->start(*contact.cm_id, request.limits.queue_depth)
                       : contact.queues->initialise(*contact.cm_id);
-  if (!prepared) return prepared;
-  const auto private_data = encode_hello(request);
-  rdma_conn_param connect = port_.parameters(*contact.queues, private_data);
+  if (!prepared) return prepared.error();
+  return contact.queues->queue_pair().number();
+}
+
+Result<void> Dialler::send_request(Contact& contact) {
+  if (!port_.suits_dc(*contact.cm_id)) contact.proposal->forgo_dc();
+  const auto number = prepare_queue_pair(contact);
+  if (!number) return number.error();
+  const auto private_data = encode_hello(contact.proposal->request());
+  rdma_conn_param connect = port_.parameters(*number, private_data);
   if (::rdma_connect(contact.cm_id.get(), &connect) != 0) {
     return fail_errno(errno, "cannot send a connection request");
   }
@@ -154,7 +163,9 @@ Result<void> Dialler::take_accept(Contact& contact, const CmEvent& event) {
     ++shared_.connector_tally.protocol_errors;
     return terms.error();
   }
-  if (!port_.on_iwarp()) {
+  if (terms->uses_dc()) {
+    if (auto made = contacts_.make_dc_queues(contact); !made) return made;
+  } else if (!port_.on_iwarp()) {
     auto started = contact.queues->start(*contact.cm_id, terms->limits.queue_depth);
     if (!started) return started;
   }

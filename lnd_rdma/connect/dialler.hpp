@@ -20,6 +20,7 @@ class Dialler {
   Result<void> resolve(Contact& contact);
   Result<void> bind_source(rdma_cm_id& cm_id);
   Result<void> advance(Contact& contact, const CmEvent& event);
+  Result<std::uint32_t> prepare_queue_pair(Contact& contact);
   Result<void> send_request(Contact& contact);
   Result<void> take_accept(Contact& contact, const CmEvent& event);
   void take_reject(Contact& contact, const CmEvent& event);

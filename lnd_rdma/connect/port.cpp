@@ -179,6 +179,7 @@ Result<void> Port::open() {
         (device_->capabilities().remote_invalidation ? feature_remote_invalidation : 0) |
         (settings_.compact_frames ? feature_compact_frames : 0) |
         (settings_.batches ? feature_batches : 0);
+    identity_.offers_dc = device_->capabilities().dc;
   }
   return {};
 }
@@ -191,6 +192,7 @@ void Port::close() {
     shared_.tell(worker, notice::DeviceLost{link_down_cause()});
   }
   shared_.connector_tally.receive_buffer_bytes.set(0);
+  dc_link_.reset();
   device_.reset();
 }
 
@@ -210,17 +212,46 @@ void Port::end_id(Owned<rdma_cm_id> cm_id) {
   with_reserve([&] { awaiting_link_.push_back(std::move(cm_id)); });
 }
 
+Result<void> Port::make_worker_queues(unsigned worker) {
+  if (queues_[worker]) return {};
+  auto made = WorkerQueues::create(device_, worker);
+  if (!made) return made.error();
+  queues_[worker] = std::move(*made);
+  if (const ReceiveQueue* shared = queues_[worker]->shared_receives()) {
+    shared_.connector_tally.receive_buffer_bytes += shared->size_bytes();
+  }
+  return {};
+}
+
 Result<std::unique_ptr<ConnectionQueues>> Port::make_queues(unsigned worker, std::uint32_t id,
                                                             unsigned queue_depth) {
-  if (!queues_[worker]) {
-    auto made = WorkerQueues::create(device_, worker);
-    if (!made) return made.error();
-    queues_[worker] = std::move(*made);
-    if (const ReceiveQueue* shared = queues_[worker]->shared_receives()) {
-      shared_.connector_tally.receive_buffer_bytes += shared->size_bytes();
-    }
-  }
+  if (auto made = make_worker_queues(worker); !made) return made.error();
   return ConnectionQueues::create(queues_[worker], id, queue_depth);
+}
+
+// An initiator and a target must have the same MTU, and each has one for all of its peers.
+bool Port::suits_dc(const rdma_cm_id& cm_id) const {
+  return device_->capabilities().dc && cm_id.route.num_paths > 0 &&
+         (!dc_link_ || dc_link_->mtu == cm_id.route.path_rec->mtu);
+}
+
+Result<std::unique_ptr<ConnectionQueues>> Port::make_dc_queues(unsigned worker, std::uint32_t id,
+                                                               rdma_cm_id& cm_id) {
+  if (!suits_dc(cm_id)) {  // Another handshake has ended since this one began.
+    return fail(Errc::not_supported, "its path has another MTU than the DC connections have");
+  }
+  if (!dc_link_) {
+    const auto link = DcLink::of(cm_id, *device_);
+    if (!link) return link.error();
+    dc_link_ = *link;
+  }
+  if (auto made = make_worker_queues(worker); !made) return made.error();
+  WorkerQueues& queues = *queues_[worker];
+  if (queues.dc_target() == nullptr) {
+    if (auto made = queues.make_dc_target(*dc_link_); !made) return made.error();
+    shared_.connector_tally.receive_buffer_bytes += queues.dc_target()->receives().size_bytes();
+  }
+  return ConnectionQueues::create_dc(queues_[worker], id, cm_id);
 }
 
 // A worker whose queues are gone has been told so, and waits for nothing.
@@ -230,15 +261,32 @@ void Port::make_windows(const request::MakeWindows& request) {
   }
 }
 
-rdma_conn_param Port::parameters(ConnectionQueues& queues, Bytes private_data) const {
+// The request may be from before the device was lost and opened again.
+void Port::make_initiators(const request::MakeInitiators& request) {
+  const auto& queues = queues_[request.worker];
+  if (!queues || queues->dc_target() == nullptr) return;
+  notice::MadeInitiators answer{queues, {}};
+  const auto made = or_no_memory([&]() -> Result<void> {
+    while (answer.initiators.size() < request.count) {
+      auto initiator = Initiator::create(queues);
+      if (!initiator) return initiator.error();
+      answer.initiators.push_back(std::move(*initiator));
+    }
+    return {};
+  });
+  if (!made) shared_.log(LogLevel::warning, made.error());
+  shared_.tell(request.worker, std::move(answer));
+}
+
+rdma_conn_param Port::parameters(std::uint32_t queue_pair_number, Bytes private_data) const {
   rdma_conn_param parameters{};
   parameters.private_data = private_data.data();
   parameters.private_data_len = static_cast<std::uint8_t>(private_data.size());
   parameters.flow_control = 1;
   parameters.retry_count = settings_.retry_count;
   parameters.rnr_retry_count = settings_.rnr_retry_count;
-  parameters.srq = queues.queues()->shared_queue() != nullptr;
-  parameters.qp_num = queues.queue_pair().number();
+  parameters.srq = device_->capabilities().srq_depth != 0;
+  parameters.qp_num = queue_pair_number;
   return parameters;
 }
 

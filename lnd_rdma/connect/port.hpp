@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -50,16 +51,24 @@ class Port {
   void link_returned() { awaiting_link_.clear(); }
   Result<std::unique_ptr<ConnectionQueues>> make_queues(unsigned worker, std::uint32_t id,
                                                         unsigned queue_depth);
+  // Whether a connection with this route can use DC.
+  bool suits_dc(const rdma_cm_id& cm_id) const;
+  // For a DC connection whose request or answer has come.
+  Result<std::unique_ptr<ConnectionQueues>> make_dc_queues(unsigned worker, std::uint32_t id,
+                                                           rdma_cm_id& cm_id);
   void make_windows(const request::MakeWindows& request);
-  rdma_conn_param parameters(ConnectionQueues& queues, Bytes private_data) const;
+  void make_initiators(const request::MakeInitiators& request);
+  rdma_conn_param parameters(std::uint32_t queue_pair_number, Bytes private_data) const;
 
  private:
   Result<void> keep_off_kernels_nid() const;
   Result<Owned<rdma_cm_id>> bind_anchor() const;
+  Result<void> make_worker_queues(unsigned worker);
 
   Shared& shared_;
   const Settings& settings_;
   Identity identity_;
+  std::optional<DcLink> dc_link_;  // That of the first DC connection.
   // Destroyed bottom up.
   Owned<rdma_event_channel> channel_;
   std::shared_ptr<Device> device_;

@@ -81,7 +81,7 @@ BulkMemory::Survey BulkMemory::survey(const lnd::Payload& sink) {
 
 Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, bool forwarded,
                         Exposure& exposure, Offer& offer) {
-  if (device_.capabilities().sink_key == SinkKey::window && windows_.is_awaited()) {
+  if (exposure.key == SinkKey::window && windows_.is_awaited()) {
     ++tally_.window_waits;
     return Errc::busy;
   }
@@ -93,9 +93,9 @@ Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, bool f
   const bool gaps_allowed =
       gaps == Scope::all ||
       (gaps == Scope::where_needed &&
-       (sink.on_device() || device_.capabilities().sink_key == SinkKey::plain));
+       (sink.on_device() || exposure.key == SinkKey::plain));
   const bool may_span = describable && (gapless || gaps_allowed);
-  const bool lasting_keys = device_.capabilities().sink_key != SinkKey::transfer;
+  const bool lasting_keys = exposure.key != SinkKey::transfer;
 
   bool in_place = false;
   if (sink.on_device()) {
@@ -107,7 +107,7 @@ Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, bool f
   } else if (!lasting_keys) {
     in_place = gapless;  // Its key then ends with the transfer.
   } else if (where.region != nullptr) {
-    in_place = may_span && (device_.capabilities().sink_key == SinkKey::plain ||
+    in_place = may_span && (exposure.key == SinkKey::plain ||
                             where.end - where.begin <= max_window_bytes);
   } else {
     in_place = gapless && sink.size() >= shared_.live.register_threshold.get();
@@ -154,10 +154,9 @@ Errc BulkMemory::expose_in_place(const Survey& where, std::size_t size, Exposure
   // A dmabuf cannot have windows.
   const bool dmabuf = where.region != nullptr && where.region->dmabuf_fd >= 0;
   const bool has_key =
-      where.region != nullptr && (!dmabuf || device_.capabilities().sink_key == SinkKey::plain);
+      where.region != nullptr && (!dmabuf || exposure.key == SinkKey::plain);
   // Soft-RoCE lets a peer write all of a window's region, so each window gets a region of its own.
-  const Capabilities& can = device_.capabilities();
-  if (has_key && can.soft_roce && can.sink_key == SinkKey::window) {
+  if (has_key && device_.capabilities().soft_roce && exposure.key == SinkKey::window) {
     return stage(sinks_, exposure.lease, size,
                  [&] { return register_under_window(where, exposure, offer); });
   }
@@ -189,7 +188,7 @@ Errc BulkMemory::expose_bounce(std::size_t size, Exposure& exposure, Offer& offe
 // A window over the region, or the region's own key: neither takes a system call.
 bool BulkMemory::use_lasting_key(ibv_mr& region, std::uint64_t begin, std::uint64_t end,
                                  Exposure& exposure, Offer& offer) {
-  switch (device_.capabilities().sink_key) {
+  switch (exposure.key) {
     case SinkKey::transfer:
       return false;
     case SinkKey::plain:

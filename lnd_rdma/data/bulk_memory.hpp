@@ -16,6 +16,7 @@
 namespace ulnet::rdma {
 
 struct Exposure {
+  SinkKey key = SinkKey::transfer;  // What the caller wants; a shortage of windows may overrule it.
   Lease lease;
   Owned<ibv_mw> window;
   std::uint32_t rkey = 0;

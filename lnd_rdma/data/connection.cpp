@@ -28,6 +28,16 @@ void Connection::open() {
 
 void Connection::pump_backlog() {
   if (state_ != State::open) return;
+  out_.loan ? pump_on_loan() : post_backlog();
+}
+
+void Connection::pump_on_loan() {
+  if (!out_.loan->borrow()) return;
+  post_backlog();
+  if (state_ == State::open) out_.loan->pumped();
+}
+
+inline void Connection::post_backlog() {
   if (out_.queue.error() == 0 && sender_.pump()) {
     last_sent_ = worker_.now;
     worker_.tick_soon();
@@ -48,12 +58,13 @@ void Connection::repost_receives() {
 void Connection::sends_completed(std::uint32_t position) {
   stall_.reset();
   sender_.completed(position);
+  if (out_.loan && !copies_.holds_any()) out_.loan->settle();
 }
 
 TimePoint Connection::tick() {
   const Settings& settings = worker_.shared.settings;
   const TimePoint now = worker_.now;
-  // On iWARP only the caller's first message ends the handshake, which the connector cannot see.
+  // On iWARP and DC only the caller's first message ends the handshake, which the connector cannot see.
   // Ticks, unlike the clock, leave out the time in which this worker did not look.
   if (state_ == State::pending) {
     stall_.check();
@@ -65,6 +76,9 @@ TimePoint Connection::tick() {
   const bool sending = !out_.queue.empty();
   const Transfers::Delay delay = transfers_.check_time(last_heard_);
   const bool stalled = sending && stall_.check();
+  if (sending && out_.loan && stall_.waited() != Duration{}) {
+    worker_.device->initiators.count_stalled();
+  }
   if (sending && stall_.waited() > settings.timeout) {
     time_out(lnd::Health::network_timeout, "it has acknowledged nothing");
   } else if (delay == Transfers::Delay::overdue) {
@@ -164,6 +178,7 @@ void Connection::close(Cause cause) {
   copies_.accept(false);
   with_reserve([this] { worker_.closing.push_back(this); });
   worker_.only_queue = nullptr;
+  if (out_.loan) out_.loan->end(drain_.queues());
   drain_.begin(cause_.status == Errc::protocol_error);
 }
 

@@ -1,4 +1,4 @@
-// One queue pair's share of the protocol. It owns the parts that send, receive and move bulk, gives
+// One connection's share of the protocol. It owns the parts that send, receive and move bulk, gives
 // them what its endpoint brings, watches the time, and closes when one of them finds a fault.
 #pragma once
 
@@ -68,6 +68,8 @@ class Connection : public Scheduled {
 
  private:
   [[gnu::noinline]] void pump_backlog();
+  [[gnu::noinline]] void pump_on_loan();
+  [[gnu::always_inline]] void post_backlog();
   [[gnu::always_inline]] void took(Fault fault) {
     if (fault != nullptr) [[unlikely]]
       return refuse(fault);

@@ -4,11 +4,6 @@
 
 namespace ulnet::rdma {
 
-Connection* ConnectionTable::find_by_number(std::uint32_t queue_pair_number) const {
-  const auto found = by_number_.find(queue_pair_number);
-  return found == by_number_.end() ? nullptr : found->second;
-}
-
 void ConnectionTable::adopt(notice::Opened opened) {
   const Terms& terms = opened.terms;
   Peer& peer = peers_.find_or_add(
@@ -18,10 +13,10 @@ void ConnectionTable::adopt(notice::Opened opened) {
   Connection* const connection = with_reserve([&] {
     by_index_.resize(std::max(by_index_.size(), index + 1));
     auto& owner = by_id_[queues.id()];
-    Connection*& by_number = by_number_[queues.queue_pair().number()];
+    Connection*& by_sender = by_sender_[queues.sender()];
     owner = std::make_unique<Connection>(worker_, transfers_, std::move(opened),
                                          peer.at_home ? &peer : nullptr);
-    return by_index_[index] = by_number = owner.get();
+    return by_index_[index] = by_sender = owner.get();
   });
   peers_.add(peer, *connection);
 }
@@ -40,7 +35,7 @@ void ConnectionTable::unlist(Connection& connection) {
   Connection*& listed = by_index_[connection.id() % connection_indexes];
   if (listed != &connection) return;
   listed = nullptr;
-  by_number_.erase(connection.drain().queues().queue_pair().number());
+  by_sender_.erase(connection.drain().queues().sender());
   connection.surrender_windows();
 }
 

@@ -18,8 +18,13 @@ class ConnectionTable {
   // Null if the connection is unknown, or takes no completions any more.
   Connection* find(const ibv_wc& completion) const {
     const WorkId id = WorkId::from(completion.wr_id);
-    return id.kind == WorkKind::shared_receive ? find_by_number(completion.qp_num)
+    return id.kind == WorkKind::shared_receive ? find_sender(completion.qp_num)
                                                : find(id.connection_id);
+  }
+  // By ConnectionQueues::sender().
+  Connection* find_sender(std::uint32_t sender) const {
+    const auto found = by_sender_.find(sender);
+    return found == by_sender_.end() ? nullptr : found->second;
   }
   Connection* find(std::uint32_t id) const {
     const std::uint32_t index = id % connection_indexes;
@@ -36,7 +41,6 @@ class ConnectionTable {
   void abandon_all(const Cause& cause);
 
  private:
-  Connection* find_by_number(std::uint32_t queue_pair_number) const;
   void unlist(Connection& connection);
 
   WorkerState& worker_;
@@ -44,7 +48,7 @@ class ConnectionTable {
   TransferPool transfers_;
   std::unordered_map<std::uint32_t, std::unique_ptr<Connection>> by_id_;
   std::vector<Connection*> by_index_;
-  std::unordered_map<std::uint32_t, Connection*> by_number_;  // For a shared receive queue.
+  std::unordered_map<std::uint32_t, Connection*> by_sender_;  // For a shared receive queue.
 };
 
 }  // namespace ulnet::rdma

@@ -17,7 +17,7 @@ bool Copies::gather_into(std::byte* to, const lnd::Payload& payload) {
 }
 
 bool Copies::add_to_new_frame(const wire::Header& header, const lnd::Payload& payload) {
-  if (!accepts_ || !may_start_frame()) return false;
+  if (!accepts_ || !(may_start_frame() || borrow_initiator())) return false;
   const std::size_t needed = sizeof(Prefix) + immediate_header_bytes + payload.size();
   if (address_of(end_) + needed > address_of(slot_end_)) {
     if (!take_slot()) return false;
@@ -31,6 +31,12 @@ bool Copies::add_to_new_frame(const wire::Header& header, const lnd::Payload& pa
           ? put_compact(start, header, payload.size())
           : out_.codec.plain_immediate(FrameBuffer{start, max_frame_bytes}, 0, header);
   return append(start + header_bytes, payload, payload.size());
+}
+
+// It borrows only if the frame is then sure to be made, since nothing else would end the loan.
+bool Copies::borrow_initiator() {
+  return out_.loan && out_.credits.can_send_copy() && !out_.slots.empty() &&
+         out_.loan->borrow_at_once();
 }
 
 bool Copies::take_slot() {

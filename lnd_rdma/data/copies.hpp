@@ -114,6 +114,7 @@ class Copies {
   }
   [[gnu::noinline]] static bool gather_into(std::byte* to, const lnd::Payload& payload);
   [[gnu::noinline]] bool add_to_new_frame(const wire::Header& header, const lnd::Payload& payload);
+  bool borrow_initiator();
   bool take_slot();
   template <class Visit>
   void hand_over_slots(std::uint8_t credits, Visit visit);

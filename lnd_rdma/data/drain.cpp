@@ -36,14 +36,14 @@ void Drain::take(notice::Changed::Change change) {
 }
 
 // In the error state the marker completes after all that was posted before it. bnxt_re before
-// rdma-core 47 takes no post in that state.
+// rdma-core 47 takes no post in that state, and a DC connection has no queue pair for one.
 void Drain::post_marker() {
   ibv_send_wr marker{};
   marker.wr_id = WorkId{WorkKind::drain_marker, 0, queues_->id()}.packed();
   marker.opcode = IBV_WR_RDMA_WRITE;
   marker.send_flags = IBV_SEND_SIGNALED;
   lacks_marker_ =
-      worker_.device->can.flushes_by_firmware || queues_->queue_pair().post(marker) != 0;
+      worker_.device->can.flushes_by_firmware || queues_->dc_address() || queues_->queue_pair().post(marker) != 0;
 }
 
 void Drain::completions_ran_out() {

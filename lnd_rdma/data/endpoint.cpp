@@ -68,7 +68,7 @@ bool RdmaEndpoint::take_completions(unsigned count) {
     Connection* const connection = connections_.find(id.connection_id);
     if (id.kind != WorkKind::receive || connection == nullptr ||
         completion.status != IBV_WC_SUCCESS) {
-      take_other(completion);
+      id.connection_id == dc_target_id ? take_from_dc_target(completion) : take_other(completion);
       continue;
     }
     take_receive(*connection, *connection->own_receives(), completion);
@@ -114,6 +114,21 @@ void RdmaEndpoint::take_other(const ibv_wc& completion) {
   }
   // A shared queue that cannot take its buffers has failed, and the device reports that.
   if (shared != nullptr && shared->recycle(id.index) && shared->repost() == 0) {
+    ++state_.tally.receive_posts;
+  }
+}
+
+// Whatever is wrong with a frame that names no connection, it can be blamed on none.
+void RdmaEndpoint::take_from_dc_target(const ibv_wc& completion) {
+  Connection* connection = connections_.find_sender(completion.qp_num);
+  if (connection == nullptr) connection = adopt_connections(&completion);
+  ReceiveQueue& buffers = state_.device->queues->dc_target()->receives();
+  if (connection != nullptr) {
+    take_receive(*connection, buffers, completion);
+  } else {
+    ++state_.tally.dc_stray_frames;
+  }
+  if (buffers.recycle(WorkId::from(completion.wr_id).index) && buffers.repost() == 0) {
     ++state_.tally.receive_posts;
   }
 }
@@ -194,11 +209,15 @@ void RdmaEndpoint::adopt(notice::Opened& opened) {
       with_reserve([&] { postponed_.emplace_back(notice::DeviceLost{cause}); });
     }
   }
-  auto& polled = state_.device->completion_queues;
-  if (std::ranges::find(polled, &queues.completions()) == polled.end()) {
-    with_reserve([&] { polled.push_back(&queues.completions()); });
-  }
+  watch(queues.completions());
   connections_.adopt(std::move(opened));
+}
+
+void RdmaEndpoint::watch(CompletionQueue& queue) {
+  auto& polled = state_.device->completion_queues;
+  if (std::ranges::find(polled, &queue) == polled.end()) {
+    with_reserve([&] { polled.push_back(&queue); });
+  }
 }
 
 void RdmaEndpoint::take(Notice& notice) {
@@ -212,6 +231,10 @@ void RdmaEndpoint::take(Notice& notice) {
     if (!state_.device || state_.device->queues != made->queues) return;
     state_.device->bulk.windows().refill(std::move(made->windows));
     state_.wake_starved();
+  } else if (auto* more = std::get_if<notice::MadeInitiators>(&notice)) {
+    if (!state_.device || state_.device->queues != more->queues) return;
+    for (const auto& initiator : more->initiators) watch(initiator->completions());
+    state_.device->initiators.refill(std::move(more->initiators));
   } else if (const auto* stalled = std::get_if<notice::Stalled>(&notice)) {
     state_.host.peer_stalled(stalled->peer);
   } else if (std::holds_alternative<notice::Retuned>(notice)) {
@@ -223,6 +246,7 @@ void RdmaEndpoint::tick() {
   state_.wake_starved();  // Pinned memory may have come free without a transfer of ours ending.
   TimePoint next = peers_.tick() ? state_.now : TimePoint::max();
   for (const auto& [id, connection] : connections_.all()) next = std::min(next, connection->tick());
+  if (state_.device && state_.device->initiators.tick()) next = state_.now;
   state_.next_tick = std::max(next, state_.now + lnd::check_interval);
 }
 

@@ -40,13 +40,15 @@ class RdmaEndpoint final : public lnd::Endpoint {
   [[gnu::flatten, gnu::noinline]] bool take_completions(unsigned count);
   void take_receive(Connection& connection, const ReceiveQueue& buffers, const ibv_wc& completion);
   [[gnu::noinline]] void take_other(const ibv_wc& completion);
+  [[gnu::flatten, gnu::noinline]] void take_from_dc_target(const ibv_wc& completion);
   [[gnu::noinline]] void take_unusual(Connection& connection, const ibv_wc& completion,
                                       Bytes frame);
   unsigned poll_every_queue();
   [[gnu::noinline]] bool poll_with_chores();
   bool has_notices() const { return !notices_.empty() || !postponed_.empty(); }
-  [[gnu::cold]] Connection* adopt_connections(const ibv_wc* completion = nullptr);
+  [[gnu::cold, gnu::noinline]] Connection* adopt_connections(const ibv_wc* completion = nullptr);
   void adopt(notice::Opened& opened);
+  void watch(CompletionQueue& queue);
   void take(Notice& notice);
   void tick();
   void linger();

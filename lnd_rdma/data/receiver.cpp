@@ -8,6 +8,12 @@ Fault Receiver::take_frame(Bytes bytes, const std::uint32_t* invalidated_key, bo
   if (const Fault fault = out_.credits.receive(frame.type, frame.credits)) return fault;
   if (frame.compact) ++out_.tally.compact_frames_received;
   const bool is_first = std::exchange(awaits_confirmation_, false);
+  if (is_first && out_.loan) [[unlikely]] {
+    if (frame.type != FrameType::noop || !frame.confirmation || !frame.dc_address) {
+      return "a first message without its DC address";
+    }
+    out_.loan->set_peer(*frame.dc_address);
+  }
   if (frame.type != FrameType::immediate) out_.wake();
 
   if (frame.type == FrameType::put_done || frame.type == FrameType::get_done) {

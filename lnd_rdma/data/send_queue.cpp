@@ -9,17 +9,19 @@ namespace ulnet::rdma {
 
 SendQueue::SendQueue(ConnectionQueues& queues, RequestScratch& scratch, Tally& tally)
     : mask_(std::bit_ceil(queues.queue_pair().send_depth()) - 1),
-      capacity_(queues.queue_pair().send_depth() - 1),  // One is kept for the drain marker.
+      depth_(queues.queue_pair().send_depth()),
+      capacity_(depth_ - 1),  // One is kept for the drain marker.
       connection_id_(queues.id()),
       held_(with_reserve([this] { return std::vector<Posted>(mask_ + 1); })),
-      queue_pair_(queues.queue_pair()),
+      queue_pair_(&queues.queue_pair()),
       scratch_(scratch),
       tally_(tally) {}
 
 // A queue that is more than half full always has a completion on its way.
 void SendQueue::retune(const LiveSettings& live) {
   batch_limit_ = live.doorbell_batch.get();
-  signal_interval_ = std::min(live.signal_interval.get(), (capacity_ + 1) / 2);
+  signal_interval_ = std::min(live.signal_interval.get(), depth_ / 2);
+  lone_signal_interval_ = signal_interval_;
 }
 
 // A write of no bytes. bnxt_re in rdma-core 47 to 49 gives it the length of the request before it
@@ -41,7 +43,7 @@ void SendQueue::ring_doorbell() {
   if (error_ != 0) return;
 
   ibv_send_wr* const spare = std::exchange(requests.back().next, nullptr);
-  error_ = queue_pair_.post(requests.front());
+  error_ = queue_pair_->post(requests.front());
   requests.back().next = spare;
   tally_.work_requests += requests.size();
   ++tally_.doorbells;

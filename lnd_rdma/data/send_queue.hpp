@@ -46,7 +46,22 @@ class SendQueue {
   // No completion is on its way, though requests that asked for none may be outstanding.
   bool settled() const { return head_ - tail_ == unsignalled_; }
   unsigned room() const { return capacity_ - (head_ - tail_); }
-  bool next_is_signalled() const { return unsignalled_ + 1 >= signal_interval_; }
+  bool next_is_signalled() const { return unsignalled_ + 1 >= lone_signal_interval_; }
+
+  // These five are for DC. A frozen queue has no room, whatever completes, until it is given a
+  // queue pair again.
+  void freeze() {
+    frozen_ = true;
+    capacity_ = head_ - tail_;
+  }
+  void thaw(QueuePair& queue_pair) {
+    frozen_ = false;
+    capacity_ = depth_ - 1;
+    queue_pair_ = &queue_pair;
+  }
+  bool is_frozen() const { return frozen_; }
+  bool ends_signalled() const { return unsignalled_ == 0; }
+  void signal_each_post(bool on) { lone_signal_interval_ = on ? 0 : signal_interval_; }
 
   // A request is made by next_entries() and then add(), and posted by end() at the latest.
   // There is room for as many entries as the queue pair gathers.
@@ -96,7 +111,7 @@ class SendQueue {
   // unsignalled; a later request retires it.
   bool end() {
     if (count_ == 0) return false;
-    if (awaited_) signal(scratch_.requests[count_ - 1]);
+    if (awaited_ || lone_signal_interval_ == 0) signal(scratch_.requests[count_ - 1]);
     ring_doorbell();
     return true;
   }
@@ -107,13 +122,16 @@ class SendQueue {
     ++tally.work_requests;
     ++tally.doorbells;
     error_ =
-        queue_pair_.send(WorkId{WorkKind::send, head_++, connection_id_}.packed(), entry, flags);
+        queue_pair_->send(WorkId{WorkKind::send, head_++, connection_id_}.packed(), entry, flags);
   }
   // The errno of the first post that failed. The connection posts nothing after it.
   int error() const { return error_; }
 
   // A completion covers its request and all earlier ones. retire() then gives what they held.
-  void cover(std::uint32_t position) { tail_ += ((position - tail_) & WorkId::index_mask) + 1; }
+  void cover(std::uint32_t position) {
+    tail_ += ((position - tail_) & WorkId::index_mask) + 1;
+    if (frozen_) capacity_ = head_ - tail_;
+  }
   void cover_all() { tail_ = head_; }
   const Posted* retire() {
     if (held_tail_ == held_head_) return nullptr;
@@ -129,15 +147,17 @@ class SendQueue {
   void ring_doorbell();
 
   std::uint32_t head_ = 0, tail_ = 0, held_head_ = 0, held_tail_ = 0, mask_;
+  const unsigned depth_;
   unsigned capacity_;
   unsigned count_ = 0, entries_used_ = 0, unsignalled_ = 0, unsignalled_slots_ = 0;
   unsigned batch_limit_ = 0, signal_interval_ = 0;
+  unsigned lone_signal_interval_ = 0;  // The same, or 0 while every post asks for a completion.
   std::uint32_t connection_id_;
   int error_ = 0;
   bool awaited_ = false;  // Something waits for a request that is not yet signalled.
-  bool has_binds_ = false;
+  bool has_binds_ = false, frozen_ = false;
   std::vector<Posted> held_;
-  QueuePair& queue_pair_;
+  QueuePair* queue_pair_;
   RequestScratch& scratch_;
   Tally& tally_;
 };

@@ -24,7 +24,8 @@ bool Sender::pump() {
   if (to_confirm_) [[unlikely]] {
     if (!out_.can_post(1)) return false;
     out_.post(FrameType::noop, {.noop = true}, [&](FrameBuffer frame, std::uint8_t credits) {
-      return out_.codec.confirmation(frame, credits, *to_confirm_);
+      const auto address = out_.loan ? std::optional{out_.loan->own_address()} : std::nullopt;
+      return out_.codec.confirmation(frame, credits, *to_confirm_, address);
     });
     out_.enable(*std::exchange(to_confirm_, std::nullopt));
     ++out_.tally.noops_sent;

@@ -43,6 +43,7 @@ Errc Sinks::expose(Transfer& transfer, Offer& offer) {
     return Errc::busy;
   }
   Exposure& exposure = transfer.exposure;
+  exposure.key = key_;
   // A sink is held until its peer acts, so a silent peer must not keep the others from theirs.
   exposure.lease.may_exceed_budget = transfers_.staged_sinks == 0;
   exposure.lease.writer = writer_;

@@ -12,6 +12,8 @@ class Sinks {
         transfers_(transfers),
         sources_(sources),
         max_fragments_(max_fragments),
+        // A type 2 window belongs to one queue pair, and a DC target cannot have any.
+        key_(out.loan ? SinkKey::transfer : out.worker.device->can.sink_key),
         writer_(++out.worker.connections_made) {}
 
   Fault take_put_request(const Frame& frame);
@@ -35,6 +37,7 @@ class Sinks {
   Transfers& transfers_;
   Sources& sources_;
   const unsigned max_fragments_;
+  const SinkKey key_;
   const std::uint64_t writer_;  // Unlike a connection's id, it is never used again.
   std::uint64_t offered_ = 0;
   Queue<Transfer> put_acks_, revocations_;

@@ -16,6 +16,7 @@ Transmitter::Transmitter(WorkerState& state, Scheduled& owner, ConnectionQueues&
                                             state.shared.settings.peer_credits),
       queue(queues, state.scratch, tally),
       codec(terms.outgoing, terms.alias) {
+  if (terms.uses_dc()) loan.emplace(state, owner, queue, queues, terms);
   retune();
 }
 

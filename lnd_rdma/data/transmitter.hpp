@@ -2,7 +2,9 @@
 // only while the connection is being pumped.
 #pragma once
 
-#include "lnd_rdma/data/worker_state.hpp"
+#include <optional>
+
+#include "lnd_rdma/data/initiator_loan.hpp"
 #include "lnd_rdma/wire/codec.hpp"
 #include "lnd_rdma/wire/credits.hpp"
 
@@ -79,6 +81,7 @@ class Transmitter {
   SendQueue queue;
   Codec codec;
   bool extended = false;  // The peer has shown that it is a ulnet node.
+  std::optional<InitiatorLoan> loan;  // Only on DC.
 
  private:
   [[gnu::cold]] bool grow_slots();

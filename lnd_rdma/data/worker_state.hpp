@@ -9,6 +9,7 @@
 #include <ulnet/lnd/waiting.hpp>
 
 #include "lnd_rdma/data/bulk_memory.hpp"
+#include "lnd_rdma/data/initiator_pool.hpp"
 #include "lnd_rdma/data/send_queue.hpp"
 
 namespace ulnet::rdma {
@@ -20,7 +21,8 @@ struct OnDevice {
         can(queues->device().capabilities()),
         slots(queues->slots()),
         regions(queues->device().regions()),
-        bulk(*queues, regions, shared, tally) {}
+        bulk(*queues, regions, shared, tally),
+ initiators(shared, queues->worker(), tally) {}
 
   const std::shared_ptr<WorkerQueues> queues;
   const Capabilities can;
@@ -28,6 +30,7 @@ struct OnDevice {
   RegionView regions;
   std::vector<CompletionQueue*> completion_queues;
   BulkMemory bulk;
+  InitiatorPool initiators;
 };
 
 class Connection;

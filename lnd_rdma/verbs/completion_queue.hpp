@@ -6,6 +6,7 @@
 
 #include "lnd_rdma/verbs/device.hpp"
 #include "lnd_rdma/verbs/work_id.hpp"
+#include "lnd_rdma/wire/common.hpp"
 
 namespace ulnet::rdma {
 
@@ -31,8 +32,8 @@ class CompletionQueue {
   void unreserve(unsigned entries) { room_ += entries; }
 
   // Returns how many it filled. All have wr_id and status, and those of a shared receive queue have
-  // qp_num. A successful receive also has byte_len, and wc_flags and invalidated_rkey unless the
-  // caller says that no peer has a window to invalidate.
+  // qp_num, which at a DC target is the sender's name or 0. A successful receive also has byte_len,
+  // and wc_flags and invalidated_rkey unless the caller says that no peer has a window to invalidate.
   [[gnu::always_inline]] unsigned poll(std::span<ibv_wc> completions, bool windows_bound) {
     if (extended_ != nullptr) return poll_extended(completions, windows_bound);
     const int count =
@@ -46,6 +47,14 @@ class CompletionQueue {
   bool armed() const { return armed_; }
 
  private:
+  // An RDMA write with immediate data takes a buffer too, but leaves an earlier frame in it.
+  static std::uint32_t sender_of(ibv_cq_ex* queue, const WorkId& id) {
+    if (id.connection_id != dc_target_id) return ::ibv_wc_read_qp_num(queue);
+    if (queue->status != IBV_WC_SUCCESS || ::ibv_wc_read_opcode(queue) != IBV_WC_RECV) return 0;
+    const std::uint32_t name = be32toh(::ibv_wc_read_imm_data(queue));
+    return name >= first_dc_name ? name : 0;
+  }
+
   // Each field costs a call into the provider, so only those that are needed are read.
   [[gnu::always_inline]] unsigned poll_extended(std::span<ibv_wc> completions, bool windows_bound) {
     ibv_cq_ex* const queue = extended_;
@@ -57,7 +66,7 @@ class CompletionQueue {
       const WorkId id = WorkId::from(completion.wr_id = queue->wr_id);
       completion.status = queue->status;
       if (!id.is_receive()) continue;
-      if (id.kind == WorkKind::shared_receive) completion.qp_num = ::ibv_wc_read_qp_num(queue);
+      if (id.kind == WorkKind::shared_receive) completion.qp_num = sender_of(queue, id);
       if (completion.status != IBV_WC_SUCCESS) continue;
       completion.byte_len = ::ibv_wc_read_byte_len(queue);
       completion.wc_flags = windows_bound ? ::ibv_wc_read_wc_flags(queue) : 0;

@@ -41,6 +41,7 @@ struct Capabilities {
   bool thread_domains = false;
   bool extended_verbs = false;
   bool dmabuf = false;
+  bool dc = false;
 };
 
 using Windows = std::vector<Owned<ibv_mw>>;

@@ -18,6 +18,7 @@ struct Destroy {
   void operator()(ibv_td* domain) const { ::ibv_dealloc_td(domain); }
   void operator()(ibv_mr* region) const { ::ibv_dereg_mr(region); }
   void operator()(ibv_mw* window) const { ::ibv_dealloc_mw(window); }
+  void operator()(ibv_ah* path) const { ::ibv_destroy_ah(path); }
   void operator()(ibv_comp_channel* channel) const {
     if (::ibv_destroy_comp_channel(channel) == EBUSY) ::close(channel->fd);
   }

@@ -8,6 +8,7 @@
 #include <ulnet/support/format.hpp>
 
 #include "lnd_rdma/verbs/completion_queue.hpp"
+#include "lnd_rdma/verbs/dc.hpp"
 #include "lnd_rdma/verbs/device.hpp"
 #include "lnd_rdma/verbs/queue_pair.hpp"
 #include "lnd_rdma/verbs/sysfs.hpp"
@@ -44,6 +45,7 @@ class Probe {
   void try_dmabuf();
   void try_shared_receive_queue(const ibv_device_attr& limits);
   Result<void> try_queues();
+  void try_dc(ibv_cq* completions);
   bool decide(const std::string& technique, bool wanted, const std::string& obstacle);
 
   Device& device_;
@@ -198,7 +200,20 @@ Result<void> Probe::try_queues() {
   if (!queue_pair) return queue_pair.error();
   can.max_inline = queue_pair->max_inline();
   can.send_sge = queue_pair->max_gather();
+  try_dc((*completions)->handle());
   return {};
+}
+
+// Unlike the others this is tried only if it is wanted, since few have run it.
+void Probe::try_dc(ibv_cq* completions) {
+  std::string obstacle;
+  if (settings_.dc && !capabilities_.extended_verbs) {
+    obstacle = "it needs an mlx5 device";
+  } else if (settings_.dc) {
+    const auto tried = DcTarget::try_on(device_, completions);
+    if (!tried) obstacle = tried.error().message();
+  }
+  capabilities_.dc = decide("dc", settings_.dc, obstacle);
 }
 
 }  // namespace ulnet::rdma

@@ -1,7 +1,5 @@
 #include "lnd_rdma/verbs/queue_pair.hpp"
 
-#include <infiniband/mlx5dv.h>
-
 #include <algorithm>
 #include <bit>
 #include <cerrno>
@@ -124,10 +122,39 @@ bool QueuePair::try_create(const Device& device, const Setup& setup, ibv_qp_cap 
   return true;
 }
 
-Result<void> QueuePair::move_to(ibv_qp_state state, rdma_cm_id& id, const Device& device) {
+QueuePair QueuePair::stand_in(const Device& device, std::uint32_t number) {
+  QueuePair made;
+  made.number_ = number;
+  made.send_depth_ = send_depth_for(device, device.settings().peer_credits);
+  made.max_inline_ = device.capabilities().max_inline;
+  made.max_gather_ = device.capabilities().send_sge;
+  return made;
+}
+
+Result<QueuePair> QueuePair::create_initiator(const Device& device, ibv_pd* domain,
+                                              ibv_cq* completions) {
+  QueuePair made = stand_in(device, 0);
+  auto attributes = queue_pair_attributes<ibv_qp_init_attr_ex>(
+      {domain, completions}, {made.send_depth_, 0, made.max_gather_, 0, made.max_inline_});
+  attributes.qp_type = IBV_QPT_DRIVER;
+  attributes.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  attributes.pd = domain;
+  attributes.send_ops_flags = IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE;
+  mlx5dv_qp_init_attr mlx5{};
+  mlx5.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC;
+  mlx5.dc_init_attr.dc_type = MLX5DV_DCTYPE_DCI;
+  made.queue_pair_.reset(::mlx5dv_create_qp(device.context(), &attributes, &mlx5));
+  if (!made.queue_pair_) return device.failure(errno, "a DC initiator");
+  made.number_ = made.handle()->qp_num;
+  made.dynamic_ = ::ibv_qp_to_qp_ex(made.handle());
+  made.addresser_ = ::mlx5dv_qp_ex_from_ibv_qp_ex(made.dynamic_);
+  return made;
+}
+
+Result<ibv_qp_attr> attributes_for(ibv_qp_state state, rdma_cm_id& id, const Device& device,
+                                   int& mask) {
   ibv_qp_attr attributes{};
   attributes.qp_state = state;
-  int mask = 0;
   if (::rdma_init_qp_attr(&id, &attributes, &mask) != 0) {
     return fail_errno(errno, "cannot get a queue pair's attributes");
   }
@@ -140,7 +167,14 @@ Result<void> QueuePair::move_to(ibv_qp_state state, rdma_cm_id& id, const Device
   if (settings.tos && attributes.ah_attr.is_global != 0) {
     attributes.ah_attr.grh.traffic_class = static_cast<std::uint8_t>(*settings.tos);
   }
-  if (const int cause = ::ibv_modify_qp(handle(), &attributes, mask)) {
+  return attributes;
+}
+
+Result<void> QueuePair::move_to(ibv_qp_state state, rdma_cm_id& id, const Device& device) {
+  int mask = 0;
+  auto attributes = attributes_for(state, id, device, mask);
+  if (!attributes) return attributes.error();
+  if (const int cause = ::ibv_modify_qp(handle(), &*attributes, mask)) {
     return fail_errno(cause, "cannot change the state of a queue pair on {}", device.name());
   }
   return {};
@@ -199,6 +233,39 @@ int QueuePair::post_extended(const ibv_send_wr& first) {
         ::ibv_wr_local_inv(queue_pair, request->invalidate_rkey);
         continue;
     }
+    set_extended_data(queue_pair, *request);
+  }
+  return ::ibv_wr_complete(queue_pair);
+}
+
+// A target hears every peer, so each frame names its sender, in the immediate data.
+int QueuePair::send_dynamic(std::uint64_t id, ibv_sge entry, unsigned flags) {
+  ibv_qp_ex* const queue_pair = dynamic_;
+  ::ibv_wr_start(queue_pair);
+  queue_pair->wr_id = id;
+  queue_pair->wr_flags = flags & ~IBV_SEND_INLINE;
+  ::ibv_wr_send_imm(queue_pair, htobe32(route_->address.name));
+  address_request();
+  if ((flags & IBV_SEND_INLINE) != 0) {
+    ::ibv_wr_set_inline_data(queue_pair, reinterpret_cast<void*>(entry.addr), entry.length);
+  } else {
+    ::ibv_wr_set_sge(queue_pair, entry.lkey, entry.addr, entry.length);
+  }
+  return ::ibv_wr_complete(queue_pair);
+}
+
+int QueuePair::post_dynamic(const ibv_send_wr& first) {
+  ibv_qp_ex* const queue_pair = dynamic_;
+  ::ibv_wr_start(queue_pair);
+  for (const ibv_send_wr* request = &first; request != nullptr; request = request->next) {
+    queue_pair->wr_id = request->wr_id;
+    queue_pair->wr_flags = request->send_flags & ~IBV_SEND_INLINE;
+    if (request->opcode == IBV_WR_RDMA_WRITE) {
+      ::ibv_wr_rdma_write(queue_pair, request->wr.rdma.rkey, request->wr.rdma.remote_addr);
+    } else {
+      ::ibv_wr_send_imm(queue_pair, htobe32(route_->address.name));
+    }
+    address_request();
     set_extended_data(queue_pair, *request);
   }
   return ::ibv_wr_complete(queue_pair);

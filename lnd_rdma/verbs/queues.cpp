@@ -77,6 +77,40 @@ Result<CompletionQueue*> WorkerQueues::reserve_completions(unsigned entries) {
   return completions_.emplace_back(std::move(*queue)).get();
 }
 
+Result<void> WorkerQueues::make_dc_target(const DcLink& link) {
+  if (dc_completions_ == nullptr) {
+    const auto completions = reserve_completions(device_->settings().srq_depth);
+    if (!completions) return completions.error();
+    dc_completions_ = *completions;
+  }
+  auto made = DcTarget::create(*device_, domain(), dc_completions_->handle(), link);
+  if (!made) return made.error();
+  dc_target_ = std::move(*made);
+  return {};
+}
+
+Result<std::unique_ptr<Initiator>> Initiator::create(const std::shared_ptr<WorkerQueues>& queues) {
+  const Device& device = queues->device();
+  const unsigned entries = QueuePair::send_depth_for(device, device.settings().peer_credits);
+  const auto completions = queues->reserve_completions(entries);
+  if (!completions) return completions.error();
+
+  std::unique_ptr<Initiator> made{with_reserve([&] {
+    return new Initiator{queues, **completions, entries};
+  })};
+  auto queue_pair = QueuePair::create_initiator(device, queues->domain(), (*completions)->handle());
+  if (!queue_pair) return queue_pair.error();
+  made->queue_pair_ = std::move(*queue_pair);
+  const auto started = queues->dc_target()->link().start_initiator(made->queue_pair_, device);
+  if (!started) return started.error();
+  return made;
+}
+
+Initiator::~Initiator() {
+  queue_pair_.destroy();  // This takes its entries out of the completion queue.
+  completions_.unreserve(reserved_);
+}
+
 Result<std::unique_ptr<ConnectionQueues>> ConnectionQueues::create(
     const std::shared_ptr<WorkerQueues>& queues, std::uint32_t id, unsigned queue_depth) {
   const Device& device = queues->device();
@@ -93,6 +127,23 @@ Result<std::unique_ptr<ConnectionQueues>> ConnectionQueues::create(
   if (!queue_pair) return queue_pair.error();
   made->queue_pair_ = std::move(*queue_pair);
   return made;
+}
+
+Result<std::unique_ptr<ConnectionQueues>> ConnectionQueues::create_dc(
+    const std::shared_ptr<WorkerQueues>& queues, std::uint32_t id, rdma_cm_id& cm_id) {
+  auto path = make_dc_path(cm_id, queues->device());
+  if (!path) return path.error();
+  std::unique_ptr<ConnectionQueues> made{
+      new ConnectionQueues{queues, id, *queues->dc_completions(), 0}};
+  made->queue_pair_ = QueuePair::stand_in(queues->device(), invent_queue_pair_number());
+  made->dc_path_ = std::move(*path);
+  made->dc_address_ = queues->dc_target()->admit_sender();
+  return made;
+}
+
+ConnectionQueues::~ConnectionQueues() {
+  if (dc_address_) queues_->dc_target()->forget_sender(*dc_address_);
+  completions_.unreserve(reserved_);
 }
 
 Result<void> ConnectionQueues::initialise(rdma_cm_id& cm_id) {
@@ -123,6 +174,7 @@ Result<void> ConnectionQueues::start(rdma_cm_id& cm_id, unsigned queue_depth) {
 
 bool ConnectionQueues::stop() {
   const std::lock_guard lock{ending_mutex_};
+  if (dc_address_) return !initiator_ || initiator_->queue_pair().move_to_error();
   return queue_pair_.handle() != nullptr && queue_pair_.move_to_error();
 }
 
@@ -135,6 +187,8 @@ void ConnectionQueues::dismantle() {
   bound_windows_.clear();  // Soft-RoCE destroys no queue pair that has one.
   queue_pair_.destroy();
   receives_.reset();
+  initiator_.reset();
+  dc_path_.reset();
 }
 
 }  // namespace ulnet::rdma

@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "lnd_rdma/verbs/completion_queue.hpp"
+#include "lnd_rdma/verbs/dc.hpp"
 #include "lnd_rdma/verbs/queue_pair.hpp"
 #include "lnd_rdma/verbs/receive_queue.hpp"
 #include "lnd_rdma/verbs/send_slots.hpp"
@@ -31,8 +33,13 @@ class WorkerQueues {
   ibv_srq* shared_queue() const { return shared_queue_.get(); }
   ReceiveQueue* shared_receives() const { return shared_receives_.get(); }
 
-  // Only the connector calls this. It adds a larger queue when all are full.
+  // Both are null until the first DC connection.
+  DcTarget* dc_target() const { return dc_target_.get(); }
+  CompletionQueue* dc_completions() const { return dc_completions_; }
+
+  // Only the connector calls these two. The first adds a larger queue when all are full.
   Result<CompletionQueue*> reserve_completions(unsigned entries);
+  Result<void> make_dc_target(const DcLink& link);
 
  private:
   WorkerQueues(std::shared_ptr<Device> device, unsigned worker)
@@ -51,13 +58,38 @@ class WorkerQueues {
   std::vector<std::unique_ptr<CompletionQueue>> completions_;
   std::unique_ptr<ReceiveQueue> shared_receives_;
   Owned<ibv_srq> shared_queue_;
+  CompletionQueue* dc_completions_ = nullptr;
+  std::unique_ptr<DcTarget> dc_target_;
+};
+
+// A DC initiator that is ready to send, with its room in a completion queue.
+class Initiator {
+ public:
+  // The worker must have its target.
+  static Result<std::unique_ptr<Initiator>> create(const std::shared_ptr<WorkerQueues>& queues);
+  ~Initiator();
+
+  CompletionQueue& completions() const { return completions_; }
+  QueuePair& queue_pair() { return queue_pair_; }
+
+ private:
+  Initiator(std::shared_ptr<WorkerQueues> queues, CompletionQueue& completions, unsigned reserved)
+      : queues_(std::move(queues)), completions_(completions), reserved_(reserved) {}
+
+  std::shared_ptr<WorkerQueues> queues_;
+  CompletionQueue& completions_;
+  unsigned reserved_;
+  QueuePair queue_pair_;
 };
 
 class ConnectionQueues {
  public:
   static Result<std::unique_ptr<ConnectionQueues>> create(
       const std::shared_ptr<WorkerQueues>& queues, std::uint32_t id, unsigned queue_depth);
-  ~ConnectionQueues() { completions_.unreserve(reserved_); }
+  // For a DC connection whose request or answer has come. The worker must have its target.
+  static Result<std::unique_ptr<ConnectionQueues>> create_dc(
+      const std::shared_ptr<WorkerQueues>& queues, std::uint32_t id, rdma_cm_id& cm_id);
+  ~ConnectionQueues();
 
   // Before a request goes out.
   Result<void> initialise(rdma_cm_id& cm_id);
@@ -71,6 +103,8 @@ class ConnectionQueues {
   void dismantle();
   // Before dismantle(). A queue pair in error executes no invalidation.
   void add_bound_window(Owned<ibv_mw> window);
+  // Before stop(). A DC connection's unfinished requests end only with their initiator.
+  void add_initiator(std::unique_ptr<Initiator> initiator) { initiator_ = std::move(initiator); }
 
   std::uint32_t id() const { return id_; }
   const std::shared_ptr<WorkerQueues>& queues() const { return queues_; }
@@ -78,6 +112,11 @@ class ConnectionQueues {
   QueuePair& queue_pair() { return queue_pair_; }
   // Null if the receive queue is shared.
   ReceiveQueue* receives() const { return receives_.get(); }
+  // Our end of a DC connection, and the path to the other. Both are null on a reliable one.
+  const std::optional<DcAddress>& dc_address() const { return dc_address_; }
+  ibv_ah* dc_path() const { return dc_path_.get(); }
+  // What the completions of a shared receive queue call this connection.
+  std::uint32_t sender() const { return dc_address_ ? dc_address_->name : queue_pair_.number(); }
 
  private:
   ConnectionQueues(std::shared_ptr<WorkerQueues> queues, std::uint32_t id,
@@ -93,6 +132,9 @@ class ConnectionQueues {
   std::unique_ptr<ReceiveQueue> receives_;
   QueuePair queue_pair_;
   Windows bound_windows_;
+  std::optional<DcAddress> dc_address_;
+  Owned<ibv_ah> dc_path_;
+  std::unique_ptr<Initiator> initiator_;
 };
 
 }  // namespace ulnet::rdma

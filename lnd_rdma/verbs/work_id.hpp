@@ -9,6 +9,8 @@ enum class WorkKind : std::uint8_t { send, drain_marker, receive, shared_receive
 // A connection's id is an index, which workers use to find the connection, and above it a count of
 // that index's reuses, which tells a late completion.
 inline constexpr std::uint32_t connection_indexes = 1U << 24;
+// Stands for a DC target where an id is expected. No connection has the index 0.
+inline constexpr std::uint32_t dc_target_id = connection_indexes;
 
 // The `wr_id` of a work request. A failed completion says nothing else about its kind.
 struct WorkId {

@@ -62,9 +62,10 @@ std::uint32_t Codec::noop(Out out, std::uint8_t credits) const {
   return finish(out, FrameType::noop, credits, common_bytes);
 }
 
-std::uint32_t Codec::confirmation(Out out, std::uint8_t credits, Features features) const {
-  encode_extension(out.subspan(common_bytes), features);
-  return finish(out, FrameType::noop, credits, common_bytes + extension_block_bytes);
+std::uint32_t Codec::confirmation(Out out, std::uint8_t credits, Features features,
+ const std::optional<DcAddress>& address) const {
+  return finish(out, FrameType::noop, credits,
+                common_bytes + encode_extension(out.subspan(common_bytes), features, address));
 }
 
 [[gnu::flatten]] std::uint32_t Codec::plain_immediate(Out out, std::uint8_t credits,
@@ -158,6 +159,7 @@ Fault Codec::decode(Bytes bytes, Frame& frame) const {
 
     case FrameType::noop:
       frame.confirmation = decode_extension(bytes.subspan(common_bytes));
+      frame.dc_address = decode_dc_address(bytes.subspan(common_bytes));
       return nullptr;
 
     case FrameType::put_request:

@@ -25,7 +25,8 @@ class Codec {
   const ProcessId& peer() const { return peer_; }
 
   std::uint32_t noop(Out out, std::uint8_t credits) const;
-  std::uint32_t confirmation(Out out, std::uint8_t credits, Features features) const;
+  std::uint32_t confirmation(Out out, std::uint8_t credits, Features features,
+ const std::optional<DcAddress>& address = {}) const;
   // Only the headers: header.payload_bytes must follow on the wire.
   [[gnu::always_inline]] std::uint32_t immediate(Out out, std::uint8_t credits,
                                                  const wire::Header& header) const {

@@ -15,6 +15,12 @@ struct RawExtension {
 };
 static_assert(sizeof(RawExtension) == extension_block_bytes);
 
+struct RawDcAddress {
+  le64 key;
+  le32 target, name;
+};
+static_assert(sizeof(RawDcAddress) == dc_address_bytes);
+
 }  // namespace
 
 std::uint32_t checksum_of(Bytes frame, bool signed_bytes) {
@@ -28,8 +34,14 @@ std::uint32_t checksum_of(Bytes frame, bool signed_bytes) {
   return sum == 0 ? 1 : sum;
 }
 
-void encode_extension(std::span<std::byte> out, Features features) {
-  store(out, RawExtension{extension_tag, 1, extension_block_bytes, 0, features, 0});
+std::uint32_t encode_extension(std::span<std::byte> out, Features features,
+                               const std::optional<DcAddress>& address) {
+  const std::uint8_t size = extension_block_bytes + (address ? dc_address_bytes : 0);
+  store(out, RawExtension{extension_tag, 1, size, 0, features, 0});
+  if (address) {
+    store(out, RawDcAddress{address->key, address->target, address->name}, extension_block_bytes);
+  }
+  return size;
 }
 
 std::optional<Features> decode_extension(Bytes rest) {
@@ -39,6 +51,17 @@ std::optional<Features> decode_extension(Bytes rest) {
     return std::nullopt;
   }
   return raw.features.get(false);
+}
+
+std::optional<DcAddress> decode_dc_address(Bytes rest) {
+  if ((decode_extension(rest).value_or(0) & feature_dc) == 0 ||
+      load<RawExtension>(rest).size_bytes < extension_block_bytes + dc_address_bytes) {
+    return std::nullopt;
+  }
+  const auto raw = load<RawDcAddress>(rest, extension_block_bytes);
+  const DcAddress address{raw.key, raw.target, raw.name};
+  if (address.target >= first_dc_name || address.name < first_dc_name) return std::nullopt;
+  return address;
 }
 
 }  // namespace ulnet::rdma

@@ -111,10 +111,27 @@ using Features = std::uint32_t;
 inline constexpr Features feature_remote_invalidation = 1;
 inline constexpr Features feature_compact_frames = 2;
 inline constexpr Features feature_batches = 4;  // Of compact frames.
+inline constexpr Features feature_dc = 8;       // The block goes on with a DcAddress.
 inline constexpr std::uint32_t extension_block_bytes = 16;
 
-void encode_extension(std::span<std::byte> out, Features features);
-// `rest` ends where its message does.
+// How to reach one end of a DC connection, beside the path that rdma_cm has found.
+struct DcAddress {
+  std::uint64_t key = 0;
+  std::uint32_t target = 0;  // The number of the DCT.
+  std::uint32_t name = 0;    // What each frame must give as its sender.
+
+  friend bool operator==(const DcAddress&, const DcAddress&) = default;
+};
+
+// Queue pair numbers lie below this, and the names of DC senders from it up.
+inline constexpr std::uint32_t first_dc_name = 1U << 24;
+inline constexpr std::uint32_t dc_address_bytes = 16;
+
+// Returns the size of the block, which an address makes longer.
+std::uint32_t encode_extension(std::span<std::byte> out, Features features,
+                               const std::optional<DcAddress>& address = {});
+// For both, `rest` starts with the block and ends where its message does.
 std::optional<Features> decode_extension(Bytes rest);
+std::optional<DcAddress> decode_dc_address(Bytes rest);
 
 }  // namespace ulnet::rdma

@@ -44,6 +44,7 @@ struct Frame {
   std::int32_t status = 0;                 // PUT_NAK, DONE: bytes, or a negated errno.
   Descriptor sink{};                       // PUT_ACK, GET_REQ.
   std::optional<Features> confirmation{};  // NOOP.
+  std::optional<DcAddress> dc_address{};   // NOOP with a confirmation.
   RemoteFragment fragments[max_descriptor_fragments];
 };
 

@@ -13,6 +13,10 @@ constexpr unsigned request_mark = 0x54, offer_flag = 1, caller_flag = 2, anonymo
 constexpr std::uint32_t generic_lnet_magic = 0x45726963;
 constexpr std::uint16_t min_queue_depth = 2;
 constexpr unsigned max_races = 20;
+// A request has no byte to spare, and one more flag would hide the others from earlier releases.
+// Its message size is only checked against the maximum, so two sizes below that stand for DC.
+constexpr std::uint32_t size_offering_dc = max_frame_bytes - 1;
+constexpr std::uint32_t size_requiring_dc = max_frame_bytes - 2;
 
 struct RawLimits {
   le16 queue_depth, max_fragments;
@@ -50,6 +54,9 @@ void read_marks(unsigned marks, Hello& hello) {
   if ((marks & anonymous_flag) != 0) hello.role = Role::anonymous;
 }
 
+// A DCT has no windows, and so nothing to invalidate.
+Features on_dc(Features features) { return (features & ~feature_remote_invalidation) | feature_dc; }
+
 }  // namespace
 
 ProcessId alias_of(const Nid& nid, std::uint64_t incarnation) {
@@ -58,12 +65,18 @@ ProcessId alias_of(const Nid& nid, std::uint64_t incarnation) {
 }
 
 std::vector<std::byte> encode_hello(const Hello& hello) {
-  const std::uint32_t size = hello_bytes + (hello.answer ? extension_block_bytes : 0);
+  const std::uint32_t size = hello_bytes + (hello.answer ? extension_block_bytes : 0) +
+                             (hello.dc_address ? dc_address_bytes : 0);
+  const std::uint32_t frame_bytes = hello.dc == DcWish::offered    ? size_offering_dc
+                                    : hello.dc == DcWish::required ? size_requiring_dc
+                                                                   : hello.frame_bytes;
   std::vector<std::byte> bytes(size);
   encode_common(bytes, {hello.type, marks_of(hello), size, hello.envelope});
-  store(bytes, RawLimits{hello.limits.queue_depth, hello.limits.max_fragments, hello.frame_bytes},
+  store(bytes, RawLimits{hello.limits.queue_depth, hello.limits.max_fragments, frame_bytes},
         common_bytes);
-  if (hello.answer) encode_extension(std::span{bytes}.subspan(hello_bytes), *hello.answer);
+  if (hello.answer) {
+    encode_extension(std::span{bytes}.subspan(hello_bytes), *hello.answer, hello.dc_address);
+  }
   return bytes;
 }
 
@@ -77,8 +90,13 @@ Fault decode_hello(Bytes bytes, Hello& hello) {
            raw.frame_bytes.get(common.swapped)};
   if (common.type == FrameType::connection_request) {
     read_marks(common.credits, hello);
+    if (hello.offer && hello.frame_bytes == size_offering_dc) hello.dc = DcWish::offered;
+    if (hello.offer && hello.frame_bytes == size_requiring_dc) hello.dc = DcWish::required;
+    if (hello.dc != DcWish::none) hello.frame_bytes = max_frame_bytes;
   } else {
-    hello.answer = decode_extension(bytes.first(common.size_bytes).subspan(hello_bytes));
+    const Bytes block = bytes.first(common.size_bytes).subspan(hello_bytes);
+    hello.answer = decode_extension(block);
+    hello.dc_address = decode_dc_address(block);
   }
   return nullptr;
 }
@@ -153,19 +171,27 @@ std::variant<Terms, Refusal> judge_request(const Identity& self, const Hello& re
       requester.races_lost < max_races) {
     return refuse(RejectReason::race, "we are dialling it");
   }
+  std::optional<Features> features = extended ? self.features : std::nullopt;
+  const bool has_dc = features && requester.suits_dc;
+  if (request.dc == DcWish::offered && has_dc) return refuse(RejectReason::wants_dc, "both have DC");
+  if (request.dc == DcWish::required) {
+    if (!has_dc) return refuse(RejectReason::lacks_dc, "we have no DC on its path");
+    features = on_dc(*features);
+  }
 
   return Terms{{self.nid, self.incarnation, ends.source_nid, ends.source_stamp},
                {std::min(request.limits.queue_depth, deepest),
                 std::min(request.limits.max_fragments, self.limits.max_fragments)},
                false,
-               extended ? self.features : std::nullopt};
+               features};
 }
 
-Hello accept_of(const Terms& terms) {
+Hello accept_of(const Terms& terms, const std::optional<DcAddress>& own) {
   return {.type = FrameType::connection_accept,
           .envelope = terms.outgoing,
           .limits = terms.limits,
-          .answer = terms.features};
+          .answer = terms.features,
+ .dc_address = own};
 }
 
 Proposal::Proposal(const Identity& self, std::uint64_t peer_nid)
@@ -173,7 +199,8 @@ Proposal::Proposal(const Identity& self, std::uint64_t peer_nid)
       request_{.envelope = {self.nid, self.incarnation, peer_nid, 0},
                .limits = self.limits,
                .offer = self.features.has_value(),
-               .role = self.role} {}
+               .role = self.role,
+ .dc = self.offers_dc ? DcWish::offered : DcWish::none} {}
 
 Result<Terms> Proposal::accepted(Bytes private_data) const {
   const auto refuse = [](Fault fault) {
@@ -192,6 +219,10 @@ Result<Terms> Proposal::accepted(Bytes private_data) const {
   }
   Terms terms{outgoing, accept.limits, true};
   if (features_ && accept.answer) terms.features = *features_ & *accept.answer;
+  if (request_.dc != DcWish::required) return terms;
+  if (!terms.features || !accept.dc_address) return refuse("no DC address");
+  terms.features = on_dc(*terms.features);
+  terms.dc_peer = accept.dc_address;
   return terms;
 }
 
@@ -208,7 +239,16 @@ Result<void> Proposal::rejected(const Reject& reject) {
   Limits lower = request_.limits;
   switch (reject.reason) {
     case RejectReason::race:
-    case RejectReason::stale:
+      return {};
+    case RejectReason::stale:  // The peer's new incarnation may know nothing of DC.
+      if (request_.dc == DcWish::required) request_.dc = DcWish::offered;
+      return {};
+    case RejectReason::wants_dc:
+      if (request_.dc != DcWish::offered) return refused("it wants DC, which was not on offer");
+      request_.dc = DcWish::required;
+      return {};
+    case RejectReason::lacks_dc:
+      forgo_dc();
       return {};
     case RejectReason::fragments:
       lower.max_fragments = std::min(lower.max_fragments, reject.limits.max_fragments);

@@ -29,6 +29,14 @@ enum class Role : std::uint8_t {
   anonymous,  // Wants one.
 };
 
+// A request names its queue pair before the caller can know whether the peer has DC. So a first
+// request only offers DC, and is good for a reliable connection. A peer that wants DC rejects it.
+enum class DcWish : std::uint8_t {
+  none,
+  offered,
+  required,  // No queue pair stands behind the request.
+};
+
 // A CONNREQ or a CONNACK.
 struct Hello {
   FrameType type = FrameType::connection_request;
@@ -38,6 +46,8 @@ struct Hello {
   bool offer = false;                // CONNREQ: the initiator knows the extension.
   std::optional<Features> answer{};  // CONNACK: so does the acceptor, with these features.
   Role role = Role::node;            // CONNREQ.
+  DcWish dc = DcWish::none;  // CONNREQ.
+  std::optional<DcAddress> dc_address{};  // CONNACK.
 
   friend bool operator==(const Hello&, const Hello&) = default;
 };
@@ -55,6 +65,9 @@ enum class RejectReason : std::uint8_t {
   queue_depth,
   invalid_service,
   early,
+  // Only a caller that has spoken of DC gets these two.
+  wants_dc = 0x80,
+  lacks_dc,
 };
 
 struct Reject {
@@ -79,6 +92,7 @@ struct Identity {
   // A kernel may go this deep. Some return credits by the mark of their own depth even after they
   // have agreed to less, and so only when we have spent nearly all.
   std::uint16_t kernel_queue_depth = 0;
+  bool offers_dc = false;
 
   std::uint16_t deepest_queue() const { return std::max(limits.queue_depth, kernel_queue_depth); }
 };
@@ -92,6 +106,10 @@ struct Terms {
   std::optional<Features> features{};
   // The user process as which an acceptor knows the peer, in place of the NID that it claims.
   std::optional<ProcessId> alias{};
+  // An initiator's. An acceptor finds the peer's address in the confirmation.
+  std::optional<DcAddress> dc_peer{};
+
+  bool uses_dc() const { return (features.value_or(0) & feature_dc) != 0; }
 };
 
 inline bool is_user_process(const ProcessId& id) { return (id.pid & user_pid_flag) != 0; }
@@ -104,6 +122,7 @@ struct Requester {
   bool being_dialled = false;
   unsigned races_lost = 0;
   bool reads_rejects = true;  // A kernel on iWARP does not.
+  bool suits_dc = false;      // We have DC, and can use it on the path of the request.
 };
 
 struct Refusal {
@@ -115,7 +134,7 @@ struct Refusal {
 Reject reject_from(const Identity& self, RejectReason reason);
 std::variant<Terms, Refusal> judge_request(const Identity& self, const Hello& request,
                                            const Requester& requester);
-Hello accept_of(const Terms& terms);
+Hello accept_of(const Terms& terms, const std::optional<DcAddress>& own = {});
 
 // An initiator's proposal, which it lowers from one try to the next.
 class Proposal {
@@ -123,6 +142,7 @@ class Proposal {
   Proposal(const Identity& self, std::uint64_t peer_nid);
 
   const Hello& request() const { return request_; }
+  void forgo_dc() { request_.dc = DcWish::none; }
   Result<Terms> accepted(Bytes private_data) const;
   // Succeeds if another try is worth making.
   Result<void> rejected(const Reject& reject);

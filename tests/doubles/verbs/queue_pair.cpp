@@ -218,6 +218,11 @@ ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* handle) {
   return qp.builder_operations ? &qp : nullptr;
 }
 
+// The driver needs these three only for DC, which the double lacks.
+mlx5dv_qp_ex* mlx5dv_qp_ex_from_ibv_qp_ex(ibv_qp_ex* /*qp*/) { return null_with(EOPNOTSUPP); }
+ibv_ah* ibv_create_ah(ibv_pd* /*pd*/, ibv_ah_attr* /*attributes*/) { return null_with(EOPNOTSUPP); }
+int ibv_destroy_ah(ibv_ah* /*ah*/) { return EINVAL; }
+
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   const Lock lock = lock_fabric();
   if (const int error = injected_error()) return error;

@@ -26,6 +26,8 @@ endfunction()
 
 ulnet_rig_variant(classic_verbs mlx5 extended_verbs=0 cqe_size=64)
 ulnet_rig_variant(shared_receives mlx5 shared_receive_queue=1 extensions=0)
+ulnet_rig_variant(dc mlx5 dc=1)
+ulnet_rig_variant(dc mlx5-roce dc=1 dc_initiators=1 srq_depth=16)
 # Before rdma-core 64 this provider crashes with a shared queue, so the driver must do without.
 ulnet_rig_variant(shared_receives bnxt_re shared_receive_queue=1)
 
