@@ -149,7 +149,8 @@ class RdmaDriver final : public lnd::Driver {
   std::vector<lnd::Finding> examine(const InterfaceStatistics& reported) const override {
     std::vector<lnd::Finding> findings{examine_memlock()};
     const auto dc = reported.properties.find("dc");
-    if (findings.back().status == Errc::ok && dc != reported.properties.end() && dc->second != "off") {
+    if (findings.back().status == Errc::ok && dc != reported.properties.end() &&
+        dc->second != "off") {
       findings.push_back(examine_dc(dc->second, reported.counters));
     }
     return findings;

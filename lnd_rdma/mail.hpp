@@ -61,8 +61,9 @@ struct Stalled {
 
 }  // namespace notice
 
-using Notice = std::variant<notice::Opened, notice::Changed, notice::DialEnded, notice::MadeWindows,
-                            notice::MadeInitiators, notice::DeviceLost, notice::Retuned, notice::Stalled>;
+using Notice =
+    std::variant<notice::Opened, notice::Changed, notice::DialEnded, notice::MadeWindows,
+                 notice::MadeInitiators, notice::DeviceLost, notice::Retuned, notice::Stalled>;
 
 namespace request {
 
@@ -96,6 +97,6 @@ struct DestroyInitiator {
 }  // namespace request
 
 using Request = std::variant<request::Dial, request::Stop, request::Release, request::MakeWindows,
- request::MakeInitiators, request::DestroyInitiator>;
+                             request::MakeInitiators, request::DestroyInitiator>;
 
 }  // namespace ulnet::rdma

@@ -103,8 +103,9 @@ void Connector::take(const CmEvent& event) {
     if (contact->stage != Contact::Stage::accepting) return;
     // On iWARP the initiator must send first, and on DC its first message has its address. That
     // message tells the worker.
-    return port_.on_iwarp() || contact->uses_dc ? contacts_.enter(*contact, Contact::Stage::connected)
-                            : contacts_.establish(*contact);
+    return port_.on_iwarp() || contact->uses_dc
+               ? contacts_.enter(*contact, Contact::Stage::connected)
+               : contacts_.establish(*contact);
   }
   const auto why = [&] {
     return event.type == RDMA_CM_EVENT_DISCONNECTED

@@ -135,7 +135,8 @@ Result<void> Dialler::advance(Contact& contact, const CmEvent& event) {
 Result<std::uint32_t> Dialler::prepare_queue_pair(Contact& contact) {
   const Hello& request = contact.proposal->request();
   if (request.dc == DcWish::required) return invent_queue_pair_number();
-  if (auto made = contacts_.make_queues(contact, request.limits.queue_depth); !made) return made.error();
+  if (auto made = contacts_.make_queues(contact, request.limits.queue_depth); !made)
+    return made.error();
   // An iWARP device starts the queue pair itself when the answer comes. The depth can only go down.
   auto prepared = port_.on_iwarp()
                       ? contact.queues->start(*contact.cm_id, request.limits.queue_depth)

@@ -92,8 +92,7 @@ Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, bool f
   const Scope gaps = device_.settings().expose_gaps;
   const bool gaps_allowed =
       gaps == Scope::all ||
-      (gaps == Scope::where_needed &&
-       (sink.on_device() || exposure.key == SinkKey::plain));
+      (gaps == Scope::where_needed && (sink.on_device() || exposure.key == SinkKey::plain));
   const bool may_span = describable && (gapless || gaps_allowed);
   const bool lasting_keys = exposure.key != SinkKey::transfer;
 
@@ -107,8 +106,8 @@ Errc BulkMemory::expose(const lnd::Payload& sink, unsigned max_fragments, bool f
   } else if (!lasting_keys) {
     in_place = gapless;  // Its key then ends with the transfer.
   } else if (where.region != nullptr) {
-    in_place = may_span && (exposure.key == SinkKey::plain ||
-                            where.end - where.begin <= max_window_bytes);
+    in_place =
+        may_span && (exposure.key == SinkKey::plain || where.end - where.begin <= max_window_bytes);
   } else {
     in_place = gapless && sink.size() >= shared_.live.register_threshold.get();
   }
@@ -153,8 +152,7 @@ Errc BulkMemory::expose_in_place(const Survey& where, std::size_t size, Exposure
                                  Offer& offer) {
   // A dmabuf cannot have windows.
   const bool dmabuf = where.region != nullptr && where.region->dmabuf_fd >= 0;
-  const bool has_key =
-      where.region != nullptr && (!dmabuf || exposure.key == SinkKey::plain);
+  const bool has_key = where.region != nullptr && (!dmabuf || exposure.key == SinkKey::plain);
   // Soft-RoCE lets a peer write all of a window's region, so each window gets a region of its own.
   if (has_key && device_.capabilities().soft_roce && exposure.key == SinkKey::window) {
     return stage(sinks_, exposure.lease, size,

@@ -64,8 +64,8 @@ void Connection::sends_completed(std::uint32_t position) {
 TimePoint Connection::tick() {
   const Settings& settings = worker_.shared.settings;
   const TimePoint now = worker_.now;
-  // On iWARP and DC only the caller's first message ends the handshake, which the connector cannot see.
-  // Ticks, unlike the clock, leave out the time in which this worker did not look.
+  // On iWARP and DC only the caller's first message ends the handshake, which the connector cannot
+  // see. Ticks, unlike the clock, leave out the time in which this worker did not look.
   if (state_ == State::pending) {
     stall_.check();
     if (stall_.waited() <= settings.handshake_time()) return now;

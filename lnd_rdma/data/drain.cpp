@@ -42,8 +42,8 @@ void Drain::post_marker() {
   marker.wr_id = WorkId{WorkKind::drain_marker, 0, queues_->id()}.packed();
   marker.opcode = IBV_WR_RDMA_WRITE;
   marker.send_flags = IBV_SEND_SIGNALED;
-  lacks_marker_ =
-      worker_.device->can.flushes_by_firmware || queues_->dc_address() || queues_->queue_pair().post(marker) != 0;
+  lacks_marker_ = worker_.device->can.flushes_by_firmware || queues_->dc_address() ||
+                  queues_->queue_pair().post(marker) != 0;
 }
 
 void Drain::completions_ran_out() {

@@ -14,9 +14,8 @@ namespace ulnet::rdma {
 class InitiatorPool {
  public:
   // It leaves the line when it is destroyed.
-  class Waiter
-      : public boost::intrusive::list_base_hook<
-            boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+  class Waiter : public boost::intrusive::list_base_hook<
+                     boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
    public:
     virtual void grant(std::unique_ptr<Initiator> initiator) = 0;
 

@@ -80,7 +80,7 @@ class Transmitter {
   SendPolicy policy;
   SendQueue queue;
   Codec codec;
-  bool extended = false;  // The peer has shown that it is a ulnet node.
+  bool extended = false;              // The peer has shown that it is a ulnet node.
   std::optional<InitiatorLoan> loan;  // Only on DC.
 
  private:

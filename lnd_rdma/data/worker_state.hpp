@@ -22,7 +22,7 @@ struct OnDevice {
         slots(queues->slots()),
         regions(queues->device().regions()),
         bulk(*queues, regions, shared, tally),
- initiators(shared, queues->worker(), tally) {}
+        initiators(shared, queues->worker(), tally) {}
 
   const std::shared_ptr<WorkerQueues> queues;
   const Capabilities can;

@@ -33,7 +33,8 @@ class CompletionQueue {
 
   // Returns how many it filled. All have wr_id and status, and those of a shared receive queue have
   // qp_num, which at a DC target is the sender's name or 0. A successful receive also has byte_len,
-  // and wc_flags and invalidated_rkey unless the caller says that no peer has a window to invalidate.
+  // and wc_flags and invalidated_rkey unless the caller says that no peer has a window to
+  // invalidate.
   [[gnu::always_inline]] unsigned poll(std::span<ibv_wc> completions, bool windows_bound) {
     if (extended_ != nullptr) return poll_extended(completions, windows_bound);
     const int count =

@@ -63,7 +63,7 @@ std::uint32_t Codec::noop(Out out, std::uint8_t credits) const {
 }
 
 std::uint32_t Codec::confirmation(Out out, std::uint8_t credits, Features features,
- const std::optional<DcAddress>& address) const {
+                                  const std::optional<DcAddress>& address) const {
   return finish(out, FrameType::noop, credits,
                 common_bytes + encode_extension(out.subspan(common_bytes), features, address));
 }

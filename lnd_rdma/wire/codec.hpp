@@ -26,7 +26,7 @@ class Codec {
 
   std::uint32_t noop(Out out, std::uint8_t credits) const;
   std::uint32_t confirmation(Out out, std::uint8_t credits, Features features,
- const std::optional<DcAddress>& address = {}) const;
+                             const std::optional<DcAddress>& address = {}) const;
   // Only the headers: header.payload_bytes must follow on the wire.
   [[gnu::always_inline]] std::uint32_t immediate(Out out, std::uint8_t credits,
                                                  const wire::Header& header) const {

@@ -173,7 +173,8 @@ std::variant<Terms, Refusal> judge_request(const Identity& self, const Hello& re
   }
   std::optional<Features> features = extended ? self.features : std::nullopt;
   const bool has_dc = features && requester.suits_dc;
-  if (request.dc == DcWish::offered && has_dc) return refuse(RejectReason::wants_dc, "both have DC");
+  if (request.dc == DcWish::offered && has_dc)
+    return refuse(RejectReason::wants_dc, "both have DC");
   if (request.dc == DcWish::required) {
     if (!has_dc) return refuse(RejectReason::lacks_dc, "we have no DC on its path");
     features = on_dc(*features);
@@ -191,7 +192,7 @@ Hello accept_of(const Terms& terms, const std::optional<DcAddress>& own) {
           .envelope = terms.outgoing,
           .limits = terms.limits,
           .answer = terms.features,
- .dc_address = own};
+          .dc_address = own};
 }
 
 Proposal::Proposal(const Identity& self, std::uint64_t peer_nid)
@@ -200,7 +201,7 @@ Proposal::Proposal(const Identity& self, std::uint64_t peer_nid)
                .limits = self.limits,
                .offer = self.features.has_value(),
                .role = self.role,
- .dc = self.offers_dc ? DcWish::offered : DcWish::none} {}
+               .dc = self.offers_dc ? DcWish::offered : DcWish::none} {}
 
 Result<Terms> Proposal::accepted(Bytes private_data) const {
   const auto refuse = [](Fault fault) {

@@ -43,10 +43,10 @@ struct Hello {
   Envelope envelope{};
   Limits limits{};
   std::uint32_t frame_bytes = max_frame_bytes;
-  bool offer = false;                // CONNREQ: the initiator knows the extension.
-  std::optional<Features> answer{};  // CONNACK: so does the acceptor, with these features.
-  Role role = Role::node;            // CONNREQ.
-  DcWish dc = DcWish::none;  // CONNREQ.
+  bool offer = false;                     // CONNREQ: the initiator knows the extension.
+  std::optional<Features> answer{};       // CONNACK: so does the acceptor, with these features.
+  Role role = Role::node;                 // CONNREQ.
+  DcWish dc = DcWish::none;               // CONNREQ.
   std::optional<DcAddress> dc_address{};  // CONNACK.
 
   friend bool operator==(const Hello&, const Hello&) = default;

@@ -31,7 +31,10 @@ struct WorkRequest {
   std::uint32_t key = 0;
   unsigned window_access = 0;
   std::uint32_t immediate = 0;  // In host order.
-  std::uint32_t dc_target = 0;  // The number of the target that a DC initiator's entry names.
+  // The number of the target that a DC initiator's entry names, its key, and the path to it.
+  std::uint32_t dc_target = 0;
+  std::uint64_t dc_key = 0;
+  ibv_ah_attr dc_path{};
 
   std::size_t size_bytes() const;
 };

@@ -20,7 +20,7 @@ add_executable(rdma-peer-bench peers/fabric_end.cpp peers/held_clock.cpp peers/m
 target_link_libraries(rdma-peer-bench PRIVATE PkgConfig::rdma_rivals fmt::fmt ulnet ulnet_rig)
 add_dependencies(rdma-peer-bench ulnet_o2ib)
 
-foreach(library ulnet ucx_rc_mlx5 ucx_rc_verbs libfabric)
+foreach(library ulnet ucx_rc_mlx5 ucx_rc_verbs ucx_dc_mlx5 libfabric)
   ulnet_rig_test(rig_${library}_on_mlx5 mlx5:4 ${CMAKE_CURRENT_SOURCE_DIR}/check_peers
                  $<TARGET_FILE:rdma-peer-bench> ${library})
 endforeach()

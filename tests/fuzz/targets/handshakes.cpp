@@ -96,8 +96,10 @@ void fuzz_rdma_acceptor(Raw input) {
   if (decode_hello(input, hello) != nullptr) return;
   require(decode_hello(encode_hello(hello), again) == nullptr && again == hello,
           "a connection request changes on a round trip");
-  for (const rdma::Requester& requester :
-       {rdma::Requester{}, {.incarnation = 22, .being_dialled = true}, {.reads_rejects = false}}) {
+  for (const rdma::Requester& requester : {rdma::Requester{},
+                                           {.incarnation = 22, .being_dialled = true},
+                                           {.reads_rejects = false},
+                                           {.suits_dc = true}}) {
     const auto verdict = judge_request(rdma_self, hello, requester);
     if (const auto* refusal = std::get_if<rdma::Refusal>(&verdict)) {
       require(rdma::decode_reject(encode_reject(refusal->reject)) == refusal->reject,
@@ -114,7 +116,9 @@ void fuzz_rdma_acceptor(Raw input) {
 // Any number of rejects, and then an accept.
 void fuzz_rdma_dialler(Raw input) {
   const std::size_t reject_bytes = rdma::encode_reject({}).size();
-  rdma::Proposal proposal{rdma_self, rdma_ends.destination_nid};
+  rdma::Identity self = rdma_self;
+  self.offers_dc = true;
+  rdma::Proposal proposal{self, rdma_ends.destination_nid};
   for (;; input = input.subspan(reject_bytes)) {
     if (const auto terms = proposal.accepted(input)) return require_within_limits(*terms);
     const auto reject = rdma::decode_reject(input);
@@ -165,7 +169,15 @@ void add_rdma_seeds(std::vector<Bytes>& seeds) {
   const rdma::Envelope inwards = rdma_ends.reversed();
   seeds.push_back(encode_hello(rdma::Hello{connection_request, inwards, {8, 256}, 4096, true}));
   seeds.push_back(encode_hello(rdma::Hello{connection_accept, inwards, {8, 256}, 4096, false, 3}));
-  for (const auto reason : {rdma::RejectReason::queue_depth, rdma::RejectReason::fragments}) {
+  seeds.push_back(encode_hello(rdma::Hello{connection_request, inwards, {8, 256}, 4094, true}));
+  seeds.push_back(
+      encode_hello(rdma::Hello{.type = connection_accept,
+                               .envelope = inwards,
+                               .limits = {8, 256},
+                               .answer = rdma::feature_dc,
+                               .dc_address = rdma::DcAddress{1, 2, rdma::first_dc_name}}));
+  for (const auto reason : {rdma::RejectReason::wants_dc, rdma::RejectReason::queue_depth,
+                            rdma::RejectReason::fragments}) {
     seeds.push_back(rdma::encode_reject({reason, rdma::protocol_version, 22, {8, 30}}));
   }
 

@@ -28,11 +28,14 @@ ulnet_conformance(conformance_rdma_real
   LABELS rdma WRAPPER ${PROJECT_SOURCE_DIR}/utils/lab/with-rdma)
 
 # The same cases, and those that look at the ring, through the vendors' own providers.
-ulnet_test_program(rdma_provider_test SOURCES provider/card_test.cpp provider/technique_test.cpp
+ulnet_test_program(rdma_provider_test
+  SOURCES provider/card_test.cpp provider/dc_test.cpp provider/technique_test.cpp
   LIBRARIES rdma_device_cases ulnet_rdma_objects verbs_testbed_rig)
 ulnet_rig_test(rig_driver_on_every_provider mlx5:4,mlx5-roce:4,bnxt_re:4,irdma:4
-  $<TARGET_FILE:rdma_provider_test> ~[waits])
-ulnet_time_limit(120 rig_driver_on_every_provider)
+  $<TARGET_FILE:rdma_provider_test> ~[waits]~[dc]~[.])
+ulnet_rig_test(rig_dc mlx5:4,mlx5-roce:4,irdma:1 $<TARGET_FILE:rdma_provider_test> [dc])
+ulnet_time_limit(120 rig_driver_on_every_provider rig_dc)
 # librdmacm before 52 sorts devices by their addresses cut to 32 bits, and loses some when one that
 # has returned lies in another thread's heap.
-set_property(TEST rig_driver_on_every_provider APPEND PROPERTY ENVIRONMENT MALLOC_ARENA_MAX=1)
+set_property(TEST rig_driver_on_every_provider rig_dc
+             APPEND PROPERTY ENVIRONMENT MALLOC_ARENA_MAX=1)

@@ -42,6 +42,7 @@ ulnet::Result<void> Station::start(Tunables tunables) {
 }
 
 bool Station::progress() {
+  if (stands_still) return false;
   bool worked = false;
   for (unsigned index = 0; index < node_->worker_count(); ++index) {
     worked |= node_->worker(index).progress();

@@ -55,6 +55,8 @@ class Station {
   size_t number(const std::string& name) const { return std::stoul(property(name)); }
   std::string log() const;
 
+  bool stands_still = false;  // If so, progress() gives no turns.
+
  private:
   ulnet::InterfaceStatistics interface() const { return node_->statistics().interfaces.at(1); }
 

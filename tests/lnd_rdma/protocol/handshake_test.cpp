@@ -42,6 +42,60 @@ Buffer padded(Buffer bytes) {
 
 }  // namespace
 
+TEST_CASE("an offer of DC changes only the message size, and means nothing to others") {
+  Identity self = identity(low_nid, 8, 7);
+  Buffer expected = encode_hello(Proposal{self, high_nid}.request());
+  expected[52] = std::byte{0xff};
+  expected[53] = std::byte{0x0f};
+  self.offers_dc = true;
+  const Proposal proposal{self, high_nid};
+  CHECK(encode_hello(proposal.request()) == expected);
+  for (const Identity& other : {identity(high_nid, 8), identity(high_nid, 8, 7)}) {
+    const auto terms = std::get<Terms>(deliver(proposal, other));
+    CHECK_FALSE(terms.uses_dc());
+    CHECK_FALSE(proposal.accepted(padded(encode_hello(accept_of(terms))))->uses_dc());
+  }
+}
+
+TEST_CASE("a peer that has DC rejects the offer, and accepts the request that follows") {
+  Identity self = identity(low_nid, 8, 7);
+  self.offers_dc = true;
+  const Identity peer = identity(high_nid, 8, 7);
+  const Requester on_dc{.suits_dc = true};
+  Proposal proposal{self, high_nid};
+  const Reject wish = std::get<Refusal>(deliver(proposal, peer, on_dc)).reject;
+  REQUIRE(wish.reason == RejectReason::wants_dc);
+  REQUIRE(proposal.rejected(wish).code() == Errc::ok);
+
+  SECTION("with an address, and without remote invalidation") {
+    const auto terms = std::get<Terms>(deliver(proposal, peer, on_dc));
+    const auto answer = [&](const std::optional<DcAddress>& address) {
+      return proposal.accepted(padded(encode_hello(accept_of(terms, address))));
+    };
+    const DcAddress address{0x0123456789abcdef, 0x1234, 0x9000'0001};
+    CHECK(answer(address)->dc_peer == address);
+    CHECK(answer(address)->features == (feature_compact_frames | feature_batches | feature_dc));
+    CHECK(answer(std::nullopt).code() == Errc::protocol_error);
+    CHECK(answer(DcAddress{1, first_dc_name, first_dc_name}).code() == Errc::protocol_error);
+    CHECK(answer(DcAddress{1, 1, first_dc_name - 1}).code() == Errc::protocol_error);
+  }
+  SECTION("unless it can no longer use DC") {
+    REQUIRE(proposal.rejected(std::get<Refusal>(deliver(proposal, peer)).reject).code() ==
+            Errc::ok);
+    CHECK(proposal.request().dc == DcWish::none);
+  }
+  SECTION("unless it has restarted") {
+    Identity restarted = identity(high_nid, 8);
+    ++restarted.incarnation;
+    REQUIRE(proposal.rejected(std::get<Refusal>(deliver(proposal, restarted)).reject).code() ==
+            Errc::ok);
+    CHECK(proposal.request().dc == DcWish::offered);
+  }
+  SECTION("and may not ask twice") {
+    CHECK(proposal.rejected(wish).code() == Errc::connection_refused);
+  }
+}
+
 TEST_CASE("a request fills its 56 bytes, and an offer changes one of them") {
   Buffer expected = plain_request();
   CHECK(encode_hello(Proposal{identity(low_nid, 8), high_nid}.request()) == expected);

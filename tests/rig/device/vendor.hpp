@@ -23,9 +23,6 @@ struct Posted : WorkRequest {
   std::uint32_t position = 0;  // These two return to the provider in the completion entry.
   std::uint8_t vendor_opcode = 0;
   std::string fault;  // Why the device cannot execute the entry, if it cannot.
-  // A DC initiator's entry has the path to its target, and the key to that target.
-  ibv_ah_attr dc_path{};
-  std::uint64_t dc_key = 0;
 };
 
 struct Receive {

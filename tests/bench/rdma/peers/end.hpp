@@ -43,7 +43,7 @@ struct Layout {
 };
 using Ends = std::vector<std::unique_ptr<End>>;
 
-enum class UlnetStyle { put, inject, rpc };
+enum class UlnetStyle { put, put_on_dc, inject, rpc };
 
 Ends open_ulnet(const Layout& layout, UlnetStyle style);
 Ends open_ucx(const Layout& layout, bool tagged);

@@ -18,7 +18,7 @@ constexpr std::size_t bulk_bytes = 1 << 20;
 
 constexpr const char* usage = R"(usage: with-rig mlx5:4 rdma-peer-bench LIBRARY CASE
        rdma-peer-bench --versions
-  LIBRARY  ulnet, ulnet-inject, ulnet-rpc, ucx, ucx-tagged, libfabric or libfabric-tagged
+  LIBRARY  ulnet, ulnet-dc, ulnet-inject, ulnet-rpc, ucx, ucx-tagged, libfabric or libfabric-tagged
   CASE     pair, peers or rails, to be counted by callgrind; or check, which moves every size
 )";
 
@@ -39,6 +39,7 @@ Layout lay_out(std::size_t peers, std::size_t rails, std::size_t max_bytes) {
 Ends open_ends(const std::string& library, const Layout& layout) {
   const bool tagged = library.ends_with("-tagged");
   if (library == "ulnet") return open_ulnet(layout, UlnetStyle::put);
+  if (library == "ulnet-dc") return open_ulnet(layout, UlnetStyle::put_on_dc);
   if (library == "ulnet-inject") return open_ulnet(layout, UlnetStyle::inject);
   if (library == "ulnet-rpc") return open_ulnet(layout, UlnetStyle::rpc);
   if (library == "ucx" || library == "ucx-tagged") return open_ucx(layout, tagged);

@@ -1,4 +1,4 @@
-// PUTs without ACK, injected PUTs, or calls, on default settings.
+// PUTs without ACK, injected PUTs, or calls, on default settings or with DC.
 #include <algorithm>
 #include <optional>
 #include <stdexcept>
@@ -22,12 +22,16 @@ ulnet::Nid nid_of(const Port& port) {
 
 class UlnetEnd : public End {
  public:
-  UlnetEnd(const Layout& layout, std::size_t index)
+  UlnetEnd(const Layout& layout, std::size_t index, bool dc = false)
       : node_(check_ulnet(ulnet::Node::create(
             {.drivers = {check_ulnet(ulnet::rdma_driver())}, .own_threads = false}))),
         worker_(node_->worker()) {
+    // Two initiators are as good as any number for one peer, and spare the rig a thousand idle
+    // ones.
+    std::map<std::string, std::string> tunables{{"dc", dc ? "1" : "0"}};
+    if (index != 0) tunables["dc_initiators"] = "2";
     for (const Port& port : layout.ends[index]) {
-      check_ulnet(node_->add_interface({.nid = nid_of(port)}));
+      check_ulnet(node_->add_interface({.nid = nid_of(port), .tunables = tunables}));
     }
     for (std::size_t other = 0; other < layout.ends.size(); ++other) {
       if ((other == 0) != (index == 0)) peers_.push_back(nid_of(layout.ends[other][0]));
@@ -55,8 +59,9 @@ class UlnetEnd : public End {
 
 class PutEnd final : public UlnetEnd, ulnet::EventHandler {
  public:
-  PutEnd(const Layout& layout, std::size_t index, bool injects)
-      : UlnetEnd(layout, index), injects_(injects) {
+  PutEnd(const Layout& layout, std::size_t index, UlnetStyle style)
+      : UlnetEnd(layout, index, style == UlnetStyle::put_on_dc),
+        injects_(style == UlnetStyle::inject) {
     const ulnet::Fragment inbox{incoming.data(), incoming.size()};
     check_ulnet(worker_.attach(
         {.portal = portal},
@@ -66,7 +71,7 @@ class PutEnd final : public UlnetEnd, ulnet::EventHandler {
       requests_.push_back({.target = {peer},
                            .portal = portal,
                            .fragments = {&source_, 1},
-                           .handler = injects ? nullptr : static_cast<EventHandler*>(this)});
+                           .handler = injects_ ? nullptr : static_cast<EventHandler*>(this)});
     }
   }
 
@@ -147,7 +152,7 @@ Ends open_ulnet(const Layout& layout, UlnetStyle style) {
   Ends ends;
   for (std::size_t index = 0; index < layout.ends.size(); ++index) {
     if (style != UlnetStyle::rpc) {
-      ends.push_back(std::make_unique<PutEnd>(layout, index, style == UlnetStyle::inject));
+      ends.push_back(std::make_unique<PutEnd>(layout, index, style));
     } else if (index == 0) {
       ends.push_back(std::make_unique<ClientEnd>(layout));
     } else {
