@@ -3,6 +3,8 @@
 #include <link.h>
 
 #include <algorithm>
+#include <array>
+#include <csignal>
 #include <filesystem>
 #include <sstream>
 
@@ -51,13 +53,28 @@ Error of_another_release(const std::string& path, std::string_view which) {
               release_text(lnd::this_release));
 }
 
+// Loading a driver must not change how the program ends. Debian's libfabric brings in a library
+// that takes over these signals when it is loaded.
+void* open_keeping_signals(const std::string& path) {
+  constexpr std::array signals{SIGINT, SIGILL, SIGABRT, SIGBUS, SIGSEGV, SIGTERM};
+  std::array<struct sigaction, signals.size()> before{};
+  for (std::size_t i = 0; i < signals.size(); ++i) ::sigaction(signals[i], nullptr, &before[i]);
+  void* module = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  for (std::size_t i = 0; i < signals.size(); ++i) {
+    struct sigaction now {};
+    ::sigaction(signals[i], nullptr, &now);
+    if (now.sa_handler != before[i].sa_handler) ::sigaction(signals[i], &before[i], nullptr);
+  }
+  return module;
+}
+
 }  // namespace
 
 Result<std::shared_ptr<lnd::Driver>> load_driver(const std::string& name_or_path) {
   const auto path =
       name_or_path.find('/') == std::string::npos ? find_module(name_or_path) : name_or_path;
   if (!path) return path.error();
-  void* module = ::dlopen(path->c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  void* module = open_keeping_signals(*path);
   if (module == nullptr) {
     const std::string why = ::dlerror();
     // The symbol version of the C++ interface, which differs between minor releases.
