@@ -10,6 +10,7 @@ include(GNUInstallDirs)
 
 # As part of another project, only the library is built.
 option(ULNET_BUILD_RDMA "Build the RDMA driver, which needs rdma-core" ${PROJECT_IS_TOP_LEVEL})
+option(ULNET_BUILD_OFI "Build the libfabric driver" ${PROJECT_IS_TOP_LEVEL})
 option(ULNET_BUILD_PROGRAMS "Build lnetd, ulnetctl, lnet-selftest and ulustre" ${PROJECT_IS_TOP_LEVEL})
 include(CMakeDependentOption)
 cmake_dependent_option(ULNET_BUILD_TESTS "Build the tests, benchmarks and examples"
@@ -62,6 +63,10 @@ add_dependencies(ulnet_installed ulnet_shared ulnet_static)
 
 if(ULNET_BUILD_RDMA)
   add_subdirectory(lnd_rdma)
+endif()
+
+if(ULNET_BUILD_OFI)
+  add_subdirectory(lnd_ofi)
 endif()
 
 if(ULNET_BUILD_PROGRAMS)

@@ -24,7 +24,7 @@ set(library_package libulnet${PROJECT_VERSION_MAJOR})
 set(same "(= ${PROJECT_VERSION})")
 
 ulnet_package(library ${library_package} libs "The shared library, with the TCP driver.")
-set(CPACK_DEBIAN_LIBRARY_PACKAGE_SUGGESTS ulnet-rdma)
+set(CPACK_DEBIAN_LIBRARY_PACKAGE_SUGGESTS "ulnet-rdma, ulnet-ofi")
 
 ulnet_package(dev libulnet-dev libdevel
               "Headers for C and C++, the static library, and the conformance suite for drivers.")
@@ -33,20 +33,29 @@ set(CPACK_DEBIAN_DEV_PACKAGE_SUGGESTS
     "libboost-json1.81-dev, libfmt-dev, libisal-dev, libssl-dev, liburing-dev, libyaml-dev")
 install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/libulnet-dev COMPONENT dev)
 
+# A module serves one release, whichever of the two loads it.
+set(other_releases "")
+foreach(user ${library_package} ulnet)
+  list(APPEND other_releases "${user} (<< ${PROJECT_VERSION})" "${user} (>> ${PROJECT_VERSION})")
+endforeach()
+list(JOIN other_releases ", " other_releases)
+
 if(ULNET_BUILD_RDMA)
   ulnet_package(rdma ulnet-rdma libs "The driver for o2ib nets: InfiniBand and RoCE.")
-  # A module serves one release, whichever of the two loads it.
-  set(CPACK_DEBIAN_RDMA_PACKAGE_BREAKS "")
-  foreach(user ${library_package} ulnet)
-    list(APPEND CPACK_DEBIAN_RDMA_PACKAGE_BREAKS "${user} (<< ${PROJECT_VERSION})"
-         "${user} (>> ${PROJECT_VERSION})")
-  endforeach()
-  list(JOIN CPACK_DEBIAN_RDMA_PACKAGE_BREAKS ", " CPACK_DEBIAN_RDMA_PACKAGE_BREAKS)
+  set(CPACK_DEBIAN_RDMA_PACKAGE_BREAKS ${other_releases})
+endif()
+
+if(ULNET_BUILD_OFI)
+  ulnet_package(ofi ulnet-ofi libs "The driver for ofi nets, over libfabric.")
+  set(CPACK_DEBIAN_OFI_PACKAGE_BREAKS ${other_releases})
+  set(CPACK_DEBIAN_OFI_PACKAGE_DEPENDS "${library_package} ${same}")
+  # dpkg-shlibdeps must find libulnet.so, which is in another package.
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 endif()
 
 if(ULNET_BUILD_PROGRAMS)
   ulnet_package(programs ulnet net "The programs lnetd, ulnetctl, lnet-selftest and ulustre.")
-  set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SUGGESTS "ulnet-rdma, fuse3")
+  set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SUGGESTS "ulnet-rdma, ulnet-ofi, fuse3")
   set(CPACK_DEBIAN_PROGRAMS_PACKAGE_CONTROL_EXTRA
       ${PROJECT_SOURCE_DIR}/utils/packaging/debian/postinst
       ${PROJECT_SOURCE_DIR}/utils/packaging/debian/prerm)

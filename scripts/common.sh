@@ -3,13 +3,13 @@
 
 build_packages=(g++ ccache cmake ninja-build pkg-config catch2 libboost1.81-dev libboost-json1.81-dev
   libcli11-dev libfmt-dev libspdlog-dev libyaml-dev liburing-dev libisal-dev libibverbs-dev librdmacm-dev
-  libssl-dev openssl ibverbs-providers iproute2 libfuse3-dev zlib1g-dev libsystemd-dev)
+  libssl-dev openssl ibverbs-providers iproute2 libfuse3-dev zlib1g-dev libsystemd-dev libfabric-dev)
 packaging_packages=(dpkg-dev file)
 lab_packages=(qemu-system-x86 cpio kmod)
 # Installing one busybox would remove the other.
 command -v busybox >/dev/null || lab_packages+=(busybox-static)
 test_packages=(fio rdmacm-utils perftest tshark nftables jq yq socat mandoc curl spin valgrind
-  git libclang-14-dev libucx-dev libfabric-dev)
+  git libclang-14-dev libucx-dev)
 # For the presets asan, fuzz and coverage.
 clang_packages=(clang libclang-rt-dev llvm procps)
 

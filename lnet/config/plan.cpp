@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include <ulnet/lnd/missing_driver.hpp>
 #include <ulnet/support/format.hpp>
 
 #include "lnet/config/driver_options.hpp"
@@ -374,9 +375,11 @@ Result<InterfaceConfig> locate(const InterfaceRequest& request, const State& sta
                 host.names(), request.net);
   }
   if (!has_driver) {
+    const std::string_view advice = lnd::missing_driver_advice(type);
     return fail(Errc::not_supported, "{} cannot be a local net: there is no driver for {}{}",
                 request.net, Net{type, 0},
-                type == NetType::o2ib
+                !advice.empty() ? advice
+                : type == NetType::o2ib
                     ? " (the RDMA module needs rdma-core)"
                     : " (lnetd loads the modules under 'drivers' when it starts)");
   }

@@ -2,6 +2,7 @@
 
 #include <climits>
 
+#include <ulnet/lnd/missing_driver.hpp>
 #include <ulnet/support/format.hpp>
 
 namespace ulnet::core {
@@ -68,8 +69,8 @@ Result<void> Interfaces::add(const InterfaceConfig& config) {
   if (nid.is_any()) return fail(Errc::invalid_argument, "an interface needs a NID");
   const auto driver = driver_for(nid.net().type);
   if (!driver) {
-    return fail(Errc::not_supported, "cannot add {}: this node has no driver for {}", nid,
-                Net{nid.net().type, 0});
+    return fail(Errc::not_supported, "cannot add {}: this node has no driver for {}{}", nid,
+                Net{nid.net().type, 0}, lnd::missing_driver_advice(nid.net().type));
   }
   auto tunables = lnd::Tunables::resolve(lnd::tunables_of(*driver), config.tunables);
   if (!tunables) return fail(tunables.code(), "cannot add {}: {}", nid, tunables.error().message());

@@ -54,7 +54,8 @@ Result<Nid> look_up(const ServerName& name) {
   // The resolver would take a mistyped address such as 10.1.2 for another one.
   const bool is_numeric = name.host.find_first_not_of("0123456789.") == name.host.npos ||
                           name.host.find(':') != name.host.npos;
-  if (is_numeric || (net->type != NetType::tcp && net->type != NetType::o2ib)) {
+  if (is_numeric ||
+      (net->type != NetType::tcp && net->type != NetType::o2ib && net->type != NetType::ofi)) {
     return Nid::parse(name.host + '@' + name.net);
   }
   addrinfo hints{};
@@ -91,12 +92,14 @@ std::string port_tunable(Net net) { return net.type == NetType::o2ib ? "service"
 
 Result<void> add_client_interface(Node& node, const Nid& server, const std::string& port) {
   const NetType type = server.net().type;
-  if (type != NetType::tcp && type != NetType::o2ib) {
+  const bool can_dial_ofi = type == NetType::ofi && control::Control::of(node).driver(type);
+  if (type != NetType::tcp && type != NetType::o2ib && !can_dial_ofi) {
     return fail(Errc::no_route, "the node has no interface on {} and no route to it", server.net());
   }
   const auto own = own_nid_towards(server);
   if (!own) return own.error();
-  InterfaceConfig config{.nid = *own, .tunables = {{"anonymous", "1"}}};
+  InterfaceConfig config{.nid = *own};
+  config.tunables.insert(can_dial_ofi ? std::pair{"accept", "none"} : std::pair{"anonymous", "1"});
   if (!port.empty()) config.tunables[port_tunable(server.net())] = port;
   return node.add_interface(config);
 }

@@ -32,6 +32,9 @@ Result<std::vector<Variant>> variants_of(const Options& options) {
     return std::vector<Variant>{{"buffers", {{"one_copy", "0"}}},
                                 {"one-copy", {{"one_copy", "1"}}}};
   }
+  if (options.variants.empty() && options.node.net.type == NetType::ofi) {
+    return fail(Errc::invalid_argument, "on ofi, name what to compare with --variant");
+  }
   if (options.variants.empty()) {
     return std::vector<Variant>{{"epoll", {{"engine", "epoll"}}}, {"uring", {{"engine", "uring"}}}};
   }

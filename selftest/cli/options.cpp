@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <filesystem>
 
+#include <ulnet/lnd/missing_driver.hpp>
 #include <ulnet/support/format.hpp>
 
 #include "lnet/admin/protocol.hpp"
@@ -22,7 +23,8 @@ void add_choice(CLI::App& app, const std::string& flag, Enum& value, const std::
 }
 
 bool has_driver(Net net) {
-  return net.type == NetType::tcp || net.type == NetType::o2ib || net.type == NetType::shm;
+  return net.type == NetType::tcp || net.type == NetType::o2ib || net.type == NetType::shm ||
+         net.type == NetType::ofi;
 }
 
 class FlagReader {
@@ -254,7 +256,7 @@ class FlagReader {
   }
 
   void add_node_flags(CLI::App& app) {
-    app.add_option("--net", net_, "tcp, o2ib or shm, with a number if the site's has one");
+    app.add_option("--net", net_, "tcp, o2ib, shm or ofi, with a number if the site's has one");
     app.add_option("--if", options_.node.interface, "The local interface, address or NID");
     app.add_option("--port", port_, "The TCP port of every node (988)")
         ->check(CLI::Range(1, 65535));
@@ -309,7 +311,8 @@ class FlagReader {
     node.net = *net;
     if (!has_driver(*net)) {
       throw CLI::ValidationError{
-          "--net", "there is no driver for " + to_string(*net) + ": use tcp, o2ib or shm"};
+          "--net", fmt::format("there is no driver for {}{}: use tcp, o2ib, shm or ofi", *net,
+                               lnd::missing_driver_advice(net->type))};
     }
     // Polling between paced operations would hide what they cost.
     node.wait = wait_from_name(wait_).value_or(takes_turns ? WaitMode::sleep : WaitMode::adaptive);

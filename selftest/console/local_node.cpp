@@ -25,7 +25,8 @@ Result<std::shared_ptr<lnd::Driver>> driver_for(Net net) {
   if (net.type == NetType::tcp) return tcp_driver();
   if (net.type == NetType::o2ib) return rdma_driver();
   if (net.type == NetType::shm) return shm_driver();
-  return fail(Errc::invalid_argument, "there is no driver for {}: use tcp, o2ib or shm", net);
+  if (net.type == NetType::ofi) return load_driver("ofi");
+  return fail(Errc::invalid_argument, "there is no driver for {}: use tcp, o2ib, shm or ofi", net);
 }
 
 // A console may meet nodes on a net of any type.
@@ -39,6 +40,9 @@ Result<std::vector<std::shared_ptr<lnd::Driver>>> drivers_for(const NodeSettings
   drivers.push_back(tcp_driver());
   drivers.push_back(shm_driver());
   if (const auto rdma = rdma_driver()) drivers.push_back(*rdma);
+  if (settings.net.type == NetType::ofi) {  // libfabric is slow to load.
+    if (const auto ofi = driver_for(settings.net)) drivers.push_back(*ofi);
+  }
   return drivers;
 }
 
@@ -141,7 +145,7 @@ Result<std::unique_ptr<LocalNode>> LocalNode::start_configured(const NodeSetting
   auto local = make(settings, "lnet-selftest");
   if (!local) return local;
   AdminOptions overrides;
-  for (const NetType type : {NetType::tcp, NetType::o2ib, NetType::shm}) {
+  for (const NetType type : {NetType::tcp, NetType::o2ib, NetType::shm, NetType::ofi}) {
     if (!settings.tunables_of(type).empty())
       overrides.forced_tunables[type] = settings.tunables_of(type);
   }

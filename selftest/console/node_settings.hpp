@@ -37,7 +37,10 @@ struct NodeSettings {
   // An shm net has no port.
   const char* port_tunable() const { return port_tunable_of(net.type); }
   Tunables tunables_of(NetType type) const {
-    return type == net.type ? tunables : type == NetType::shm ? Tunables{} : other_tunables;
+    if (type == net.type) return tunables;
+    const bool shares_ports =
+        type != NetType::shm && type != NetType::ofi && net.type != NetType::ofi;
+    return shares_ports ? other_tunables : Tunables{};
   }
   NodeSettings on_net(Net other) const {
     NodeSettings moved = *this;

@@ -93,10 +93,11 @@ control::NodeInfo ControlServer::describe() const {
   for (InterfaceStatistics& interface : context_.node.statistics().interfaces) {
     const NetType type = interface.nid.net().type;
     if (type == NetType::lo) continue;
-    const std::string device = type == NetType::o2ib
-                                   ? describe_rdma_device(interface.properties["device"])
-                               : type == NetType::shm ? "shared memory"
-                                                      : "";
+    const std::string device =
+        type == NetType::o2ib  ? describe_rdma_device(interface.properties["device"])
+        : type == NetType::shm ? "shared memory"
+        : type == NetType::ofi ? "libfabric " + interface.properties["provider"]
+                               : "";
     info.interfaces.push_back({to_string(interface.nid), device, std::move(interface.properties)});
   }
   return info;

@@ -69,6 +69,13 @@ grep "calling init: $usr/.*/o2ib.so" loaded
 LD_DEBUG=files cxx/talk_cxx --rdma 2>loaded
 grep "calling init: $usr/.*/o2ib.so" loaded
 
+echo "== The libfabric driver is a package of its own"
+dpkg-deb -f debs/ulnet-ofi_*.deb Depends | grep libfabric | grep libulnet0
+lacks fabric ldd "$library" "$usr"/bin/*
+dpkg-deb -x debs/ulnet-ofi_*.deb root
+echo 'drivers: [ofi]' >ofi.yaml
+"$usr/bin/lnetd" --check --config ofi.yaml
+
 echo "== With the module but no usable rdma-core, TCP still runs"
 mkdir broken
 touch broken/lib{ibverbs,rdmacm,mlx5}.so.1

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <ulnet/lnd/addresses.hpp>
+#include <ulnet/lnd/missing_driver.hpp>
 #include <ulnet/support/format.hpp>
 
 #include "lnet/admin/host_checks.hpp"
@@ -26,6 +27,8 @@ Result<Nid> source_for(const Nid& target, const std::vector<Nid>& targets,
     return Nid{target.net(), user_pid_flag | static_cast<std::uint32_t>(::getpid())};
   }
   auto source = admin::ip_route_to(target);
+  // On ofi, a node that does not listen may share its target's NID.
+  if (target.net().type == NetType::ofi) return source;
   if (!source || host.owner_of(target) == nullptr) {
     if (!source || !is_target(*source)) return source;
     return fail(Errc::invalid_argument, "with no node running, ping {} in a command of its own",
@@ -96,8 +99,8 @@ Result<void> prepare_for(admin::Service& service, const Nid& target,
                          const std::vector<Nid>& targets, const admin::Request& request,
                          const AdminOptions& ports) {
   if (service.control.driver(target.net().type) == nullptr) {
-    return fail(Errc::no_route, "there is no driver for {}, and no running node to route there",
-                target.net());
+    return fail(Errc::no_route, "there is no driver for {}{}, and no running node to route there",
+                target.net(), lnd::missing_driver_advice(target.net().type));
   }
   const auto given = request.options.find("source");
   const auto source = given != request.options.end()
@@ -116,6 +119,13 @@ Result<admin::Reply> execute_alone(admin::Request request) {
   if (!ports) return ports.error();
   NodeOptions options;
   const auto rdma = cli::add_drivers(options);
+  // libfabric is slow to load, so only a command that needs it pays for that.
+  Result<void> ofi;
+  if (std::ranges::any_of(request.arguments,
+                          [](const std::string& word) { return word.find("@ofi") != word.npos; })) {
+    const auto driver = load_driver("ofi");
+    driver ? options.drivers.push_back(*driver) : void(ofi = driver.error());
+  }
   const auto node = Node::create(options);
   if (!node) return node.error();
   admin::Service service{**node, *ports};
@@ -132,6 +142,7 @@ Result<admin::Reply> execute_alone(admin::Request request) {
     for (std::size_t i = 0; ready && i < nids->size(); ++i) {
       const Nid& target = (*nids)[i];
       if (target.net().type == NetType::o2ib) ready = rdma;
+      if (target.net().type == NetType::ofi) ready = ofi;
       if (ready && target != Nid::loopback()) {
         ready = prepare_for(service, target, targets, request, *ports);
       }
