@@ -57,7 +57,7 @@ void fuzz_lustre_striping(lustre::ByteView bytes) {
 
 void fuzz_lustre_reply(lustre::ByteView bytes) {
   using namespace lustre;
-  const auto reply = Message::decode(bytes);
+  const auto reply = lustre::Message::decode(bytes);
   if (!reply) return;
   if (const auto inode = decode_inode(*reply)) {
     require(static_cast<bool>(inode->fid), "a request would name the zero FID");
