@@ -51,7 +51,8 @@ void* map_reserved_huge(std::size_t size_bytes, int numa_node) {
   void* data = map_anonymous(size_bytes, MAP_HUGETLB | MAP_HUGE_2MB);
   if (data == nullptr) return nullptr;
   prefer_numa_node(data, size_bytes, numa_node);
-  if (::madvise(data, size_bytes, MADV_POPULATE_WRITE) == 0) return data;
+  constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older C libraries do not name.
+  if (::madvise(data, size_bytes, populate_write) == 0) return data;
   ::munmap(data, size_bytes);
   return nullptr;
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <cerrno>
 #include <chrono>
@@ -52,7 +53,7 @@ Result<void> save_file(const std::string& path, std::string_view text) {
   }
   const auto folder = target.parent_path();
   const auto draft =
-      folder / fmt::format(".ulnet-{}-{}~", ::gettid(),
+      folder / fmt::format(".ulnet-{}-{}~", ::syscall(SYS_gettid),
                            std::chrono::system_clock::now().time_since_epoch().count());
   const UniqueFd file{
       ::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, exists ? 0600 : 0666)};

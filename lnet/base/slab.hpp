@@ -51,7 +51,7 @@ class Slab {
   // Null for a slot that was never made.
   T* find(std::uint32_t slot) const {
     const std::uint32_t place = slot + first_chunk_slots;
-    const auto chunk = std::bit_width(place) - std::bit_width(first_chunk_slots);
+    const unsigned chunk = std::bit_width(place) - std::bit_width(first_chunk_slots);
     if (chunk >= chunks_.size()) return nullptr;
     T* items = chunks_[chunk].load(std::memory_order_acquire);
     return items == nullptr ? nullptr : items + (place - (first_chunk_slots << chunk));

@@ -1,10 +1,11 @@
 #include "lnet/loop/environment.hpp"
 
-#include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <fstream>
+#include <random>
 #include <string>
 
 namespace ulnet::core {
@@ -14,14 +15,15 @@ constexpr int same_node_distance = 10;
 
 int numa_distance_from_here(int device_node) {
   unsigned own_node = 0;
-  if (::getcpu(nullptr, &own_node) != 0) return same_node_distance;
+  if (::syscall(SYS_getcpu, nullptr, &own_node, nullptr) != 0) return same_node_distance;
   return numa_distance_in("/sys/devices/system/node", own_node, device_node);
 }
 
 std::uint64_t random_bits() {
   std::uint64_t bits = 0;
-  ::arc4random_buf(&bits, sizeof bits);
-  return bits;
+  if (::getentropy(&bits, sizeof bits) == 0) return bits;
+  std::random_device device{"/dev/urandom"};  // Where a seccomp filter forbids that call.
+  return std::uint64_t{device()} << 32 | device();
 }
 
 }  // namespace

@@ -86,12 +86,20 @@ Result<SessionTerms> terms_of(std::int64_t key, const LstArguments& arguments) {
   return terms;
 }
 
+void close_from(int first_fd) {
+#if __GLIBC_PREREQ(2, 34)
+  ::closefrom(first_fd);
+#else
+  for (long fd = ::sysconf(_SC_OPEN_MAX) - 1; fd >= first_fd; --fd) ::close(static_cast<int>(fd));
+#endif
+}
+
 // The console must hold none of the script's descriptors: a pipe would never see its end.
 [[noreturn]] void become_console(UniqueFd listener, SessionTerms terms) {
   constexpr int listener_fd = 3;
   ::setsid();
   ::dup2(listener.release(), listener_fd);
-  ::closefrom(listener_fd + 1);
+  close_from(listener_fd + 1);
   const int nowhere = ::open("/dev/null", O_RDWR);
   for (int fd = 0; fd < listener_fd; ++fd) ::dup2(nowhere, fd);
   if (::chdir("/") != 0) std::exit(exit_failure);

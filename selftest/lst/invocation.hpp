@@ -1,7 +1,7 @@
 // One lst command being carried out: its flags, its output, and what it does next.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <functional>
 #include <optional>

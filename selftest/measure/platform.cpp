@@ -1,6 +1,6 @@
 #include "selftest/measure/platform.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/utsname.h>
 
 #include <algorithm>

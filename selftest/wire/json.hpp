@@ -108,7 +108,7 @@ std::string write(const T& record) {
 
 template <class T>
 Result<T> read(std::string_view text) {
-  boost::json::error_code error;
+  boost::system::error_code error;
   const boost::json::value value = boost::json::parse(text, error);
   if (error) return fail(Errc::invalid_argument, "not JSON: {}", error.message());
   T record{};

@@ -1,5 +1,5 @@
 // The program behind tests/chaos/run.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tests/chaos/judge.hpp"
 #include "tests/chaos/node.hpp"

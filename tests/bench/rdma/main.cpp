@@ -1,5 +1,5 @@
 // rdma-native-bench: the CPU that the core, the RDMA driver and a real provider spend on a message.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <getopt.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 // Runs one load over one library, and prints JSON like that of `lnet-selftest run`.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>

@@ -2,7 +2,7 @@
 // as an argument or says otherwise, each function here expects the fabric's lock to be held.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <condition_variable>

@@ -47,3 +47,7 @@ template <>
 struct fmt::formatter<ulnet::Nid> : ulnet::FormatAsString<ulnet::Nid> {};
 template <>
 struct fmt::formatter<ulnet::ProcessId> : ulnet::FormatAsString<ulnet::ProcessId> {};
+
+#if FMT_VERSION >= 110000
+#include <fmt/ranges.h>  // From fmt 11 on, fmt::join is here.
+#endif

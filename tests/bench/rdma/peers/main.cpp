@@ -1,6 +1,6 @@
 // Runs one library on the provider rig, under `with-rig mlx5:4`. For each load it has callgrind
 // dump a count, whose title gives the load and what to divide by; see ../count_peers.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 #include <valgrind/callgrind.h>
 

@@ -1,5 +1,5 @@
 // What each operation costs both devices, against the least that the protocol allows.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "../rig.hpp"
 #include "verbs_double.hpp"
