@@ -25,7 +25,14 @@ set_target_properties(ulnet_shared PROPERTIES EXPORT_NAME ulnet VERSION ${PROJEC
                       SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${version_script})
 
 # What an installed libulnet.a needs. By name, so that users of libulnet.so need none of them.
-set(static_needs boost_json fmt isal yaml uring ssl crypto stdc++ m dl pthread)
+set(static_needs boost_json fmt yaml)
+foreach(optional isal liburing openssl)
+  string(TOUPPER ${optional} key)
+  if(ULNET_HAS_${key})
+    list(APPEND static_needs ${${optional}_LIBRARIES})
+  endif()
+endforeach()
+list(APPEND static_needs stdc++ m dl pthread)
 target_link_libraries(ulnet_static INTERFACE "$<INSTALL_INTERFACE:${static_needs}>")
 # For a project that fetches ulnet and has only C.
 target_link_libraries(ulnet_static INTERFACE "$<BUILD_INTERFACE:$<$<LINK_LANGUAGE:C>:stdc++;m>>")

@@ -30,7 +30,7 @@ ulnet_package(dev libulnet-dev libdevel
               "Headers for C and C++, the static library, and the conformance suite for drivers.")
 set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "${library_package} ${same}")
 set(CPACK_DEBIAN_DEV_PACKAGE_SUGGESTS
-    "libboost-json1.81-dev, libfmt-dev, libisal-dev, libssl-dev, liburing-dev, libyaml-dev")
+    "libboost-json${Boost_VERSION_MAJOR}.${Boost_VERSION_MINOR}-dev, libfmt-dev, libisal-dev, libssl-dev, liburing-dev, libyaml-dev")
 install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/libulnet-dev COMPONENT dev)
 
 # A module serves one release, whichever of the two loads it.

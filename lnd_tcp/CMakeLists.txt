@@ -1,10 +1,21 @@
-pkg_check_modules(liburing REQUIRED IMPORTED_TARGET GLOBAL liburing>=2.3)
-find_package(OpenSSL 3.0 REQUIRED GLOBAL)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp protocol/*.cpp endpoint/*.cpp system/*.cpp tls/*.cpp)
+set(libraries)
+if(ULNET_HAS_LIBURING)
+  list(FILTER sources EXCLUDE REGEX "/without_liburing.cpp$")
+  list(APPEND libraries PkgConfig::liburing)
+else()
+  list(FILTER sources EXCLUDE REGEX "/uring_engine.cpp$")
+endif()
+list(FILTER sources EXCLUDE REGEX "/without_openssl.cpp$")
+if(ULNET_HAS_OPENSSL)
+  list(APPEND libraries PkgConfig::openssl)
+else()
+  list(FILTER sources EXCLUDE REGEX "/tls/[^/]*$")
+  list(APPEND sources tls/without_openssl.cpp)
+endif()
+
 add_library(ulnet_tcp STATIC ${sources})
-target_link_libraries(ulnet_tcp PUBLIC ulnet_core ulnet_config
-                      PRIVATE PkgConfig::liburing OpenSSL::SSL)
+target_link_libraries(ulnet_tcp PUBLIC ulnet_core ulnet_config PRIVATE ${libraries})
 # Asio stays apart, so that a change to the data path does not compile it again.
 set_source_files_properties(system/control_thread.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

@@ -1,4 +1,8 @@
-find_package(Catch2 2.13 REQUIRED)
+find_package(Catch2 REQUIRED)
+if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
+  target_include_directories(Catch2::Catch2 SYSTEM INTERFACE
+                             ${CMAKE_CURRENT_SOURCE_DIR}/support/catch2_v3)
+endif()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 # A program finds the modules in ../lib/ulnet.
 file(CREATE_LINK ../lib ${PROJECT_BINARY_DIR}/tests/lib SYMBOLIC)

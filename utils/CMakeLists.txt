@@ -1,6 +1,4 @@
 find_package(CLI11 REQUIRED)
-find_package(spdlog REQUIRED)
-pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 
 add_library(ulnet_cli STATIC cli/options.cpp cli/node_setup.cpp)
 target_link_libraries(ulnet_cli PUBLIC ulnet PRIVATE CLI11::CLI11)
@@ -9,7 +7,7 @@ set_source_files_properties(cli/options.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_compile_definitions(ulnet_cli PUBLIC ULNET_VERSION="${PROJECT_VERSION}")
 
 add_executable(lnetd lnetd/main.cpp lnetd/daemon.cpp lnetd/metrics_server.cpp)
-target_link_libraries(lnetd PRIVATE ulnet_cli ulnet_selftest spdlog::spdlog PkgConfig::systemd)
+target_link_libraries(lnetd PRIVATE ulnet_cli ulnet_selftest spdlog::spdlog)
 
 add_executable(ulnetctl ulnetctl/main.cpp ulnetctl/alone.cpp ulnetctl/client.cpp
                ulnetctl/command_line.cpp ulnetctl/lustre_names.cpp)

@@ -1,5 +1,3 @@
-find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS json)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(ulnet_admin STATIC ${sources})
 target_link_libraries(ulnet_admin PUBLIC ulnet_config ulnet_rpc Boost::json)

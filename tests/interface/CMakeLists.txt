@@ -2,7 +2,12 @@
 find_path(LIBCLANG_INCLUDE clang-c/Index.h PATHS /usr/lib/llvm-14/include NO_DEFAULT_PATH)
 find_library(LIBCLANG clang PATHS /usr/lib/llvm-14/lib NO_DEFAULT_PATH)
 if(NOT LIBCLANG_INCLUDE OR NOT LIBCLANG)
-  add_test(NAME interface COMMAND sh -c "echo 'The interface check needs libclang-14-dev'; false")
+  add_test(NAME interface COMMAND sh -c "echo 'The interface check needs libclang-14-dev'; exit 77")
+  # The baseline is made on Debian 12, so the check must run there.
+  cmake_host_system_information(RESULT release QUERY DISTRIB_VERSION_CODENAME)
+  if(NOT release STREQUAL "bookworm")
+    set_tests_properties(interface PROPERTIES SKIP_RETURN_CODE 77)
+  endif()
   return()
 endif()
 

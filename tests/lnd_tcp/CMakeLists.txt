@@ -3,8 +3,18 @@ add_compile_definitions(CERTIFICATES_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/certifi
 ulnet_test(tcp_protocol_test SOURCES handshake_test.cpp framer_test.cpp link_test.cpp progress_test.cpp
            channel_test.cpp spread_test.cpp LIBRARIES ulnet_tcp LABELS tcp)
 ulnet_test(tcp_socket_test SOURCES node_test.cpp raw_peer_test.cpp tls_test.cpp bad_buffer_test.cpp
-           LIBRARIES ulnet_tcp OpenSSL::SSL LABELS tcp)
+           LIBRARIES ulnet_tcp PkgConfig::openssl LABELS tcp)
 ulnet_test(tcp_allocation_test SOURCES allocation_test.cpp LIBRARIES ulnet_tcp LABELS tcp)
+
+# The driver again, as a build without the optional libraries has it. Only the control thread comes
+# from ulnet_tcp: if that needed more than these files define, the link would fail.
+get_target_property(bare ulnet_tcp SOURCES)
+list(FILTER bare EXCLUDE REGEX "/(tls/[^/]*|uring_engine.cpp|control_thread.cpp)$")
+ulnet_test(tcp_bare_build_test SOURCES bare_build_test.cpp ${bare}
+           ${PROJECT_SOURCE_DIR}/lnd_tcp/system/without_liburing.cpp
+           ${PROJECT_SOURCE_DIR}/lnd_tcp/tls/without_openssl.cpp
+           ${PROJECT_SOURCE_DIR}/lnet/rpc/checksum.cpp LIBRARIES ulnet_tcp LABELS tcp)
+target_compile_definitions(tcp_bare_build_test PRIVATE ULNET_WITHOUT_ISAL)
 
 ulnet_test_program(tcp_namespace_test SOURCES namespace_test.cpp LIBRARIES ulnet_tcp)
 add_test(NAME tcp_namespace_test

@@ -1,3 +1,7 @@
+if(NOT TARGET ulustre)
+  return()
+endif()
+
 ulnet_test(lustre_client_test
            SOURCES capture_test.cpp connection_test.cpp names_test.cpp program_test.cpp
                    reading_test.cpp server.cpp

@@ -1,7 +1,6 @@
 #include "utils/lnetd/daemon.hpp"
 
 #include <sys/resource.h>
-#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -19,6 +18,7 @@
 #include "lnet/admin/socket.hpp"
 #include "lnet/config/readers.hpp"
 #include "utils/lnetd/metrics_server.hpp"
+#include "utils/lnetd/service_manager.hpp"
 
 namespace ulnet::lnetd {
 namespace {
@@ -196,7 +196,7 @@ class Daemon {
     const auto text =
         fmt::format("waiting up to {} s: {}", options_.interface_wait.count(), error.message());
     log(LogLevel::info, text);
-    ::sd_notifyf(0, "STATUS=%s", text.c_str());
+    manager_.notify(("STATUS=" + text).c_str());
   }
 
   void announce_ready() const {
@@ -204,11 +204,12 @@ class Daemon {
     const auto text =
         nids.empty() ? "ready, with no net" : fmt::format("ready as {}", fmt::join(nids, ", "));
     log(LogLevel::info, text);
-    ::sd_notifyf(0, "READY=1\nSTATUS=%s", text.c_str());
+    manager_.notify(("READY=1\nSTATUS=" + text).c_str());
   }
 
   // Before the nets, so that nobody finds the node without them.
   bool start_services() {
+    if (!succeeded(manager_.connect())) return false;
     auto service = selftest::Service::start(node_, options_.selftest);
     if (!succeeded(service)) return false;
     selftest_ = std::move(*service);
@@ -230,14 +231,14 @@ class Daemon {
 
   void log_lack_of_memory() const {
     options_.node.log(LogLevel::error, "reload failed: out of memory; it may be half done");
-    ::sd_notify(0, "READY=1");
+    manager_.notify("READY=1");
   }
 
   ImportReport reload(const ImportOptions& how) {
     const std::lock_guard lock{reload_mutex_};
     if (draining_) return {{{"file", {Errc::cancelled, "the node is stopping"}}}, {}, {}};
     if (how.dry_run) return import_files(read_config(options_, files_), how);
-    ::sd_notify(0, "RELOADING=1");
+    manager_.notify("RELOADING=1");
     auto loaded = import_files(read_config(options_, files_), how);
     if (report(loaded)) {
       constexpr std::size_t changes_logged = 50;
@@ -266,7 +267,7 @@ class Daemon {
     // Neither a stuck thread nor a ping with a long timeout may hold up the exit.
     std::signal(SIGALRM, [](int) { std::_Exit(EXIT_SUCCESS); });
     ::alarm(options_.drain_limit.count() + exit_patience_seconds);
-    ::sd_notify(0, "STOPPING=1");
+    manager_.notify("STOPPING=1");
     {
       // A reload would turn a router's forwarding on again.
       const std::lock_guard lock{reload_mutex_};
@@ -298,6 +299,7 @@ class Daemon {
 
   const DaemonOptions& options_;
   const Files& files_;  // As they were at the start.
+  ServiceManager manager_;
   Node& node_;
   std::mutex reload_mutex_;
   bool draining_ = false;

@@ -1,0 +1,38 @@
+# Finds what several folders use, and decides which optional parts this build has.
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS json)
+find_package(fmt REQUIRED)
+if(ULNET_BUILD_PROGRAMS)
+  find_package(spdlog REQUIRED)
+endif()
+
+# ulnet_optional(NAME MODULE LOSS): sets ULNET_HAS_NAME, and makes the target PkgConfig::name, if
+# pkg-config finds the module and the setting ULNET_WITH_NAME allows it.
+function(ulnet_optional name module loss)
+  string(TOUPPER ${name} key)
+  set(ULNET_WITH_${key} AUTO CACHE STRING "Use ${module}: ON, OFF, or AUTO for where it is found")
+  string(TOUPPER "${ULNET_WITH_${key}}" wish)
+  set(found OFF)
+  if(wish)
+    pkg_check_modules(${name} QUIET IMPORTED_TARGET GLOBAL ${module})
+    set(found ${${name}_FOUND})
+  endif()
+  set(ULNET_HAS_${key} ${found} PARENT_SCOPE)
+  if(found)
+    return()
+  elseif(wish AND NOT wish STREQUAL "AUTO")
+    message(FATAL_ERROR "ULNET_WITH_${key} is on, but pkg-config does not find ${module}.")
+  elseif(ULNET_BUILD_TESTS AND NOT name STREQUAL "fuse")
+    message(FATAL_ERROR "The tests need ${module}. With -DULNET_BUILD_TESTS=OFF, ulnet builds "
+                        "without it, and ${loss}.")
+  endif()
+  message(NOTICE "ulnet is built without ${module}: ${loss}.")
+endfunction()
+
+ulnet_optional(liburing liburing>=2.3 "the TCP driver refuses engine=uring")
+ulnet_optional(openssl openssl>=3.0 "the TCP driver refuses an interface that asks for TLS")
+ulnet_optional(isal libisal "RPC checksums are slower, and ulustre is left out")
+if(ULNET_BUILD_PROGRAMS)
+  ulnet_optional(fuse fuse3>=3.12 "ulustre is left out")
+endif()
