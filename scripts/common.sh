@@ -1,9 +1,10 @@
 # shellcheck shell=bash disable=SC2034 # The scripts that source this file use the lists.
-# What scripts/test, scripts/demo and .ci/run share: Debian's packages, and the build.
+# What scripts/test, scripts/demo and .ci/run share: the distribution's packages, and the build.
 
-build_packages=(g++ ccache cmake ninja-build pkg-config catch2 libboost1.81-dev libboost-json1.81-dev
+# The lists have the names of Debian 13. scripts/distributions.sh knows where others differ.
+build_packages=(g++ ccache cmake ninja-build pkg-config libcatch2-dev libboost-dev libboost-json-dev
   libcli11-dev libfmt-dev libspdlog-dev libyaml-dev liburing-dev libisal-dev libibverbs-dev librdmacm-dev
-  libssl-dev openssl ibverbs-providers iproute2 libfuse3-dev zlib1g-dev libsystemd-dev libfabric-dev)
+  libssl-dev openssl ibverbs-providers iproute2 libfuse3-dev zlib1g-dev libfabric-dev)
 packaging_packages=(dpkg-dev file)
 lab_packages=(qemu-system-x86 cpio kmod)
 # Installing one busybox would remove the other.
@@ -17,32 +18,7 @@ readonly status_no_guest=125
 
 heading() { printf '\n== %s\n' "$*"; }
 
-# Installs those of the packages that are missing, and asks for root only then.
-install_packages() {
-  local package
-  local -a missing=() as_root=(env)
-  if ! command -v dpkg-query >/dev/null; then
-    echo "This is not Debian, so nothing is installed. Debian 12's names for what is needed: $*"
-    return
-  fi
-  for package; do
-    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ]] ||
-      missing+=("$package")
-  done
-  ((${#missing[@]} > 0)) || return 0
-
-  heading "Installing with apt-get: ${missing[*]}"
-  if ((EUID != 0)); then
-    if ! command -v sudo >/dev/null; then
-      echo "That needs root, and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
-      return 1
-    fi
-    as_root=(sudo env)
-  fi
-  "${as_root[@]}" apt-get -qq update &&
-    "${as_root[@]}" DEBIAN_FRONTEND=noninteractive \
-      apt-get -qq install --no-install-recommends --no-remove -o Dpkg::Use-Pty=0 "${missing[@]}"
-}
+source scripts/distributions.sh
 
 # Puts promtool on PATH. Installing its package would also start a Prometheus server.
 provide_promtool() {
