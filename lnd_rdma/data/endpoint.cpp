@@ -164,14 +164,15 @@ unsigned RdmaEndpoint::poll_every_queue() {
 
 bool RdmaEndpoint::poll_with_chores() {
   const unsigned most = poll_every_queue();
-  if (most < state_.shared.live.poll_batch.get()) {
+  const bool caught_up = most < state_.shared.live.poll_batch.get();
+  if (caught_up) {
     for (Connection* connection : state_.closing) connection->drain().completions_ran_out();
   }
   bool worked = has_notices();
   if (worked) adopt_connections();
   for (Notice& each : std::exchange(postponed_, {})) take(each);
   worked |= !state_.closing.empty() && connections_.reap();
-  if (state_.now >= state_.next_tick) tick();
+  if (state_.now >= state_.next_tick) tick(caught_up);
 
   const bool simple = state_.device && state_.device->completion_queues.size() == 1 &&
                       state_.closing.empty() && postponed_.empty();
@@ -242,11 +243,11 @@ void RdmaEndpoint::take(Notice& notice) {
   }
 }
 
-void RdmaEndpoint::tick() {
+void RdmaEndpoint::tick(bool caught_up) {
   state_.wake_starved();  // Pinned memory may have come free without a transfer of ours ending.
   TimePoint next = peers_.tick() ? state_.now : TimePoint::max();
   for (const auto& [id, connection] : connections_.all()) next = std::min(next, connection->tick());
-  if (state_.device && state_.device->initiators.tick()) next = state_.now;
+  if (state_.device && state_.device->initiators.tick(caught_up)) next = state_.now;
   state_.next_tick = std::max(next, state_.now + lnd::check_interval);
 }
 

@@ -50,7 +50,7 @@ class RdmaEndpoint final : public lnd::Endpoint {
   void adopt(notice::Opened& opened);
   void watch(CompletionQueue& queue);
   void take(Notice& notice);
-  void tick();
+  void tick(bool caught_up);
   void linger();
   void leave_device(const Cause& cause);
 

@@ -49,8 +49,13 @@ void InitiatorPool::refill(std::vector<std::unique_ptr<Initiator>> made) {
 
 // A dead peer keeps its initiator until the retries run out, which takes seconds. Others must not
 // wait for that, so the pool may grow by two for each: it then outruns any number of dead peers.
-bool InitiatorPool::tick() {
-  limit_ = std::min(size_ + 2 * std::exchange(stalled_, 0), max_dc_initiators);
+bool InitiatorPool::tick(bool caught_up) {
+  // On a slow worker, a sound peer's completion may still lie behind the frames of others.
+  const std::uint64_t completions = tally_.completions.get();
+  const bool past_backlog = completions - std::exchange(completions_at_tick_, completions) >
+                            2 * (shared_.settings.srq_depth + owned_);
+  if (caught_up || past_backlog) limit_ = std::min(size_ + 2 * stalled_, max_dc_initiators);
+  stalled_ = 0;
   if (pause_ticks_ != 0) --pause_ticks_;
   for (; owned_ > limit_ && !idle_.empty(); --owned_) {
     tally_.dc_initiators -= 1;

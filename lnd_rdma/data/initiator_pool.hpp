@@ -44,8 +44,8 @@ class InitiatorPool {
 
   // Before a tick, for each borrower whose peer has acknowledged nothing since the last.
   void count_stalled() { ++stalled_; }
-  // Returns whether it needs another tick.
-  bool tick();
+  // Returns whether it needs another tick. `caught_up`: the last poll left no completion behind.
+  bool tick(bool caught_up);
 
  private:
   void ask_for_more();
@@ -56,6 +56,7 @@ class InitiatorPool {
   const unsigned size_ = shared_.settings.dc_initiators;
   unsigned limit_ = size_;  // What the pool may grow to while connections wait.
   unsigned owned_ = 0, asked_ = 0, stalled_ = 0;
+  std::uint64_t completions_at_tick_ = 0;
   unsigned pause_ticks_ = 0;  // Once the device has refused.
   // The one that came back last goes out first, while the card still has it in its cache.
   std::vector<std::unique_ptr<Initiator>> idle_;

@@ -2,9 +2,11 @@
 #include <sys/resource.h>
 
 #include <set>
+#include <thread>
 
 #include <ulnet/control/control.hpp>
 #include <ulnet/lnd/driver.hpp>
+#include <ulnet/lnd/waiting.hpp>
 
 #include "raw_initiator.hpp"
 
@@ -288,6 +290,35 @@ TEST_CASE("peers that stand still do not keep the others from an initiator", "[d
   CHECK(server.counted("dc_initiators_lost") == 0);
 }
 
+TEST_CASE("a worker that is behind with its completions takes no peer for silent", "[dc]") {
+  Rig rig("mlx5");
+  Station& server = rig.add(with_dc({{"dc_initiators", "1"}, {"poll_batch", "1"}}));
+  Station& first = rig.add(with_dc());
+  Station& second = rig.add(with_dc());
+  for (Station* client : {&first, &second}) rig.connect(*client, server);
+  const Fragments data = whole(first.pool_memory(1000));
+  const Fragments page = whole(server.pool_memory(1000));
+  rig.attach(server, 1, page, ulnet::unlimited);
+
+  server.stands_still = true;
+  for (int i = 0; i < 8; ++i)
+    REQUIRE(rig.finish(rig.put(first, server.nid(), 1, data, false)) == Errc::ok);
+  Tracker& holder = rig.put(server, first.nid(), 1, page, false);
+  Tracker& waiter = rig.put(server, second.nid(), 1, page, false);
+  server.worker().flush();
+  ::rig::record_commands();
+  for (int tick = 0; tick < 3; ++tick) {
+    std::this_thread::sleep_for(ulnet::lnd::check_interval + std::chrono::milliseconds{10});
+    server.worker().progress();
+  }
+  REQUIRE(holder.releases == 0);
+  REQUIRE(server.counted("dc_waits") != 0);
+  server.stands_still = false;
+  for (Tracker* put : {&holder, &waiter}) CHECK(rig.finish(*put) == Errc::ok);
+  CHECK(std::ranges::count(::rig::take_commands(), ::rig::Command::create_queue_pair,
+                           &::rig::IssuedCommand::command) == 0);
+}
+
 TEST_CASE("a DC send that expires is released only once its initiator has stopped", "[dc]") {
   Duo duo("mlx5", with_dc());
   const Tracker& buffer = duo.attach(duo.b, 1, whole(duo.b.pool_memory(3000)));
@@ -396,21 +427,26 @@ TEST_CASE("a DC server's queue pairs and pinned memory do not grow with its clie
   check_flat(usages_with(4, {10, 50}));
 }
 
-// It prints the table of docs/dc.md.
-TEST_CASE("a server's queue pairs and pinned memory with up to 1,000 clients", "[.dc-scale]") {
+std::vector<::rig::Usage> print_usages(size_t initiators) {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
   const std::vector<size_t> counts{10, 100, 1000};
-  const bool dc = GENERATE(true, false);
-  const auto usages = usages_with(dc ? 16 : 0, counts);
+  auto usages = usages_with(initiators, counts);
   for (size_t i = 0; i < counts.size(); ++i) {
-    std::printf("dc=%d, %zu clients: %zu queue pairs, %zu KiB registered, %zu KiB of rings\n",
-                dc ? 1 : 0, counts[i], usages[i].queue_pairs, usages[i].registered_bytes >> 10,
-                usages[i].ring_bytes >> 10);
+    std::printf("%s, %zu clients: %zu queue pairs, %zu KiB registered, %zu KiB of rings\n",
+                initiators != 0 ? "DC" : "RC", counts[i], usages[i].queue_pairs,
+                usages[i].registered_bytes >> 10, usages[i].ring_bytes >> 10);
   }
-  if (dc) check_flat(usages);
+  return usages;
+}
+
+// These two print the table of docs/dc.md.
+TEST_CASE("a DC server with up to 1,000 clients", "[.scale]") { check_flat(print_usages(16)); }
+
+TEST_CASE("an RC server with up to 1,000 clients", "[.scale]") {
+  CHECK(print_usages(0).back().queue_pairs == 1000);
 }
 
 }  // namespace
