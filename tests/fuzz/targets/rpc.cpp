@@ -55,6 +55,12 @@ class RpcScene {
             std::move(payload)};
   }
 
+  Bytes spoilt(std::span<const std::byte> message) {
+    Bytes bytes(message.begin(), message.end());
+    script_.spoil(bytes);
+    return bytes;
+  }
+
   std::span<const Fragment> make_memory(Work& work, std::byte filler) {
     const std::size_t size = choose_size(script_);
     return work.memory.emplace_back(nullptr, size, script_.pick({1, 1, 3, 300}), filler)
@@ -77,6 +83,12 @@ class RpcScene {
                             rpc::wire::call_number(script_.mostly({0U, 1U, 2U}), script_.below(4))};
     if (script_.one_in(8)) {
       return wires_.deliver(peer_put(portal, id.call | rpc::wire::cancel_bit, id.client, {}));
+    }
+    if (script_.one_in(8)) {
+      const rpc::wire::Heartbeat heartbeat{1 + script_.below(2), script_.below(20)};
+      const std::uint64_t goodbye = script_.one_in(8) ? rpc::wire::cancel_bit : 0;
+      return wires_.deliver(peer_put(portal, rpc::wire::heartbeat_call(portal) | goodbye, id.client,
+                                     spoilt(encode(heartbeat))));
     }
     const auto choose_shape = [&] {
       return rpc::wire::BulkShape{script_.mostly({20'000UL, 20'000UL, 5000UL, 0UL, 1UL << 46}),
@@ -167,11 +179,24 @@ class RpcScene {
     wires_.deliver(message);
   }
 
+  void answer_heartbeat(const Message& sent) {
+    const auto heartbeat = rpc::wire::decode_heartbeat(sent.payload);
+    require(heartbeat.has_value(), "the client has sent a malformed heartbeat");
+    const rpc::wire::HeartbeatAnswer answer{1 + script_.below(2), script_.below(3),
+                                            heartbeat->number,
+                                            script_.mostly<Duration>({4s, 0s, 1000h})};
+    wires_.deliver(peer_put(
+        rpc::client_portal, rpc::wire::heartbeat_answer_bits(sent.header.header_data, portal),
+        rpc::wire::Answer{rpc::wire::Answer::Kind::heartbeat}.bits(), spoilt(encode(answer))));
+  }
+
   void answer_transfers() {
     for (const Message& sent : std::exchange(wires_.sent, {})) {
       const wire::Header& header = sent.header;
       const bool is_get = header.type == wire::MessageType::get;
-      if (header.portal == portal && (header.match_bits & rpc::wire::cancel_bit) == 0) {
+      if (header.portal == portal && header.match_bits == rpc::wire::heartbeat_call(portal)) {
+        answer_heartbeat(sent);
+      } else if (header.portal == portal && (header.match_bits & rpc::wire::cancel_bit) == 0) {
         const rpc::RequestId id{header.header_data, header.match_bits};
         calls_.emplace_back(id, expect(rpc::wire::decode_header(id, sent.payload)));
       } else if (header.portal == rpc::client_portal && !header.handle.is_none() &&
