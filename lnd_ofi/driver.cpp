@@ -63,6 +63,7 @@ class OfiInterface final : public lnd::Interface {
          {"libfabric", fmt::format("{}.{}", FI_MAJOR(fi_version()), FI_MINOR(fi_version()))},
          {"mr_mode", mode_names(provider)},
          {"progress", domain.data_progress == FI_PROGRESS_AUTO ? "auto" : "manual"},
+         {"bulk", provider.can_read ? "rma" : "frames"},
          {"frame_bytes", std::to_string(provider.frame_bytes)},
          {"registration_cache", has_cache_ ? "on" : "off"},
          {"fabric", is_open ? "open" : "closed"}});

@@ -36,6 +36,12 @@ Result<UniqueFd> bound_socket(const Nid& nid, std::uint16_t port) {
                 "every node of the net a high accept_port",
                 port, nid);
   }
+  if (error == EADDRINUSE) {
+    return fail(Errc::address_in_use,
+                "another process holds port {} of {}: give this node an address of its own, or "
+                "every node of the net another accept_port",
+                port, nid);
+  }
   return fail_errno(error, "cannot use port {} of {}", port, nid);
 }
 

@@ -81,6 +81,12 @@ Error explain_refusal(const Notice& refusal, const std::string& own_protocol) {
     case Refusal::too_many:
       return {Errc::limit_reached, "it has reached max_connections or max_connections_per_address"};
     case Refusal::other_protocol:
+      if (refusal.protocol.starts_with("shm") && own_protocol.starts_with("shm")) {
+        return fail(Errc::protocol_error,
+                    "the provider shm needs the same release of libfabric, user, PID namespace and "
+                    "/dev/shm on both nodes; it has '{}', and this node '{}'",
+                    refusal.protocol, own_protocol);
+      }
       return fail(Errc::protocol_error,
                   "it uses the provider {}, and this node {}; set the same 'provider' on both",
                   refusal.protocol, own_protocol);

@@ -27,6 +27,8 @@ enum class RecordType : std::uint8_t {
   renewal,      // An OfferBody and its pieces: the keys of an offer on a reopened endpoint.
   revocation,   // An OfferVerdict: the sender wants the memory of an offer back.
   done,         // An OfferVerdict: the receiver will not read an offer any more.
+  request,      // A ChunkHead: the receiver cannot read, and wants so many bytes of an offer sent.
+  chunk,        // A ChunkHead, then the next bytes of an offer that was requested.
 };
 // Added to a record's type.
 inline constexpr std::uint8_t long_header_bit = 0x80;  // Its LNet header has 96 bytes, not 72.
@@ -44,6 +46,9 @@ struct OfferPiece {
 struct OfferVerdict {
   le32 id;
   std::uint8_t failed;  // The payload was wanted, and has not been read.
+};
+struct ChunkHead {
+  le32 id, size_bytes;
 };
 static_assert(sizeof(OfferBody) == 9 && sizeof(OfferPiece) == 20 && sizeof(OfferVerdict) == 5);
 

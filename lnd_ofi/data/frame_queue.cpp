@@ -199,6 +199,9 @@ void FrameQueue::give_back_copies(const Frame& frame) {
     } else if (OfferBody offer{}; type == RecordType::offer || type == RecordType::renewal) {
       reader.take(offer);
       reader.take_bytes(offer.pieces * sizeof(OfferPiece));
+    } else if (ChunkHead head{}; type == RecordType::request || type == RecordType::chunk) {
+      reader.take(head);
+      if (type == RecordType::chunk) reader.take_bytes(head.size_bytes);
     } else {
       reader.take_bytes(sizeof(OfferVerdict));
     }

@@ -39,6 +39,10 @@ bool Inbox::take_record(FrameReader& record, lnd::Channel& channel) {
   record.take(first);
   const RecordType type = record_type(first);
   if (type == RecordType::renewal) return reader_.take_renewal(record);
+  if (ChunkHead head{}; type == RecordType::request || type == RecordType::chunk) {
+    return record.take(head) && (type == RecordType::request ? outbox_.take_request(head)
+                                                             : reader_.take_chunk(head, record));
+  }
   if (type == RecordType::done || type == RecordType::revocation) {
     OfferVerdict verdict{};
     if (!record.take(verdict)) return false;

@@ -57,10 +57,35 @@ bool Outbox::copy(const wire::Header& header, const lnd::Payload& payload) {
 
 Posted Outbox::pump() {
   Posted result = 0;
-  if (!verdicts_.empty() || has_offer_news_) result = write_offer_news();
+  if (!verdicts_.empty() || !chunk_requests_.empty() || has_offer_news_)
+    result = write_offer_news();
   if (result == 0 && !responses_.empty()) result = write_queue(responses_);
   if (result == 0 && !requests_.empty()) result = write_queue(requests_);
+  if (result == 0 && has_chunks_) result = write_chunks();
   return result != 0 ? result : frames_.post();
+}
+
+Posted Outbox::write_chunks() {
+  constexpr std::size_t head_bytes = 1 + sizeof(ChunkHead);
+  const std::size_t most = worker_.provider.frame_bytes - sizeof(FrameHeader) - head_bytes;
+  for (Offer& offer : offers_) {
+    while (!offer.revoked && offer.sent_bytes < offer.requested_bytes) {
+      const auto size = static_cast<std::uint32_t>(
+          std::min<std::size_t>(most, offer.requested_bytes - offer.sent_bytes));
+      if (const Posted result = frames_.has_room(head_bytes + size) ? 0 : frames_.post()) {
+        return result;
+      }
+      Frame* frame = frames_.with_room(head_bytes + size);
+      if (frame == nullptr) return 0;
+      frame->append(RecordType::chunk);
+      frame->append(ChunkHead{offer.id, size});
+      offer.send->payload.slice(offer.sent_bytes, size).copy_to(frame->grow(size));
+      offer.sent_bytes += size;
+      worker_.tally.payload_bytes_copied += size;
+    }
+  }
+  has_chunks_ = false;
+  return 0;
 }
 
 Posted Outbox::write_offer_news() {
@@ -69,6 +94,12 @@ Posted Outbox::write_offer_news() {
     if (frame == nullptr) return 0;
     frame->append(RecordType::done);
     frame->append(verdicts_.back());
+  }
+  for (; !chunk_requests_.empty(); chunk_requests_.pop_back()) {
+    Frame* frame = frames_.with_room(1 + sizeof(ChunkHead));
+    if (frame == nullptr) return 0;
+    frame->append(RecordType::request);
+    frame->append(chunk_requests_.back());
   }
   if (!has_offer_news_) return 0;
   for (Offer& offer : offers_) {
@@ -145,6 +176,7 @@ void Outbox::write_offer(Frame& frame, Queue<lnd::Send>& queue) {
   offers_.push_back(worker_.offers.take());
   offer.send = queue.pop_front();
   offer.id = next_offer_++;
+  offer.requested_bytes = offer.sent_bytes = 0;
   offer.revoked = offer.needs_revocation = offer.needs_renewal = false;
   set_place(send, Place::offer, &offer);
   if (const auto exposed = expose(offer); !exposed) {
@@ -185,10 +217,26 @@ bool Outbox::take_credits(std::uint32_t released) {
   return true;
 }
 
+Offer* Outbox::find_offer(std::uint32_t id) {
+  for (Offer& each : offers_) {
+    if (each.id == id) return &each;
+  }
+  return nullptr;
+}
+
+bool Outbox::take_request(const ChunkHead& request) {
+  Offer* offer = find_offer(request.id);
+  if (offer == nullptr) return true;  // The receiver has given it up since.
+  if (offer->requested_bytes != 0 || request.size_bytes > offer->send->header.payload_bytes) {
+    return false;
+  }
+  offer->requested_bytes = request.size_bytes;
+  return has_chunks_ = true;
+}
+
 bool Outbox::take_done(const OfferVerdict& verdict) {
-  const auto offer = std::find_if(offers_.begin(), offers_.end(),
-                                  [&](const Offer& each) { return each.id == verdict.id; });
-  if (offer == offers_.end()) return false;
+  Offer* offer = find_offer(verdict.id);
+  if (offer == nullptr) return false;
   session_.progressed = true;
   finish(*offer, verdict.failed == 0 ? lnd::Outcome{}
                  : offer->revoked    ? lnd::Outcome{Errc::cancelled}

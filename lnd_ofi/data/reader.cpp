@@ -109,6 +109,20 @@ bool Reader::take_renewal(FrameReader& record) {
   return true;
 }
 
+bool Reader::take_chunk(const ChunkHead& head, FrameReader& record) {
+  const std::byte* bytes = record.take_bytes(head.size_bytes);
+  if (bytes == nullptr || worker_.provider.can_read) return false;
+  Arrival* arrival = find_offer(head.id);
+  if (arrival == nullptr) return true;
+  const lnd::Payload& payload = arrival->receive->payload;
+  if (!arrival->started || head.size_bytes > payload.size() - arrival->placed_bytes) return false;
+  payload.slice(arrival->placed_bytes, head.size_bytes).copy_from(bytes);
+  arrival->placed_bytes += head.size_bytes;
+  session_.progressed = true;
+  if (arrival->placed_bytes == payload.size()) finish(*arrival, Errc::ok);
+  return true;
+}
+
 void Reader::take_revocation(const OfferVerdict& verdict) {
   Arrival* arrival = find_offer(verdict.id);
   if (arrival == nullptr) return;
@@ -136,11 +150,17 @@ void Reader::begin(Arrival& arrival) {
   if (!worker_.may_touch(payload, can_write)) return finish(arrival, Errc::bad_address);
   arrival.hook.unlink();
   reading_.push_back(arrival);
+  if (worker_.provider.can_read) return;
+  arrival.started = true;
+  outbox_.request(arrival.offer.id, payload.size());
 }
 
 Posted Reader::pump() {
+  if (!worker_.provider.can_read) return 0;
+  // shm copies inside the call, so a second read would only delay the end of the first.
+  const unsigned most = worker_.provider.is_shm ? 1 : max_reads;
   unsigned count = 0;
-  for (auto next = reading_.begin(); next != reading_.end() && count++ < max_reads;) {
+  for (auto next = reading_.begin(); next != reading_.end() && count++ < most;) {
     Arrival& arrival = *next++;
     if (!arrival.posted && (arrival.revoked || arrival.unwanted)) {  // Its read was cut off.
       finish(arrival, Errc::cancelled);

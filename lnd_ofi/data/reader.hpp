@@ -15,6 +15,7 @@ class Reader {
   bool take_message(const wire::Header& header, const std::byte* payload);
   bool take_offer(const wire::Header& header, FrameReader& record);
   bool take_renewal(FrameReader& record);
+  bool take_chunk(const ChunkHead& head, FrameReader& record);
   void take_revocation(const OfferVerdict& verdict);
 
   void resume(lnd::Receive& receive);

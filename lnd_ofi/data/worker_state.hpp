@@ -16,6 +16,7 @@ struct Offer {
   std::uint32_t id = 0;
   bool revoked = false;
   bool needs_revocation = false, needs_renewal = false;  // The record is yet to be written.
+  std::uint32_t requested_bytes = 0, sent_bytes = 0;     // For a receiver that cannot read.
   Pages staging;
   std::size_t piece_count = 0;
   std::array<std::span<std::byte>, max_pieces> pieces;

@@ -39,7 +39,11 @@ void Fabric::drop_registrations() {
 Result<fi_addr_t> Fabric::learn(const Nid& peer, const std::string& address) {
   if (!provider_.is_address_of(peer, address, handles_->address.size()) ||
       address == handles_->address) {
-    return Error{Errc::protocol_error, "it gave a fabric address that cannot be its own"};
+    return Error{
+        Errc::protocol_error,
+        provider_.is_shm
+            ? "the provider shm reaches only running nodes of this user and network namespace"
+            : "it gave a fabric address that cannot be its own"};
   }
   if (const auto known = addresses_.find(address); known != addresses_.end()) {
     if (known->second.users++ == 0) --unused_addresses_;

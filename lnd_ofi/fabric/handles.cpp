@@ -1,14 +1,17 @@
 #include "lnd_ofi/fabric/handles.hpp"
 
 #include <rdma/fi_cm.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <mutex>
 
 #include <ulnet/support/format.hpp>
 
 #include "lnd_ofi/control/notice.hpp"
+#include "lnd_ofi/random.hpp"
 
 namespace ulnet::ofi {
 namespace {
@@ -40,6 +43,16 @@ int open_completions(Handles& handles) {
   return own_result(handles.completions, make);
 }
 
+// shm names an endpoint after its PID. A peer that still has the queues of an earlier process with
+// that PID would send to those.
+void name_uniquely(fi_info& info) {
+  const std::string name = fmt::format("fi_shm://{}:{}", ::getpid(), random_secret() >> 16);
+  char* copy = ::strdup(name.c_str());
+  if (copy == nullptr) throw std::bad_alloc{};
+  std::free(std::exchange(info.src_addr, copy));
+  info.src_addrlen = name.size() + 1;
+}
+
 // It mirrors a list that libfabric itself keeps for the whole process.
 struct InProcess {
   std::mutex mutex;
@@ -63,6 +76,7 @@ Result<std::shared_ptr<Handles>> Handles::open(const Provider& provider) {
   all.info = {fi_dupinfo(provider.info.get()), fi_freeinfo};
   fi_info* info = all.info.get();
   if (info == nullptr) throw std::bad_alloc{};
+  if (provider.is_shm) name_uniquely(*info);
 
   int result = own_result(
       all.fabric, [&](fid_fabric** out) { return fi_fabric(info->fabric_attr, out, nullptr); });
@@ -100,7 +114,7 @@ Result<std::shared_ptr<Handles>> Handles::open(const Provider& provider) {
 }
 
 bool is_in_process(const Handles& own, const std::string& address) {
-  // An address is fi_shm://PID:UID:NUMBER.
+  // An address is fi_shm://PID: and more numbers.
   const std::size_t after_pid = own.address.find(':', own.address.find("//")) + 1;
   return address.compare(0, after_pid, own.address, 0, after_pid) == 0;
 }

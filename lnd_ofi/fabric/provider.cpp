@@ -2,6 +2,8 @@
 
 #include <netinet/in.h>
 #include <rdma/fi_errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -30,6 +32,7 @@ Info make_hints(const std::string& provider) {
   hints->mode = FI_CONTEXT | FI_CONTEXT2;
   hints->ep_attr->type = FI_EP_RDM;
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
+  hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
   hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
   hints->domain_attr->mr_mode =
       FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
@@ -109,6 +112,7 @@ Error no_provider(const Settings& settings) {
   const Info list = query("", nullptr);
   for (const fi_info* each = list.get(); each != nullptr; each = each->next) {
     const std::string_view name = each->fabric_attr->prov_name;
+    if (name.ends_with(";ofi_rxd")) continue;
     offered.insert(fmt::format("{} ({})", name.substr(0, name.find(';')), each->domain_attr->name));
   }
   return fail(Errc::no_device,
@@ -118,6 +122,17 @@ Error no_provider(const Settings& settings) {
               settings.provider.empty() ? "" : " '" + settings.provider + "'",
               settings.domain.empty() ? "" : " on the domain '" + settings.domain + "'",
               settings.nid, offered.empty() ? "none" : fmt::to_string(fmt::join(offered, ", ")));
+}
+
+// The layout of shm's queues changes from release to release. Its peers open each other's files,
+// and read each other's memory by PID.
+std::string shm_protocol() {
+  struct stat pids {
+  }, folder{};
+  ::stat("/proc/self/ns/pid", &pids);
+  ::stat("/dev/shm", &folder);
+  return fmt::format("shm {}.{} uid {} pid {:x} fs {:x}", FI_MAJOR(fi_version()),
+                     FI_MINOR(fi_version()), ::geteuid(), pids.st_ino, folder.st_dev);
 }
 
 }  // namespace
@@ -134,9 +149,11 @@ Result<Provider> Provider::choose(const Settings& settings) {
   provider.name = provider.protocol = info->fabric_attr->prov_name;
   provider.is_shm = provider.name == "shm";
   provider.frame_bytes = max_frame_bytes;
+  // Before 1.18 these free a half-received read twice when its connection ends, and crash.
+  const bool is_tcp = provider.name.starts_with("tcp") || provider.name.starts_with("net");
+  provider.can_read = !is_tcp || fi_version() >= FI_VERSION(1, 18);
   if (provider.is_shm) {
-    // The layout of its queues changes from release to release.
-    provider.protocol += fmt::format(" of {}.{}", FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
+    provider.protocol = shm_protocol();
     // Otherwise the peer's process would copy to and from this one's memory, at any later time.
     provider.frame_bytes = std::min(max_frame_bytes, info->tx_attr->inject_size);
     info->tx_attr->msg_order = 0;
@@ -153,8 +170,13 @@ bool Provider::is_address_of(const Nid& peer, const std::string& address,
   if (info->addr_format != FI_ADDR_STR) return address.size() == own_bytes;
   if (address.empty() || address.find('\0') != address.size() - 1) return false;
   constexpr std::string_view prefix = "fi_shm://";
-  return !is_shm || (address.starts_with(prefix) && is_of_this_host(peer) &&
-                     address.find_first_not_of("0123456789:", prefix.size()) == address.size() - 1);
+  if (!is_shm) return true;
+  // The provider crashes on a file that it may not open.
+  struct stat file {};
+  return address.starts_with(prefix) && is_of_this_host(peer) &&
+         address.find_first_not_of("0123456789:", prefix.size()) == address.size() - 1 &&
+         ::stat(("/dev/shm/" + address.substr(prefix.size())).c_str(), &file) == 0 &&
+         file.st_uid == ::geteuid();
 }
 
 Error fabric_error(std::string_view call, long result) {

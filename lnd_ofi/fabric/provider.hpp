@@ -26,6 +26,7 @@ struct Provider {
   std::string protocol;  // Two interfaces can talk only if theirs are equal.
   // shm reads a peer's memory without asking for a key, and maps a peer's queues.
   bool is_shm = false;
+  bool can_read = true;  // If not, this side asks for large payloads to be sent in frames.
   std::size_t frame_bytes = 0;
 };
 

@@ -44,6 +44,8 @@ stop_node server
 config server "$(provider=shm fabric)"
 start_node server --config server.yaml
 exits 1 'FAIL +handshake.*it uses the provider shm' at router doctor -t 30 10.1.0.1@ofi
+exits 1 'needs the same .*PID namespace' on server unshare -pf ulnetctl ping -t 30 \
+  --tunable provider=shm 10.1.0.1@ofi
 
 echo "what cannot be served is refused"
 for net in 'nid: 3@kfi' 'net type: efa, interfaces: eth0'; do
