@@ -72,6 +72,8 @@ std::unique_ptr<Channel> open_socket_channel(const Setup& setup);
 std::unique_ptr<Channel> open_uring_channel(const Setup& setup);
 std::unique_ptr<Channel> open_ucx_channel(const Setup& setup);
 std::unique_ptr<Channel> open_fabric_channel(const Setup& setup);
+std::unique_ptr<Channel> open_datagram_channel(const Setup& setup);
+// With the tunable `provider` it runs on an ofi net.
 std::unique_ptr<Channel> open_ulnet_channel(const Setup& setup);
 std::string fabric_version();
 

@@ -44,11 +44,9 @@ struct Options {
 };
 
 const std::map<std::string, decltype(&open_socket_channel)> libraries{
-    {"ulnet", open_ulnet_channel},
-    {"socket", open_socket_channel},
-    {"uring", open_uring_channel},
-    {"ucx", open_ucx_channel},
-    {"libfabric", open_fabric_channel}};
+    {"ulnet", open_ulnet_channel},      {"socket", open_socket_channel},
+    {"uring", open_uring_channel},      {"ucx", open_ucx_channel},
+    {"libfabric", open_fabric_channel}, {"libfabric-rdm", open_datagram_channel}};
 
 void declare(CLI::App& app, Options& options) {
   const std::map<std::string, Operation> operations{
@@ -77,7 +75,8 @@ void declare(CLI::App& app, Options& options) {
   app.add_option("--idle-peers", options.idle_peers, "ulnet: first connect so many to the server")
       ->check(CLI::Range(1, 60000));
   app.add_option("--option", options.tunables,
-                 "As KEY=VALUE. ulnet: a tunable; uring: multishot, registered or zero_copy")
+                 "As KEY=VALUE. ulnet: a tunable; uring: multishot, registered or zero_copy; "
+                 "libfabric-rdm: provider")
       ->delimiter('=');
   app.set_version_flag("--fabric-version", fabric_version());
 }

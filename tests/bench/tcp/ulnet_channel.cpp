@@ -22,6 +22,7 @@ constexpr std::uint32_t load_portal = 9, idle_portal = 10;
 // The others send a small message with no event too. A larger one would cost inject() a copy.
 constexpr std::size_t max_injected_bytes = 512;
 constexpr ulnet::Net near_net{ulnet::NetType::tcp, 0}, far_net{ulnet::NetType::tcp, 1};
+constexpr ulnet::Net ofi_net{ulnet::NetType::ofi, 0};
 
 template <class T>
 T must(ulnet::Result<T> result) {
@@ -33,15 +34,21 @@ Nid nid_at(ulnet::Net net, const std::string& address) {
   return {net, ntohl(inet_addr(address.c_str()))};
 }
 
+ulnet::Net net_of(const Setup& setup) {
+  if (setup.tunables.contains("provider")) return ofi_net;
+  return setup.relayed && setup.server ? far_net : near_net;
+}
+
 void tell_nid(const SideChannel& side, const Nid& nid) { side.tell(&nid, sizeof nid); }
 Nid hear_nid(const SideChannel& side) { return ulnet::load<Nid>(side.hear()); }
 
 std::unique_ptr<ulnet::Node> make_node(std::initializer_list<Nid> nids, Tunables tunables,
                                        bool sleeping) {
-  auto node = must(
-      ulnet::Node::create({.drivers = {ulnet::tcp_driver()},
-                           .own_threads = false,
-                           .wait = sleeping ? ulnet::WaitMode::sleep : ulnet::WaitMode::busy}));
+  const bool is_ofi = nids.begin()->net() == ofi_net;
+  auto node = must(ulnet::Node::create(
+      {.drivers = {is_ofi ? must(ulnet::load_driver("ofi")) : ulnet::tcp_driver()},
+       .own_threads = false,
+       .wait = sleeping ? ulnet::WaitMode::sleep : ulnet::WaitMode::busy}));
   tunables.emplace("accept_port", std::to_string(accept_port));
   for (const Nid& nid : nids) must(node->add_interface({.nid = nid, .tunables = tunables}));
   return node;
@@ -51,12 +58,16 @@ class UlnetChannel final : public Channel, ulnet::EventHandler {
  public:
   explicit UlnetChannel(const Setup& setup)
       : setup_(setup),
-        node_(make_node({nid_at(setup.relayed && setup.server ? far_net : near_net, setup.address)},
-                        setup.tunables, setup.sleeping)),
+        node_(make_node({nid_at(net_of(setup), setup.address)}, setup.tunables, setup.sleeping)),
         worker_(node_->worker()),
         counted_(setup.operation == Operation::send  ? ulnet::EventType::put
                  : setup.operation == Operation::get ? ulnet::EventType::reply
                                                      : ulnet::EventType::ack) {
+    if (net_of(setup) == ofi_net) {
+      for (const auto bytes : {setup.incoming, setup.outgoing}) {
+        registered_.push_back(must(node_->register_memory(bytes.data(), bytes.size())));
+      }
+    }
     const ulnet::Fragment inbox{setup.incoming.data(), setup.incoming.size()};
     must(worker_.attach({.portal = load_portal}, {.fragments = {&inbox, 1},
                                                   .accept_put = true,
@@ -104,6 +115,7 @@ class UlnetChannel final : public Channel, ulnet::EventHandler {
   Setup setup_;
   Arrivals arrivals_;
   ulnet::Errc status_ = ulnet::Errc::ok;
+  std::vector<ulnet::RegisteredMemory> registered_;
   std::unique_ptr<ulnet::Node> node_;
   ulnet::Worker& worker_;
   ulnet::EventType counted_;
