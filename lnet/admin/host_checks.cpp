@@ -27,6 +27,8 @@ std::uint64_t device_sysctl(const std::string& device, std::string_view name) {
 }  // namespace
 
 Error with_port_advice(Error error) {
+  // The ofi driver gives its own advice, and the flags below do not move its port.
+  if (error.detail.find("@ofi") != std::string::npos) return error;
   constexpr std::string_view high_port =
       "among ulnet nodes, use another port on all of them (lnetd --port or --rdma-port)";
   if (error.code == Errc::permission_denied) {
