@@ -39,6 +39,9 @@ start_guest() {
   # at a time and takes three times as long.
   local cpu=max,la57=off
   [[ $accelerator != tcg ]] || cpu+=,erms=off,fsrm=off
+  # A guest's TSC is the host's. A guest that measures its rate on a busy host can be wrong by a
+  # factor of six, and so are all its timeouts then. BogoMIPS is twice that rate in MHz.
+  kernel_options+=$(awk '/^bogomips/ { printf " tsc_early_khz=%d", $3 * 500; exit }' /proc/cpuinfo)
   local -a qemu_arguments=(
     -accel "$accelerator" -cpu "$cpu" -smp "$cpus" -m "$memory_mib"
     -nodefaults -no-user-config -display none -no-reboot -serial "file:$guest/console"
