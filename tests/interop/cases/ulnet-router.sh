@@ -17,6 +17,9 @@ survey_sees_router() {
     jq -e 'length > 0 and all(.bytes_per_s > 0 and .seconds_per_gib > 0)'
 }
 
+# A kernel's sockets lack SO_REUSEADDR, so those that it accepted hold the port through TIME_WAIT.
+port_is_free() { [[ ! $(ss --no-header --tcp --all 'sport = :988') ]]; }
+
 guest1() {
   start_kernel tcp:eth0
   start_kernel_selftest
@@ -31,6 +34,7 @@ guest1() {
   await console_done
   rmmod lnet_selftest
   lnetctl lnet unconfigure
+  check "the kernel's connections leave port 988" within 120 port_is_free
   echo 'options lnet networks=tcp(eth0) routes="o2ib 192.0.2.3@tcp"' >site.conf
   check "our console, on a host with no node, writes to the kernel through lnetd" \
     console_loads brw-write --config site.conf --wait sleep
