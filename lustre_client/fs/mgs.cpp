@@ -105,6 +105,13 @@ Result<Config> read_config(Node& node, const Options& options, const Address& ad
   // Under a name of its own, since the MGS may still have the last visit's connection.
   Connection mgs{node, options, {Service::mgs, "MGS", *nids, random_uuid(node)}};
   auto config = read_client_log(mgs, options.mgs_patience, address.filesystem, gives_up);
+  // A node that is dialled under a NID which it does not have just closes the connection.
+  if (config.code() == Errc::timed_out) {
+    return fail(
+        Errc::timed_out,
+        "{}; check that 'lctl list_nids' on the MGS shows this NID, with the same net number",
+        config.error().message());
+  }
   if (!config) return config;
 
   // One bulk holds the entries of some 20,000 targets. An MGS can have the table turned off.

@@ -14,6 +14,12 @@ namespace {
 
 using ByteCount = std::atomic<std::uint64_t>;
 
+std::string size_text(double bytes) {
+  constexpr double kibibyte = 1 << 10, mebibyte = 1 << 20;
+  return bytes < mebibyte ? fmt::format("{:.1f} KiB", bytes / kibibyte)
+                          : fmt::format("{:.1f} MiB", bytes / mebibyte);
+}
+
 bool is_zero(ByteView bytes) {
   return bytes[0] == std::byte{0} &&
          std::memcmp(bytes.data(), &bytes[0] + 1, bytes.size() - 1) == 0;
@@ -50,7 +56,7 @@ Result<void> pour(File& file, const Caller& caller, int fd, bool keeps_holes, By
     count += data->bytes.size();
   }
   if (keeps_holes && ::ftruncate(fd, static_cast<off_t>(file.size())) != 0) {
-    return fail_errno(errno, "cannot set the size");
+    return fail_errno(errno, "cannot set the size of the copy");
   }
   return {};
 }
@@ -58,7 +64,7 @@ Result<void> pour(File& file, const Caller& caller, int fd, bool keeps_holes, By
 Result<void> set_times(const std::string& path, const Inode& inode) {
   const timespec times[] = {{inode.extent.atime, 0}, {inode.extent.mtime, 0}};
   if (::utimensat(AT_FDCWD, path.c_str(), times, AT_SYMLINK_NOFOLLOW) == 0) return {};
-  return fail_errno(errno, "cannot set the times");
+  return fail_errno(errno, "cannot set the times of the copy");
 }
 
 // The copy is the caller's, so it must not be set-user-ID.
@@ -69,7 +75,7 @@ Result<void> set_mode_and_times(const std::string& path, const Inode& inode) {
                                        inode.acl.size(), 0) != 0) {
     mode &= S_IRWXU;
   }
-  if (::chmod(path.c_str(), mode) != 0) return fail_errno(errno, "cannot set the mode");
+  if (::chmod(path.c_str(), mode) != 0) return fail_errno(errno, "cannot set the mode of the copy");
   return set_times(path, inode);
 }
 
@@ -80,6 +86,7 @@ class Copy {
       : filesystem_(session.filesystem), caller_(session.caller), line_(session.line) {}
 
   Result<void> run(const Inode& source, const std::string& destination) {
+    destination_ = destination;
     if (auto copied = copy(source, destination); !copied) return copied;
     std::vector<std::thread> threads(source.is_directory() ? line_.jobs : 0);
     for (std::thread& thread : threads) thread = std::thread{[this] { work(); }};
@@ -95,10 +102,11 @@ class Copy {
   }
 
   std::string progress(Duration elapsed) const {
-    const double mebibytes = static_cast<double>(bytes_) / (1 << 20);
-    return fmt::format("copied {} of {} files, {:.1f} MiB, {:.1f} MiB/s", copied_.load(),
-                       found_.load(), mebibytes,
-                       mebibytes / std::chrono::duration<double>{elapsed}.count());
+    const double seconds = std::chrono::duration<double>{elapsed}.count();
+    const auto files = static_cast<double>(copied_), bytes = static_cast<double>(bytes_);
+    return fmt::format("copied {} of {} files, {}; {:.0f} files/s, {}/s", copied_.load(),
+                       found_.load(), size_text(bytes), files / seconds,
+                       size_text(bytes / seconds));
   }
 
  private:
@@ -129,9 +137,12 @@ class Copy {
     }
   }
 
+  // Takes the path of the copy, and names the entry's source.
   void report(const std::string& path, const Result<void>& result) {
     if (result || result.code() == interrupted) return;
-    say(fmt::format("{}: {}", path, result.error().message()));
+    const std::string_view source = line_.source;
+    say(fmt::format("{}{}: {}", source.substr(0, source.find_last_not_of('/') + 1),
+                    path.substr(destination_.size()), result.error().message()));
     ++failures_;
   }
 
@@ -204,6 +215,7 @@ class Copy {
   Filesystem& filesystem_;
   const Caller& caller_;
   const CommandLine& line_;
+  std::string destination_;
   ByteCount bytes_ = 0;
   std::atomic<std::uint64_t> found_ = 1, copied_ = 0, failures_ = 0;
 

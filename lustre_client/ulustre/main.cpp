@@ -108,6 +108,9 @@ Result<void> run(const CommandLine& line) {
     options.drivers.push_back(std::make_shared<RdmaWithKernelDepth>(*rdma));
   }
   options.log = [&line](LogLevel level, std::string_view text) {
+    // The node drops a reply that comes after its request was repeated or given up. Nothing is
+    // lost.
+    if (text.find("no buffer takes it") != text.npos) return;
     if (level >= (line.is_quiet ? LogLevel::error : LogLevel::warning)) say(text);
   };
   const auto node = Node::create(std::move(options));

@@ -71,13 +71,21 @@ TEST_CASE_METHOD(Shell,
             "test $(stat -c %b sparse) -lt 1000 && tr -d '\\0' <sparse") ==
         "777 1000000000 4\n755 1000000000 0\n644 1100000000 8388608\n644 1100000000 6\n"
         "555 1000000000\nhello\nxstatus 0");
-  CHECK_THAT(run("u cp -r $fs/bad out"),
-             Catch::Contains("out/released: the file is released") && Catch::EndsWith("status 1"));
+  CHECK_THAT(
+      run("u cp -r $fs/bad out"),
+      Catch::Contains(":/fs/bad/released: the file is released") && Catch::EndsWith("status 1"));
   script([](Turn& turn) {
     if (turn.opcode == 3) turn.status = -EIO;
   });
   CHECK(run("echo old >out/kept; u cp $fs/tree/text out/kept 2>/dev/null || ls -A out; cat "
             "out/kept") == "kept\nold\nstatus 0");
+}
+
+TEST_CASE_METHOD(Shell, "a message that no request waits for is not reported") {
+  script([](Turn& turn) {
+    if (turn.opcode == 34) turn.bulk.emplace(8);
+  });
+  CHECK(run(ULUSTRE_PATH " -c lnet.yaml cat $fs/tree/text") == "hello\nstatus 0");
 }
 
 TEST_CASE_METHOD(Shell, "cp asks once for a file that has no objects") {
