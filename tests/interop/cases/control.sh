@@ -9,7 +9,8 @@ guest1() {
   lnetctl set discovery 0
   await server
   for net in tcp o2ib; do
-    check "kernel pings kernel over $net" prints "nid: 192.0.2.3@$net" lnetctl ping "192.0.2.3@$net"
+    check "kernel pings kernel over $net" \
+      prints "nid: 192.0.2.3@$net" lnetctl ping --timeout 20 "192.0.2.3@$net"
     check "kernel moves checked bulk over $net" kernel_bulk "192.0.2.1@$net" "192.0.2.3@$net"
   done
 }
