@@ -11,6 +11,7 @@ declare -A aims=(
   [rdma]='lnd_rdma/(data/|wire/(codec|compact|credits)|connect/(accept|dial))'
   [rpc]='lnet/rpc/'
   [selftest]='selftest/(node|load|rpc|wire)/'
+  [shm]='lnd_shm/(ring/|link/|system/peer_memory)'
   [tcp]='lnd_tcp/(endpoint/|protocol/(frame_|link_state))|lnet/(match/|worker/receiving)'
 )
 declare -A max_bytes=([nids]=120 [handshakes]=600 [config]=2000)

@@ -6,5 +6,5 @@ if(rivals_FOUND)
                  uring_channel.cpp ucx_channel.cpp fabric_channel.cpp datagram_channel.cpp
                  ulnet_channel.cpp)
   target_link_libraries(tcp-peer-bench PRIVATE PkgConfig::rivals PkgConfig::liburing CLI11::CLI11
-                                               ulnet_tcp)
+                                               ulnet_shm ulnet_tcp)
 endif()

@@ -37,6 +37,7 @@ struct Setup {
   bool server = false;
   bool sleeping = false;
   bool relayed = false;
+  bool on_shm_net = false;
   Operation operation = Operation::send;
   std::string address;                      // This side's, in IPv4.
   std::span<std::byte> outgoing, incoming;  // All messages of a direction share one buffer.

@@ -38,7 +38,7 @@ struct Options {
   std::pair<std::string, std::string> addresses{"127.0.0.1", "127.0.0.1"};
   Tunables tunables;
   Load load;
-  bool relayed = false, unwritten = false;
+  bool relayed = false, on_shm_net = false, unwritten = false;
   std::size_t relay_buffer_bytes = 256 << 10;
   unsigned idle_peers = 0;
 };
@@ -67,6 +67,7 @@ void declare(CLI::App& app, Options& options) {
                "Send memory that was never written, which is all one page of zeros");
   app.add_flag("--relay", options.relayed,
                "ulnet, socket: through a third process, which has the second CPU to itself");
+  app.add_flag("--shm", options.on_shm_net, "ulnet: on an shm net")->excludes("--relay");
   app.add_option("--relay-buffer", options.relay_buffer_bytes, "socket: bytes of one read")
       ->check(CLI::Range(1, 1 << 24));
   app.add_option("--operation", load.operation, "ulnet")
@@ -83,7 +84,7 @@ void declare(CLI::App& app, Options& options) {
 
 void check(const Options& options) {
   if (options.library == "ulnet") return;
-  if (options.load.operation != Operation::send || options.idle_peers != 0 ||
+  if (options.load.operation != Operation::send || options.idle_peers != 0 || options.on_shm_net ||
       (options.relayed && options.library != "socket") ||
       (options.library == "uring" && (options.wait == "sleep" || options.load.probes))) {
     throw std::runtime_error{"one of the options is not for " + options.library};
@@ -147,6 +148,7 @@ std::unique_ptr<Channel> open_channel(const Options& options, bool server, SideC
       {.server = server,
        .sleeping = options.wait == "sleep",
        .relayed = options.relayed,
+       .on_shm_net = options.on_shm_net,
        .operation = load.operation,
        .address = server ? options.addresses.second : options.addresses.first,
        .outgoing = server ? ack : message,

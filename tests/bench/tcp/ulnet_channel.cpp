@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include <ulnet/control/control.hpp>
+#include <ulnet/shm.hpp>
 #include <ulnet/ulnet.hpp>
 
 #include "lnd_tcp/protocol/wire.hpp"
@@ -36,6 +37,7 @@ Nid nid_at(ulnet::Net net, const std::string& address) {
 
 ulnet::Net net_of(const Setup& setup) {
   if (setup.tunables.contains("provider")) return ofi_net;
+  if (setup.on_shm_net) return {ulnet::NetType::shm, 0};
   return setup.relayed && setup.server ? far_net : near_net;
 }
 
@@ -44,12 +46,14 @@ Nid hear_nid(const SideChannel& side) { return ulnet::load<Nid>(side.hear()); }
 
 std::unique_ptr<ulnet::Node> make_node(std::initializer_list<Nid> nids, Tunables tunables,
                                        bool sleeping) {
-  const bool is_ofi = nids.begin()->net() == ofi_net;
+  const ulnet::NetType type = nids.begin()->net().type;
   auto node = must(ulnet::Node::create(
-      {.drivers = {is_ofi ? must(ulnet::load_driver("ofi")) : ulnet::tcp_driver()},
+      {.drivers = {type == ulnet::NetType::ofi   ? must(ulnet::load_driver("ofi"))
+                   : type == ulnet::NetType::shm ? ulnet::shm_driver()
+                                                 : ulnet::tcp_driver()},
        .own_threads = false,
        .wait = sleeping ? ulnet::WaitMode::sleep : ulnet::WaitMode::busy}));
-  tunables.emplace("accept_port", std::to_string(accept_port));
+  if (type != ulnet::NetType::shm) tunables.emplace("accept_port", std::to_string(accept_port));
   for (const Nid& nid : nids) must(node->add_interface({.nid = nid, .tunables = tunables}));
   return node;
 }

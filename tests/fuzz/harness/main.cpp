@@ -12,11 +12,17 @@ Target chosen_target{};
 
 void choose_target(std::span<char*> arguments) {
   const std::map<std::string_view, Target> targets{
-      {"admin", admin_target()},         {"config", config_target()},
-      {"discovery", discovery_target()}, {"handshakes", handshakes_target()},
-      {"lustre", lustre_target()},       {"nids", nids_target()},
-      {"rdma", rdma_target()},           {"rpc", rpc_target()},
-      {"selftest", selftest_target()},   {"tcp", tcp_target()},
+      {"admin", admin_target()},
+      {"config", config_target()},
+      {"discovery", discovery_target()},
+      {"handshakes", handshakes_target()},
+      {"lustre", lustre_target()},
+      {"nids", nids_target()},
+      {"rdma", rdma_target()},
+      {"rpc", rpc_target()},
+      {"selftest", selftest_target()},
+      {"shm", shm_target()},
+      {"tcp", tcp_target()},
   };
   const auto value_of = [&](std::string_view flag) {
     for (const std::string_view argument : arguments) {

@@ -120,6 +120,7 @@ Target nids_target();
 Target rdma_target();
 Target rpc_target();
 Target selftest_target();
+Target shm_target();
 Target tcp_target();
 
 }  // namespace ulnet::fuzz
