@@ -155,7 +155,9 @@ void Endpoint::drop_broken() {
 
 void Endpoint::end_messages(Peer& peer, bool delivers, Errc status, lnd::Health health) {
   for (Link* link : {peer.dialled.get(), peer.accepted.get()}) {
-    if (link != nullptr) poller_->remove(*link, delivers, status, health);
+    if (link == nullptr) continue;
+    if (delivers) poller_->drain(*link);
+    poller_->remove(*link, status, health);
   }
   if (peer.dial) poller_->unwatch(peer.dial.get());
   peer.waiting.fail_all(status, health, host_);

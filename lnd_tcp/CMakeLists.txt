@@ -15,7 +15,7 @@ else()
 endif()
 
 add_library(ulnet_tcp STATIC ${sources})
-target_link_libraries(ulnet_tcp PUBLIC ulnet_core ulnet_config PRIVATE ${libraries})
+target_link_libraries(ulnet_tcp PUBLIC ulnet_core ulnet_config ulnet_shm PRIVATE ${libraries})
 # Asio stays apart, so that a change to the data path does not compile it again.
 set_source_files_properties(system/control_thread.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

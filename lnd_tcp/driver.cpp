@@ -3,6 +3,7 @@
 
 #include <fmt/chrono.h>
 
+#include "lnd_shm/examine.hpp"
 #include "lnd_tcp/endpoint/endpoint.hpp"
 #include "lnd_tcp/system/control_thread.hpp"
 #include "lnd_tcp/system/examine.hpp"
@@ -90,6 +91,7 @@ class SocketInterface final : public lnd::Interface, private Connector {
     properties["congestion"] = congestion_;
     properties["device"] = site_.device.name;
     properties["conns_per_peer"] = std::to_string(site_.local.busy_bulk_connections);
+    report_shared_memory(statistics);
     if (!site_.tls) return;
     properties["tls_expires"] = site_.tls->expiry();
     if (auto problem = site_.tls->problem(); !problem.empty())
@@ -99,6 +101,15 @@ class SocketInterface final : public lnd::Interface, private Connector {
   }
 
  private:
+  void report_shared_memory(InterfaceStatistics& statistics) const {
+    Counters own;
+    for (const auto& each : site_.local.shm_counters) each.add_to(own);
+    for (const auto& [name, value] : own) statistics.counters["shm_" + name] = value;
+    statistics.counters["payload_bytes_copied"] += own["payload_bytes_copied"];
+    if (own["connections"] == 0) return;
+    statistics.properties["one_copy"] = shm::one_copy_state(site_.local.settings.one_copy);
+  }
+
   void dial(std::uint64_t dial, const ProcessId& peer, const Hello& offer) override {
     control_->dial(site_, dial, peer, offer);
   }
@@ -140,6 +151,25 @@ class SocketDriver final : public lnd::Driver {
   std::span<const lnd::LnetctlKey> lnetctl_keys() const override { return socklnd_keys; }
 
   std::vector<lnd::Finding> examine(const InterfaceStatistics& reported) const override {
+    std::vector<lnd::Finding> findings = examine_certificate(reported);
+    if (const auto state = reported.properties.find("one_copy");
+        state != reported.properties.end()) {
+      findings.push_back(
+          shm::examine_bulk(state->second, reported.counters.at("shm_one_copy_refusals")));
+    }
+    return findings;
+  }
+
+  std::vector<lnd::Finding> examine_peer(const Nid& nid, const lnd::Tunables& tunables,
+                                         const lnd::SilentPeer& peer) const override {
+    auto settings = Settings::from(tunables, nid);
+    if (!settings) return {};
+    settings->privileged_ports = true;  // The peer's accept=secure may not be what is wrong.
+    return examine_acceptor(nid, *settings, peer);
+  }
+
+ private:
+  static std::vector<lnd::Finding> examine_certificate(const InterfaceStatistics& reported) {
     const auto& [nid, counters, properties] = reported;
     if (!properties.contains("tls_expires")) return {};
     const std::string& end = properties.at("tls_expires");
@@ -156,15 +186,6 @@ class SocketDriver final : public lnd::Driver {
     return {{"certificate", Errc::ok, fmt::format("that of {} lasts until {}", nid, end)}};
   }
 
-  std::vector<lnd::Finding> examine_peer(const Nid& nid, const lnd::Tunables& tunables,
-                                         const lnd::SilentPeer& peer) const override {
-    auto settings = Settings::from(tunables, nid);
-    if (!settings) return {};
-    settings->privileged_ports = true;  // The peer's accept=secure may not be what is wrong.
-    return examine_acceptor(nid, *settings, peer);
-  }
-
- private:
   // It runs for as long as the driver has an interface.
   Result<std::shared_ptr<ControlThread>> control_thread() {
     const std::lock_guard lock{mutex_};

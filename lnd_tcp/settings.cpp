@@ -2,6 +2,7 @@
 
 #include <ulnet/support/format.hpp>
 
+#include "lnd_shm/link/context.hpp"
 #include "lnd_tcp/protocol/wire.hpp"
 
 namespace ulnet::tcp {
@@ -34,6 +35,8 @@ constexpr lnd::Tunable tcp_tunables[] = {
     {"tls_ca", "none", 0, 0, "*", false, "PEM file with the CAs that sign peers' certificates, and any CRLs"},
     {"tls_routers", "none", 0, 0, "*", false, "NID ranges of the peers that may bring messages from other nets"},
     {"tls_kernel", "1", 0, 1, {}, false, "let the kernel encrypt, where it can"},
+    {"shared_memory", "1", 0, 1, {}, false, "move the messages of a ulnet peer in this network namespace to shared memory"},
+    shm::one_copy_tunable,
     {"bind_device", "auto", 0, 1, "auto", false, "tie sockets to the interface's device"},
     {"protocol", "auto", 2, 4, "auto", false, "socklnd version to offer; auto is 3, or 4 over IPv6"},
     {"typed_conns", "1", 0, 1, {}, false, "0 dials one connection for all traffic"},
@@ -116,6 +119,8 @@ Result<Settings> Settings::from(const lnd::Tunables& tunables, const Nid& nid) {
   settings.min_bulk_bytes = number("min_bulk");
   settings.bulk_slice_bytes = number("bulk_slice");
   settings.checksums = tunables.flag("enable_csum");
+  settings.shared_memory = tunables.flag("shared_memory");
+  settings.one_copy = tunables.flag("one_copy");
   settings.sock_timeout = seconds{tunables.flag("sock_timeout") ? number("sock_timeout") : 49};
   settings.frame_timeout = seconds{number("frame_timeout")};
   settings.min_reconnect = milliseconds{number("min_reconnectms")};

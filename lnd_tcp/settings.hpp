@@ -42,6 +42,7 @@ struct Settings {
   std::size_t min_bulk_bytes;
   std::size_t bulk_slice_bytes;  // 0 is no limit.
   bool checksums;
+  bool shared_memory, one_copy;
   Duration sock_timeout, frame_timeout, min_reconnect, max_reconnect;
   Duration keepalive;  // 0 is never.
 

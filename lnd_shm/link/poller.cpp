@@ -3,7 +3,6 @@
 #include <sys/epoll.h>
 
 #include <ulnet/support/format.hpp>
-#include <ulnet/support/no_memory.hpp>
 
 namespace ulnet::shm {
 namespace {
@@ -45,13 +44,16 @@ Result<void> Poller::add(Link& link) {
   return {};
 }
 
-void Poller::remove(Link& link, bool delivers, Errc status, lnd::Health health) {
+void Poller::drain(Link& link) {
+  if (link.in_poller.is_linked()) link.receiver.drain();
+}
+
+void Poller::remove(Link& link, Errc status, lnd::Health health) {
   if (!link.in_poller.is_linked()) return;
   unwatch(link.socket.get());
   for (ListHook* hook : {&link.in_poller, &link.awake, &link.to_flush, &link.broken})
     hook->unlink();
   --context_.counters.connections;
-  if (delivers) if_memory_allows([&] { link.receiver.drain(); });
   link.receiver.end(status);
   link.sender.end(status, health);
 }
@@ -88,8 +90,8 @@ void Poller::abort_receive(Link& link, lnd::Receive& receive) {
   note(link, has_read);
 }
 
-void Poller::pause_messages(Link& link, bool paused) {
-  link.receiver.pause(paused);
+void Poller::unpause(Link& link) {
+  link.receiver.pause(false);
   note(link, 0);
 }
 

@@ -18,9 +18,11 @@ class Poller {
   void unwatch(int fd);
 
   Result<void> add(Link& link);
-  // Gives back all the link's sends and receives, perhaps after delivering what has arrived. The
-  // owner then destroys the link.
-  void remove(Link& link, bool delivers, Errc status, lnd::Health health);
+  // Delivers what has arrived on a link that is about to be removed. Like remove(), it ignores a
+  // link that was never added.
+  void drain(Link& link);
+  // Gives back all the link's sends and receives. The owner then destroys the link.
+  void remove(Link& link, Errc status, lnd::Health health);
   // A link whose receiver has a fault, which the owner must remove. Null if there is none.
   Link* take_broken();
 
@@ -34,7 +36,7 @@ class Poller {
   void abort(Link& link, lnd::Send& send, bool expired);
   void resume(Link& link, lnd::Receive& receive);
   void abort_receive(Link& link, lnd::Receive& receive);
-  void pause_messages(Link& link, bool paused);
+  void unpause(Link& link);
   void flush(TimePoint now);
   bool poll(TimePoint now);
   lnd::Wait prepare_wait(TimePoint now);

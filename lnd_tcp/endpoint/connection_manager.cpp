@@ -179,6 +179,9 @@ void ConnectionManager::adopt(Peer& peer, Event& event) {
     return peers_.condemn(peer, added.code(), lnd::Health::local_error, added.error().message());
   peer.connections.push_back(std::move(owner));
   peer.signs = event.signs;
+  if (event.may_share_memory && signals && peer.at_home && peer.connections.size() == 1) {
+    peer.shortcut_role = peer_called ? Peer::joins : Peer::offers;
+  }
   if (peer_called) {
     Hello answer = hello_to(local_, peer, hello.version, connection.type);
     answer.destination_incarnation = signals ? accepts_signals : 0;

@@ -16,6 +16,8 @@ constexpr unsigned max_visits_per_turn = 256;
 constexpr Duration longest_silence_in_hold = std::chrono::seconds{5};
 // The core takes a copied message back for a minute. An older one is lost like a socket's bytes.
 constexpr Duration longest_wait_of_copies = std::chrono::seconds{59};
+// A look at the sockets is a system call, which takes as long as a message through shared memory.
+constexpr Duration socket_poll_interval = std::chrono::microseconds{5};
 
 }  // namespace
 
@@ -30,9 +32,11 @@ Endpoint::Endpoint(Local& local, unsigned worker, lnd::Host& host, std::unique_p
       news_(local.spread.news(worker)),
       peers_(local, worker, counters_),
       pump_(*engine_, host, peers_, counters_, settings_.bulk_slice_bytes),
-      manager_(local, connector, host, *engine_, peers_, pump_, counters_) {}
+      manager_(local, connector, host, *engine_, peers_, pump_, counters_),
+      shortcuts_(local, worker, host, *engine_, peers_, pump_) {}
 
 void Endpoint::enqueue(Peer& peer, lnd::Send& send) {
+  if (peer.small.link != nullptr) return peer.small.poller->send(*peer.small.link, send);
   const bool large =
       headers_bytes(peer.state.version()) + send.header.payload_bytes >= settings_.min_bulk_bytes;
   Connection* connection =
@@ -69,18 +73,28 @@ void Endpoint::flush(TimePoint now) {
   now_ = now;
   pump_.write(now);
   run_timers();
+  if (shm::Poller* poller = shortcuts_.poller()) poller->flush(now);
 }
 
 bool Endpoint::poll(TimePoint now) {
   now_ = now;
   // Reading comes first: a peer's new connection may follow the end of its old ones.
-  bool progress = pump_.poll(now);
+  bool progress = shortcuts_.poller() != nullptr ? poll_both(now) : pump_.poll(now);
   progress |= run_timers();
   if (has_mail()) [[unlikely]] {
     read_mail();
     progress = true;
   }
   return progress || pump_.has_work();
+}
+
+bool Endpoint::poll_both(TimePoint now) {
+  bool progress = false;
+  if (now >= next_socket_poll_ || pump_.has_work() || !shortcuts_.poller()->is_any_awake()) {
+    progress = pump_.poll(now);
+    next_socket_poll_ = progress ? now : now + socket_poll_interval;
+  }
+  return shortcuts_.poll(now) || progress;
 }
 
 void Endpoint::read_mail() {
@@ -106,7 +120,16 @@ void Endpoint::take(const lnd::Spread::News& news) {
   }
 }
 
+void Endpoint::resume(lnd::Receive& receive) {
+  shm::Link* link = shm::Link::from_tag(receive.scratch[0]);
+  link != nullptr ? shortcuts_.poller()->resume(*link, receive)
+                  : pump_.resume(Connection::of(receive));
+}
+
 void Endpoint::abort(lnd::Send& send, bool expired) {
+  if (shm::Link* link = shm::Link::from_tag(send.scratch[0])) {
+    return shortcuts_.poller()->abort(*link, send, expired);
+  }
   Connection* connection = Connection::from_tag(send.scratch[0]);
   if (connection == nullptr) {
     peers_.find_or_add(send.next_hop).waiting.abort(send, expired, host_);
@@ -120,6 +143,9 @@ void Endpoint::abort(lnd::Send& send, bool expired) {
 }
 
 void Endpoint::abort_receive(lnd::Receive& receive) {
+  if (shm::Link* link = shm::Link::from_tag(receive.scratch[0])) {
+    return shortcuts_.poller()->abort_receive(*link, receive);
+  }
   FrameReader& reader = Connection::of(receive).reader;
   if (reader.is_placing(receive)) reader.discard_rest(Errc::cancelled);
 }
@@ -138,9 +164,12 @@ void Endpoint::disconnect(const ProcessId& id) {
 }
 
 lnd::Wait Endpoint::prepare_wait(TimePoint now) {
+  next_socket_poll_ = {};
   if (peers_.first_due(now) != nullptr || has_mail() || !pump_.prepare_wait())
     return {.busy = true};
-  return {.deadline = peers_.next_visit()};
+  if (shortcuts_.poller() == nullptr) return {.deadline = peers_.next_visit()};
+  const lnd::Wait wait = shortcuts_.poller()->prepare_wait(now);
+  return {wait.busy, std::min(wait.deadline, peers_.next_visit())};
 }
 
 void Endpoint::close() {
@@ -149,6 +178,7 @@ void Endpoint::close() {
       if_memory_allows([&] { pump_.write_copies(*each, now_); });
     end_messages(peer, Errc::network_down, lnd::Health::local_aborted);
   }
+  shortcuts_.close();
 }
 
 bool Endpoint::visit_due_peers() {
@@ -169,6 +199,7 @@ void Endpoint::visit(Peer& peer) {
     lnd::WaitingSends waiting = std::move(peer.waiting);
     manager_.choose_connections(peer);
     waiting.release([&](lnd::Send& send) { enqueue(peer, send); });
+    peers_.visit_by(peer, shortcuts_.advance(peer, now_));
     if (ProgressCheck{settings_, *engine_, peers_, pump_, peer, now_}.run()) {
       ++counters_.stalls;
       peer.at_home ? host_.peer_stalled(peer.id) : local_.spread.report_stall(peer.id);
@@ -211,6 +242,7 @@ void Endpoint::close_peer(Peer& peer) {
     local_.spread.close(peer.id, *peer.failure);
     if (peer.failure->status != Errc::protocol_error) {
       for (const auto& connection : peer.connections) pump_.drain(*connection, now_);
+      shortcuts_.drain(peer);
     }
     if (peer.state.is_connected()) ++counters_.links_lost;
     end_messages(peer, peer.failure->status, peer.failure->health);
@@ -224,6 +256,7 @@ void Endpoint::close_peer(Peer& peer) {
 
 void Endpoint::end_messages(Peer& peer, Errc status, lnd::Health health) {
   manager_.cancel_dial(peer);
+  shortcuts_.end(peer, status, health);
   const auto connections = std::exchange(peer.connections, {});
   manager_.choose_connections(peer);
   // After a timeout the core may send again elsewhere, so TCP must not deliver this late. And a

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lnd_tcp/endpoint/connection_manager.hpp"
+#include "lnd_tcp/endpoint/shortcuts.hpp"
 
 namespace ulnet::tcp {
 
@@ -14,7 +15,7 @@ class Endpoint final : public lnd::Endpoint {
   void send(lnd::Send& send) override { enqueue(peers_.find_or_add(send.next_hop), send); }
   void flush(TimePoint now) override;
   bool poll(TimePoint now) override;
-  void resume(lnd::Receive& receive) override { pump_.resume(Connection::of(receive)); }
+  void resume(lnd::Receive& receive) override;
   void abort(lnd::Send& send, bool expired) override;
   void abort_receive(lnd::Receive& receive) override;
   lnd::Channel* channel_to(const ProcessId& id) override;
@@ -27,6 +28,7 @@ class Endpoint final : public lnd::Endpoint {
 
  private:
   void enqueue(Peer& peer, lnd::Send& send);
+  [[gnu::noinline]] bool poll_both(TimePoint now);
   bool has_mail() const { return !events_.empty() || !news_.empty(); }
   [[gnu::cold, gnu::noinline]] void read_mail();
   void take(const lnd::Spread::News& news);
@@ -47,7 +49,9 @@ class Endpoint final : public lnd::Endpoint {
   PeerTable peers_;
   Pump pump_;
   ConnectionManager manager_;
-  TimePoint now_{};  // As of the latest call that brought the time.
+  Shortcuts shortcuts_;
+  TimePoint next_socket_poll_{};  // While shared memory is being polled.
+  TimePoint now_{};               // As of the latest call that brought the time.
 };
 
 }  // namespace ulnet::tcp

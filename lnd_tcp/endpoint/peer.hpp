@@ -6,6 +6,8 @@
 
 #include <ulnet/support/list.hpp>
 
+#include "lnd_shm/link/poller.hpp"
+#include "lnd_tcp/endpoint/shortcut.hpp"
 #include "lnd_tcp/endpoint/transport.hpp"
 #include "lnd_tcp/protocol/frame_writer.hpp"
 #include "lnd_tcp/protocol/peer_state.hpp"
@@ -64,6 +66,9 @@ struct SmallMessages final : lnd::Channel {
 
   Pump* pump = nullptr;
   Connection* connection = nullptr;  // connection_for(false) at home, unless sends must wait.
+  // If set, messages of every size go by shared memory instead.
+  shm::Link* link = nullptr;
+  shm::Poller* poller = nullptr;
 };
 
 struct Peer {
@@ -94,6 +99,7 @@ struct Peer {
   void fail(const lnd::Failure& cause) {
     if (!failure) failure = std::make_shared<const lnd::Failure>(cause);
     small.connection = nullptr;
+    small.link = nullptr;
   }
 
   // A peer that has moved this much bulk is worth a connection on each worker.
@@ -112,6 +118,11 @@ struct Peer {
   std::uint64_t dial = 0;
   lnd::Admission::Permit call_back;  // Of a caller who may be this peer, until we have dialled it.
   std::uint64_t bulk_bytes = 0;
+
+  // The first connection decides the role, which is good for one attempt.
+  enum ShortcutRole : std::uint8_t { no_role, offers, joins } shortcut_role = no_role;
+  std::uint64_t shortcut_signal = 0;  // Heard, and not yet acted on.
+  std::unique_ptr<Shortcut> shortcut;
 
   // Set where it is found and acted on later, so that no loop loses a connection under its feet.
   std::shared_ptr<const lnd::Failure> failure;

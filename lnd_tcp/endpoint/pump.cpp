@@ -77,6 +77,13 @@ Result<void> Pump::add(Connection& connection) {
   return {};
 }
 
+Result<void> Pump::add_bell(StreamId bell) {
+  with_reserve([&] { by_stream_.resize(std::max<std::size_t>(by_stream_.size(), bell + 1)); });
+  auto adopted = with_reserve([&] { return engine_.adopt(bell); });
+  if (adopted) bell_ = bell;
+  return adopted;
+}
+
 void Pump::remove(Connection& connection, bool reset) {
   if (favourite_ == &connection) forget_favourite();
   by_stream_[connection.stream] = nullptr;
@@ -89,6 +96,7 @@ void Pump::remove(Connection& connection, bool reset) {
 
 [[gnu::flatten]] bool SmallMessages::send_copy(const wire::Header& header,
                                                const lnd::Payload& payload) {
+  if (link != nullptr) return poller->send_copy(*link, header, payload);
   return connection != nullptr && pump->send_copy(*connection, header, payload);
 }
 
@@ -139,7 +147,7 @@ bool Pump::prepare_wait() {
   blind_turns_left_ = 0;
   favourite_streak_ = std::min(favourite_streak_, streak_to_favour);
   if (std::exchange(favourite_muted_, false)) engine_.mute(favourite_->stream, false);
-  return !has_work() && engine_.prepare_wait();
+  return !has_work() && !bell_has_rung_ && engine_.prepare_wait();
 }
 
 bool Pump::sleep(int bell_fd, TimePoint deadline) {
@@ -209,7 +217,10 @@ bool Pump::read_in_turn(TimePoint now) {
 void Pump::collect() {
   for (const auto& event : engine_.collect()) {
     Connection* connection = by_stream_[event.stream];
-    if (connection == nullptr) continue;
+    if (connection == nullptr) {
+      bell_has_rung_ |= event.stream == bell_;
+      continue;
+    }
     connection->hung_up |= event.hung_up;
     if (is_lost_while_held(*connection)) {
       peers_.broke(connection->peer, Errc::connection_lost, "it closed the connection");
@@ -396,7 +407,10 @@ void Pump::take_signals(Connection& connection, TimePoint now) {
   Peer& peer = connection.peer;
   harvest_.noop = false;
   if (std::exchange(harvest_.keepalive, false)) peer.signs->probed.set(now);
-  if (harvest_.stalled || harvest_.farewell) peers_.visit_by(peer, now);
+  if (harvest_.stalled || harvest_.farewell || harvest_.shortcut_signal != 0)
+    peers_.visit_by(peer, now);
+  if (harvest_.shortcut_signal != 0)
+    peer.shortcut_signal = std::exchange(harvest_.shortcut_signal, 0);
   peer.peer_has_stalled |= std::exchange(harvest_.stalled, false);
   connection.farewell_heard |= std::exchange(harvest_.farewell, false);
 }

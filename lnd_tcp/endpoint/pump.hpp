@@ -14,6 +14,10 @@ class Pump {
 
   Result<void> add(Connection& connection);
   void remove(Connection& connection, bool reset);
+  // A descriptor that is not read, and only has to end a sleep. The engine owns it either way.
+  Result<void> add_bell(StreamId bell);
+  // Whether it has become readable since the last call.
+  bool take_bell() { return std::exchange(bell_has_rung_, false); }
 
   // Call after pushing to a connection's writer.
   void has_output(Connection& connection) {
@@ -97,6 +101,8 @@ class Pump {
   BulkPace pace_;
 
   std::vector<Connection*> by_stream_;
+  StreamId bell_ = -1;
+  bool bell_has_rung_ = false;
   ReadList to_read_;
   WriteList to_write_;
   WriteList to_go_on_;  // Those with bulk that is left for poll(), though the socket has room.

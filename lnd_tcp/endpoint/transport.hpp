@@ -10,6 +10,7 @@
 #include <ulnet/lnd/spread.hpp>
 #include <ulnet/support/format.hpp>
 
+#include "lnd_shm/link/context.hpp"
 #include "lnd_tcp/protocol/frame_reader.hpp"
 #include "lnd_tcp/settings.hpp"
 
@@ -24,7 +25,8 @@ using StreamId = int;
   X(frames_sent) X(frames_received) X(bytes_sent) X(bytes_received) X(payload_bytes_copied)        \
   X(received_bytes_copied) X(send_calls) X(receive_calls) X(poll_calls) X(zero_copy_acks)          \
   X(keepalives_sent) X(messages_held) X(connections) X(dials) X(dials_failed) X(dials_refused)     \
-  X(offers_refused) X(links_lost) X(protocol_errors) X(stalls) X(connections_renewed)
+  X(offers_refused) X(links_lost) X(protocol_errors) X(stalls) X(connections_renewed)     \
+  X(shm_fallbacks)
 // clang-format on
 ULNET_DRIVER_COUNTERS(WorkerCounters, ULNET_TCP_COUNTERS);
 
@@ -123,6 +125,7 @@ class Connector {
     Hello hello{};
     std::uint64_t secret = 0;  // Of a dial that the peer knows by its port, and not by our NID.
     bool unproven = false;     // The caller's address does not bear out the NID that it claims.
+    bool may_share_memory = false;  // Of a dial: with a peer at an address of this host.
     lnd::Failure failure{};
     std::shared_ptr<TlsSession> tls{};
     lnd::Admission::Permit permit{};
@@ -164,9 +167,11 @@ struct Local {
   // To dial each way: for any peer, and for one that moves bulk.
   std::atomic<unsigned> bulk_connections{1}, busy_bulk_connections{1};
   std::atomic<std::uint64_t> dials{0};
+  std::atomic<unsigned> shortcuts{0};
   lnd::Spread spread{node};
   std::deque<lnd::Mailbox<Connector::Event>> events{node.worker_count()};
   std::deque<WorkerCounters> counters{node.worker_count()};
+  std::deque<shm::LinkCounters> shm_counters{node.worker_count()};
 };
 
 }  // namespace ulnet::tcp

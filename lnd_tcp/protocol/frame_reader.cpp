@@ -200,6 +200,10 @@ void FrameReader::take_noop(const FrameHeader& frame, Harvest& harvest) {
   harvest.keepalive |= frame.request_cookie == 0;
   harvest.stalled |= is(Signal::stalled);
   harvest.farewell |= is(Signal::farewell);
+  if (const Signal kind = kind_of_signal(frame.request_cookie);
+      signals_ && frame.ack_cookie == 0 && kind >= Signal::offer && kind <= Signal::declined) {
+    harvest.shortcut_signal = frame.request_cookie;
+  }
   end_frame(harvest);
 }
 

@@ -44,6 +44,7 @@ class FrameReader {
     std::uint64_t payload_bytes_copied = 0;
     bool small_payload = false;  // Of 1 to small_payload_bytes.
     bool noop = false, keepalive = false, stalled = false, farewell = false;
+    std::uint64_t shortcut_signal = 0;   // The latest; each waits for the answer to the one before.
     std::vector<std::uint64_t> cookies;  // The peer waits for an ACK of each.
   };
 

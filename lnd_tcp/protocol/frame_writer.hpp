@@ -53,7 +53,9 @@ class FrameWriter {
   // These pass the messages that have not begun to leave.
   void push_hello(const Hello& hello) { append(urgent_, hello), takes_copies_ = false; }
   void push_keepalive() { push_noop(0, version_ == 2 ? 0 : keepalive_cookie); }
-  void push_signal(Signal signal) { push_noop(static_cast<std::uint64_t>(signal), 0); }
+  void push_signal(Signal signal, std::uint64_t argument = 0) {
+    push_noop(argument << 8 | static_cast<std::uint64_t>(signal), 0);
+  }
   // Acknowledges each cookie once, in as few frames as the version allows. Sorts them.
   void push_acks(std::span<std::uint64_t> cookies);
 

@@ -97,7 +97,14 @@ inline bool gives_name(const Hello& hello) { return hello.destination.pid > user
 enum class Signal : std::uint8_t {
   stalled = 1,  // Another connection of the link cannot get its data through.
   farewell,     // Nothing more comes on this connection, and the link goes on without it.
+  offer,        // These four set up shared memory; see ../endpoint/shortcuts.hpp.
+  joined,
+  moved,
+  declined,
 };
+// The signal is the cookie's low byte. The other bytes are the argument of `offer` and `joined`.
+constexpr Signal kind_of_signal(std::uint64_t cookie) { return static_cast<Signal>(cookie & 0xff); }
+constexpr std::uint64_t argument_of_signal(std::uint64_t cookie) { return cookie >> 8; }
 
 // Where there are signals, a trailer follows each payload above a size. The length in the LNet
 // header counts it, so that a packet analyser keeps its place in the stream. It is little-endian.

@@ -147,12 +147,17 @@ class Dial : public std::enable_shared_from_this<Dial> {
     if (handshake_->wanted() != 0) {
       return socket_.async_wait(Socket::wait_read, then(&Dial::read_answer));
     }
+    const bool is_first =
+        offer_.type == ConnectionType::control || offer_.type == ConnectionType::any;
+    const bool may_share_memory =
+        settings_.shared_memory && is_first && is_local_address(peer_.nid);
     ErrorCode ignored;
     report_({.kind = Connector::Event::answered,
              .peer = peer_,
              .stream = socket_.release(ignored),
              .hello = handshake_->answer(),
              .secret = asks_for_name(offer_) ? offer_.source_incarnation : 0,
+             .may_share_memory = may_share_memory,
              .tls = std::move(tls_)});
   }
 

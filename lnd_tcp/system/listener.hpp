@@ -280,6 +280,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
                   .stream = caller.socket.release(ignored),
                   .hello = offer,
                   .unproven = unproven,
+                  .may_share_memory = settings.shared_memory,
                   .tls = std::move(caller.tls),
                   .permit = *std::move(permit)});
     callers_.leave(caller.ticket);

@@ -73,6 +73,8 @@ class TlsEngine final : public Engine {
   void trust(std::span<const std::byte> memory) override { trusted_ = memory; }
 
   Result<void> adopt(StreamId id) override {
+    // A descriptor that is only watched has no session.
+    if (static_cast<std::size_t>(id) >= streams_.size()) streams_.resize(id + 1);
     if (auto adopted = inner_->adopt(id); !adopted) {
       streams_[id] = {};
       return adopted;

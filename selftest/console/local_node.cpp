@@ -46,6 +46,13 @@ Result<std::vector<std::shared_ptr<lnd::Driver>>> drivers_for(const NodeSettings
   return drivers;
 }
 
+// What is measured as TCP must be TCP, even between two processes of this host.
+Tunables interface_tunables(const NodeSettings& settings, NetType type) {
+  Tunables tunables = settings.tunables_of(type);
+  if (type == NetType::tcp) tunables.emplace("shared_memory", "0");
+  return tunables;
+}
+
 Error no_route_without_config(const Nid& nid) {
   return fail(Errc::no_route,
               "no route to {}: run the console on a host whose lnetd has one, or give --config a "
@@ -120,7 +127,7 @@ Result<std::unique_ptr<LocalNode>> LocalNode::make(const NodeSettings& settings,
 
 Result<void> LocalNode::add_interface(const Nid& nid) {
   auto added =
-      node_->add_interface({.nid = nid, .tunables = settings_.tunables_of(nid.net().type)});
+      node_->add_interface({.nid = nid, .tunables = interface_tunables(settings_, nid.net().type)});
   if (added) nids_.push_back(nid);
   return added;
 }
@@ -146,8 +153,8 @@ Result<std::unique_ptr<LocalNode>> LocalNode::start_configured(const NodeSetting
   if (!local) return local;
   AdminOptions overrides;
   for (const NetType type : {NetType::tcp, NetType::o2ib, NetType::shm, NetType::ofi}) {
-    if (!settings.tunables_of(type).empty())
-      overrides.forced_tunables[type] = settings.tunables_of(type);
+    if (Tunables forced = interface_tunables(settings, type); !forced.empty())
+      overrides.forced_tunables[type] = std::move(forced);
   }
   const ImportReport report = Admin{*(*local)->node_, overrides}.import_config(settings.config);
   for (const std::string& warning : report.warnings)

@@ -76,7 +76,11 @@ std::string where_of(const NodeSettings& console, std::span<const Participant> n
     const control::InterfaceInfo* const interface = interface_of(node);
     if (node.member->is_kernel) machines.insert("kernel LNet");
     if (interface == nullptr) continue;
-    media.insert(interface->device.empty() ? "TCP" : interface->device);
+    Counters counters = node.report ? node.report->usage.counters : Counters{};
+    const bool has_left_tcp = counters["shm_messages_sent"] > counters["frames_sent"];
+    media.insert(!interface->device.empty() ? interface->device
+                 : has_left_tcp             ? "shared memory"
+                                            : "TCP");
     machines.insert(node.member->info.machine);
     one_host = one_host && node.member->info.host == host_name();
   }

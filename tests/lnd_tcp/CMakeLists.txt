@@ -3,7 +3,7 @@ add_compile_definitions(CERTIFICATES_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/certifi
 ulnet_test(tcp_protocol_test SOURCES handshake_test.cpp framer_test.cpp link_test.cpp progress_test.cpp
            channel_test.cpp spread_test.cpp LIBRARIES ulnet_tcp LABELS tcp)
 ulnet_test(tcp_socket_test SOURCES node_test.cpp raw_peer_test.cpp tls_test.cpp bad_buffer_test.cpp
-           LIBRARIES ulnet_tcp PkgConfig::openssl LABELS tcp)
+           shortcut_test.cpp LIBRARIES ulnet_tcp PkgConfig::openssl LABELS tcp)
 ulnet_test(tcp_allocation_test SOURCES allocation_test.cpp LIBRARIES ulnet_tcp LABELS tcp)
 
 # The driver again, as a build without the optional libraries has it. Only the control thread comes

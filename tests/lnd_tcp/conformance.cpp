@@ -9,6 +9,7 @@ using namespace tcp::test;
 
 Setup pair_with(TunableValues values) {
   values["accept_port"] = std::to_string(test_port);
+  values["shared_memory"] = "0";  // tests/lnd_shm/ runs the suite with it.
   return {.driver = tcp_driver(),
           .interfaces = {InterfaceConfig{loopback_nid(1), {}, values},
                          InterfaceConfig{loopback_nid(2), {}, values}},

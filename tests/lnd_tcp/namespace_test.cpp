@@ -26,7 +26,8 @@ void shell(const std::string& command) { REQUIRE(std::system(command.c_str()) ==
 
 // One interface and one endpoint, with no core above them.
 struct Bare final : lnd::InterfaceHost, RecordingHost {
-  Bare(lnd::Driver& driver, const Nid& at, const TunableValues& values = {}) : own(at) {
+  Bare(lnd::Driver& driver, const Nid& at, TunableValues values = {}) : own(at) {
+    values.emplace("shared_memory", "0");
     auto opened = driver.open({at, "", *lnd::Tunables::resolve(driver.tunables(), values), *this});
     if (!opened) FAIL(opened.error().message());
     interface = std::move(*opened);

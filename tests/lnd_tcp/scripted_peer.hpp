@@ -140,6 +140,7 @@ struct ScriptedPeer : Connector, lnd::InterfaceHost {
                    hello,
                    secret,
                    unproven,
+                   false,
                    {},
                    {},
                    std::make_shared<int>()});

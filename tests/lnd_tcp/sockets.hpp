@@ -45,6 +45,7 @@ struct TestNode final : EventHandler {
 
   Result<void> add(const Nid& nid, TunableValues values) {
     values.emplace("accept_port", std::to_string(test_port));
+    values.emplace("shared_memory", "0");
     if (node->nids().empty()) own = nid;
     return node->add_interface({.nid = nid, .tunables = std::move(values)});
   }

@@ -6,6 +6,7 @@ source "$(dirname "$0")/common.sh"
 measures '.settings.net == "shm" and (.where | startswith("shared memory within one host"))' --net shm
 measures true --net shm --test brw-read --size 1m --fragments 256 --concurrency 3 --check --workers 2
 measures '.payload_bytes_copied >= .ops * 524288' --net shm --size 1m --check --wait sleep --option one_copy=0
+measures '.where | startswith("shared memory")' --net tcp --option shared_memory=1 --size 64k --check
 refuses 'no port' run --net shm --port 5988
 refuses 'needs --net tcp' run --net shm --engine epoll
 

@@ -181,8 +181,9 @@ void count_tcp(unsigned planted_steps) {
   const auto interface = [](std::uint32_t host) {
     const std::uint32_t subnet = 127U << 24 | (1 + static_cast<std::uint32_t>(getpid()) % 0xfffe)
                                                   << 8;
-    return InterfaceConfig{.nid = {{NetType::tcp, 0}, subnet | host},
-                           .tunables = {{"accept_port", "15986"}, {"typed_conns", "0"}}};
+    return InterfaceConfig{
+        .nid = {{NetType::tcp, 0}, subnet | host},
+        .tunables = {{"accept_port", "15986"}, {"typed_conns", "0"}, {"shared_memory", "0"}}};
   };
   Pair pair{"tcp", tcp_driver, {interface(1), interface(2)}, planted_steps};
   pair.connect(1);

@@ -136,7 +136,7 @@ void count(const Tunables& tunables, bool histograms) {
 int main(int argc, char** argv) {
   using namespace rpc_bench;
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  Tunables tunables{{"accept_port", "19878"}};
+  Tunables tunables{{"accept_port", "19878"}, {"shared_memory", "0"}};
   if (argc > 1 && arguments[0] == "count") {
     count(tunables, argc == 2);
     return 0;

@@ -54,6 +54,7 @@ std::unique_ptr<ulnet::Node> make_node(std::initializer_list<Nid> nids, Tunables
        .own_threads = false,
        .wait = sleeping ? ulnet::WaitMode::sleep : ulnet::WaitMode::busy}));
   if (type != ulnet::NetType::shm) tunables.emplace("accept_port", std::to_string(accept_port));
+  if (type == ulnet::NetType::tcp) tunables.emplace("shared_memory", "0");
   for (const Nid& nid : nids) must(node->add_interface({.nid = nid, .tunables = tunables}));
   return node;
 }

@@ -89,7 +89,8 @@ class ShmEnd final : lnd::Host, lnd::Channel {
 
   void close(Errc status) {
     if (std::exchange(closed_, true)) return;
-    poller_->remove(link_, status != Errc::network_down, status, lnd::Health::remote_error);
+    if (status != Errc::network_down) poller_->drain(link_);
+    poller_->remove(link_, status, lnd::Health::remote_error);
     ::shutdown(link_.socket.get(), SHUT_RDWR);
     require(is_idle(), "a closed link has kept a message");
   }
