@@ -43,10 +43,13 @@ class MemoryDriver final : public lnd::Driver {
     if (!settings) return settings.error();
     auto listener = listen_as(to_string(setup.nid));
     if (listener) return std::make_unique<MemoryInterface>(setup, *settings, *std::move(listener));
-    return fail(listener.code(), "cannot listen as {}: {}", setup.nid,
-                listener.code() == Errc::address_in_use
-                    ? "another node in this network namespace has that NID"
-                    : listener.error().message());
+    if (listener.code() != Errc::address_in_use) {
+      return fail(listener.code(), "cannot listen as {}: {}", setup.nid,
+                  listener.error().message());
+    }
+    return fail(Errc::exists,
+                "cannot listen as {}: another node in this network namespace has that NID",
+                setup.nid);
   }
 
   std::vector<lnd::Finding> examine(const InterfaceStatistics& reported) const override {

@@ -2,6 +2,7 @@
 
 #include <ulnet/support/format.hpp>
 
+#include "lnd_shm/site.hpp"
 #include "lnd_shm/system/peer_memory.hpp"
 #include "lnd_shm/system/socket.hpp"
 
@@ -24,10 +25,12 @@ lnd::Finding examine_bulk(const std::string& one_copy_state, std::uint64_t refus
         "profile may forbid it",
         one_copy_state));
   }
-  if (refusals == 0) return finding("bulk from a process of this user takes one copy");
+  if (refusals == 0) {
+    return finding("is possible on every connection so far, unless the peer has one_copy=0");
+  }
   return finding(fmt::format(
-      "bulk has passed through shared buffers on {} of its connections, as the kernel forbids "
-      "reading the peer's memory; see the sysctl kernel.yama.ptrace_scope, and CAP_SYS_PTRACE",
+      "was not possible on {} of its connections, whose bulk passes through shared buffers: the "
+      "peer has another user or PID namespace, or the sysctl kernel.yama.ptrace_scope forbids it",
       refusals));
 }
 
@@ -37,7 +40,8 @@ std::vector<lnd::Finding> examine_listener(const Settings& settings, const lnd::
   const auto random = draw_random();
   if (!random) return {};
   const std::string place = fmt::format("{}{}", peer.role, peer.nid);
-  const auto socket = connect_as(fmt::format("doctor/{:016x}", *random), to_string(peer.nid));
+  const auto socket =
+      connect_as(fmt::format("{}{:016x}", doctor_prefix, *random), to_string(peer.nid));
   if (socket.code() == Errc::connection_refused) {
     return {{"connect", socket.code(),
              fmt::format("no process in this network namespace has the NID {}; an shm net reaches "

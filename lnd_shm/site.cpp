@@ -56,6 +56,7 @@ bool Site::accept_callers() {
       node.log(LogLevel::error, fmt::format("{} cannot accept: {}", nid, caller.error().message()));
       return false;
     }
+    if (caller->name.starts_with(doctor_prefix)) continue;
     auto admission = admit(*caller);
     if (!admission) {
       refuse(0, caller->socket.get(), admission.error().message());

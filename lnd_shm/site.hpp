@@ -17,6 +17,9 @@ namespace ulnet::shm {
 // clang-format on
 ULNET_DRIVER_COUNTERS(NetCounters, ULNET_SHM_NET_COUNTERS);
 
+// Starts the socket name of a caller that only looks whether anybody listens.
+inline constexpr std::string_view doctor_prefix = "doctor/";
+
 // A caller that has been admitted, on its way to its home worker.
 struct Admitted {
   ProcessId peer;

@@ -41,6 +41,7 @@ Result<void> Poller::add(Link& link) {
   links_.push_back(link);
   note(link, 0);
   ++context_.counters.connections;
+  if (context_.one_copy && !link.memory.is_readable()) ++context_.counters.one_copy_refusals;
   return {};
 }
 

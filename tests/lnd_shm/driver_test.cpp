@@ -130,6 +130,7 @@ TEST_CASE("another user can neither call nor pose as a server, unless allow_user
   node.run_with(node,
                 [&] { return node.counter("connections") + node.counter("callers_refused") != 0; });
   CHECK(node.counter("connections") == (allowed ? 1 : 0));
+  CHECK(node.counter("one_copy_refusals") == (allowed ? 1 : 0));
   if (allowed) return;
   CHECK(node.logged("user 4242, who is not in allow_users"));
   node.start_put({shm_nid(2)}, {});
@@ -148,6 +149,8 @@ TEST_CASE("a NID that is taken, absent or silent is explained") {
   CHECK(doctor_on_peer(shm_nid(3), Errc::connection_refused).status == Errc::connection_refused);
   CHECK_THAT(doctor_on_peer(stopped.nid, Errc::timed_out).text,
              Contains("is process " + std::to_string(::getpid())));
+  CHECK(client.put(stopped) == Errc::ok);
+  CHECK(stopped.counter("callers_refused") == 0);
 }
 
 }  // namespace
