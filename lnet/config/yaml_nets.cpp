@@ -41,7 +41,7 @@ void read_tuning(const YamlFile& file, const Fields& fields, InterfaceRequest& r
       } else if (is_other_drivers_tunable(file.reading.environment, request.net.type, entry.key)) {
         file.reading.diagnostics.warn(
             file.place(entry), fmt::format("{} has no effect on {}", entry.key, request.net));
-      } else if (lists_nids(key)) {
+      } else if (lists_nids(key) || key == "allow_users") {
         std::string ranges;
         for (const auto* each : file.values(entry)) ranges += each->text + ' ';
         request_tunable(file.reading, file.place(entry), request.net.type, entry.key, ranges,
