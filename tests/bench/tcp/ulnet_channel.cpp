@@ -47,12 +47,12 @@ Nid hear_nid(const SideChannel& side) { return ulnet::load<Nid>(side.hear()); }
 std::unique_ptr<ulnet::Node> make_node(std::initializer_list<Nid> nids, Tunables tunables,
                                        bool sleeping) {
   const ulnet::NetType type = nids.begin()->net().type;
-  auto node = must(ulnet::Node::create(
-      {.drivers = {type == ulnet::NetType::ofi   ? must(ulnet::load_driver("ofi"))
-                   : type == ulnet::NetType::shm ? ulnet::shm_driver()
-                                                 : ulnet::tcp_driver()},
-       .own_threads = false,
-       .wait = sleeping ? ulnet::WaitMode::sleep : ulnet::WaitMode::busy}));
+  auto node = must(
+      ulnet::Node::create({.drivers = {type == ulnet::NetType::ofi ? must(ulnet::load_driver("ofi"))
+                                       : type == ulnet::NetType::shm ? ulnet::shm_driver()
+                                                                     : ulnet::tcp_driver()},
+                           .own_threads = false,
+                           .wait = sleeping ? ulnet::WaitMode::sleep : ulnet::WaitMode::busy}));
   if (type != ulnet::NetType::shm) tunables.emplace("accept_port", std::to_string(accept_port));
   if (type == ulnet::NetType::tcp) tunables.emplace("shared_memory", "0");
   for (const Nid& nid : nids) must(node->add_interface({.nid = nid, .tunables = tunables}));
