@@ -93,6 +93,15 @@ Result<std::vector<Word>> words_of(std::string_view line) {
   return words;
 }
 
+// For "options MODULE ..." with a module that is not LNet's: a suggestion, if it seems mistyped.
+std::string module_meant_by(const std::vector<std::string_view>& words) {
+  if (words[1].find('=') != words[1].npos) return {};
+  const bool has_lnets_keys = std::any_of(words.begin() + 2, words.end(), [](const auto word) {
+    return is_one_of(key_form(word.substr(0, word.find('='))), topology_options);
+  });
+  return has_lnets_keys ? "; did you mean 'lnet'?" : suggestion(words[1], split(lnet_modules, " "));
+}
+
 void read_lnet_setting(Reading& reading, const ModuleOption& option) {
   auto known = split(topology_options, " ");
   for (const auto& key : setting_keys()) {
@@ -221,7 +230,13 @@ std::vector<ModuleOption> parse_modprobe(Diagnostics& diagnostics, const std::st
                                                 "those that this host needs to ko2iblnd",
                                                 head[1]));
     }
-    if (!is_one_of(module, lnet_modules)) continue;
+    if (!is_one_of(module, lnet_modules)) {
+      if (const auto hint = module_meant_by(head); !hint.empty()) {
+        diagnostics.warn(place_of(0),
+                         fmt::format("the options of module '{}' are ignored{}", head[1], hint));
+      }
+      continue;
+    }
     const auto words = words_of(statement.text);
     if (!diagnostics.check(place_of(0), words)) continue;
     for (std::size_t i = 2; i < words->size(); ++i) {

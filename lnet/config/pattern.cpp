@@ -238,6 +238,12 @@ Result<std::vector<Nid>> NidPattern::nids(std::size_t limit) const {
 }
 
 Result<Nid> resolve_nid(std::string_view text) {
+  if (text.find_first_of("*/") != text.npos && NidPattern::parse(text)) {
+    return fail(Errc::invalid_argument,
+                "invalid value '{}': a wildcard or a prefix cannot stand here; name one NID or, "
+                "where a list is taken, a range such as 192.0.2.[1-4]@tcp",
+                text);
+  }
   text = trim(text);
   text.remove_prefix(pid_prefix_length(text));
   const auto at = text.find('@');

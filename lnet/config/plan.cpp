@@ -58,6 +58,7 @@ class Planner {
   void add_routes() {
     diagnostics_.enter("route");
     std::set<RouteKey> seen;
+    std::vector<const RouteRequest*> skipped;
     for (const auto& request : config_.routes) {
       const auto& route = request.route;
       const RouteKey key{route.net, route.gateway};
@@ -65,13 +66,17 @@ class Planner {
         if (!config_.settings.contains("routing")) state_.settings.routing = 1;
       } else if (const auto possible = check_route(request); !possible) {
         // An interface that failed is the cause, and has been reported.
-        if (!request.site_wide && !failed_nets_.contains(route.gateway.net())) {
+        if (failed_nets_.contains(route.gateway.net())) continue;
+        if (request.site_wide) {
+          skipped.push_back(&request);
+        } else {
           diagnostics_.error(request.place, possible.error());
         }
       } else if (seen.insert(key).second || !request.site_wide) {
         state_.routes[key] = route;
       }
     }
+    warn_of_mistyped_routes(skipped);
   }
 
   void add_peers() {
@@ -271,6 +276,44 @@ class Planner {
     }
     if (state_.find_interface(route.gateway) != nullptr) {
       return fail(Errc::invalid_argument, "gateway {} is this node itself", gateway());
+    }
+    return {};
+  }
+
+  // A `routes=` string serves a whole site, so most entries that do not fit this node are no fault.
+  void warn_of_mistyped_routes(const std::vector<const RouteRequest*>& skipped) {
+    bool has_warned = false;
+    for (const RouteRequest* request : skipped) {
+      const std::string doubt = doubt_about(request->route);
+      if (doubt.empty()) continue;
+      diagnostics_.warn(request->place,
+                        fmt::format("the route to {} through {} is skipped: {}", request->route.net,
+                                    request->route.gateway, doubt));
+      has_warned = true;
+    }
+    if (has_warned || skipped.size() != config_.routes.size() || !state_.routes.empty() ||
+        diagnostics_.failed()) {
+      return;
+    }
+    // A node that is on every net of the string needs no route.
+    const auto lost = std::ranges::find_if(
+        skipped, [&](const RouteRequest* request) { return !state_.is_local(request->route.net); });
+    if (lost == skipped.end()) return;
+    diagnostics_.warn((*lost)->place,
+                      fmt::format("every entry of routes is skipped, so this node has no route: {}",
+                                  check_route(**lost).error().message()));
+  }
+
+  std::string doubt_about(const control::RouteConfig& route) const {
+    if (route.net == route.gateway.net()) {
+      return "the gateway must be on another net than the one that it leads to";
+    }
+    if (state_.is_local(route.net)) return {};
+    for (const auto& interface : state_.interfaces) {
+      const auto* device = environment_.host.find(interface.device);
+      if (device == nullptr || !device->shares_subnet_with(route.gateway)) continue;
+      return fmt::format("the gateway is in the subnet of {}, but this node calls that net {}",
+                         device->name, interface.nid.net());
     }
     return {};
   }

@@ -225,6 +225,30 @@ TEST_CASE("one routes string serves every node of a site") {
   CHECK(conf(router + " forwarding=disabled").state.settings.routing == 0);
 }
 
+TEST_CASE(
+    "a route that is skipped or a module that is ignored gets a warning if it seems mistyped") {
+  const auto warnings = [](const std::string& routes) {
+    return conf("options lnet networks=tcp(eth0) routes=\"" + routes + '"').warnings;
+  };
+  CHECK(warnings("tcp1 10.1.0.9@tcp; tcp 10.2.0.9@tcp1; tcp2 10.2.0.9@tcp1").empty());
+  CHECK(warnings("tcp 10.2.0.9@tcp1").empty());
+  CHECK_THAT(warnings("tcp 10.1.0.9@tcp"), Contains("f.conf:1: the route to tcp through 10.1.0.9"));
+  CHECK_THAT(warnings("tcp1 10.1.0.8@tcp; tcp1 10.1.0.9@tcp1"), Contains("on another net"));
+  CHECK_THAT(warnings("tcp1 10.1.0.8@tcp; tcp1 10.1.0.9@tcp2"), Contains("calls that net tcp|"));
+  CHECK_THAT(warnings("tcp1 10.9.0.9@tcp2"), Contains("every entry of routes is skipped"));
+
+  CHECK_THAT(conf("options lent routes=x").warnings, Contains("did you mean 'lnet'?"));
+  CHECK_THAT(conf("options ksoclnd credits=8").warnings, Contains("did you mean 'ksocklnd'?"));
+  CHECK_THAT(conf("options lustre x=1\noptions kfilnd x=1\noptions libata x=1").warnings,
+             !Contains("ignored"));
+}
+
+TEST_CASE("a mask where one NID is wanted is refused as a mask") {
+  for (const char* mask : {"10.1.0.0/24@tcp", "10.1.0.0@tcp/24", "10.1.0.*@tcp"}) {
+    CHECK_THAT(resolve_process_id(mask).error().detail, Contains("a wildcard or a prefix"));
+  }
+}
+
 TEST_CASE("options add up across files, and YAML overrides them") {
   const auto loaded =
       load({{"lnet.conf", one_net + "    tunables: {peer_credits: 4, timeout: 9}\n"},
