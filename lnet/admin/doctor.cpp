@@ -1,5 +1,6 @@
 // Walks from the local interface to a peer, and stops at the first thing that is wrong.
 #include <algorithm>
+#include <set>
 
 #include <ulnet/support/format.hpp>
 
@@ -46,6 +47,7 @@ class Doctor {
                                        "fault rules drop or delay messages; "
                                        "'fault drop show' and 'fault delay show' list them"));
     }
+    if (!check_gateways() || !check_avoided_routes()) return false;
     return call_.control.settings().routing == 0 || (check_router_pools() && check_drops());
   }
 
@@ -58,7 +60,7 @@ class Doctor {
     if (local_ni_for(target) != nullptr) {
       return check_fault_rules(target) && reach(target) && check_peer(target);
     }
-    return reach_through_gateways(target) && check_peer(target);
+    return reach_through_gateways(target) && check_peer(target) && check_spare_routes(target);
   }
 
  private:
@@ -254,6 +256,63 @@ class Doctor {
     }
     const auto reply = ping(target);
     return reply || wrong("ping", reply.error());
+  }
+
+  // The target has answered through the routes that are up.
+  bool check_spare_routes(const Nid& target) {
+    for (const auto& route : call_.control.routes()) {
+      if (route.net != target.net() || route.up) continue;
+      return wrong("route", fail(Errc::unreachable,
+                                 "{0} answers through another gateway, but the route through {1} "
+                                 "is down ({2}); run 'doctor {1}'",
+                                 target, route.gateway, route.why_down));
+    }
+    return true;
+  }
+
+  // A route stays up for up to two minutes after its gateway has gone silent.
+  bool check_gateways() {
+    constexpr std::size_t pings_at_once = 64;
+    std::map<Nid, control::RouteState> routes;
+    for (const auto& route : call_.control.routes()) routes.emplace(route.gateway, route);
+    for (auto next = routes.begin(); next != routes.end();) {
+      std::vector<control::Probe> pings;
+      for (; next != routes.end() && pings.size() < pings_at_once; ++next) {
+        pings.push_back({.target = {next->first}, .timeout = timeout_});
+      }
+      const auto answers = probe_all(call_.control, pings);
+      for (std::size_t i = 0; i < pings.size(); ++i) {
+        if (!answers[i] && !explain_gateway(routes.at(pings[i].target.nid))) return false;
+      }
+    }
+    return routes.empty() || fine("ping", "each gateway answers");
+  }
+
+  // A route that has failed its trial for one destination ranks last for the whole net, so a trace
+  // to any peer there shows it.
+  bool check_avoided_routes() {
+    std::set<Net> nets;
+    for (const auto& route : call_.control.routes()) nets.insert(route.net);
+    if (nets.empty()) return true;
+    for (const auto& peer : call_.control.peers()) {
+      for (const auto& ni : peer.nis) {
+        if (nets.erase(ni.nid.net()) != 0 && !check_ways_to(ni.nid)) return false;
+      }
+    }
+    return true;
+  }
+
+  bool check_ways_to(const Nid& target) {
+    const auto paths = call_.control.trace(target);
+    if (!paths) return true;
+    for (const auto& path : *paths) {
+      if (path.why.find("beyond the gateway") == path.why.npos) continue;
+      return wrong("router", fail(Errc::unreachable,
+                                  "this node avoids the route to {} through {}, because {}; the "
+                                  "log names the NID that does not answer, so run 'doctor' on that",
+                                  path.destination.net(), path.next_hop, path.why));
+    }
+    return true;
   }
 
   bool nothing_comes_back(const control::Probe& path,

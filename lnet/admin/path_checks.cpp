@@ -28,11 +28,14 @@ std::string describe_way(const Probe& path) {
   return to_string(path.target.nid);
 }
 
-lnd::Finding lost_bulk(const Probe& path, std::string_view direction, const Error& error,
-                       const std::string& device) {
+lnd::Finding lost_bulk(control::Control& control, Probe path, std::string_view direction,
+                       const Error& error, const std::string& device) {
   const std::string loss =
       fmt::format("pings pass, but a message of 64 KiB {} {}", direction, describe_way(path));
-  if (error.code != Errc::timed_out) {
+  // If the peer has another rail, the node drops the stalled connection before the time is up.
+  path.kind = Probe::Kind::ping;
+  const bool has_stalled = error.code == Errc::connection_lost && control.probe(path);
+  if (error.code != Errc::timed_out && !has_stalled) {
     return {"bulk", error.code, fmt::format("{} fails: {}", loss, cause_of(error))};
   }
   const auto mtu = mtu_of(device);
@@ -47,9 +50,11 @@ lnd::Finding lost_bulk(const Probe& path, std::string_view direction, const Erro
                   device, *mtu, *mtu - (path.target.nid.is_large() ? 48 : 28),
                   config::address_of(path.target.nid))
             : "compare the MTU of both hosts and of each switch port on the way";
+  const std::string fate =
+      has_stalled ? fmt::format("fails ({})", cause_of(error))
+                  : fmt::format("does not arrive in {} s", path.timeout / std::chrono::seconds{1});
   return {"MTU", Errc::timed_out,
-          fmt::format("{} does not arrive in {} s, as when a hop drops frames above its MTU: {}",
-                      loss, path.timeout / std::chrono::seconds{1}, advice)};
+          fmt::format("{} {}, as when a hop drops frames above its MTU: {}", loss, fate, advice)};
 }
 
 std::optional<control::NodeReport> report_of(control::Control& control, const Nid& nid,
@@ -119,10 +124,10 @@ std::vector<lnd::Finding> check_bulk(control::Control& control, Probe path,
                          describe_way(path), cause_of(small.error()))}};
   }
   if (const auto sent = send(Probe::Kind::full_size_push); !sent) {
-    return {lost_bulk(path, "to", sent.error(), device)};
+    return {lost_bulk(control, path, "to", sent.error(), device)};
   }
   const auto fetched = send(Probe::Kind::full_size_ping);
-  if (!fetched) return {lost_bulk(path, "from", fetched.error(), device)};
+  if (!fetched) return {lost_bulk(control, path, "from", fetched.error(), device)};
   std::vector<lnd::Finding> findings{
       {"bulk", Errc::ok,
        fmt::format(

@@ -63,24 +63,44 @@ void add_answer(Call& call, const Answer& answer) {
                               {"peer_ni", std::move(nis)}});
 }
 
+// A router replaces a dead NID with a live one, so a routed answer says nothing of the rail that
+// was asked. The peer's own word counts then, except that a router also calls an unused net down.
+Answer with_reported_rails(const Call& call, Answer answer) {
+  for (const auto& ni : answer.interfaces) {
+    if (ni.up || answer.router) continue;
+    const Error down = fail(Errc::network_down, "the peer reports its link down");
+    const auto rail = std::ranges::find(answer.rails, ni.nid, &RailState::nid);
+    if (rail == answer.rails.end()) {
+      answer.rails.push_back({ni.nid, down});
+    } else if (const auto hops = call.node.distance(ni.nid); rail->answer && hops && *hops > 1) {
+      rail->answer = down;
+    }
+  }
+  return answer;
+}
+
 // A peer is up if any of its rails answers.
 Result<Answer> ping_any_rail(const Call& call, const ProcessId& target, Duration timeout) {
   const auto end = std::chrono::steady_clock::now() + timeout;
   const auto rails = ping_rails(call.node, target, std::min<Duration>(timeout, longest_rail_wait));
   for (const auto& rail : rails) {
-    if (rail.answer) return Answer{*rail.answer, rails};
+    if (rail.answer) return with_reported_rails(call, {*rail.answer, rails});
   }
   const Duration left = end - std::chrono::steady_clock::now();
   if (left <= Duration{})
     return rails.empty() ? Error{Errc::timed_out, {}} : rails[0].answer.error();
   // The peer may only be slow, or a router may know another rail.
   const auto answer = call.control.probe({.target = target, .timeout = left, .any_rail = true});
-  return answer ? Result<Answer>{Answer{answer->reply}} : answer.error();
+  if (!answer) return answer.error();
+  return with_reported_rails(call, {answer->reply});
 }
 
 Result<Answer> ping_one_rail(const Call& call, const ProcessId& target, const PingOptions& how) {
   const auto reply = call.node.ping(target, how);
-  return reply ? Result<Answer>{Answer{*reply}} : reply.error();
+  if (!reply) return reply.error();
+  Answer answer = with_reported_rails(call, {*reply, {{target.nid, *reply}}});
+  if (answer.rails[0].answer) return answer;
+  return fail(Errc::network_down, "the peer reports that rail down, and has answered on another");
 }
 
 // All at once, so that the command ends within one timeout.

@@ -85,6 +85,14 @@ set_up "the node behind the gateway is down" "$routed" 'networks=tcp(eth0),tcp2(
 finds route "gateway 10.1.0.2@tcp is well, but nothing comes back" 10.3.0.3@tcp2
 start_with far 'networks=tcp2(eth0) routes="tcp 10.3.0.2@tcp2"'
 eventually ulnetctl doctor 10.3.0.3@tcp2
+echo "the gateway is stuck, and its route is still up"
+kill -STOP "${node_pid[peer]}"
+finds handshake "gateway 10.1.0.2 .*stuck"
+kill -CONT "${node_pid[peer]}"
+echo "a second gateway is dead"
+ulnetctl route add --net tcp2 --gateway 10.1.0.77@tcp
+finds route "answers through another gateway, but the route through 10.1.0.77@tcp is down" 10.3.0.3@tcp2
+ulnetctl route del --net tcp2 --gateway 10.1.0.77@tcp
 echo "the router drops some messages, and then all"
 for rate in 10 1; do
   at peer fault drop add -s 10.1.0.1@tcp -d 10.3.0.3@tcp2 -r $rate
@@ -108,6 +116,8 @@ drop far 'ip daddr 10.5.0.3'
 finds rail "rail of 10.5.0.3@tcp2 is down, but the node is up, and answers at 10.3.0.3@tcp2" 10.5.0.3@tcp2
 on far ip link set eth1 down
 finds rail "answers at 10.3.0.3@tcp2; the router sends its messages there" 10.5.0.3@tcp2
+comes_to 0 "nid: 10.5.0.3@tcp2.*status: down" ulnetctl ping 10.5.0.3@tcp2
+comes_to 1 "reports that rail down" ulnetctl ping --source 10.1.0.1@tcp 10.5.0.3@tcp2
 
 set_up "large frames are lost on the way back" "$plain" "$plain"
 drop node 'iifname eth0 meta length > 1000'
@@ -134,6 +144,13 @@ comes_to 0 "nid: 10.1.0.2@tcp.*status: down.*nid: 10.2.0.2@tcp1.*rail of 10.1.0.
   ulnetctl ping 10.1.0.2@tcp
 exits 1 "failed to ping" ulnetctl ping --source 10.1.0.1@tcp 10.1.0.2@tcp
 finds connect "only this rail is down, and the node answers at 10.2.0.2@tcp1" 10.1.0.2@tcp
+mend peer
+
+set_up "one of two rails loses large frames" "$rails" "$rails"
+eventually ulnetctl discover 10.1.0.2@tcp
+eventually ulnetctl doctor 10.1.0.2@tcp
+drop peer 'iifname eth0 meta length > 1000'
+finds MTU "64 KiB to 10.1.0.2@tcp fails.*eth0 has MTU 1500" -t 30 10.1.0.2@tcp
 mend peer
 
 set_up "the second rail is dead" "$rails" "$rails"
