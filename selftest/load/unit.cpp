@@ -106,6 +106,7 @@ class RpcUnit final : public Unit, Call {
     const bool is_brw = setup.workload.is_brw();
     const lst::ServiceId service = is_brw ? lst::ServiceId::brw : lst::ServiceId::ping;
     plan_ = {.server = setup.server,
+             .is_routed = setup.context.is_routed(setup.server),
              .portal = lst::test_portal,
              .match_bits = static_cast<std::uint64_t>(service),
              .request = {request_.data(), request_.size()},

@@ -109,6 +109,8 @@ void SessionServer::serve(const Envelope& envelope, const lst::MakeSessionReques
     reply.name = session_->name;
   } else {
     end_session();
+    // Otherwise show_error would blame the session for the faults of earlier tests.
+    context_.counters.errors = context_.counters.dropped = context_.counters.expired = 0;
     session_ = Session{request.session, lst::Name::from(request.name.text()), envelope.features,
                        context_.worker.now()};
   }

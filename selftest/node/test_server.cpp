@@ -31,6 +31,7 @@ void TestServer::on_request(const Event& event, std::span<const std::byte> bytes
   exchange->client = ReturnAddress::of(event);
   exchange->features = message->features & lst::known_features;
   exchange->big_endian = message->big_endian;
+  exchange->has_replied = false;
   const bool supported =
       message->version == lst::protocol_version && exchange->features == message->features;
   if (ping != nullptr) {
@@ -62,7 +63,11 @@ void TestServer::serve_brw(Exchange& exchange) {
     if (source_ == nullptr && (source_ = allocate(max_message_bytes)) != nullptr) {
       Checker::fill_lst({source_, max_message_bytes});
     }
-    return move_bulk(exchange, source_);
+    move_bulk(exchange, source_);
+    if (exchange.client.is_routed && exchange.posted && !exchange.replying) {
+      reply_beside_bulk(exchange);
+    }
+    return;
   }
   if (request.check == lst::Check::none) {
     if (unchecked_sink_ == nullptr) unchecked_sink_ = allocate(max_message_bytes);
@@ -75,25 +80,37 @@ void TestServer::serve_brw(Exchange& exchange) {
   move_bulk(exchange, exchange.checked_sink);
 }
 
+// To wait for the bulk's ACK would add a round trip that lst's read does not have.
+void TestServer::reply_beside_bulk(Exchange& exchange) {
+  Exchange* const other = take_exchange();
+  if (other == nullptr) return;
+  other->client = exchange.client;
+  other->features = exchange.features;
+  exchange.has_replied = true;
+  send_reply(*other, exchange.request.reply_id, lst::BrwReply{});
+}
+
 void TestServer::move_bulk(Exchange& exchange, std::byte* data) {
   if (data == nullptr) return send_status(exchange, ENOMEM);
   const Fragment bulk{data, exchange.request.size_bytes};
   if (exchange.checked_sink != nullptr) Checker::spoil_lst({data, bulk.size});
   const auto describe = [&](auto request) {
-    request.target = exchange.client.requester;
-    request.portal = lst::reply_portal;
-    request.match_bits = exchange.request.bulk_id;
-    request.fragments = {&bulk, 1};
-    request.source = exchange.client.local;
     request.gateway = exchange.gateway;
     request.handler = this;
     request.user_data = reinterpret_cast<std::uintptr_t>(&exchange);
     return request;
   };
   exchange.replying = false;
+  const ReturnAddress& client = exchange.client;
+  const std::uint64_t id = exchange.request.bulk_id;
   track(exchange, exchange.request.direction == lst::Direction::read
-                      ? context_.worker.put(describe(PutRequest{}))
-                      : context_.worker.get(describe(GetRequest{.exact_size = true})));
+                      ? context_.worker.put(describe(client.put(id, {&bulk, 1})))
+                      : context_.worker.get(describe(GetRequest{.target = client.requester,
+                                                                .portal = lst::reply_portal,
+                                                                .match_bits = id,
+                                                                .fragments = {&bulk, 1},
+                                                                .exact_size = true,
+                                                                .source = client.local})));
 }
 
 void TestServer::on_bulk_moved(Exchange& exchange) {
@@ -101,6 +118,7 @@ void TestServer::on_bulk_moved(Exchange& exchange) {
   const bool is_read = request.direction == lst::Direction::read;
   (is_read ? context_.counters.bulk_put_bytes : context_.counters.bulk_get_bytes) +=
       request.size_bytes;
+  if (exchange.has_replied) return recycle(exchange);
   const bool good = exchange.checked_sink == nullptr ||
                     checker_
                         .verify_lst({exchange.checked_sink, request.size_bytes},
@@ -118,13 +136,10 @@ void TestServer::send_reply(Exchange& exchange, std::uint64_t reply_id, const ls
   lst::encode({body, exchange.features}, exchange.reply);
   const Fragment reply{exchange.reply.data(), exchange.reply.size()};
   exchange.replying = true;
-  track(exchange, context_.worker.put({.target = exchange.client.requester,
-                                       .portal = lst::reply_portal,
-                                       .match_bits = reply_id,
-                                       .fragments = {&reply, 1},
-                                       .source = exchange.client.local,
-                                       .handler = this,
-                                       .user_data = reinterpret_cast<std::uintptr_t>(&exchange)}));
+  PutRequest request = exchange.client.put(reply_id, {&reply, 1});
+  request.handler = this;
+  request.user_data = reinterpret_cast<std::uintptr_t>(&exchange);
+  track(exchange, context_.worker.put(request));
 }
 
 void TestServer::track(Exchange& exchange, const Result<OperationId>& operation) {

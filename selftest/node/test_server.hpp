@@ -39,6 +39,7 @@ class TestServer final : RequestHandler, EventHandler {
     OperationId operation{};
     bool posted = false;
     bool replying = false;
+    bool has_replied = false;  // Another exchange carries the reply, and this one only the bulk.
     bool failed = false;
   };
 
@@ -47,6 +48,7 @@ class TestServer final : RequestHandler, EventHandler {
 
   Nid gateway_for(const Event& request) const;
   void serve_brw(Exchange& exchange);
+  void reply_beside_bulk(Exchange& exchange);
   void move_bulk(Exchange& exchange, std::byte* data);
   void on_bulk_moved(Exchange& exchange);
   void send_reply(Exchange& exchange, std::uint64_t reply_id, const lst::Body& body);

@@ -4,6 +4,7 @@ namespace ulnet::selftest {
 
 Errc Call::start(const CallPlan& plan) {
   status_ = Errc::ok;
+  has_reply_ = false;
   bulk_bytes_moved_ = 0;
   // The reply portal is not lazy, so the buffers go first.
   Errc code = attach(reply_part, plan, reply_);
@@ -47,6 +48,7 @@ Errc Call::send(const CallPlan& plan) {
                                          .match_bits = plan.match_bits,
                                          .fragments = {&plan.request, 1},
                                          .header_data = plan.header_data,
+                                         .ack = plan.is_routed,
                                          .at_most_once = true,
                                          .handler = this,
                                          .user_data = request_part});
@@ -63,12 +65,15 @@ void Call::withdraw(Part part, BufferId buffer) {
 }
 
 void Call::on_event(const Event& event) {
-  if (event.status != Errc::ok) {
+  if (event.user_data == request_part && has_reply_) {
+    // The request has arrived, whatever became of its ACK.
+  } else if (event.status != Errc::ok) {
     if (event.status != Errc::cancelled && event.type != EventType::unlink) {
       ++context_.counters.errors;
     }
     if (event.type != EventType::unlink) abort(event.status);
   } else if (event.type == EventType::put && event.user_data == reply_part) {
+    has_reply_ = true;
     if (!on_reply(event.size_bytes, event.header_data)) withdraw(bulk_part, bulk_);
   } else if (event.type != EventType::unlink && event.user_data == bulk_part) {
     bulk_bytes_moved_ = event.size_bytes;

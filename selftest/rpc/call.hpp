@@ -11,6 +11,9 @@ namespace ulnet::selftest {
 
 struct CallPlan {
   ProcessId server{};
+  // The request then asks for an ACK. Without one, the node would not notice that a router has lost
+  // the request, and so would not resend it.
+  bool is_routed = false;
   std::uint32_t portal = 0;
   std::uint64_t match_bits = 0;
   std::uint64_t header_data = 0;
@@ -55,6 +58,7 @@ class Call : EventHandler {
   Context& context_;
   std::uint64_t pending_ = 0;  // Parts that are not released.
   Errc status_ = Errc::ok;
+  bool has_reply_ = false;
   std::size_t bulk_bytes_moved_ = 0;
   OperationId request_{};
   BufferId reply_{};

@@ -29,6 +29,10 @@ class Context {
 
   // 48 bits. Starting at random keeps apart the ids of other nodes, and of an earlier process.
   std::uint64_t fresh_id() { return ++last_id_ & 0xffff'ffff'ffff; }
+  bool is_routed(const ProcessId& peer) const {
+    const auto distance = node.distance(peer.nid);
+    return distance && *distance > 1;
+  }
 
   Node& node;
   Worker& worker;

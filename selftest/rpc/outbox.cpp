@@ -20,14 +20,11 @@ void Outbox::begin(Transfer transfer, Post post) {
 void Outbox::reply(const ReturnAddress& to, std::uint64_t reply_id,
                    std::span<const std::byte> bytes, std::uint64_t header_data) {
   begin({{bytes.begin(), bytes.end()}, {}}, [&](auto fragments, std::uint64_t key) {
-    return context_.worker.put({.target = to.requester,
-                                .portal = lst::reply_portal,
-                                .match_bits = reply_id,
-                                .fragments = fragments,
-                                .header_data = header_data,
-                                .source = to.local,
-                                .handler = this,
-                                .user_data = key});
+    PutRequest request = to.put(reply_id, fragments);
+    request.header_data = header_data;
+    request.handler = this;
+    request.user_data = key;
+    return context_.worker.put(request);
   });
 }
 

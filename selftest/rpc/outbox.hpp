@@ -14,8 +14,24 @@ namespace ulnet::selftest {
 struct ReturnAddress {
   ProcessId requester;
   Nid local;
+  bool is_routed = false;
 
-  static ReturnAddress of(const Event& request) { return {request.source, request.target.nid}; }
+  static ReturnAddress of(const Event& request) {
+    return {request.source, request.target.nid,
+            request.sender != request.source.nid && request.sender != Nid::loopback()};
+  }
+
+  // The PUT of a reply or of bulk. Across routers it asks for an ACK, so that the node resends what
+  // a router loses. A requester that has withdrawn its buffer then refuses the PUT at once.
+  PutRequest put(std::uint64_t id, std::span<const Fragment> fragments) const {
+    return {.target = requester,
+            .portal = lst::reply_portal,
+            .match_bits = id,
+            .fragments = fragments,
+            .ack = is_routed,
+            .source = local,
+            .needs_service = is_routed};
+  }
 };
 
 // The server's side of RPCs that are not timed: it owns what it sends. Past 4096 transfers in

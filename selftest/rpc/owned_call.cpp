@@ -36,6 +36,7 @@ OwnedCall::OwnedCall(Context& context, const ProcessId& server, const control::R
 
 void OwnedCall::launch(CallPlan plan, std::size_t max_reply_bytes) {
   reply_ = std::make_unique_for_overwrite<std::byte[]>(max_reply_bytes);
+  plan.is_routed = context().is_routed(plan.server);
   plan.request = {request_.data(), request_.size()};
   plan.reply = {reply_.get(), max_reply_bytes};
   result_ = start(plan);

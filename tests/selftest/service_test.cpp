@@ -166,6 +166,9 @@ TEST_CASE_METHOD(SessionFixture, "each unit whose server is gone counts one erro
   batch(lst::BatchOperation::run);
   wait_for([&] { return batch(lst::BatchOperation::query).active == 0; });
   CHECK(ask(lst::StatRequest{.session = ours}).ping_errors == 3);
+  CHECK(ask(lst::StatRequest{.session = ours}).rpc.errors != 0);
+  ask(lst::MakeSessionRequest{.session = theirs, .force = 1});
+  CHECK(ask(lst::StatRequest{.session = theirs}).rpc.errors == 0);
 }
 
 TEST_CASE("a session whose console falls silent ends, and its load with it") {
