@@ -74,11 +74,26 @@ void diff_runs(const RunResult& before, const RunResult& after, double tolerance
   }
 }
 
-void diff_findings(const Survey& before, const Survey& after, Diff& diff) {
+void diff_surveys(const Survey& before, const Survey& after, Diff& diff) {
+  for (const std::string& problem : after.problems) {
+    if (std::ranges::count(before.problems, problem) == 0) diff.regressions.push_back(problem);
+  }
+  if (after.interrupted) diff.regressions.emplace_back("the later survey was interrupted");
+  const auto check_count = [&](std::string_view what, std::size_t earlier, std::size_t later) {
+    if (later >= earlier) return;
+    diff.regressions.push_back(
+        fmt::format("the later survey measured {} {}, and the earlier {}", later, what, earlier));
+  };
+  check_count("pairs", before.pairs.size(), after.pairs.size());
+  check_count("directions of routers", before.routers.size(), after.routers.size());
+
   for (const Finding& finding : after.findings) {
-    const bool known = std::any_of(
-        before.findings.begin(), before.findings.end(),
-        [&](const Finding& old) { return old.from == finding.from && old.to == finding.to; });
+    const bool known =
+        std::any_of(before.findings.begin(), before.findings.end(), [&](const Finding& old) {
+          const bool has_stopped = finding.share_of_typical == 0 && old.share_of_typical != 0;
+          return old.kind == finding.kind && old.from == finding.from && old.to == finding.to &&
+                 !has_stopped;
+        });
     if (!known) diff.regressions.push_back(finding.text);
   }
 }
@@ -106,7 +121,7 @@ Result<Diff> diff_results(const Results& before, const Results& after, double to
   const auto* const earlier_survey = std::get_if<Survey>(&before);
   const auto* const later_survey = std::get_if<Survey>(&after);
   if (earlier_survey != nullptr && later_survey != nullptr)
-    diff_findings(*earlier_survey, *later_survey, diff);
+    diff_surveys(*earlier_survey, *later_survey, diff);
   return diff;
 }
 

@@ -64,6 +64,36 @@ Result<std::vector<RouterResult>> RouterSurvey::run(std::span<const NodePair> pa
   return routers;
 }
 
+std::vector<Finding> RouterSurvey::find_missing_routes(std::span<const NodePair> pairs) const {
+  std::vector<Finding> findings;
+  std::set<std::pair<ProcessId, std::string>> named;
+  const auto check = [&](const ProcessId& near, const ProcessId& far) {
+    const auto out = routes_.find(near), back = routes_.find(far);
+    if (out == routes_.end() || back == routes_.end()) return;
+    const std::string near_net = to_string(near.nid.net()), far_net = to_string(far.nid.net());
+    // A node that answers without any route is on its partner's net too.
+    if (std::ranges::count(back->second, near_net, &control::RouteInfo::net) == 0) return;
+    for (const control::RouteInfo& route : out->second) {
+      const auto leads_back = [&](const control::RouteInfo& other) {
+        return other.net == near_net && (other.router == route.router ||
+                                         std::ranges::count(route.far_nids, other.gateway) != 0);
+      };
+      if (route.net != far_net || route.far_nids.empty() ||
+          std::ranges::any_of(back->second, leads_back) || !named.emplace(far, route.router).second)
+        continue;
+      findings.push_back(
+          {"route", to_string(far.nid), route.far_nids[0], 0,
+           fmt::format("Missing route: {} has no route to {} through {}, the router that {} uses.",
+                       far.nid, near_net, route.far_nids[0], near.nid)});
+    }
+  };
+  for (const auto& [one, other] : pairs) {
+    check(one, other);
+    check(other, one);
+  }
+  return findings;
+}
+
 void RouterSurvey::plan(std::span<const NodePair> pairs) {
   fetch_routes(pairs);
   for (const auto& [one, other] : pairs) {
@@ -165,7 +195,10 @@ Result<RouterResult> RouterSurvey::measure(const Probe& probe) {
                       probe.result.from_net, probe.result.to_net,
                       probe.result.from,     probe.result.to,
                       run->bytes_per_s};
-  if (!run->problems.empty()) result.error = run->problems[0];
+  if (!run->problems.empty()) {
+    // A problem names the client first, which need not be the sender.
+    result.error = has_failed_node(*run) ? run->problems[0] : run->flows.at(0).error;
+  }
   if (before && after) add_cpu(result, *before, *after);
   return result;
 }
@@ -192,14 +225,18 @@ std::vector<Finding> find_slow_routers(std::span<const RouterResult> routers, do
         router.other_nids.empty()
             ? router.nid
             : fmt::format("{} (also {})", router.nid, fmt::join(router.other_nids, ", "));
+    const bool fails_both_ways = std::ranges::any_of(routers, [&](const RouterResult& back) {
+      return back.nid == router.nid && back.from_net == router.to_net &&
+             back.to_net == router.from_net && !back.error.empty();
+    });
     worst[router.nid] = {
         "router", router.nid, "", share,
         router.error.empty()
             ? fmt::format("Slow router: {} carries {} from {} to {}, {:.0f}% of the typical.", name,
                           bandwidth_text(router.bytes_per_s), router.from_net, router.to_net,
                           100 * share)
-            : fmt::format("Failing router: {}, from {} to {}: {}.", name, router.from_net,
-                          router.to_net, router.error)};
+            : fmt::format("Failing router: {}, from {} to {}{}: {}.", name, router.from_net,
+                          router.to_net, fails_both_ways ? " and back" : "", router.error)};
   }
   std::vector<Finding> findings;
   findings.reserve(worst.size());

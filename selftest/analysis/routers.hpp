@@ -22,6 +22,8 @@ class RouterSurvey {
 
   // The routers between the pairs, which come fastest first so that a slow node is avoided.
   Result<std::vector<RouterResult>> run(std::span<const NodePair> pairs);
+  // After run(): the nodes that have no route back through a router that their partners use.
+  std::vector<Finding> find_missing_routes(std::span<const NodePair> pairs) const;
 
  private:
   // One router in one direction.

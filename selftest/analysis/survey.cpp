@@ -58,17 +58,19 @@ class Surveyor {
     }
     if (outcome) outcome = measure_routers();
     if (outcome) outcome = measure_suspects_alone();
+    // A router may have failed since it was measured.
+    if (outcome && blames_routed_pairs()) outcome = measure_routers();
     if (!outcome && outcome.code() != Errc::cancelled) return outcome.error();
 
     survey_.interrupted = !outcome;
-    std::erase_if(measured_, [&](const auto& entry) { return !is_alive(entry.first); });
-    for (const auto& [transfer, flow] : measured_) survey_.pairs.push_back(flow);
+    survey_.pairs = live_pairs();
     if (survey_.interrupted) return survey_;
     for (const auto& [crossing, pairs] : by_crossing(survey_.pairs)) {
-      const double slow_share = behind_slow_router_.contains(crossing) ? 0 : plan_.slow_share;
-      const auto found = find_slow(pairs, slow_share);
+      if (behind_bad_router_.contains(crossing)) continue;
+      const auto found = find_slow(pairs, plan_.slow_share);
       survey_.findings.insert(survey_.findings.end(), found.begin(), found.end());
     }
+    find_dead_rails();
     return survey_;
   }
 
@@ -78,6 +80,14 @@ class Surveyor {
            cluster_.member(transfer.server).failure.empty();
   }
 
+  std::vector<FlowResult> live_pairs() const {
+    std::vector<FlowResult> pairs;
+    for (const auto& [transfer, flow] : measured_) {
+      if (is_alive(transfer)) pairs.push_back(flow);
+    }
+    return pairs;
+  }
+
   Result<RunResult> step(const Workload& workload, std::span<const Assignment> assignments,
                          const std::string& label) {
     on_step_(label, static_cast<double>(steps_done_++) / static_cast<double>(steps_));
@@ -85,6 +95,9 @@ class Surveyor {
     if (!run) return run;
     if (run->interrupted) return Errc::cancelled;
     if (survey_.where.empty()) survey_.where = run->where;
+    // The errors of a load that was sent through one router are that router's finding.
+    const bool is_of_router = !assignments.empty() && !assignments[0].gateway.is_any();
+    if (is_of_router && !has_failed_node(*run)) return run;
     for (const std::string& problem : run->problems) {
       if (problems_seen_.insert(problem).second) survey_.problems.push_back(problem);
     }
@@ -201,42 +214,86 @@ class Surveyor {
     const auto one_router = [&](const Workload& workload, std::span<const Assignment> assignments) {
       return step(workload, assignments, fmt::format("router {}", assignments[0].gateway));
     };
-    auto routers = RouterSurvey{cluster_, plan_.workload, plan_.slow_share, one_router}.run(pairs);
+    RouterSurvey router_survey{cluster_, plan_.workload, plan_.slow_share, one_router};
+    auto routers = router_survey.run(pairs);
     if (!routers) return routers.error();
     survey_.routers = *std::move(routers);
     survey_.findings = find_slow_routers(survey_.routers, plan_.slow_share);
 
     // A pair's rate then depends on how much of its load took that router, and not on its nodes.
+    behind_bad_router_.clear();
     for (const RouterResult& router : survey_.routers) {
-      if (router.bytes_per_s == 0 ||
-          std::ranges::count(survey_.findings, router.nid, &Finding::from) == 0)
-        continue;
-      behind_slow_router_.emplace(router.from_net, router.to_net);
-      behind_slow_router_.emplace(router.to_net, router.from_net);
+      if (std::ranges::count(survey_.findings, router.nid, &Finding::from) == 0) continue;
+      behind_bad_router_.emplace(router.from_net, router.to_net);
+      behind_bad_router_.emplace(router.to_net, router.from_net);
+    }
+    const auto missing = router_survey.find_missing_routes(pairs);
+    survey_.findings.insert(survey_.findings.end(), missing.begin(), missing.end());
+    return {};
+  }
+
+  Result<void> measure_suspects_alone() {
+    std::map<Crossing, std::vector<std::size_t>> groups;
+    for (std::size_t index = 0; index < measured_.size(); ++index) {
+      const auto& [transfer, flow] = measured_[index];
+      if (is_alive(transfer)) groups[crossing_of(flow)].push_back(index);
+    }
+    for (const auto& [crossing, places] : groups) {
+      if (behind_bad_router_.contains(crossing)) continue;
+      if (auto retried = retry_group(places); !retried) return retried;
     }
     return {};
   }
 
-  // A pair may have been slowed by the others of its round, or by chance. It gets two more tries.
-  Result<void> measure_suspects_alone() {
+  Result<void> retry_group(std::span<const std::size_t> places) {
     std::vector<FlowResult> flows;
-    flows.reserve(measured_.size());
-    for (const auto& [transfer, flow] : measured_) flows.push_back(flow);
-    std::map<Crossing, double> limits;
-    for (const auto& [crossing, pairs] : by_crossing(flows)) {
-      limits[crossing] =
-          behind_slow_router_.contains(crossing) ? 0 : typical_bandwidth(pairs) * plan_.slow_share;
+    for (const std::size_t place : places) flows.push_back(measured_[place].second);
+    auto outcome =
+        retry_slow_pairs(flows, plan_.slow_share, [&](std::size_t index) -> Result<FlowResult> {
+          const Transfer& transfer = measured_[places[index]].first;
+          if (!is_alive(transfer)) return FlowResult{};
+          const auto again = measure({&transfer, 1}, "slow pairs again");
+          return again ? Result<FlowResult>{again->front()} : again.error();
+        });
+    for (std::size_t index = 0; index < places.size(); ++index)
+      measured_[places[index]].second = flows[index];
+    return outcome;
+  }
+
+  bool blames_routed_pairs() const {
+    return std::ranges::any_of(by_crossing(live_pairs()), [&](const auto& group) {
+      const Crossing& crossing = group.first;
+      return crossing.first != crossing.second && !behind_bad_router_.contains(crossing) &&
+             !find_slow(group.second, plan_.slow_share).empty();
+    });
+  }
+
+  // A node's other rails hide a dead one from the pairs, unless the node is their bottleneck.
+  void find_dead_rails() {
+    std::set<ProcessId> nodes{plan_.clients.begin(), plan_.clients.end()};
+    nodes.insert(plan_.servers.begin(), plan_.servers.end());
+    std::vector<ControlRequest> requests;
+    for (const ProcessId& node : nodes) {
+      const Member& member = cluster_.member(node);
+      if (member.failure.empty() && member.info.interfaces.size() > 1)
+        requests.push_back({node, {control::Verb::describe}});
     }
-    for (int attempt = 0; attempt < 2; ++attempt) {
-      for (auto& [transfer, flow] : measured_) {
-        if (flow.errors != 0 || !is_slow(flow, limits[crossing_of(flow)]) || !is_alive(transfer))
-          continue;
-        const auto again = measure({&transfer, 1}, "slow pairs again");
-        if (!again) return again.error();
-        if (again->front().bytes_per_s > flow.bytes_per_s) flow = again->front();
+    const auto answers = ask_control(cluster_.console(), requests, cluster_.timeout());
+    for (std::size_t index = 0; index < requests.size(); ++index) {
+      const auto& answer = answers[index];
+      const Nid& node = requests[index].node.nid;
+      const auto info = answer ? control::decode<control::NodeInfo>(*answer) : answer.error();
+      if (!info) {
+        survey_.problems.push_back(fmt::format("{} failed: {}", node, info.error().message()));
+        continue;
+      }
+      for (const control::InterfaceInfo& rail : info->interfaces) {
+        if (!rail.link_down) continue;
+        survey_.findings.push_back(
+            {"rail", rail.nid, "", 0,
+             fmt::format("Dead rail: the link of {} is down, on node {}.", rail.nid, node)});
       }
     }
-    return {};
   }
 
   Cluster& cluster_;
@@ -245,7 +302,7 @@ class Surveyor {
   Survey survey_;
   std::vector<std::pair<Transfer, FlowResult>> measured_;
   std::set<std::string> problems_seen_;
-  std::set<Crossing> behind_slow_router_;
+  std::set<Crossing> behind_bad_router_;
   std::size_t steps_ = 0, steps_done_ = 0;
 };
 
@@ -257,6 +314,24 @@ Result<Survey> run_survey(Cluster& cluster, const SurveyPlan& plan, const StepLi
                 max_survey_pairs);
   }
   return Surveyor{cluster, plan, on_step}.run();
+}
+
+Result<void> retry_slow_pairs(std::span<FlowResult> pairs, double slow_share,
+                              const std::function<Result<FlowResult>(std::size_t)>& measure_alone) {
+  std::vector<int> tries_left(pairs.size(), 2);
+  for (bool any = true; std::exchange(any, false);) {
+    const double limit = typical_bandwidth(pairs) * slow_share;
+    for (std::size_t index = 0; index < pairs.size(); ++index) {
+      FlowResult& pair = pairs[index];
+      if (pair.errors != 0 || !is_slow(pair, limit) || tries_left[index] == 0) continue;
+      --tries_left[index];
+      any = true;
+      auto again = measure_alone(index);
+      if (!again) return again.error();
+      if (again->bytes_per_s > pair.bytes_per_s) pair = *std::move(again);
+    }
+  }
+  return {};
 }
 
 std::vector<Finding> find_slow(std::span<const FlowResult> pairs, double slow_share) {

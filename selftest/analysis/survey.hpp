@@ -18,6 +18,11 @@ struct SurveyPlan {
 
 Result<Survey> run_survey(Cluster& cluster, const SurveyPlan& plan, const StepListener& on_step);
 
+// A pair may have been slowed by chance, or by the others of its round, so a slow one gets two more
+// tries alone. Those tries can raise the typical rate, and so make further pairs slow.
+Result<void> retry_slow_pairs(std::span<FlowResult> pairs, double slow_share,
+                              const std::function<Result<FlowResult>(std::size_t)>& measure_alone);
+
 // A node is at fault if most pairs into it, or most out of it, are slow. Other slow pairs are
 // links.
 std::vector<Finding> find_slow(std::span<const FlowResult> pairs, double slow_share);

@@ -280,7 +280,8 @@ class FlagReader {
   void add_measure_flags(CLI::App& app, const std::string& seconds_help) {
     app.add_option("--seconds", options_.seconds, seconds_help);
     app.add_option("--timeout", options_.workload.timeout_seconds,
-                   "Seconds of silence after which a node has failed (5)");
+                   "Seconds of silence after which a node has failed (5; across nets 10)")
+        ->each([this](const std::string& /*value*/) { options_.has_timeout = true; });
     app.add_option("--cpus", options_.cpus, "Pin the client and the server process")
         ->delimiter(',')
         ->type_name("CLIENT,SERVER")

@@ -18,6 +18,7 @@ struct Options {
   std::vector<unsigned> cpus;  // The client's and the server's, or none.
   Workload workload;
   std::optional<double> seconds, warmup_seconds;
+  bool has_timeout = false;  // The workload's timeout was given, and is not the default.
   bool json = false, csv = false;
   std::vector<std::string> outputs;
 

@@ -31,7 +31,7 @@ Result<std::vector<Assignment>> assignments_of(const Testbed& nodes,
 }  // namespace
 
 int run_command(const Options& options) {
-  const Workload workload = timed_workload(options, 2);
+  Workload workload = timed_workload(options, 2);
   if (auto valid = validate(workload); !valid) return complain(valid.error());
   const auto spread = options.distribution.empty() ? std::pair{std::size_t{1}, max_servers}
                                                    : parse_distribution(options.distribution);
@@ -40,6 +40,7 @@ int run_command(const Options& options) {
   if (!testbed) return complain(testbed.error());
   const auto assignments = assignments_of(**testbed, *spread);
   if (!assignments) return complain(assignments.error());
+  workload.timeout_seconds = to_seconds((*testbed)->cluster().timeout());
 
   ProgressBar bar;
   auto result =
@@ -73,6 +74,7 @@ int survey_command(const Options& options) {
   const auto testbed = Testbed::set_up(options, true);
   if (!testbed) return complain(testbed.error());
   if (auto any = assignments_of(**testbed, {1, max_servers}); !any) return complain(any.error());
+  plan.workload.timeout_seconds = to_seconds((*testbed)->cluster().timeout());
   plan.clients = (*testbed)->clients();
   plan.servers = (*testbed)->servers();
 

@@ -6,6 +6,7 @@
 
 #include <ulnet/support/format.hpp>
 
+#include "lnet/admin/host_checks.hpp"
 #include "lnet/config/pattern.hpp"
 #include "selftest/console/open_console.hpp"
 #include "selftest/system/addresses.hpp"
@@ -17,6 +18,16 @@ namespace {
 
 // A launcher may have to wait for its scheduler.
 constexpr Duration agent_start_timeout = std::chrono::seconds{120};
+
+// A node needs about 3 s to leave a router that has gone silent. The two ends of an RPC find that
+// out one after the other.
+constexpr double routed_timeout_seconds = 10;
+
+bool spans_nets(const Console& console, std::span<const ProcessId> nodes) {
+  const Net net = nodes[0].nid.net();
+  return std::ranges::count(console.nids(), net, &Nid::net) == 0 ||
+         std::ranges::any_of(nodes, [&](const ProcessId& node) { return node.nid.net() != net; });
+}
 
 bool names_a_net(const std::string& name) { return name.find('@') != std::string::npos; }
 
@@ -47,9 +58,18 @@ Result<std::unique_ptr<Testbed>> Testbed::set_up(const Options& options, bool se
   const bool console_serves =
       std::ranges::any_of(all, [&](const ProcessId& node) { return console.is_own(node); });
   all.insert(all.end(), testbed->clients_.begin(), testbed->clients_.end());
-  testbed->cluster_ =
-      std::make_unique<Cluster>(console, from_seconds(options.workload.timeout_seconds));
+  const double default_timeout_seconds =
+      spans_nets(console, all) ? routed_timeout_seconds : Workload{}.timeout_seconds;
+  testbed->cluster_ = std::make_unique<Cluster>(
+      console, from_seconds(options.has_timeout ? options.workload.timeout_seconds
+                                                : default_timeout_seconds));
   testbed->cluster_->enrol(all, options.force);
+  // Without descriptors the console reaches nobody, which is no fault of the nodes.
+  const bool any_failed = std::ranges::any_of(
+      all, [&](const ProcessId& node) { return !testbed->cluster_->member(node).failure.empty(); });
+  if (const auto files = admin::check_descriptors(); any_failed && files.status != Errc::ok) {
+    return fail(files.status, "the console cannot reach every node: {}", files.text);
+  }
   if (console_serves) {
     if (auto serving = testbed->cluster_->serve_members(); !serving) return serving.error();
   }

@@ -90,6 +90,7 @@ Result<std::string> ControlServer::serve(const control::Request& request) {
 
 control::NodeInfo ControlServer::describe() const {
   control::NodeInfo info{host_name(), describe_machine(), {}};
+  const auto states = ulnet::control::Control::of(context_.node).interfaces();
   for (InterfaceStatistics& interface : context_.node.statistics().interfaces) {
     const NetType type = interface.nid.net().type;
     if (type == NetType::lo) continue;
@@ -98,17 +99,26 @@ control::NodeInfo ControlServer::describe() const {
         : type == NetType::shm ? "shared memory"
         : type == NetType::ofi ? "libfabric " + interface.properties["provider"]
                                : "";
-    info.interfaces.push_back({to_string(interface.nid), device, std::move(interface.properties)});
+    const bool link_down = std::ranges::any_of(
+        states, [&](const auto& state) { return state.nid == interface.nid && state.link_down; });
+    info.interfaces.push_back(
+        {to_string(interface.nid), device, std::move(interface.properties), link_down});
   }
   return info;
 }
 
 control::Routes ControlServer::routes() const {
   control::Routes all;
-  for (const auto& route : ulnet::control::Control::of(context_.node).routes()) {
+  const auto& tables = ulnet::control::Control::of(context_.node);
+  for (const auto& route : tables.routes()) {
     all.routes.push_back({to_string(route.net), to_string(route.gateway),
                           to_string(context_.node.primary_nid(route.gateway)), route.up,
                           route.why_down});
+    const auto router = tables.peer(route.gateway);
+    if (!router) continue;
+    for (const auto& ni : router->nis) {
+      if (ni.nid.net() == route.net) all.routes.back().far_nids.push_back(to_string(ni.nid));
+    }
   }
   return all;
 }

@@ -186,7 +186,9 @@ std::string to_html(std::span<const Results> all) {
           auto& stamps = stamps_by_place[record.where];
           if (std::string stamp = stamp_text(results); !stamp.empty())
             stamps.insert(std::move(stamp));
-          if (record.interrupted) warnings += warning("The " + record.kind + " was interrupted.");
+          // That of a survey is among its problems.
+          if (record.interrupted && !std::holds_alternative<Survey>(results))
+            warnings += warning("The " + record.kind + " was interrupted.");
           sections += section_of(record);
         },
         results);

@@ -2,6 +2,8 @@
 
 #include <fmt/chrono.h>
 
+#include <algorithm>
+
 #include "selftest/wire/json.hpp"
 
 namespace ulnet::selftest {
@@ -68,12 +70,18 @@ std::span<const RunResult> runs_in(const Results& results) {
   return {};
 }
 
+bool has_failed_node(const RunResult& run) {
+  return std::ranges::any_of(run.nodes,
+                             [](const NodeResult& node) { return !node.failure.empty(); });
+}
+
 std::vector<std::string> problems_in(const Results& results) {
   if (const auto* run = std::get_if<RunResult>(&results)) return run->problems;
   const auto* const survey = std::get_if<Survey>(&results);
   if (survey == nullptr) return {};
   std::vector<std::string> problems = survey->problems;
   for (const Finding& finding : survey->findings) problems.push_back(finding.text);
+  if (survey->interrupted) problems.emplace_back(survey_was_interrupted);
   return problems;
 }
 

@@ -157,8 +157,8 @@ struct Comparison {
 };
 
 struct Finding {
-  std::string kind;      // "node", "link" or "router".
-  std::string from, to;  // `to` is empty except for a link.
+  std::string kind;      // "node", "link", "router", "route" or "rail".
+  std::string from, to;  // `to` is the other end of a link, or the gateway of a route.
   double share_of_typical = 0;
   std::string text{};
 };
@@ -190,9 +190,13 @@ struct Survey {
   std::optional<std::string> date{}, version{};
 };
 
+inline constexpr std::string_view survey_was_interrupted =
+    "The survey was interrupted, so its nodes and links are not judged.";
+
 using Results = std::variant<RunResult, Comparison, Survey>;
 
 std::span<const RunResult> runs_in(const Results& results);
+bool has_failed_node(const RunResult& run);
 // All that makes the command fail, a sentence each.
 std::vector<std::string> problems_in(const Results& results);
 

@@ -56,6 +56,7 @@ std::string describe_results(const RunResult& run, const std::string& stamp) {
 
 std::string describe_results(const Comparison& comparison, const std::string& stamp) {
   std::string text = place_and_time(comparison.where, stamp) + '\n';
+  if (comparison.interrupted) text += "The comparison was interrupted.\n";
   if (const Table table = technique_table(comparison); table.size() > 1) {
     text += "\nEach technique on against off, in alternating rounds of put:\n\n" + to_text(table);
   }
@@ -98,7 +99,9 @@ std::string routers_verdict(const Survey& survey) {
 std::string describe_results(const Survey& survey, const std::string& stamp) {
   std::string text = place_and_time(survey.where, stamp) + '\n';
   if (!survey.sweep.empty()) text += '\n' + to_text(sweep_table(survey.sweep));
-  if (survey.pairs.empty()) return text;
+  const std::string ending =
+      survey.interrupted ? fmt::format("\n{}\n", survey_was_interrupted) : "";
+  if (survey.pairs.empty()) return text + ending;
   std::vector<double> rates;
   for (const FlowResult& pair : survey.pairs) rates.push_back(pair.bytes_per_s);
   std::sort(rates.begin(), rates.end());
@@ -110,19 +113,17 @@ std::string describe_results(const Survey& survey, const std::string& stamp) {
             '\n';
   }
   for (const Finding& finding : survey.findings) text += printable(finding.text) + '\n';
-  if (std::ranges::any_of(survey.findings, [](const Finding& finding) {
-        return finding.kind == "router" && finding.share_of_typical > 0;
-      })) {
+  if (std::ranges::count(survey.findings, "router", &Finding::kind) != 0) {
     text +=
-        "The nodes and links behind a slow router are not judged: survey again once it is "
-        "mended.\n";
+        "The nodes and links behind a slow or failing router are not judged: survey again once it "
+        "is mended.\n";
   }
   if (survey.findings.empty() && !survey.interrupted) {
     text += rates.size() < 3 ? "Too few pairs to tell whether one is slow.\n"
                              : "No slow node or link.\n";
     text += routers_verdict(survey);
   }
-  return text;
+  return text + ending;
 }
 
 }  // namespace

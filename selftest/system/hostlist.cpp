@@ -53,6 +53,11 @@ Result<std::vector<std::string>> expand_item(std::string_view& list) {
     const bool fits =
         letter == '[' || std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == ':' ||
         (!names[0].empty() && std::string_view{"-_.@"}.find(letter) != std::string_view::npos);
+    if (letter == '*' || (letter == '/' && !names[0].empty())) {
+      return fail(Errc::invalid_argument,
+                  "a wildcard or a prefix cannot stand in a host list; list the nodes, as in "
+                  "192.0.2.[1-4]@tcp");
+    }
     if (!fits || names[0].size() > max_host_name_length) {
       return fail(Errc::invalid_argument, "a host name cannot go on with \"{:.20}\"", list);
     }

@@ -22,10 +22,10 @@ BOOST_DESCRIBE_STRUCT(Reply, (), (interfaces, workers, peers, answers))
 
 namespace control {
 
-BOOST_DESCRIBE_STRUCT(RouteInfo, (), (net, gateway, router, up, why_down))
+BOOST_DESCRIBE_STRUCT(RouteInfo, (), (net, gateway, router, up, why_down, far_nids))
 BOOST_DESCRIBE_STRUCT(Routes, (), (routes))
 BOOST_DESCRIBE_STRUCT(RouterUsage, (), (forwarded_bytes, cpu_ns, idle_poll_ns))
-BOOST_DESCRIBE_STRUCT(InterfaceInfo, (), (nid, device, properties))
+BOOST_DESCRIBE_STRUCT(InterfaceInfo, (), (nid, device, properties, link_down))
 BOOST_DESCRIBE_STRUCT(NodeInfo, (), (host, machine, interfaces))
 BOOST_DESCRIBE_STRUCT(JobPlan, (), (lease_seconds, workload, servers, client, gateway))
 BOOST_DESCRIBE_STRUCT(JobStatus, (), (state, ops, errors))

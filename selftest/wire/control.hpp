@@ -64,6 +64,7 @@ struct InterfaceInfo {
   std::string nid;
   std::string device;  // Of RDMA; says so if it is emulated.
   std::map<std::string, std::string> properties;
+  bool link_down = false;
 };
 
 struct NodeInfo {
@@ -77,6 +78,8 @@ struct RouteInfo {
   std::string router;  // The gateway's primary NID.
   bool up = true;
   std::string why_down{};
+  std::vector<std::string>
+      far_nids{};  // The router's NIDs on `net`, as far as the node knows them.
 };
 
 struct Routes {

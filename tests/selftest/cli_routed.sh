@@ -47,9 +47,13 @@ start_lnetd() {
   started+=("$pid")
   eventually test -S "$work/$1.sock"
 }
-forwarded_by() { "$bin/ulnetctl" --admin "$work/$1.sock" stats show | awk '/route_length/ { print $2 }'; }
+at() { "$bin/ulnetctl" --admin "$work/$1.sock" "${@:2}"; }
+forwarded_by() { at "$1" stats show | awk '/route_length/ { print $2 }'; }
+has_forwarded() { (($(forwarded_by "$1") > $2)); }
+await_bulk_in() { eventually has_forwarded "$1" $(($(forwarded_by "$1") + (4 << 20))); }
 
 start_lnetd router2 router
+router2=$pid
 start_lnetd router3 router
 start_lnetd client near --selftest
 start_lnetd server far --selftest
@@ -117,6 +121,42 @@ holds '[.routers[] | select(.bytes_per_s < 2e6) | [.nid, .to_net]] == [["192.0.2
 holds '[.routers[] | .seconds_per_gib > 0 and .forwarded_bytes > .bytes_per_s * 0.1] == [true, true, true, true]'
 exits 0 report "$work/survey.json"
 prints '^Slow router: 192.0.2.3@tcp \(also 198.51.100.3@tcp1\) carries .* from tcp to tcp1'
+ip netns exec router3 tc qdisc del dev far root
+
+echo "A router that freezes under load loses no operation."
+background run run --json --from $client --to $server --test brw-read --size 64k --concurrency 8 \
+  --check --seconds 600 --timeout 60
+await_bulk_in router2
+kill -STOP "$router2"
+await_bulk_in router3
+kill -INT "$pid"
+ends 0 run "$pid"
+holds '.errors == 0 and .ops > 0'
+kill -CONT "$router2"
+is_preferred() { [[ $(at client trace $server) != *"fail"* ]]; }
+eventually is_preferred
+
+echo "The doctor names a route that is up, but avoided."
+at router2 fault drop add -s $client -d $server -r 1
+is_avoided() {
+  at client ping $server &>/dev/null || true
+  [[ $(at client trace $server) == *"fail beyond the gateway"* ]]
+}
+# A router that still answers counts as busy and not as broken, so the doctor's pings come last.
+eventually is_avoided
+! at client doctor -t 30 >"$work/out" 2>"$work/err" || fail "the doctor found nothing"
+prints 'avoids the route to tcp1 through 192.0.2.2@tcp'
+
+echo "A survey names a dead router, a missing route and a dead rail, and blames no node for them."
+kill -KILL "$router2"
+at server route del --net tcp --gateway 198.51.100.2@tcp1
+ip -n server link add spare up type veth peer unplugged
+ip -n server address add 203.0.113.21/24 dev spare
+at server net add --net tcp2 --if spare
+exits 1 survey "${quick[@]}" --from $client --to $server --json
+holds '[.findings[] | [.kind, .from]] ==
+  [["router", "192.0.2.2@tcp"], ["route", "198.51.100.21@tcp1"], ["rail", "203.0.113.21@tcp2"]]'
+holds '.problems == [] and (.findings[0].text | test("and back"))'
 
 echo "A console whose lnetd stops says so."
 background run run --to $server --test ping --seconds 600 --timeout 60

@@ -77,6 +77,7 @@ TEST_CASE("a host list expands in order, each name once") {
     CAPTURE(list);
     CHECK(expand_hostlist(list).code() == Errc::invalid_argument);
   }
+  CHECK_THAT(expand_hostlist("192.0.2.0/24@tcp").error().detail, Catch::Contains("prefix"));
 }
 
 TEST_CASE("a launcher's arguments stay words, through ssh's shell too") {
@@ -94,6 +95,49 @@ TEST_CASE("a survey tells a slow node from a slow link") {
   CHECK(blamed(all_pairs(nodes, [](char, char to) { return to == 'b'; })) == Names{"b"});
   CHECK(blamed(all_pairs(nodes, [](char from, char to) { return from == 'b' || to == 'b'; })) ==
         Names{"b", "b"});
+}
+
+TEST_CASE("no pair is slow only because it shared the routers with others") {
+  std::vector<FlowResult> pairs;
+  for (const double rate : {20, 25, 30, 45, 45, 50, 50, 50}) {
+    pairs.push_back({.from = std::to_string(pairs.size()), .to = "x", .bytes_per_s = rate});
+  }
+  const bool first_is_slow = GENERATE(false, true);
+  std::vector<int> tries(pairs.size());
+  REQUIRE(retry_slow_pairs(pairs, 0.7, [&](std::size_t index) -> Result<FlowResult> {
+    ++tries[index];
+    FlowResult alone = pairs[index];
+    alone.bytes_per_s = first_is_slow && index == 0 ? 20 : 90;
+    return alone;
+  }));
+  CHECK(tries[0] == (first_is_slow ? 2 : 1));
+  CHECK(blamed(pairs) == (first_is_slow ? Names{"0x"} : Names{}));
+}
+
+TEST_CASE("an interrupted survey fails, and says why") {
+  const Results results = Survey{.interrupted = true};
+  CHECK(problems_in(results).size() == 1);
+  CHECK_THAT(to_text(results), Catch::Contains("interrupted"));
+  CHECK_THAT(to_html({&results, 1}), Catch::Contains("interrupted"));
+}
+
+TEST_CASE("diff fails on a survey that has lost nodes, pairs or routers") {
+  const Survey good{.sweep = {run_at(100, 0.01)},
+                    .pairs = {{"a", "b"}},
+                    .findings = {{"router", "r", "", 0.5}},
+                    .problems = {"c failed: no answer"},
+                    .routers = {{"r"}}};
+  const auto regressions = [&](const auto& change) {
+    Survey later = good;
+    change(later);
+    return diff_results(good, later, 5)->regressions.size();
+  };
+  CHECK(regressions([](Survey&) {}) == 0);
+  CHECK(regressions([](Survey& later) { later.problems = {"b failed: no answer"}; }) == 1);
+  CHECK(regressions([](Survey& later) { later.pairs.clear(); }) == 1);
+  CHECK(regressions([](Survey& later) { later.routers.clear(); }) == 1);
+  CHECK(regressions([](Survey& later) { later.interrupted = true; }) == 1);
+  CHECK(regressions([](Survey& later) { later.findings[0].share_of_typical = 0; }) == 1);
 }
 
 TEST_CASE("a router is compared with those between the same nets, in each direction") {
