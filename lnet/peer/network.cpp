@@ -76,8 +76,10 @@ Error Network::explain_no_path(const Nid& destination, Errc code) const {
   std::vector<std::string> reasons;
   for (const auto& route : routes.to(net)) {
     const auto state = routes.state(*route);
-    reasons.push_back(fmt::format("through {}, {}", state.gateway,
-                                  state.up ? "no local NI may be used" : state.why_down));
+    const std::string why = state.up ? "the gateway is up, but it cannot reach the destination, or "
+                                       "the chosen local NI cannot reach it"
+                                     : state.why_down;
+    reasons.push_back(fmt::format("through {}, {}", state.gateway, why));
   }
   return fail(Errc::unreachable, "no route to {} is usable: {}", net, fmt::join(reasons, "; "));
 }
