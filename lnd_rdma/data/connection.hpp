@@ -48,6 +48,8 @@ class Connection : public Scheduled {
   [[gnu::noinline]] void repost_receives();
   void sends_completed(std::uint32_t position);
   [[gnu::cold]] void completion_failed(ibv_wc_status status);
+  // Closes the connection for something that the peer has sent.
+  [[gnu::cold, gnu::noinline]] void refuse(Fault fault);
   void resume(Transfer& transfer) { receiver_.resume(transfer); }
 
   // Returns the time at which it must be called next.
@@ -76,7 +78,6 @@ class Connection : public Scheduled {
     last_heard_ = worker_.now;
     if (backlog || out_.credits.must_return()) out_.wake();
   }
-  [[gnu::cold, gnu::noinline]] void refuse(Fault fault);
   void time_out(lnd::Health health, const char* what);
   [[gnu::cold]] void fail_locally(int errno_value, const char* what);
 

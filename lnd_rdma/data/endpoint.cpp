@@ -13,6 +13,9 @@ namespace {
 // Soft-RoCE passes on the kernel's flag for an invalidation, which is another bit than verbs'.
 constexpr unsigned soft_roce_with_invalidate = 1U << 2;
 constexpr std::chrono::milliseconds drain_check_interval{50};
+// Such a write takes a receive buffer and reports its own length, but leaves an old frame there. In
+// a connection's own buffer that frame is the same peer's, so there only the length can do harm.
+constexpr Fault write_with_immediate = "an RDMA write with immediate data";
 
 Transfer& transfer_of(const lnd::Receive& receive) {
   return *reinterpret_cast<Transfer*>(receive.scratch[0]);
@@ -86,7 +89,11 @@ bool RdmaEndpoint::take_completions(unsigned count) {
   const Bytes frame{buffers.buffer(WorkId::from(completion.wr_id).index), completion.byte_len};
   Tally& tally = state_.tally;
   ++tally.receives;
-  if (frame.size() - 1 < state_.device->can.scatter_bytes) ++tally.scatter_eligible_receives;
+  if (frame.size() - 1 < state_.device->can.scatter_bytes) {
+    ++tally.scatter_eligible_receives;
+  } else if (frame.size() > max_frame_bytes) [[unlikely]] {
+    return connection.refuse(write_with_immediate);
+  }
   if (completion.wc_flags != 0 || !connection.has_messages(frame)) [[unlikely]] {
     return take_unusual(connection, completion, frame);
   }
@@ -105,6 +112,8 @@ void RdmaEndpoint::take_other(const ibv_wc& completion) {
       id.kind == WorkKind::shared_receive ? state_.device->queues->shared_receives() : nullptr;
   if (connection != nullptr && id.kind == WorkKind::drain_marker) {
     connection->drain().marker_completed();
+  } else if (succeeded && shared != nullptr && completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
+    connection->refuse(write_with_immediate);
   } else if (succeeded) {
     ReceiveQueue& buffers = shared != nullptr ? *shared : *connection->own_receives();
     take_receive(*connection, buffers, completion);

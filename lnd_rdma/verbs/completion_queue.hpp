@@ -31,10 +31,10 @@ class CompletionQueue {
   }
   void unreserve(unsigned entries) { room_ += entries; }
 
-  // Returns how many it filled. All have wr_id and status, and those of a shared receive queue have
-  // qp_num, which at a DC target is the sender's name or 0. A successful receive also has byte_len,
-  // and wc_flags and invalidated_rkey unless the caller says that no peer has a window to
-  // invalidate.
+  // Returns how many it filled. All have wr_id and status. Those of a shared receive queue have
+  // qp_num, which at a DC target is the sender's name or 0, and on success the opcode. A successful
+  // receive also has byte_len, and wc_flags and invalidated_rkey unless the caller says that no
+  // peer has a window to invalidate.
   [[gnu::always_inline]] unsigned poll(std::span<ibv_wc> completions, bool windows_bound) {
     if (extended_ != nullptr) return poll_extended(completions, windows_bound);
     const int count =
@@ -48,12 +48,17 @@ class CompletionQueue {
   bool armed() const { return armed_; }
 
  private:
-  // An RDMA write with immediate data takes a buffer too, but leaves an earlier frame in it.
-  static std::uint32_t sender_of(ibv_cq_ex* queue, const WorkId& id) {
-    if (id.connection_id != dc_target_id) return ::ibv_wc_read_qp_num(queue);
-    if (queue->status != IBV_WC_SUCCESS || ::ibv_wc_read_opcode(queue) != IBV_WC_RECV) return 0;
-    const std::uint32_t name = be32toh(::ibv_wc_read_imm_data(queue));
-    return name >= first_dc_name ? name : 0;
+  static void read_shared(ibv_cq_ex* queue, const WorkId& id, ibv_wc& completion) {
+    const bool succeeded = completion.status == IBV_WC_SUCCESS;
+    if (succeeded) completion.opcode = ::ibv_wc_read_opcode(queue);
+    if (id.connection_id != dc_target_id) {
+      completion.qp_num = ::ibv_wc_read_qp_num(queue);
+      return;
+    }
+    // An RDMA write with immediate data takes a buffer too, but leaves an earlier frame in it.
+    const bool is_frame = succeeded && completion.opcode == IBV_WC_RECV;
+    const std::uint32_t name = is_frame ? be32toh(::ibv_wc_read_imm_data(queue)) : 0;
+    completion.qp_num = name >= first_dc_name ? name : 0;
   }
 
   // Each field costs a call into the provider, so only those that are needed are read.
@@ -67,7 +72,7 @@ class CompletionQueue {
       const WorkId id = WorkId::from(completion.wr_id = queue->wr_id);
       completion.status = queue->status;
       if (!id.is_receive()) continue;
-      if (id.kind == WorkKind::shared_receive) completion.qp_num = sender_of(queue, id);
+      if (id.kind == WorkKind::shared_receive) read_shared(queue, id, completion);
       if (completion.status != IBV_WC_SUCCESS) continue;
       completion.byte_len = ::ibv_wc_read_byte_len(queue);
       completion.wc_flags = windows_bound ? ::ibv_wc_read_wc_flags(queue) : 0;

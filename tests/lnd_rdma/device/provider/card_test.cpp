@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "../wire_peer.hpp"
 #include "provider.hpp"
 
 namespace verbs_test {
@@ -91,6 +92,29 @@ TEST_CASE("without windows a bounce buffer keeps its key, for one connection onl
   CHECK(take_workers_commands() ==
         std::multiset{Command::register_memory, Command::deregister_memory});
   CHECK(device_of(server).usage().remotely_writable_bytes == open_bytes);
+}
+
+// Such a write takes a receive buffer and reports its own length, but leaves an old frame there.
+TEST_CASE("a write with immediate data passes for neither a long frame nor another peer's") {
+  const bool shared = GENERATE(false, true);
+  const char* const extended = GENERATE("0", "1");
+  CAPTURE(shared, extended);
+  WireRig rig("mlx5", {{"shared_receive_queue", shared ? "1" : "0"},
+                       {"srq_depth", "16"},
+                       {"extended_verbs", extended}});
+  WirePeer& peer = rig.peer;
+  peer.open();
+  for (int buffer = 0; buffer < 40; ++buffer) peer.send(peer.message(Kind::noop, 48));
+  rig.attach(rig.station, 1, whole(rig.station.pool_memory(8192)));
+  peer.send(peer.put_request(1, 8192));
+  const Sink sink = Sink::in(peer.receive(Kind::put_ack));
+  ibv_send_wr write = write_request(sink.address, sink.key);
+  write.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+  write.send_flags = 0;
+  REQUIRE(peer.endpoint.post(write,
+                             {peer.endpoint.entry(WirePeer::data_slot, shared ? 48 : 8192)}) == 0);
+  rig.settle();
+  CHECK(rig.station.counted("protocol_errors") == 1);
 }
 
 TEST_CASE("each side sends in its own traffic class, or else in the caller's") {
