@@ -14,6 +14,8 @@ namespace {
 
 using ByteCount = std::atomic<std::uint64_t>;
 
+constexpr std::uint64_t least_stripe_bytes = 64 << 10;
+
 std::string size_text(double bytes) {
   constexpr double kibibyte = 1 << 10, mebibyte = 1 << 20;
   return bytes < mebibyte ? fmt::format("{:.1f} KiB", bytes / kibibyte)
@@ -59,6 +61,15 @@ Result<void> pour(File& file, const Caller& caller, int fd, bool keeps_holes, By
     return fail_errno(errno, "cannot set the size of the copy");
   }
   return {};
+}
+
+// A file that took several reads may be a mixture of old and new data if it was written meanwhile.
+Result<void> check_unchanged(File& file, const Caller& caller, const Inode& at_open) {
+  if (std::max(file.size(), at_open.extent.size) <= least_stripe_bytes) return {};
+  if (auto measured = file.reopen(caller); !measured) return measured;
+  const auto& now = file.inode().extent;
+  if (now.size == at_open.extent.size && now.mtime == at_open.extent.mtime) return {};
+  return fail(Errc::busy, "the file changed while it was being copied");
 }
 
 Result<void> set_times(const std::string& path, const Inode& inode) {
@@ -194,7 +205,9 @@ class Copy {
     UniqueFd fd{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR)};
     if (!fd)
       return fail_errno(errno, "cannot create a file in {}.", path.substr(0, path.rfind('/') + 1));
+    const Inode at_open = file->inode();
     if (auto poured = pour(*file, caller_, fd.get(), true, bytes_); !poured) return poured;
+    if (auto same = check_unchanged(*file, caller_, at_open); !same) return same;
     if (::close(fd.release()) != 0) return fail_errno(errno, "cannot write");
     return set_mode_and_times(path, file->inode());
   }

@@ -81,6 +81,17 @@ TEST_CASE_METHOD(Shell,
             "out/kept") == "kept\nold\nstatus 0");
 }
 
+TEST_CASE_METHOD(Shell, "cp refuses a file that is written while it is copied") {
+  script([this](Turn& turn) {
+    if (turn.opcode != 3) return;
+    for (auto& [fid, data] : disk.objects) {
+      if (data.size() == 4 * mebibyte) data += "more";
+    }
+  });
+  CHECK_THAT(run("u cp $fs/tree/sparse copy || ls -A"),
+             Catch::EndsWith("changed while it was being copied\nlnet.yaml\nstatus 0"));
+}
+
 TEST_CASE_METHOD(Shell, "a message that no request waits for is not reported") {
   script([](Turn& turn) {
     if (turn.opcode == 34) turn.bulk.emplace(8);
