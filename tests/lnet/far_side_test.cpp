@@ -1,6 +1,4 @@
 // What is lost beyond a router, where the sender cannot see it.
-#include <ranges>
-
 #include "lnet/node/node.hpp"
 #include "tests/lnet/routed.hpp"
 
@@ -43,12 +41,11 @@ TEST_CASE_METHOD(Routed, "what is lost on its way to a client that does not list
   send(user, server, 4);
   const bool is_slow = GENERATE(false, true);
   is_slow ? fabric.set_speed(user.nid(), 1 << 20) : fabric.set_cable(first.nid(0), Cable::silent);
-  const std::size_t earlier = traffic.transfers.size();
   for (int i = 0; i < 8; ++i) {
     traffic.start(server, user, {.get = true, .size = is_slow ? 1U << 20 : 64U, .pid = pid});
   }
   world.run_for(is_slow ? 12s : 4s);
-  for (const Transfer& transfer : traffic.transfers | std::views::drop(earlier)) {
+  for (const Transfer& transfer : traffic.transfers) {
     REQUIRE(transfer.is_done());
     CHECK(transfer.status() == Errc::ok);
   }
