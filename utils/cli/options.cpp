@@ -38,6 +38,7 @@ Error unknown_option(const std::vector<Option>& known, std::string_view word) {
     return fail(Errc::invalid_argument, "option {} may mean {}", name, fmt::join(several, " or "));
   }
   std::vector<std::string> names;
+  names.reserve(known.size());
   for (const auto& option : known) names.push_back(fmt::format("--{}", option.name));
   return fail(Errc::invalid_argument, "unknown option {}{}", name,
               config::suggestion(name, {names.begin(), names.end()}));
