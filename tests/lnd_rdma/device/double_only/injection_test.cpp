@@ -47,8 +47,10 @@ Life live_through(const std::string& profile, const std::string& shared, const F
     for (Station* station : {&a, &b}) station->worker().progress(std::chrono::microseconds{1});
   };
   move_bulk();
+  // The injected fault may have closed one already. An ACK that took the failed one would be lost.
+  const auto closed = b.counted("connections_closed");
   rig.bed.device(0).fail_queue_pairs();
-  rig.until("the connection close", [&] { return b.counted("connections_closed") != 0; });
+  rig.until("the connection close", [&] { return b.counted("connections_closed") != closed; });
   move_bulk();
   rig.end_stations();
   CHECK(fabric.locked_bytes() == 0);
