@@ -46,6 +46,8 @@ struct Connection {
 
   Bytes surplus{};  // Read beyond the header of a held message.
   std::uint32_t surplus_used = 0;
+  // Since slow_frame_since. It can wrap only over many frames, and those count as progress anyway.
+  std::uint32_t bytes_read_of_late = 0;
 
   TimePoint last_read{}, last_write{}, last_progress{};
   std::uint64_t acknowledged_bytes = 0;
@@ -57,7 +59,6 @@ struct Connection {
   std::uint32_t frames_read = 0;
   std::uint32_t slow_frame = 0;  // frames_read when a frame was first seen half read, and the time.
   TimePoint slow_frame_since = TimePoint::max();
-  std::uint64_t bytes_read_of_late = 0;  // Since slow_frame_since.
 };
 
 // The way of a peer's small messages.
@@ -111,6 +112,8 @@ struct Peer {
   bool probe_wanted = false;
   bool peer_has_stalled = false;  // It has said so, and the core has not been told.
   bool closing = false;           // `failure` has been acted on here, but not on every worker yet.
+  // The first connection decides the role, which is good for one attempt.
+  enum ShortcutRole : std::uint8_t { no_role, offers, joins } shortcut_role = no_role;
   std::vector<std::unique_ptr<Connection>> connections;
   SmallMessages small;
   lnd::WaitingSends waiting;
@@ -119,8 +122,6 @@ struct Peer {
   lnd::Admission::Permit call_back;  // Of a caller who may be this peer, until we have dialled it.
   std::uint64_t bulk_bytes = 0;
 
-  // The first connection decides the role, which is good for one attempt.
-  enum ShortcutRole : std::uint8_t { no_role, offers, joins } shortcut_role = no_role;
   std::uint64_t shortcut_signal = 0;  // Heard, and not yet acted on.
   std::unique_ptr<Shortcut> shortcut;
 
