@@ -120,6 +120,7 @@ void Caller::close(Errc result) {
     caller->listed_hook.unlink();
     while (!caller->running_.empty()) caller->running_.front().stop(result);
     for (auto& entry : caller->heartbeats_) entry.second.close();
+    caller->has_left_worker_ = true;
   });
 }
 

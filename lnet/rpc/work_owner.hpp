@@ -35,14 +35,22 @@ class WorkOwner {
   Node& node;
   const std::shared_ptr<NodeState> node_state;
 
+ protected:
+  // Set once the owner is in none of its worker's lists, and will never be again.
+  bool has_left_worker_ = false;
+
  private:
+  bool may_be_destroyed() const {
+    return is_usable() || (has_left_worker_ && !node_state->is_in_forked_child());
+  }
+
   friend void intrusive_ptr_add_ref(WorkOwner* owner) {
     owner->references_.fetch_add(1, std::memory_order_relaxed);
   }
-  // An owner has memory of its node, which it can give back only while the node is usable.
+  // An owner that is still linked to a worker that has gone can only be left as it is.
   friend void intrusive_ptr_release(WorkOwner* owner) {
     const bool was_last = owner->references_.fetch_sub(1, std::memory_order_acq_rel) == 1;
-    if (was_last && owner->is_usable()) delete owner;
+    if (was_last && owner->may_be_destroyed()) delete owner;
   }
 
   std::atomic<unsigned> references_{0};
