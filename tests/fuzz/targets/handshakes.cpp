@@ -82,11 +82,12 @@ void fuzz_tcp_dialler(Raw input, const Ends& ends) {
   require_round_trip(handshake.answer());
 }
 
-void require_within_limits(const rdma::Terms& terms) {
+void require_within_limits(const rdma::Terms& terms, bool has_dc) {
+  const rdma::Features features = rdma_self.features.value_or(0) | (has_dc ? rdma::feature_dc : 0);
   const rdma::Limits &agreed = terms.limits, &most = rdma_self.limits;
   require(agreed.queue_depth >= 2 && agreed.queue_depth <= most.queue_depth &&
               agreed.max_fragments >= 1 && agreed.max_fragments <= most.max_fragments &&
-              (terms.features.value_or(0) & ~rdma_self.features.value_or(0)) == 0 &&
+              (terms.features.value_or(0) & ~features) == 0 &&
               terms.outgoing.source_nid == rdma_self.nid,
           "terms beyond what this side has");
 }
@@ -105,7 +106,7 @@ void fuzz_rdma_acceptor(Raw input) {
       require(rdma::decode_reject(encode_reject(refusal->reject)) == refusal->reject,
               "a reject changes on a round trip");
     } else {
-      require_within_limits(std::get<rdma::Terms>(verdict));
+      require_within_limits(std::get<rdma::Terms>(verdict), requester.suits_dc);
       require(
           decode_hello(encode_hello(accept_of(std::get<rdma::Terms>(verdict))), again) == nullptr,
           "our own accept does not decode");
@@ -120,10 +121,11 @@ void fuzz_rdma_dialler(Raw input) {
   self.offers_dc = true;
   rdma::Proposal proposal{self, rdma_ends.destination_nid};
   for (;; input = input.subspan(reject_bytes)) {
-    if (const auto terms = proposal.accepted(input)) return require_within_limits(*terms);
+    if (const auto terms = proposal.accepted(input))
+      return require_within_limits(*terms, self.offers_dc);
     const auto reject = rdma::decode_reject(input);
     if (!reject || !proposal.rejected(*reject)) return;
-    require_within_limits({proposal.request().envelope, proposal.request().limits});
+    require_within_limits({proposal.request().envelope, proposal.request().limits}, false);
   }
 }
 
