@@ -9,14 +9,16 @@ constexpr unsigned max_refusals_under_way = 16384;
 // A handler may keep the requests of clients that have gone, but not without limit.
 constexpr std::size_t max_unplaced_per_place = 16;
 
-// Call it under the history's lock, which keeps the exchange running.
+// Call it under the history's lock, which keeps the exchange running. The action takes that lock
+// too, so it must never run at once, as post_to() would have it on a worker that has stopped.
 template <class Action>
 void tell(Exchange& exchange, Action action) {
   Dispatcher& dispatcher = exchange.dispatcher();
-  post_to(dispatcher.worker, [owner = boost::intrusive_ptr{&dispatcher}, &exchange, action,
-                              generation = exchange.generation()] {
+  const auto task = [owner = boost::intrusive_ptr{&dispatcher}, &exchange, action,
+                     generation = exchange.generation()] {
     if (exchange.generation() == generation) action(exchange);
-  });
+  };
+  dispatcher.worker.post(Callback<void()>{task}.release());
 }
 
 void tell_to_cancel(Exchange& exchange) {
