@@ -131,7 +131,8 @@ void Worker::received(Message& message) {
   if (message.role != Role::response) return parts.requests.ended_early(message);
   if (message.outcome.status == Errc::ok) {
     parts.intake.count_received(message.incoming().size());
-  } else {
+  } else if (!wire::is_of_portal_zero(message.header.handle)) {
+    // On a slow path a ping may end in the middle of its answer, which loses nothing.
     parts.intake.drop(message.header, *message.arrival, DropCause::broken_off);
   }
   if (loop.keeps(message.operation->home, message, Stage::event)) parts.responses.arrived(message);
