@@ -336,19 +336,7 @@ TEST_CASE("on DC, a failure of a queue or the device ends every operation and pa
   const std::string failure = GENERATE("queue pair", "completion queue", "removal");
   CAPTURE(failure);
   Duo duo("mlx5-roce", with_dc());
-  ::rig::Device device = device_of(duo.a);
-  device.set_paused(true);
-  Load load(duo);
-  if (failure == "queue pair") device.fail_queue_pairs();
-  if (failure == "completion queue") device.fail_completion_queues();
-  if (failure == "removal") device.remove();
-  device.set_paused(false);
-  CHECK(load.finish() != 0);
-  if (failure == "removal") {
-    duo.until("the device be left", [&] { return device.usage() == ::rig::Usage{}; });
-    device.restore();
-  }
-  check_recovery(duo);
+  check_failure_passes(duo, failure);
   CHECK(duo.a.counted("dc_connections") != 0);
 }
 
