@@ -123,16 +123,23 @@ set_up "large frames are lost on the way back" "$plain" "$plain"
 drop node 'iifname eth0 meta length > 1000'
 finds MTU "64 KiB from 10.1.0.2@tcp.*eth0 has MTU 1500" 10.1.0.2@tcp
 mend node
+
+set_up "no descriptor is left" "$plain" "$plain"
+used=0
+while [[ -L /proc/${node_pid[node]}/fd/$used ]]; do used=$((used + 1)); done
+prlimit --pid "${node_pid[node]}" --nofile="$used":
+finds descriptors "$used of $used" 10.1.0.2@tcp
 echo "descriptors run out"
-open=$(find "/proc/${node_pid[node]}/fd" -mindepth 1 | wc -l)
-prlimit --pid "${node_pid[node]}" --nofile=$((open + 4)):
+prlimit --pid "${node_pid[node]}" --nofile=$((used + 4)):
 finds descriptors "running out"
+# The TCP driver keeps the last descriptors from callers, so no exact count follows from these.
 callers=()
 for _ in {1..8}; do
   on peer socat -u TCP:10.1.0.1:988,sourceport=$((600 + ${#callers[@]})) /dev/null &
   callers+=($!)
 done
-finds descriptors "$((open + 4)) of $((open + 4))" 10.1.0.2@tcp
+eventually grep -qE "descriptor was needed|descriptors are running out" node.log
+finds descriptors "running out" 10.1.0.2@tcp
 kill "${callers[@]}" 2>/dev/null
 
 rails='networks=tcp(eth0),tcp1(eth1)'
