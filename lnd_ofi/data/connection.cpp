@@ -395,6 +395,9 @@ void Connection::forget_addresses() {
 
 void Connection::end() {
   std::atomic_ref{guard_} = 0;
+  // A peer that reads what the application writes to the memory released below must also find the
+  // guard cleared. The store alone does not keep later writes behind it on Arm.
+  std::atomic_thread_fence(std::memory_order_release);
   forget_addresses();
   frames_.end(failure_.status, failure_.health);
   outbox_.fail_offers(failure_.status, failure_.health);

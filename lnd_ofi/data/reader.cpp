@@ -3,6 +3,8 @@
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
 
+#include <atomic>
+
 namespace ulnet::ofi {
 namespace {
 
@@ -181,6 +183,8 @@ Posted Reader::read_next(Arrival& arrival) {
   }
   arrival.started = true;
   if (arrival.placed_bytes == payload.size()) {
+    // The shm provider reads with this CPU, which must not read the guard before the payload.
+    std::atomic_thread_fence(std::memory_order_acquire);
     return read(arrival, std::as_writable_bytes(std::span{&arrival.guard, 1}), session_.peer_guard);
   }
   const OfferPiece* piece = arrival.pieces.data();
