@@ -277,7 +277,7 @@ Choice PathChooser::choose_among(PeerView& view, PathNeeds needs, Trace* trace) 
   if (view.id.pid != lustre_pid && needs.source == nullptr) needs.source = source_for_client(view);
   const bool fixes_source = !view.multi_rail && !needs.any_source && needs.source == nullptr;
   if (fixes_source) {
-    const LocalNi* fixed = view.ni->fixed_source.load(std::memory_order_relaxed);
+    const LocalNi* fixed = view.ni->fixed_source.load(std::memory_order_acquire);
     if (fixed != nullptr && fixed->ports[loop_.index]->is_open()) needs.source = fixed;
   }
   Choice choice;

@@ -70,7 +70,7 @@ void Dispatcher::add_counters(Counters& counters) const {
   counters["duplicates"] += duplicates_.get();
   counters["busy"] += busy_.get();
   counters["rejected"] += rejected_.get();
-  counters["in_progress"] += in_progress_.get();
+  counters["in_progress"] += in_progress_;
   counters["abandoned"] += abandoned_.get();
 }
 
@@ -160,7 +160,7 @@ Exchange* Dispatcher::admit(const Event& event, const RequestId& id, wire::Heade
     }
     exchange->begin(event, id, header);
     places.take(event.initiator.nid);
-    ++in_progress_;
+    add_in_progress(1);
     if (is_new) return exchange;
     earlier_answer = record->answer;
     exchange->keep_payload(record->payload);
@@ -188,13 +188,13 @@ bool Dispatcher::free_place_early(const ProcessId& client) {
   if (unplaced_ >= max_unplaced_per_place * shared->options.max_requests) return false;
   ++unplaced_;
   places.give(client.nid);
-  --in_progress_;
+  add_in_progress(-1);
   return true;
 }
 
 void Dispatcher::end_exchange(Exchange& exchange, bool has_place, std::size_t places_of_reply) {
   places.give(exchange.client().nid, places_of_reply + (has_place ? 1 : 0));
-  has_place ? --in_progress_ : void(--unplaced_);
+  has_place ? add_in_progress(-1) : void(--unplaced_);
   exchanges_.give(exchange);
 }
 

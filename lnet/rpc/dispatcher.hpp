@@ -36,7 +36,7 @@ class Dispatcher final : public WorkOwner, Inboxes::Reader, EventHandler, Timer,
   // No handler starts after this has returned. False if it is called from the handler.
   bool close();
   void start_draining();
-  bool is_drained() const { return has_seen_drain_ && in_progress_.get() == 0; }
+  bool is_drained() const { return has_seen_drain_ && in_progress_ == 0; }
   void abandon_all();
   void add_counters(Counters& counters) const;
 
@@ -69,6 +69,11 @@ class Dispatcher final : public WorkOwner, Inboxes::Reader, EventHandler, Timer,
   Exchange* take_exchange(const ProcessId& client, Priority priority,
                           std::span<const std::byte> body);
   void run_handler(Exchange& exchange);
+  // The release lets a drain that ends on another worker see all that the handlers have done.
+  void add_in_progress(int change) {
+    in_progress_.store(in_progress_.load(std::memory_order_relaxed) + change,
+                       std::memory_order_release);
+  }
   void refuse(const Event& event, const RequestId& id, wire::Answer why);
   void on_event(const Event& event) override;
   void expire() override;
@@ -86,7 +91,8 @@ class Dispatcher final : public WorkOwner, Inboxes::Reader, EventHandler, Timer,
   TimePoint
       clock_{};  // The latest reading, which is later than the turn's time if it is of this turn.
   std::size_t unplaced_ = 0;  // Requests that have lost their place and are still unanswered.
-  Counter requests_, duplicates_, busy_, rejected_, in_progress_, abandoned_;
+  Counter requests_, duplicates_, busy_, rejected_, abandoned_;
+  std::atomic<std::uint64_t> in_progress_{0};  // Only the worker writes it.
 };
 
 }  // namespace ulnet::rpc
