@@ -105,7 +105,7 @@ class Node {
   // LNetDist() counts. Fails with `no_route`.
   Result<unsigned> distance(const Nid& peer) const;
 
-  // From the pool, which grows on demand. Page-aligned from 4096 bytes up; not zeroed.
+  // From the pool, which grows on demand. Not zeroed. From 4 KiB up, it is aligned to 4 KiB.
   Result<RegisteredMemory> allocate(std::size_t size_bytes);
   // Pins the application's memory, which must be writable and may not overlap a registration.
   Result<RegisteredMemory> register_memory(void* data, std::size_t size_bytes);

@@ -1,13 +1,14 @@
 // Domains, regions and windows, and the checks that a device makes of their keys.
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "state.hpp"
 
 namespace verbs_double {
 namespace {
 
-constexpr uintptr_t page_bytes = 4096;
+const uintptr_t page_bytes = getpagesize();
 
 bool covers(uint64_t start, uint64_t length, uint64_t address, uint64_t size) {
   return address >= start && size <= length && address - start <= length - size;

@@ -1,4 +1,6 @@
 // What only the double can show: that it catches misuse, and that it keeps mlx5's rules.
+#include <unistd.h>
+
 #include "connected_pair.hpp"
 #include "verbs_double.hpp"
 
@@ -94,7 +96,7 @@ TEST_CASE("the locked-memory limit counts whole pages of every registration") {
   Pair pair("rxe");
   pair.connect();
   auto& fabric = pair.bed.fabric();
-  fabric.set_memlock_limit(fabric.locked_bytes() + 4096);
+  fabric.set_memlock_limit(fabric.locked_bytes() + getpagesize());
   std::byte* bytes = pair.client.slot(0).data();
   ibv_mr* first = ibv_reg_mr(pair.client.domain(), bytes, 1, 0);
   REQUIRE(first != nullptr);
