@@ -7,6 +7,7 @@
 #include <ulnet/lnd/waiting_room.hpp>
 
 #include "lnd_tcp/system/asio.hpp"
+#include "lnd_tcp/system/device.hpp"
 
 namespace ulnet::tcp {
 
@@ -73,6 +74,11 @@ class Listener : public std::enable_shared_from_this<Listener> {
       advice =
           "; ports below 1024 need CAP_NET_BIND_SERVICE. Among ulnet nodes, a high accept_port "
           "(--port) needs no privilege";
+    } else if (error == EADDRINUSE && !has_listener(address_.first, address_.second)) {
+      // The kernel's sockets lack SO_REUSEADDR, so they keep the port through TIME_WAIT.
+      advice =
+          "; no listener is visible there, so a connection may still have the port. After kernel "
+          "LNet stops, its closed connections keep the port for a minute";
     } else if (error == EADDRINUSE) {
       advice =
           "; another node, or kernel LNet, has it. Give this one its own address, or the net "

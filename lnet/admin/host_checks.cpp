@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 
@@ -29,6 +30,8 @@ std::uint64_t device_sysctl(const std::string& device, std::string_view name) {
 Error with_port_advice(Error error) {
   // The ofi driver gives its own advice, and the flags below do not move its port.
   if (error.detail.find("@ofi") != std::string::npos) return error;
+  // The TCP driver has found that no node holds the port.
+  if (error.detail.find("no listener") != std::string::npos) return error;
   constexpr std::string_view high_port =
       "among ulnet nodes, use another port on all of them (lnetd --port or --rdma-port)";
   if (error.code == Errc::permission_denied) {
@@ -60,7 +63,11 @@ lnd::Finding check_descriptors() {
   const std::filesystem::directory_iterator listing{"/proc/self/fd", error};
   const bool none_left = error == std::errc::too_many_files_open;
   if (error && !none_left) return {"descriptors", Errc::ok, "not counted: " + error.message()};
-  const rlim_t open = none_left ? limit.rlim_cur : std::distance(listing, {});
+  // A descriptor that was opened under a higher limit takes none of the numbers below this one.
+  const auto is_below_limit = [&](const std::filesystem::directory_entry& entry) {
+    return std::stoull(entry.path().filename()) < limit.rlim_cur;
+  };
+  const rlim_t open = none_left ? limit.rlim_cur : std::count_if(listing, {}, is_below_limit);
   const auto text = fmt::format("{} of {} file descriptors are open", open, limit.rlim_cur);
   if (open < limit.rlim_cur / 10 * 9) return {"descriptors", Errc::ok, text};
   return {"descriptors", errc_from_errno(EMFILE),

@@ -38,6 +38,11 @@ same $'net 10.1.0.1@tcp on eth0\nroute o2ib via 10.1.0.9@tcp hop 2 priority 0\nr
 
 echo "ports and sockets that are taken or denied"
 exits 1 "holds the port.*--port" lnetd -c site.yaml --admin other.sock
+# Like kernel LNet, this listener lacks SO_REUSEADDR. It closes first, which leaves TIME_WAIT.
+socat -u /dev/null TCP-LISTEN:7990,reuseaddr=0 &
+socat -u TCP:10.1.0.1:7990,retry=100,interval=0.1 /dev/null
+wait $!
+exits 1 "no listener.*for a minute$" lnetd -c site.yaml --admin other.sock --port 7990
 exits 1 "another node listens" lnetd --admin node.sock
 exits 1 "is no socket" lnetd --admin site.yaml
 unprivileged=(setpriv --bounding-set -all)
