@@ -10,7 +10,7 @@ declare -A local_names=([libclang-14-dev]='')
 case $distribution in
   'debian 12')
     local_names=([libcatch2-dev]=catch2 [libboost-dev]=libboost1.81-dev
-      [libboost-json-dev]=libboost-json1.81-dev)
+      [libboost-json-dev]=libboost-json1.81-dev [promtool]=prometheus)
     ;;
   'ubuntu 24.04') local_names+=([libcatch2-dev]=catch2) ;;
 esac
@@ -21,10 +21,10 @@ if [[ $distribution =~ ^(rocky|almalinux|rhel|centos)\ 9 ]]; then
     [libfmt-dev]=fmt-devel [libspdlog-dev]=spdlog-devel [libyaml-dev]=libyaml-devel
     [liburing-dev]=liburing-devel [libisal-dev]=isa-l-devel [libibverbs-dev]=rdma-core-devel
     [librdmacm-dev]=rdma-core-devel [libssl-dev]=openssl-devel [ibverbs-providers]=libibverbs
-    [iproute2]=iproute [libfuse3-dev]=fuse3-devel [zlib1g-dev]=zlib-devel [dpkg-dev]=''
+    [iproute2]=iproute [libfuse3-dev]=fuse3-devel [zlib1g-dev]=zlib-devel [dpkg-dev]='' [xz-utils]=xz
     [qemu-system-x86]='' [busybox-static]='' [rdmacm-utils]=librdmacm-utils [tshark]=wireshark-cli
     [yq]='' [spin]='' [valgrind]=valgrind-devel [libucx-dev]=ucx-devel
-    [libfabric-dev]=libfabric-devel [libclang-rt-dev]=compiler-rt [procps]=procps-ng)
+    [libfabric-dev]=libfabric-devel [libclang-rt-dev]=compiler-rt [procps]=procps-ng [rpm]=rpm-build)
   PATH=/opt/rh/gcc-toolset-13/root/usr/bin:$PATH
   package_manager=dnf
 elif command -v dpkg-query >/dev/null; then

@@ -83,8 +83,10 @@ echo "bad files are refused before the interface is touched"
 cp "$work/node.key" "$work/expired.key"
 cp "$work/node.key" "$work/absent.key"
 openssl req -new -key "$work/node.key" -subj /CN=old -addext "subjectAltName=IP:$subnet.1" |
-  openssl x509 -req -copy_extensions copy -CA "$work/ca.pem" -CAkey "$work/ca.key" -days -1 \
+  openssl x509 -req -copy_extensions copy -CA "$work/ca.pem" -CAkey "$work/ca.key" -days 0 \
     -out "$work/expired.pem"
+has_expired() { [[ $(openssl verify -CAfile "$work/ca.pem" "$1" 2>&1) == *"has expired"* ]]; }
+eventually has_expired "$work/expired.pem"
 succeeds "${probe[@]}" --tunable "$(files "$work/node")"
 while read -r name reason; do
   sed "s|$work/node|$work/$name|" "$work/lnet.yaml" >"$work/bad.yaml"

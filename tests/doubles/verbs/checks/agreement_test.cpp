@@ -130,7 +130,9 @@ TEST_CASE("an entry that leaves its region is posted, and then fails the queue p
   server.post_receive(0);
   client.post_receive(0);
   REQUIRE(client.post(send_request(), {client.entry(RawEndpoint::slot_count - 1, 200, 4000)}) == 0);
-  CHECK(client.await_completion().status == IBV_WC_LOC_PROT_ERR);
+  // Soft-RoCE in Linux 6.12 fails the queue pair first, and then flushes the guilty request too.
+  const ibv_wc_status status = client.await_completion().status;
+  CHECK((status == IBV_WC_LOC_PROT_ERR || (is_soft_roce(client) && status == IBV_WC_WR_FLUSH_ERR)));
   CHECK(client.await_completion().status == IBV_WC_WR_FLUSH_ERR);
   bed.expect_violation("not covered");
 }
