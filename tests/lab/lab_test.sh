@@ -32,6 +32,7 @@ test_usage() {
   expect 2 "not ''" "$lab" --cpus
   expect 2 "'absent' is not a directory" "$lab" --share absent true
   expect 2 "takes a release" "$lab" --kernel ../x true
+  expect 2 "needs --kernel" "$lab" --aarch64 . true
   touch file
   XDG_CACHE_HOME=$scratch/file expect 125 "no guest can start" "$lab" true
   ULNET_RDMA_ADDRESSES="192.0.2.1 192.0.2.2" expect 3 "" "$lab_dir/with-rdma" bash -c 'exit 3'

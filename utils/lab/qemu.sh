@@ -29,24 +29,38 @@ add_network() {
     -device "virtio-net-pci,netdev=net$network,mac=52:54:00:00:0$network:0$guest,romfile=")
 }
 
-start_guest() {
-  local guest=$1 index stream
-  local kernel_options="console=ttyS0 loglevel=4 panic=-1 oops=panic mitigations=off"
-  # The checks of timer and TSC fail on a busy host, and without the TSC each reading of the clock
-  # is a system call. The self-tests only slow the boot.
-  kernel_options+=" no_timer_check tsc=reliable cryptomgr.notests ulnet_guest=$guest"
+# This function and the next set qemu, and add to qemu_arguments and kernel_options.
+choose_x86_64() {
   # A kernel that sees these two features copies memory with `rep movsb`, which is emulated a byte
   # at a time and takes three times as long.
   local cpu=max,la57=off
   [[ $accelerator != tcg ]] || cpu+=,erms=off,fsrm=off
+  qemu=qemu-system-x86_64 qemu_arguments+=(-cpu "$cpu")
+  # The checks of timer and TSC fail on a busy host, and without the TSC each reading of the clock
+  # is a system call.
+  kernel_options+=" console=ttyS0 no_timer_check tsc=reliable"
   # A guest's TSC is the host's. A guest that measures its rate on a busy host can be wrong by a
   # factor of six, and so are all its timeouts then. BogoMIPS is twice that rate in MHz.
   kernel_options+=$(awk '/^bogomips/ { printf " tsc_early_khz=%d", $3 * 500; exit }' /proc/cpuinfo)
+}
+
+choose_aarch64() {
+  # A server's CPU without pointer authentication, which is very slow to emulate.
+  qemu=qemu-system-aarch64 qemu_arguments+=(-machine "virt,gic-version=3" -cpu neoverse-n1)
+  kernel_options+=" console=ttyAMA0"
+}
+
+start_guest() {
+  local guest=$1 index stream qemu
+  local kernel_options="loglevel=4 panic=-1 oops=panic mitigations=off ulnet_guest=$guest"
+  kernel_options+=" cryptomgr.notests" # The self-tests only slow the boot.
   local -a qemu_arguments=(
-    -accel "$accelerator" -cpu "$cpu" -smp "$cpus" -m "$memory_mib"
+    -accel "$accelerator" -smp "$cpus" -m "$memory_mib"
     -nodefaults -no-user-config -display none -no-reboot -serial "file:$guest/console"
-    -kernel "$kernel_dir/boot/vmlinuz" -initrd "$initramfs" -append "$kernel_options")
-  add_share host / ,readonly=on
+    -kernel "$kernel_image" -initrd "$initramfs")
+  if [[ $aarch64_root ]]; then choose_aarch64; else choose_x86_64; fi
+  qemu_arguments+=(-append "$kernel_options")
+  add_share host "${aarch64_root:-/}" ,readonly=on
   add_share run "$run_dir"
   for index in "${!shares[@]}"; do add_share "share$index" "${shares[index]}"; done
   if ((guests > 1)); then
@@ -61,7 +75,7 @@ start_guest() {
     cd "$run_dir" || exit
     # QEMU holds a descriptor for each host file that the guest has open.
     ulimit -n "$(ulimit -Hn)"
-    exec setsid setpriv --pdeathsig KILL qemu-system-x86_64 "${qemu_arguments[@]}"
+    exec setsid setpriv --pdeathsig KILL "$qemu" "${qemu_arguments[@]}"
   ) </dev/null &>"$run_dir/$guest/qemu" &
   qemu_pids[guest]=$!
 
