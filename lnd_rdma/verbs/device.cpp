@@ -12,6 +12,8 @@
 #include <ulnet/support/format.hpp>
 #include <ulnet/support/no_memory.hpp>
 
+#include "lnd_rdma/verbs/newer_calls.hpp"
+
 namespace ulnet::rdma {
 
 void make_nonblocking(int fd) { ::fcntl(fd, F_SETFL, ::fcntl(fd, F_GETFL) | O_NONBLOCK); }
@@ -32,7 +34,8 @@ std::optional<std::uint64_t> locked_memory_limit_bytes() {
 Result<const char*> prepare_for_fork() {
   static std::mutex mutex;
   const std::lock_guard lock{mutex};
-  const ibv_fork_status status = ::ibv_is_fork_initialized();
+  const ibv_fork_status status =
+      ::ibv_is_fork_initialized != nullptr ? ::ibv_is_fork_initialized() : IBV_FORK_DISABLED;
   if (status == IBV_FORK_UNNEEDED) return "safe";
   if (status == IBV_FORK_ENABLED || ::ibv_fork_init() == 0) {
     return "safe: a child lacks the registered pages";

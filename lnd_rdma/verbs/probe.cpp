@@ -10,6 +10,7 @@
 #include "lnd_rdma/verbs/completion_queue.hpp"
 #include "lnd_rdma/verbs/dc.hpp"
 #include "lnd_rdma/verbs/device.hpp"
+#include "lnd_rdma/verbs/newer_calls.hpp"
 #include "lnd_rdma/verbs/queue_pair.hpp"
 #include "lnd_rdma/verbs/sysfs.hpp"
 
@@ -151,6 +152,10 @@ void Probe::try_thread_domains() {
 
 // A provider that has the call gets as far as objecting to the descriptor.
 void Probe::try_dmabuf() {
+  if (::ibv_reg_dmabuf_mr == nullptr) {
+    capabilities_.dmabuf = decide("dmabuf", true, "it needs rdma-core 34");
+    return;
+  }
   const Owned<ibv_mr> region{::ibv_reg_dmabuf_mr(device_.domain(), 0, 4096, 0, -1, 0)};
   const bool missing = errno == EOPNOTSUPP || errno == EPROTONOSUPPORT || errno == ENOTTY;
   capabilities_.dmabuf = decide("dmabuf", true, missing ? "the device cannot register one" : "");

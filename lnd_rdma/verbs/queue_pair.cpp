@@ -6,6 +6,7 @@
 
 #include <ulnet/support/format.hpp>
 
+#include "lnd_rdma/verbs/newer_calls.hpp"
 #include "lnd_rdma/wire/credits.hpp"
 
 namespace ulnet::rdma {
@@ -15,6 +16,11 @@ namespace {
 constexpr unsigned inline_steps[] = {512, 236, 128, 96, 48, 0};
 constexpr unsigned min_send_depth = 128;
 constexpr unsigned ethernet_ack_timeout = 18;  // About a second.
+
+bool has_ece_calls() {
+  return ::ibv_query_ece != nullptr && ::ibv_set_ece != nullptr &&
+         ::rdma_get_remote_ece != nullptr && ::rdma_set_local_ece != nullptr;
+}
 
 ibv_qp* create_mlx5_queue_pair(const Device& device, ibv_qp_init_attr_ex& attributes) {
   const Capabilities& can = device.capabilities();
@@ -182,6 +188,7 @@ Result<void> QueuePair::move_to(ibv_qp_state state, rdma_cm_id& id, const Device
 
 // Each call fails where the provider, the device or the kernel lacks ECE, and then none is used.
 void QueuePair::adopt_options(rdma_cm_id& id) {
+  if (!has_ece_calls()) return;
   ibv_ece own{}, peers{};
   if (::ibv_query_ece(handle(), &own) != 0 || ::rdma_get_remote_ece(&id, &peers) != 0) return;
   own.options = peers.vendor_id == own.vendor_id ? peers.options : 0;
@@ -189,6 +196,7 @@ void QueuePair::adopt_options(rdma_cm_id& id) {
 }
 
 void QueuePair::offer_options(rdma_cm_id& id) {
+  if (!has_ece_calls()) return;
   ibv_ece own{};
   if (::ibv_query_ece(handle(), &own) == 0) ::rdma_set_local_ece(&id, &own);
 }
