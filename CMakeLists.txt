@@ -84,6 +84,6 @@ if(ULNET_BUILD_TESTS)
   add_subdirectory(tests)
 endif()
 
-if(PROJECT_IS_TOP_LEVEL)
+if(PROJECT_IS_TOP_LEVEL AND NOT ULNET_PORTABLE)
   include(cmake/packages.cmake)
 endif()

@@ -1,10 +1,15 @@
 # Finds what several folders use, and decides which optional parts this build has.
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS json)
-find_package(fmt REQUIRED)
-if(ULNET_BUILD_PROGRAMS)
-  find_package(spdlog REQUIRED)
+
+if(ULNET_PORTABLE)
+  include(cmake/portable.cmake)
+else()
+  find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS json)
+  find_package(fmt REQUIRED)
+  if(ULNET_BUILD_PROGRAMS)
+    find_package(spdlog REQUIRED)
+  endif()
 endif()
 
 # ulnet_optional(NAME MODULE LOSS): sets ULNET_HAS_NAME, and makes the target PkgConfig::name, if

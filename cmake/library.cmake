@@ -37,7 +37,11 @@ target_link_libraries(ulnet_static INTERFACE "$<INSTALL_INTERFACE:${static_needs
 # For a project that fetches ulnet and has only C.
 target_link_libraries(ulnet_static INTERFACE "$<BUILD_INTERFACE:$<$<LINK_LANGUAGE:C>:stdc++;m>>")
 
-install(TARGETS ulnet_shared ulnet_static EXPORT ulnet
+set(installed ulnet_shared)
+if(NOT ULNET_PORTABLE)  # There libulnet.a would need a compiler and libraries that the host lacks.
+  list(APPEND installed ulnet_static)
+endif()
+install(TARGETS ${installed} EXPORT ulnet
         LIBRARY COMPONENT library NAMELINK_COMPONENT dev
         ARCHIVE COMPONENT dev
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

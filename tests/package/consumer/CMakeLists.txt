@@ -13,8 +13,10 @@ endif()
 function(add_talker name source)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE ulnet::ulnet)
-  add_executable(${name}_static ${source})
-  target_link_libraries(${name}_static PRIVATE ulnet::ulnet_static)
+  if(TARGET ulnet::ulnet_static)  # The portable build has none.
+    add_executable(${name}_static ${source})
+    target_link_libraries(${name}_static PRIVATE ulnet::ulnet_static)
+  endif()
 endfunction()
 
 add_talker(talk_c talk.c)
