@@ -1,10 +1,9 @@
 // A node meets peers that misbehave.
-#include <sys/resource.h>
-
 #include <future>
 
 #include "lnet/wire/ping_buffer.hpp"
 #include "tests/lnd_tcp/sockets.hpp"
+#include "tests/support/lowered_limit.hpp"
 
 namespace ulnet::tcp::test {
 namespace {
@@ -142,18 +141,8 @@ TEST_CASE("a node without descriptors serves its peers, does not spin, and recov
   net.check_still_serving();
   run_until({&net.client}, [&] { return net.server.counter("connections") == 3; });
   RawSocket late = RawSocket::unconnected(net.stranger);
-  struct FileLimit {
-    FileLimit() { getrlimit(RLIMIT_NOFILE, &before); }
-    ~FileLimit() { setrlimit(RLIMIT_NOFILE, &before); }
-    void lower_to(rlim_t files) const {
-      const rlimit lower{files, before.rlim_max};
-      REQUIRE(setrlimit(RLIMIT_NOFILE, &lower) == 0);
-    }
-    rlimit before{};
-  };
   {
-    const FileLimit limit;
-    limit.lower_to(3);
+    const ulnet::test::LoweredLimit files{RLIMIT_NOFILE, 3};
     const auto start = std::chrono::steady_clock::now();
     late.connect_to(net.server.own);
     net.await_log("see ulimit -n");
@@ -169,8 +158,7 @@ TEST_CASE("a node without descriptors serves its peers, does not spin, and recov
   RawSocket last = RawSocket::unconnected(loopback_nid(4));
   std::deque<UniqueFd> taken;
   while (taken.emplace_back(dup(STDERR_FILENO)).get() < 120) REQUIRE(taken.back());
-  const FileLimit limit;
-  limit.lower_to(128);
+  const ulnet::test::LoweredLimit files{RLIMIT_NOFILE, 128};
   last.connect_to(net.server.own);
   net.await_log("descriptors are running out");
 }

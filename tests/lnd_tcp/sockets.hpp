@@ -41,7 +41,7 @@ struct TestNode final : EventHandler {
     const auto added = add(nid, values);
     if (!added) FAIL(added.error().message());
   }
-  virtual ~TestNode() { node.reset(); }
+  ~TestNode() { node.reset(); }
 
   Result<void> add(const Nid& nid, TunableValues values) {
     values.emplace("accept_port", std::to_string(test_port));

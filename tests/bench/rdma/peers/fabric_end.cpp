@@ -8,6 +8,7 @@
 #include <rdma/fi_tagged.h>
 
 #include <array>
+#include <cstdint>
 #include <cstring>
 #include <stdexcept>
 

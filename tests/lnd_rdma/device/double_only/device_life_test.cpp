@@ -1,5 +1,6 @@
 // Faults that only the double can make on demand.
 #include "../load.hpp"
+#include "tests/support/lowered_limit.hpp"
 #include "verbs_double.hpp"
 
 namespace verbs_test {
@@ -111,6 +112,8 @@ TEST_CASE("whichever object the device refuses, nothing leaks and the node recov
 }
 
 TEST_CASE("the locked-memory limit is named, with its remedy") {
+  // The remedy is left out where there is no limit, as on most hosts that have a card.
+  const ulnet::test::LoweredLimit finite{RLIMIT_MEMLOCK, 8 << 20};
   const auto limit = Catch::Contains("RLIMIT_MEMLOCK");
   const auto remedy = Catch::Contains("ulimit -l");
   Rig rig(GENERATE("mlx5", "rxe"));

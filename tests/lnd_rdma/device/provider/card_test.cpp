@@ -1,6 +1,7 @@
 // What a card adds to verbs: slow firmware, traffic classes, ECE, and an end without warning.
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <set>
 
