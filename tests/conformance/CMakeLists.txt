@@ -7,10 +7,12 @@ target_link_libraries(conformance_suite PUBLIC ulnet_rpc Catch2::Catch2)
 add_custom_target(conformance)
 
 # A test's limit is four to ten times its usual time, which a busy machine can use up. Sanitizers and
-# counting lines make it several times slower again.
+# counting lines make it several times slower again, and an emulated CPU about twenty times.
 function(ulnet_time_limit seconds)
   if(CMAKE_CXX_FLAGS MATCHES "-fsanitize|-fprofile")
     math(EXPR seconds "${seconds} * 4")
+  elseif(CMAKE_CROSSCOMPILING)
+    math(EXPR seconds "${seconds} * 20")
   endif()
   set_tests_properties(${ARGN} PROPERTIES TIMEOUT ${seconds})
 endfunction()

@@ -16,7 +16,7 @@ PATH=$PATH:/usr/sbin:/sbin
 
 require_programs() {
   local need qemu=qemu-system-x86_64:qemu-system-x86
-  [[ ! $aarch64_root ]] || qemu=qemu-system-aarch64:qemu-system-arm
+  [[ ! $aarch64_root ]] || qemu='qemu-system-aarch64:qemu-system-arm'
   [[ $(uname -m) == x86_64 ]] || cannot_start "the lab needs an x86-64 host, not $(uname -m)"
   for need in "$qemu" busybox:busybox-static cpio:cpio depmod:kmod \
     rdma:iproute2 flock:util-linux setpriv:util-linux; do
