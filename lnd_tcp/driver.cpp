@@ -168,6 +168,18 @@ class SocketDriver final : public lnd::Driver {
     return examine_acceptor(nid, *settings, peer);
   }
 
+  std::vector<lnd::Finding> examine_gateway(const Nid& nid, const lnd::Tunables& tunables,
+                                            const Nid& gateway) const override {
+    const auto settings = Settings::from(tunables, nid);
+    if (!settings || tunables.text("tls_certificate") == "none" ||
+        settings->tls.routers.contains(gateway)) {
+      return {};
+    }
+    return {{"route", Errc::permission_denied,
+             fmt::format("{} refuses all that gateway {} forwards; list the gateway in tls_routers",
+                         nid, gateway)}};
+  }
+
  private:
   static std::vector<lnd::Finding> examine_certificate(const InterfaceStatistics& reported) {
     const auto& [nid, counters, properties] = reported;

@@ -36,6 +36,7 @@ class Doctor {
       return wrong("interface", {Errc::invalid_argument, *crossing});
     }
     for (const auto& route : call_.control.routes()) {
+      if (!may_use(route.gateway)) return false;
       if (!route.up) return explain_gateway(route) && route_is_down(route);
     }
     fine("route", "no route is down");
@@ -169,6 +170,14 @@ class Doctor {
       return take(call_.control.driver(ni.nid.net().type)->examine(reported));
     }
     return true;
+  }
+
+  bool may_use(const Nid& gateway) {
+    const auto* ni = local_ni_for(gateway);
+    if (ni == nullptr) return true;
+    const auto driver = call_.control.driver(gateway.net().type);
+    const auto tunables = lnd::Tunables::resolve(lnd::tunables_of(*driver), ni->tunables);
+    return !tunables || take(driver->examine_gateway(ni->nid, *tunables, gateway));
   }
 
   bool check_drops() {
@@ -345,7 +354,8 @@ class Doctor {
     return wrong("route",
                  fail(Errc::timed_out,
                       "gateway {0} is well, but nothing comes back from {1}: run 'doctor "
-                      "{1}' on the gateway; if that passes, {1} lacks a return route to {2}",
+                      "{1}' on the gateway; if that passes, {1} lacks a return route to {2}, or "
+                      "refuses the gateway, which 'doctor' there will show",
                       path.gateway, target, path.source.net()));
   }
 
@@ -359,7 +369,7 @@ class Doctor {
   bool explain_gateway(const control::RouteState& route) {
     fine("route", fmt::format("the route to {} is through gateway {}", route.net, route.gateway));
     role_ = "gateway ";
-    if (!reach(route.gateway)) return false;
+    if (!may_use(route.gateway) || !reach(route.gateway)) return false;
     if (!answer_.router) {
       return wrong("route",
                    fail(Errc::unreachable, "gateway {} does not forward; run 'set routing 1' there",

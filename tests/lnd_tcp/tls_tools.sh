@@ -60,6 +60,13 @@ prints 'certificate .* lasts until 2'
 succeeds "$ulnetctl" metrics
 prints 'driver_property.*tls_expires'
 
+echo "the doctor names a gateway that tls_routers lacks"
+succeeds "$ulnetctl" route add --net tcp7 --gateway "$subnet.7@tcp"
+for target in '' 192.0.2.1@tcp7; do
+  is_refused "gateway $subnet.7@tcp .*tls_routers" "$ulnetctl" doctor ${target:+"$target"}
+done
+succeeds "$ulnetctl" route del --net tcp7
+
 echo "either export brings TLS and the list of peers back"
 for form in --backup ''; do
   succeeds "$ulnetctl" export ${form:+"$form"}

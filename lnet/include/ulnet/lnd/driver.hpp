@@ -129,6 +129,11 @@ class Driver {
                                             const SilentPeer& /*peer*/) const {
     return {};
   }
+  // Says whether those tunables let that interface use the gateway. It sends nothing.
+  virtual std::vector<Finding> examine_gateway(const Nid& /*nid*/, const Tunables& /*tunables*/,
+                                               const Nid& /*gateway*/) const {
+    return {};
+  }
   // In the kernel's order. `net show` always has these, and other tunables where they are set.
   virtual std::span<const LnetctlKey> lnetctl_keys() const { return {}; }
 };
