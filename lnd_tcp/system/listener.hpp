@@ -77,12 +77,12 @@ class Listener : public std::enable_shared_from_this<Listener> {
     } else if (error == EADDRINUSE && !has_listener(address_.first, address_.second)) {
       // The kernel's sockets lack SO_REUSEADDR, so they keep the port through TIME_WAIT.
       advice =
-          "; no listener is visible there, so a connection may still have the port. After kernel "
-          "LNet stops, its closed connections keep the port for a minute";
+          "; no listener is visible there, so a connection may still have the accept_port. After "
+          "kernel LNet stops, its closed connections keep the port for a minute";
     } else if (error == EADDRINUSE) {
       advice =
-          "; another node, or kernel LNet, has it. Give this one its own address, or the net "
-          "another accept_port (--port)";
+          "; another node, or kernel LNet, holds the port. Give this one its own address, or the "
+          "net another accept_port (--port)";
     }
     return fail(errc_from_errno(error), "cannot listen on {}: {}{}", describe(address_),
                 errno_text(error), advice);

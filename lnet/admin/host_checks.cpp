@@ -30,8 +30,13 @@ std::uint64_t device_sysctl(const std::string& device, std::string_view name) {
 Error with_port_advice(Error error) {
   // The ofi driver gives its own advice, and the flags below do not move its port.
   if (error.detail.find("@ofi") != std::string::npos) return error;
-  // The TCP driver has found that no node holds the port.
-  if (error.detail.find("no listener") != std::string::npos) return error;
+  const bool kernel_lnet = ::access("/sys/module/lnet", F_OK) == 0;
+  // So does the TCP driver, which names its tunable.
+  if (error.detail.find("accept_port") != std::string::npos) {
+    if (error.code == Errc::address_in_use && kernel_lnet)
+      error.detail += "; kernel LNet is loaded";
+    return error;
+  }
   constexpr std::string_view high_port =
       "among ulnet nodes, use another port on all of them (lnetd --port or --rdma-port)";
   if (error.code == Errc::permission_denied) {
@@ -39,7 +44,6 @@ Error with_port_advice(Error error) {
     error.detail += fmt::format(
         "; {}or, {}", explained ? "" : "a port below 1024 needs CAP_NET_BIND_SERVICE; ", high_port);
   } else if (error.code == Errc::address_in_use) {
-    const bool kernel_lnet = ::access("/sys/module/lnet", F_OK) == 0;
     error.detail += fmt::format("; {}: give this node an address of its own, or, {}",
                                 kernel_lnet ? "kernel LNet is loaded and may hold the port"
                                             : "another node, or kernel LNet, holds the port",

@@ -423,7 +423,7 @@ Result<InterfaceConfig> locate(const InterfaceRequest& request, const State& sta
                 request.net, Net{type, 0},
                 !advice.empty() ? advice
                 : type == NetType::o2ib
-                    ? " (the RDMA module needs rdma-core)"
+                    ? " (it needs the package ulnet-rdma, and the host's rdma-core)"
                     : " (lnetd loads the modules under 'drivers' when it starts)");
   }
   const auto* interface = !device.empty() ? host.find(device)

@@ -97,6 +97,11 @@ Result<std::shared_ptr<lnd::Driver>> load_driver(const std::string& name_or_path
   return driver;
 }
 
-Result<std::shared_ptr<lnd::Driver>> rdma_driver() { return load_driver("o2ib"); }
+Result<std::shared_ptr<lnd::Driver>> rdma_driver() {
+  auto driver = load_driver("o2ib");
+  if (driver) return driver;
+  return fail(driver.code(), "{}; RDMA needs the package ulnet-rdma, and the host's rdma-core",
+              driver.error().message());
+}
 
 }  // namespace ulnet

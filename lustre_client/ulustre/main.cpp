@@ -42,6 +42,8 @@ std::string first_interface() {
   return name;
 }
 
+constexpr const char* default_file = "default.conf";
+
 Result<std::vector<ConfigFile>> network_config(const CommandLine& line) {
   std::vector<ConfigFile> files;
   for (const std::string& path : line.config_files) {
@@ -57,7 +59,7 @@ Result<std::vector<ConfigFile>> network_config(const CommandLine& line) {
     interface = first_interface();
   }
   if (!interface.empty()) interface = '(' + interface + ')';
-  files.push_back({"default.conf", fmt::format("options lnet networks={}{}\n", net, interface)});
+  files.push_back({default_file, fmt::format("options lnet networks={}{}\n", net, interface)});
   return files;
 }
 
@@ -68,7 +70,11 @@ Result<void> join_network(Node& node, Admin& admin, const CommandLine& line) {
   for (const std::string& warning : report.warnings) {
     if (!line.is_quiet && !line.config_files.empty()) say(warning);
   }
-  for (const auto& problem : report.errors) say(problem.error.message());
+  for (const auto& problem : report.errors) {
+    // The user has never seen the default file, so its name and line would only confuse.
+    const std::string text = problem.error.message(), place = fmt::format("{}:1: ", default_file);
+    say(line.config_files.empty() && text.starts_with(place) ? text.substr(place.size()) : text);
+  }
   if (!report || node.nids().empty()) return fail(Errc::network_down, "cannot join the network");
   if (!line.is_quiet && line.config_files.empty()) {
     const auto chosen = control::Control::of(node).interfaces().back();

@@ -110,8 +110,10 @@ std::optional<std::string> Child::fate(Duration patience) {
 }
 
 std::string own_program() {
+  constexpr const char* link = "/proc/self/exe";
   std::error_code error;
-  return std::filesystem::read_symlink("/proc/self/exe", error);
+  const std::string program = std::filesystem::read_symlink(link, error);
+  return error ? link : program;  // Without /proc, the failure to start it then names the cause.
 }
 
 }  // namespace ulnet::selftest

@@ -290,6 +290,7 @@ class Daemon {
       const auto in_progress = messages_being_forwarded();
       if (in_progress <= 0 && now - last_forward >= quiet_time) break;
       if (now >= deadline || stop_arrives_within(20ms)) {
+        if (in_progress <= 0) break;
         log(LogLevel::warning, fmt::format("stopping with {} messages in progress", in_progress));
         break;
       }
