@@ -38,6 +38,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(ULNET_MODULE_DIR ${PROJECT_BINARY_DIR}/lib/ulnet)
 add_compile_options(-Wall -Wextra $<$<BOOL:${ULNET_WERROR}>:-Werror>)
 
+include(cmake/manual.cmake)
 include(cmake/dependencies.cmake)
 
 add_subdirectory(lnet)

@@ -23,7 +23,7 @@ endfunction()
 set(library_package libulnet${PROJECT_VERSION_MAJOR})
 set(same "(= ${PROJECT_VERSION})")
 
-ulnet_package(library ${library_package} libs "The shared library, with the TCP driver.")
+ulnet_package(library ${library_package} libs "The shared library, with the drivers for TCP and shared memory.")
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_SUGGESTS "ulnet-rdma, ulnet-ofi")
 
 ulnet_package(dev libulnet-dev libdevel
@@ -31,7 +31,7 @@ ulnet_package(dev libulnet-dev libdevel
 set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "${library_package} ${same}")
 set(CPACK_DEBIAN_DEV_PACKAGE_SUGGESTS
     "libboost-json${Boost_VERSION_MAJOR}.${Boost_VERSION_MINOR}-dev, libfmt-dev, libisal-dev, libssl-dev, liburing-dev, libyaml-dev")
-install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/libulnet-dev COMPONENT dev)
+ulnet_install_manual(libulnet-dev dev)
 
 # A module serves one release, whichever of the two loads it.
 set(other_releases "")
@@ -55,6 +55,7 @@ endif()
 
 if(ULNET_BUILD_PROGRAMS)
   ulnet_package(programs ulnet net "The programs lnetd, ulnetctl, lnet-selftest and ulustre.")
+  ulnet_install_manual(ulnet programs)
   set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SUGGESTS "ulnet-rdma, ulnet-ofi, fuse3")
   set(CPACK_DEBIAN_PROGRAMS_PACKAGE_CONTROL_EXTRA
       ${PROJECT_SOURCE_DIR}/utils/packaging/debian/postinst

@@ -20,5 +20,4 @@ file(CONFIGURE OUTPUT boost_json.cpp CONTENT "#include <boost/json/src.hpp>\n")
 add_library(boost_json STATIC ${PROJECT_BINARY_DIR}/boost_json.cpp)
 add_library(Boost::json ALIAS boost_json)
 
-install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/ulnet-devel COMPONENT dev)
-install(FILES CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/ulnet COMPONENT programs)
+ulnet_install_manual(ulnet doc)

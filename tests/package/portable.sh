@@ -1,7 +1,7 @@
 #!/bin/bash
 # portable.sh PACKAGES
 # Tests what `scripts/package --portable` left in that folder, in roots of Debian 11. It needs root,
-# debootstrap and rpmlint, boots a guest, and is run by hand.
+# debootstrap, setcap and rpmlint, boots a guest, and is run by hand.
 # shellcheck source=tests/package/common.sh
 source "$(dirname "$0")/common.sh"
 # shellcheck source=tests/package/roots.sh
@@ -69,18 +69,28 @@ grep -E 'name="tls_sessions"\} [1-9]' session
 
 echo "== A C program that Debian 11's compiler has built runs there too"
 ln -s "$odd" equipped/srv/ulnet # That release's pkg-config does not quote the spaces in a path.
-in_root equipped PKG_CONFIG_PATH=/srv/ulnet/lib64/pkgconfig bash -es "$odd/lib64" <<'END'
-gcc -std=c11 -Wall -Wextra -Werror /srv/talk.c $(pkg-config --cflags --libs ulnet) \
-  -Wl,-rpath,"$1" -o /srv/talk_c
+in_root equipped PKG_CONFIG_PATH=/srv/ulnet/lib64/pkgconfig bash -es <<'END'
+gcc -std=c11 -Wall -Wextra -Werror /srv/talk.c $(pkg-config --cflags --libs ulnet) -o /srv/talk_c
 END
-cp equipped/srv/talk_c bare/srv/
+cp -a equipped/srv/{talk_c,ulnet} bare/srv/
 talks bare_talk
 
-echo "== CMake finds the moved tree, for C and for this host's C++ compiler"
-cmake -S consumer -B out -DLANGUAGES='C;CXX' -DCMAKE_PREFIX_PATH="$scratch/bare$odd"
+echo "== CMake finds the moved tree, and C++ is refused with the reason"
+cmake -S consumer -B out -DLANGUAGES=C -DCMAKE_PREFIX_PATH="$scratch/bare$odd"
 cmake --build out
-on_host() { unshare --net sh -c 'ip link set lo up && exec "$@"' sh "out/$program_name" "$@"; }
-for program_name in talk_c talk_cxx; do talks on_host; done
+on_host() { unshare --net sh -c 'ip link set lo up && exec "$@"' sh out/talk_c "$@"; }
+talks on_host
+if g++ -std=c++20 -I unpacked/include -fsyntax-only consumer/talk.cpp 2>refusal; then false; fi
+grep -m 1 'only the C interface' refusal
+
+echo "== From /usr/local, the programs start after setcap, and without /proc"
+cp -a unpacked/. bare/usr/local
+for program in ulustre lnet-selftest; do setcap cap_net_bind_service=ep bare/usr/local/bin/$program; done
+as_nobody() { in_bare setpriv --reuid nobody --regid nogroup --clear-groups "$@"; }
+as_nobody /usr/local/bin/ulustre --version
+capable_selftest() { as_nobody /usr/local/bin/lnet-selftest "$@" --port 988; }
+selftest_runs capable_selftest
+chroot bare /usr/local/bin/lnetd --version
 
 echo "== The RPMs pass rpmlint, and need only glibc and rdma-core"
 rpms=("$packages"/*.rpm "$packages"/optional/*.rpm)
@@ -100,7 +110,7 @@ in_root equipped lctl --help >/dev/null
 in_root equipped ulustre --version
 installed_selftest() { in_root equipped lnet-selftest "$@"; }
 selftest_runs installed_selftest
-"${rpm[@]}" --erase ulnet{,-libs,-devel,-rdma,-lustre-names}
+"${rpm[@]}" --erase ulnet{,-libs,-devel,-doc,-rdma,-lustre-names}
 lacks . find equipped/usr -name '*ulnet*' -o -name 'lnet*'
 
 echo "== The RDMA driver runs on Soft-RoCE with Debian 11's rdma-core"

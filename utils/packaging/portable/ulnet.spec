@@ -18,6 +18,7 @@ License:        MIT AND Apache-2.0 AND BSD-3-Clause AND BSL-1.0 AND Zlib
 Group:          Applications/System
 Packager:       The ulnet project
 Requires:       %{name}-libs%{?_isa} = %{version}
+Recommends:     %{name}-doc
 Suggests:       %{name}-rdma
 Suggests:       fuse3
 
@@ -37,9 +38,18 @@ Summary:        LNet in user space: headers
 License:        MIT
 Group:          Development/Libraries
 Requires:       %{name}-libs%{?_isa} = %{version}
+Recommends:     %{name}-doc
 
 %description devel
-The headers and the manual of ulnet, and the files by which builds find it.
+The C headers of ulnet, and the files by which builds find it.
+
+%package doc
+Summary:        LNet in user space: the manual
+License:        MIT
+BuildArch:      noarch
+
+%description doc
+The manual of ulnet, with its examples.
 
 %package rdma
 Summary:        LNet in user space: the RDMA driver
@@ -89,7 +99,6 @@ if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then systemctl disable --now lnet
 /usr/lib/sysusers.d/ulnet.conf
 %{_datadir}/bash-completion/completions/ulnetctl
 %{_mandir}/man*/*
-%doc %{_datadir}/doc/ulnet
 
 %files libs
 %{_libdir}/libulnet.so.0
@@ -103,7 +112,9 @@ if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then systemctl disable --now lnet
 %{_libdir}/libulnet.so
 %{_libdir}/cmake/ulnet
 %{_libdir}/pkgconfig/ulnet.pc
-%doc %{_datadir}/doc/ulnet-devel
+
+%files doc
+%doc %{_datadir}/doc/ulnet
 
 %files rdma
 %attr(755, -, -) %{_libdir}/ulnet/o2ib.so
