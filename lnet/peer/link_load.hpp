@@ -24,11 +24,17 @@ class LinkLoad {
   }
 
   // An operation took this long, with so many bytes unfinished at its start. Only two slow samples
-  // in a row count, since one may have waited for something else than the link.
+  // in a row count, since one may have waited for something else than the link. They must not
+  // overlap in time, because one pause of the host delays all that is in flight.
   void add_sample(std::int64_t bytes, Duration took, TimePoint now) {
     const std::int64_t sample = std::max<std::int64_t>(1, took.count() * 1024 / bytes);
-    ns_per_kib_.set(std::min(sample, last_sample_.get()));
-    last_sample_.set(sample);
+    if (now - took >= last_sample_at_.get()) {
+      ns_per_kib_.set(std::min(sample, last_sample_.get()));
+      last_sample_.set(sample);
+      last_sample_at_.set(now);
+    } else if (sample < ns_per_kib_.get()) {
+      ns_per_kib_.set(sample);
+    }
     believed_until_.set(took < least_telling_time
                             ? now
                             : now + std::min<Duration>(took * patience, longest_belief));
@@ -56,7 +62,7 @@ class LinkLoad {
 
   std::atomic<std::int64_t> unfinished_bytes_{0};
   Published<std::int64_t> ns_per_kib_, last_sample_;
-  Published<TimePoint> believed_until_;
+  Published<TimePoint> last_sample_at_, believed_until_;
 };
 
 }  // namespace ulnet::core

@@ -15,8 +15,8 @@ share_load() {
   local -A bytes
   begin sharing
   for cable in {client,server}{0,1}; do bytes[$cable]=$(cable_bytes "$cable"); done
-  # The shares follow each rail's measured delay, so a pause in scheduling tilts them for some 100 ms.
-  # A fast host would finish the operations before such tilts even out.
+  # The shares follow each rail's delay, so scheduling tilts them for a moment. A fast host would
+  # finish the operations before such tilts even out.
   sleep 4
   await "20,000 operations are done" has_done 20000
   for cable in "${!bytes[@]}"; do bytes[$cable]=$(($(cable_bytes "$cable") - bytes[$cable])); done
