@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <stdexcept>
+#include <thread>
 
 #include <ulnet/control/control.hpp>
 
@@ -72,6 +73,8 @@ void Loop::connect() {
   while (received_.events == 0 || Clock::now() - last_work < std::chrono::milliseconds{50}) {
     if (sending_worker_->progress()) last_work = Clock::now();
     if (receiving_worker_->progress()) last_work = Clock::now();
+    // Valgrind runs one thread at a time, and one that spins can starve those that connect.
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
     if (sent_.failures != 0 || last_work > deadline || Clock::now() > deadline) {
       throw std::runtime_error("the two nodes did not connect");
     }
