@@ -2,9 +2,7 @@
 # The arm64 system in $root, which is the compiler's sysroot and the guests' root. Its packages are
 # unpacked and never configured, so the host runs no Arm program and keeps its own packages.
 
-readonly library_packages=(libcatch2-dev libboost-dev libboost-json-dev libcli11-dev libfmt-dev
-  libspdlog-dev libyaml-dev liburing-dev libisal-dev libibverbs-dev librdmacm-dev libssl-dev
-  libfuse3-dev zlib1g-dev libfabric-dev)
+mapfile -t library_packages < <(printf '%s\n' "${build_packages[@]}" | grep -e '-dev$')
 readonly guest_packages=(linux-image-arm64 busybox-static kmod mount iproute2 ibverbs-providers
   cmake openssl fuse3 procps mawk)
 

@@ -48,10 +48,8 @@ if bare_selftest run --net o2ib 2>refusal; then false; fi
 grep -E 'lib(ibverbs|rdmacm|mlx5)' refusal
 
 echo "== lnetd speaks TLS, and looks up host names and groups"
-new_key=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc)
-"${new_key[@]}" -subj /CN=ca -keyout ca.key -out bare/ca.pem 2>/dev/null
-"${new_key[@]}" -subj /CN=node -keyout bare/node.key -out bare/node.pem -CA bare/ca.pem -CAkey ca.key \
-  -addext basicConstraints=CA:FALSE -addext subjectAltName=URI:lnet:127.0.0.0/24@tcp 2>/dev/null
+"$tree/tests/lnd_tcp/certificates" bare make_ca test
+"$tree/tests/lnd_tcp/certificates" bare make_node node URI:lnet:127.0.0.0/24@tcp
 echo '127.0.0.2 second' >>bare/etc/hosts
 for node in 1 2; do
   echo "net: [{nid: 127.0.0.$node@tcp, lnd tunables: {shared_memory: 0,
